@@ -1,0 +1,153 @@
+/* A vector of LANES doubles and its primitives. Arithmetic operators come from the compiler's vector extension. */
+#ifndef HMMCORE_SIMD_H
+#define HMMCORE_SIMD_H
+
+#include <stdint.h>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#if defined(__AVX512F__)
+#define LANES 8
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define LANES 4
+#define X86(name) _mm256_##name
+#else
+#define LANES 2
+#if defined(__SSE2__)
+#define X86(name) _mm_##name
+#endif
+#endif
+
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+/* Kernels are specialised by inlining them with constant sizes, which the compiler must not decline. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+
+/* Aligned as a double is, so that any double* may be read as a vd*. */
+typedef double vd __attribute__((vector_size(8 * LANES), aligned(8)));
+typedef uint64_t vbits __attribute__((vector_size(8 * LANES), aligned(8)));
+
+PRIMITIVE vd splat(double x) { return x - (vd){0}; }
+PRIMITIVE double lane(vd x, int index) { return x[index]; }
+PRIMITIVE vd vabs(vd x) { return (vd)((vbits)x & 0x7fffffffffffffffULL); }
+
+/* Comparisons are false for NaN. */
+#if defined(__AVX512F__)
+PRIMITIVE vd if_less(vd a, vd b, vd x, vd y) { return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), y, x); }
+PRIMITIVE vd if_equal(vd a, vd b, vd x, vd y) { return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_EQ_OQ), y, x); }
+PRIMITIVE unsigned lanes_less(vd a, vd b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
+#else
+#if defined(__AVX2__)
+PRIMITIVE vd blend(vbits mask, vd x, vd y) { return _mm256_blendv_pd(y, x, (vd)mask); }
+#else
+PRIMITIVE vd blend(vbits mask, vd x, vd y) { return (vd)((mask & (vbits)x) | (~mask & (vbits)y)); }
+#endif
+PRIMITIVE vd if_less(vd a, vd b, vd x, vd y) { return blend((vbits)(a < b), x, y); }
+PRIMITIVE vd if_equal(vd a, vd b, vd x, vd y) { return blend((vbits)(a == b), x, y); }
+#if defined(X86)
+PRIMITIVE unsigned lanes_less(vd a, vd b) { return X86(movemask_pd)((vd)(a < b)); }
+#else
+PRIMITIVE unsigned lanes_less(vd a, vd b) { return (a[0] < b[0]) | (a[1] < b[1]) << 1; }
+#endif
+#endif
+
+/* Both give b if either is NaN. */
+#if defined(X86)
+PRIMITIVE vd vmax(vd a, vd b) { return X86(max_pd)(a, b); }
+PRIMITIVE vd vmin(vd a, vd b) { return X86(min_pd)(a, b); }
+PRIMITIVE vd vsqrt(vd x) { return X86(sqrt_pd)(x); }
+#else
+PRIMITIVE vd vmax(vd a, vd b) { return if_less(b, a, a, b); }
+PRIMITIVE vd vmin(vd a, vd b) { return if_less(a, b, a, b); }
+PRIMITIVE vd vsqrt(vd x) { return (vd){__builtin_sqrt(x[0]), __builtin_sqrt(x[1])}; }
+#endif
+
+#if defined(__FMA__)
+PRIMITIVE vd vfma(vd a, vd b, vd c) { return X86(fmadd_pd)(a, b, c); }
+#elif defined(__aarch64__)
+PRIMITIVE vd vfma(vd a, vd b, vd c) { return vfmaq_f64(c, a, b); }
+#else
+PRIMITIVE vd vfma(vd a, vd b, vd c) { return a * b + c; }
+#endif
+
+/* x = mantissa_of(x) 2^exponent_of(x) for a positive normal x, with the mantissa in [1, 2). */
+#if defined(__AVX512F__)
+PRIMITIVE vd exponent_of(vd x) { return _mm512_getexp_pd(x); }
+PRIMITIVE vd mantissa_of(vd x) { return _mm512_getmant_pd(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero); }
+#else
+PRIMITIVE vd exponent_of(vd x) { return (vd)((vbits)x >> 52 | (vbits)splat(0x1p52)) - (0x1p52 + 1023); }
+PRIMITIVE vd mantissa_of(vd x) { return (vd)(((vbits)x & 0x000fffffffffffffULL) | (vbits)splat(1)); }
+#endif
+
+/* 2^n for a whole n up to 1023; zero from -1023 down, and for NaN. */
+PRIMITIVE vd power_of_two(vd n) { return (vd)((vbits)(vmax(n, splat(-1023)) + (0x1p52 + 1023)) << 52); }
+
+/* The sum or maximum of the lanes, in every lane; a square of vectors transposed; an entry of a table of 2 LANES. */
+#define SHUFFLE __builtin_shufflevector
+#if LANES == 8
+#define REDUCE(op, x) \
+    x = op(x, SHUFFLE(x, x, 1, 0, 3, 2, 5, 4, 7, 6)); \
+    x = op(x, SHUFFLE(x, x, 2, 3, 0, 1, 6, 7, 4, 5)); \
+    return op(x, SHUFFLE(x, x, 4, 5, 6, 7, 0, 1, 2, 3))
+#define EVEN(a, b) SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14)
+#define ODD(a, b) SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15)
+#elif LANES == 4
+#define REDUCE(op, x) \
+    x = op(x, SHUFFLE(x, x, 1, 0, 3, 2)); \
+    return op(x, SHUFFLE(x, x, 2, 3, 0, 1))
+#else
+#define REDUCE(op, x) return op(x, SHUFFLE(x, x, 1, 0))
+#define EVEN(a, b) SHUFFLE(a, b, 0, 2)
+#define ODD(a, b) SHUFFLE(a, b, 1, 3)
+#endif
+
+PRIMITIVE vd vadd(vd a, vd b) { return a + b; }
+PRIMITIVE vd sum_lanes(vd x) { REDUCE(vadd, x); }
+PRIMITIVE vd max_lanes(vd x) { REDUCE(vmax, x); }
+
+PRIMITIVE void transpose(vd *x) {
+#if LANES == 4
+    vd a = SHUFFLE(x[0], x[1], 0, 4, 2, 6), b = SHUFFLE(x[0], x[1], 1, 5, 3, 7);
+    vd c = SHUFFLE(x[2], x[3], 0, 4, 2, 6), d = SHUFFLE(x[2], x[3], 1, 5, 3, 7);
+    x[0] = SHUFFLE(a, c, 0, 1, 4, 5), x[1] = SHUFFLE(b, d, 0, 1, 4, 5);
+    x[2] = SHUFFLE(a, c, 2, 3, 6, 7), x[3] = SHUFFLE(b, d, 2, 3, 6, 7);
+#else
+    for (int round = 1; round < LANES; round *= 2) {
+        vd y[LANES];
+        for (int i = 0; i < LANES / 2; i++)
+            y[i] = EVEN(x[2 * i], x[2 * i + 1]), y[i + LANES / 2] = ODD(x[2 * i], x[2 * i + 1]);
+        for (int i = 0; i < LANES; i++) x[i] = y[i];
+    }
+#endif
+}
+
+PRIMITIVE vd lookup(const double *table, vd index) {
+    vbits whole = (vbits)(index + 0x1p52);
+#if LANES == 8
+    return _mm512_permutex2var_pd(((const vd *)table)[0], (__m512i)whole, ((const vd *)table)[1]);
+#elif LANES == 4
+    __m256i halves = (__m256i)(whole << 1 | whole << 33 | 1ULL << 32);
+    return _mm256_blendv_pd((vd)_mm256_permutevar8x32_ps(_mm256_loadu_ps((const float *)table), halves),
+                            (vd)_mm256_permutevar8x32_ps(_mm256_loadu_ps((const float *)(table + 4)), halves),
+                            (vd)(whole << 61));
+#else
+    return (vd){table[whole[0] & 3], table[whole[1] & 3]};
+#endif
+}
+
+/* Subnormal results cost x86 up to fifty times the usual; the underflow guard makes it safe to flush them. */
+#if defined(X86)
+PRIMITIVE unsigned flush_subnormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8000); return mode; }
+PRIMITIVE void restore_float_mode(unsigned mode) { _mm_setcsr(mode); }
+#else
+PRIMITIVE unsigned flush_subnormals(void) { return 0; }
+PRIMITIVE void restore_float_mode(unsigned mode) { (void)mode; }
+#endif
+
+#endif

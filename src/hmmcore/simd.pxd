@@ -1,0 +1,92 @@
+# The primitives of simd.h, and the elementary functions built on them.
+from libc.math cimport INFINITY
+
+
+cdef extern from "simd.h" nogil:
+    # Declared as a double so that Cython emits + - * / for it; it holds LANES of them.
+    ctypedef double vd
+    enum: LANES
+
+    vd splat(double x)
+    double lane(vd x, int index)
+    vd vabs(vd x)
+    vd if_less(vd a, vd b, vd then, vd otherwise)
+    vd if_equal(vd a, vd b, vd then, vd otherwise)
+    unsigned lanes_less(vd a, vd b)
+    vd vmax(vd a, vd b)
+    vd vmin(vd a, vd b)
+    vd vsqrt(vd x)
+    vd vfma(vd a, vd b, vd c)
+    vd exponent_of(vd x)
+    vd mantissa_of(vd x)
+    vd power_of_two(vd n)
+    vd sum_lanes(vd x)
+    vd max_lanes(vd x)
+    void transpose(vd* square)
+    vd lookup(const double* table, vd index)
+    unsigned flush_subnormals()
+    void restore_float_mode(unsigned mode)
+
+cdef extern from *:
+    const double LN2 "0x1.62e42fefa39efp-1"
+    const double LN2_HIGH "0x1.62e42feep-1"  # short enough that its whole multiples are exact
+    const double LN2_LOW "0x1.a39ef35793c76p-33"
+    const double LOG2_E "0x1.71547652b82fep0"
+    const double ROUNDER "0x1.8p52"  # adding it drops the fraction
+    const double LOWEST "(-0x1p1023)"  # stands in for -inf where inf - inf would give NaN
+
+    void prefetch "__builtin_prefetch"(const void* address) nogil
+    int first_lane "__builtin_ctz"(unsigned lanes) nogil
+
+
+cdef inline bint all_less(vd a, vd b) noexcept nogil:
+    return lanes_less(a, b) == (1 << LANES) - 1
+
+
+cdef inline vd vround(vd x) noexcept nogil:
+    """The nearest whole number, for |x| < 2^51."""
+    return (x + ROUNDER) - ROUNDER
+
+
+cdef inline vd exp_near_zero(vd r) noexcept nogil:
+    """exp(r) for |r| <= ln(2) / 2, to within an ulp, by a Chebyshev fit."""
+    cdef vd total = vfma(splat(2.510038549551032e-08), r, splat(2.7620088445409746e-07))
+    total = vfma(total, r, splat(2.7557268459997064e-06))
+    total = vfma(total, r, splat(2.4801521295954376e-05))
+    total = vfma(total, r, splat(0.00019841269863053618))
+    total = vfma(total, r, splat(0.0013888888917213717))
+    total = vfma(total, r, splat(0.008333333333330062))
+    total = vfma(total, r, splat(0.04166666666662413))
+    total = vfma(total, r, splat(0.16666666666666669))
+    total = vfma(total, r, splat(0.5000000000000001))
+    total = vfma(total, r, splat(1))
+    return vfma(total, r, splat(1))
+
+
+cdef inline vd minus_multiple_of_ln2(vd x, vd n) noexcept nogil:
+    return vfma(n, splat(-LN2_LOW), vfma(n, splat(-LN2_HIGH), x))
+
+
+cdef inline vd vexp(vd x) noexcept nogil:
+    """exp(x) for x < 709; zero below about -709."""
+    x = vmax(x, splat(-710))
+    cdef vd n = vfma(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER
+    return exp_near_zero(minus_multiple_of_ln2(x, n)) * power_of_two(n)
+
+
+cdef inline vd vlog(vd x) noexcept nogil:
+    """log(x) for a normal x > 0, by a Chebyshev fit to the series of atanh; -inf at zero."""
+    cdef vd mantissa = mantissa_of(x)
+    cdef vd halved = if_less(splat(1.4142135623730951), mantissa, splat(1), splat(0))
+    cdef vd n = exponent_of(x) + halved
+    mantissa = mantissa * vfma(halved, splat(-0.5), splat(1))
+    cdef vd s = (mantissa - 1.0) / (mantissa + 1.0)
+    cdef vd z = s * s
+    cdef vd total = vfma(splat(0.14617807153462828), z, splat(0.15331611722050653))
+    total = vfma(total, z, splat(0.18182892432537032))
+    total = vfma(total, z, splat(0.22222211089379493))
+    total = vfma(total, z, splat(0.28571428626253836))
+    total = vfma(total, z, splat(0.3999999999989889))
+    total = vfma(total, z, splat(0.666666666666667))
+    total = vfma(n, splat(LN2_HIGH), vfma(s, splat(2), vfma(total * z, s, n * LN2_LOW)))
+    return if_equal(x, splat(0), splat(-INFINITY), total)
