@@ -1,5 +1,6 @@
 """Checks on arguments. Each error names the argument, the index and the value."""
 
+import math
 import numbers
 from typing import Any
 
@@ -10,6 +11,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MAX_STATES = 16_384
+MAX_ENTRIES = 2**35
 
 # An entry typed to two decimals is off by up to 0.005; no row of them is forgiven more than this in all.
 _ROUNDING_OF_ENTRY = 0.005
@@ -94,3 +96,15 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
 def worker_count(workers: int | None) -> int:
     """`workers` as the kernels take it, with 0 for the default."""
     return 0 if workers is None else min(whole_number("workers", workers, 1), 1 << 16)
+
+
+def random_generator(rng: "int | np.random.Generator | None") -> "np.random.Generator":
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng is {rng!r}, but it must be a seed of at least 0 or a NumPy generator") from None
+
+
+def check_size(what: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_ENTRIES:
+        raise ValueError(f"{what} would have shape {shape}, which is over the limit of {MAX_ENTRIES:,} entries")

@@ -33,6 +33,7 @@ cdef extern from *:
     const double LN2_LOW "0x1.a39ef35793c76p-33"
     const double LOG2_E "0x1.71547652b82fep0"
     const double ROUNDER "0x1.8p52"  # adding it drops the fraction
+    const double TINY "0x1p-1022"  # the smallest normal number
     const double LOWEST "(-0x1p1023)"  # stands in for -inf where inf - inf would give NaN
 
     void prefetch "__builtin_prefetch"(const void* address) nogil
@@ -75,10 +76,12 @@ cdef inline vd vexp(vd x) noexcept nogil:
 
 
 cdef inline vd vlog(vd x) noexcept nogil:
-    """log(x) for a normal x > 0, by a Chebyshev fit to the series of atanh; -inf at zero."""
+    """log(x) for a finite x > 0, by a Chebyshev fit to the series of atanh; -inf at zero."""
+    cdef vd boost = if_less(x, splat(TINY), splat(64), splat(0))
+    x = x * power_of_two(boost)
     cdef vd mantissa = mantissa_of(x)
     cdef vd halved = if_less(splat(1.4142135623730951), mantissa, splat(1), splat(0))
-    cdef vd n = exponent_of(x) + halved
+    cdef vd n = exponent_of(x) + halved - boost
     mantissa = mantissa * vfma(halved, splat(-0.5), splat(1))
     cdef vd s = (mantissa - 1.0) / (mantissa + 1.0)
     cdef vd z = s * s
@@ -90,3 +93,11 @@ cdef inline vd vlog(vd x) noexcept nogil:
     total = vfma(total, z, splat(0.666666666666667))
     total = vfma(n, splat(LN2_HIGH), vfma(s, splat(2), vfma(total * z, s, n * LN2_LOW)))
     return if_equal(x, splat(0), splat(-INFINITY), total)
+
+
+cdef inline void add_compensated(vd* total, vd* error, vd term) noexcept nogil:
+    """Add a term to a total, and what rounding dropped from it to `error` (Knuth's two-sum)."""
+    cdef vd rounded = total[0] + term
+    cdef vd kept = rounded - total[0]
+    error[0] += (total[0] - (rounded - kept)) + (term - kept)
+    total[0] = rounded

@@ -1,3 +1,6 @@
+cdef enum:
+    MAX_WORKERS = 256
+
 cdef class Tasks:
     cdef Py_ssize_t count
     cdef Py_ssize_t next_task

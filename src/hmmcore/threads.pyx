@@ -14,7 +14,6 @@ cdef extern from *:
 # Work is estimated in nanoseconds of one core.
 cdef double WORK_PER_THREAD = 75e3
 cdef double WORK_BETWEEN_POLLS = 10e6
-cdef int MAX_WORKERS = 256
 
 cdef dict pools = {}  # by process id, since a forked child inherits a pool but not its threads
 
@@ -53,7 +52,7 @@ cdef class Tasks:
         """Perform tasks 0 to count - 1. The caller is worker 0; `workers` of 0 uses as many as `work` repays."""
         if workers == 0 and count > 1 and work >= 2 * WORK_PER_THREAD:
             workers = <int>min(<double>default_workers(), work / WORK_PER_THREAD)
-        workers = max(1, min(workers, count, MAX_WORKERS))
+        workers = max(1, min(workers, count, <int>MAX_WORKERS))
         self.reserve(workers)
         self.count, self.next_task, self.stopped = count, 0, False
         helpers = []

@@ -1,0 +1,39 @@
+"""Seeded models and data for the benchmarks."""
+
+import numpy as np
+
+import hmmfast as hf
+
+# States, sequences and their length.
+GRID = [
+    (2, 1, 1_000_000),
+    (4, 1, 1_000_000),
+    (8, 1, 500_000),
+    (16, 1, 200_000),
+    (64, 1, 40_000),
+    (256, 1, 8_000),
+    (4, 10_000, 50),
+    (16, 2_000, 100),
+    (64, 100, 200),
+]
+
+
+def sticky_chain(n: int, stay: float, rng: np.random.Generator) -> np.ndarray:
+    moves = rng.uniform(0.2, 1, (n, n)) * (1 - np.eye(n))
+    return stay * np.eye(n) + (1 - stay) * moves / moves.sum(axis=1, keepdims=True)
+
+
+def gaussian_model(n: int, rng: np.random.Generator) -> hf.HMM:
+    """A dense sticky chain whose neighbouring states are one to three deviations apart."""
+    means = np.cumsum(rng.uniform(0.8, 1.2, n)) * rng.uniform(1.2, 2.5)
+    emission = hf.Gaussian(means, rng.uniform(0.7, 1.3, n))
+    return hf.HMM(sticky_chain(n, rng.uniform(0.9, 0.98), rng), emission, rng.dirichlet(np.full(n, 5)))
+
+
+def grid_cell(shape: tuple[int, int, int], rng: np.random.Generator) -> tuple[hf.HMM, np.ndarray]:
+    """A model, and a row of observations for each sequence. A single sequence's length varies with the seed."""
+    n, n_sequences, length = shape
+    if n_sequences == 1:
+        length = int(length * rng.uniform(0.8, 1.2))
+    model = gaussian_model(n, rng)
+    return model, model.sample(n_sequences * length, rng).observations.reshape(n_sequences, length)

@@ -1,0 +1,64 @@
+"""Why a kernel gave -inf. The kernels only notice a failure; its cause is looked for here, off the fast path."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore import filter as filtering
+from hmmfast._checks import Floats
+from hmmfast._sequences import Sequences
+from hmmfast.emissions.base import Emission
+from hmmfast.errors import ImpossibleSequenceError
+
+if TYPE_CHECKING:
+    from hmmfast.model import HMM
+
+_ENTRIES_AT_A_TIME = 1 << 18
+
+
+def has_failed(log_probs: float | Floats) -> bool:
+    return log_probs == -np.inf if isinstance(log_probs, float) else bool(log_probs.min(initial=0) == -np.inf)
+
+
+def check_observations(emission: Emission, sequences: Sequences) -> None:
+    """Raise for the first observation that the family cannot take."""
+    if len(sequences.values) == 0:
+        return
+    values = sequences.values.reshape(len(sequences.values), -1)
+    n_rows = max(1, _ENTRIES_AT_A_TIME // values.shape[1])
+    for first in range(0, len(values), n_rows):
+        invalid = emission._is_invalid(values[first : first + n_rows].astype(np.float64, copy=False))
+        if invalid.any():
+            row, column = np.argwhere(invalid)[0].tolist()
+            row += first
+            sequence = int(np.searchsorted(sequences.bounds, row, side="right")) - 1
+            place = f"index {row - sequences.bounds[sequence]}"
+            place += f" of sequence {sequence}" if sequences.offsets is not None else ""
+            place += f", column {column}" if values.shape[1] > 1 else ""
+            raise ValueError(emission._complaint(str(values[row, column]).removesuffix(".0"), place))
+
+
+def _first_impossible(model: "HMM", values: NDArray[Any], state: Floats) -> int:
+    first, size = 0, 1 << 16
+    while first < len(values):
+        after, log_likelihood = filtering.resume(model._chain, model._kernel, values[first : first + size], state)
+        if log_likelihood > -np.inf:
+            first, state = first + size, after
+        elif size > 1:
+            size //= 2
+        else:
+            break
+    return min(first, len(values) - 1)
+
+
+def explain(
+    model: "HMM", sequences: Sequences, log_probs: float | Floats, state: Floats | None = None, n_before: int = 0
+) -> ImpossibleSequenceError:
+    """The error for a failed call. A stream gives its filter's `state`, and how far into its sequence that is."""
+    check_observations(model.emission, sequences)
+    sequence = int(np.argmin(log_probs))
+    if state is None or sequences.offsets is not None:
+        state, n_before = filtering.start_state(model._chain), 0
+    first, end = sequences.bounds[sequence : sequence + 2]
+    return ImpossibleSequenceError(sequence, n_before + _first_impossible(model, sequences.values[first:end], state))

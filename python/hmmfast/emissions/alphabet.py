@@ -1,0 +1,72 @@
+"""Text and labels, turned into the numbers of their symbols."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._sequences import as_array, as_numbers, is_missing
+
+Label = str | int | float
+
+_UNKNOWN = 255
+
+
+class Alphabet:
+    def __init__(self, symbols: str | Iterable[Label]) -> None:
+        if isinstance(symbols, bytes | set | frozenset) or not isinstance(symbols, Iterable):
+            raise TypeError(f"symbols must be a string or a list of labels, not {type(symbols).__name__}")
+        self.labels = tuple(label.item() if isinstance(label, np.generic) else label for label in symbols)
+        self._codes: dict[Any, int] = {}
+        for code, label in enumerate(self.labels):
+            if not isinstance(label, Label) or is_missing(label):
+                raise TypeError(f"symbols[{code}] is {label!r}, but a label must be a string or a number")
+            if self._codes.setdefault(label, code) != code:
+                raise ValueError(f"symbols[{code}] is {label!r}, which comes twice")
+        kinds = set(map(type, self.labels))
+        self._is_text = kinds == {str}
+        self.is_letters = self._is_text and all(len(str(label)) == 1 for label in self.labels)
+        self.array = np.array(self.labels, dtype=None if len(kinds) == 1 else object)
+        self._ascii_table = None
+        if self.is_letters and len(self.labels) < _UNKNOWN:
+            self._ascii_table = bytes(self._codes.get(chr(byte), _UNKNOWN) for byte in range(256))
+
+    def encode(self, y: Any, name: str) -> NDArray[Any]:
+        if isinstance(y, str | bytes):
+            return self._encode_text(y if isinstance(y, str) else y.decode("latin-1"), name)
+        values = as_array(y, name)
+        if values.dtype.kind == "S":
+            values = values.astype(str)
+        if self._is_text and values.dtype.kind in "biuf":
+            return as_numbers(values, name)  # numbers cannot be these labels, so they are codes already
+        kinds = {values.dtype.kind, self.array.dtype.kind}
+        if kinds == {"U"} or kinds <= set("biuf"):
+            order = np.argsort(self.array)
+            codes = order.take(np.searchsorted(self.array[order], values), mode="clip")
+            if (self.array[codes] == values).all():
+                return codes
+        return self._encode_each(values, name)
+
+    def _encode_text(self, text: str, name: str) -> NDArray[Any]:
+        if not self.is_letters:
+            raise TypeError(f"{name} is a string, but the symbols are not single letters: give a list of labels")
+        if self._ascii_table is not None and text.isascii():
+            codes = text.encode("ascii").translate(self._ascii_table)
+            if (index := codes.find(_UNKNOWN)) >= 0:
+                raise self._unknown(text[index], index, name)
+            return np.frombuffer(codes, np.uint8)
+        return self.encode(np.frombuffer(text.encode("utf-32-le"), "<U1"), name)
+
+    def _encode_each(self, values: NDArray[Any], name: str) -> NDArray[Any]:
+        codes = np.empty(values.size)
+        for index, label in enumerate(values.ravel().tolist()):
+            code = self._codes.get(label) if isinstance(label, Label | np.generic) else None
+            if code is None and not is_missing(label):
+                raise self._unknown(label, index, name)
+            codes[index] = np.nan if code is None else code
+        return codes.reshape(values.shape)
+
+    def _unknown(self, label: object, index: int, name: str) -> ValueError:
+        known = ", ".join(map(repr, self.labels[:12])) + ", ..." * (len(self.labels) > 12)
+        return ValueError(f"{name} has symbol {label!r} at index {index}, but the symbols allowed are {known}")

@@ -1,0 +1,76 @@
+"""Normal observations."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmcore.emissions import gaussian
+from hmmfast._checks import Floats, real_array, require
+from hmmfast._parameters import Group, free_entries
+from hmmfast.emissions.base import Emission, slots_of
+
+
+class Gaussian(Emission):
+    """Independent normal columns.
+
+    Parameters
+    ----------
+    means : (N,) or (N, D)
+    variances : the shape of `means`; or one number, shared by all; or (1, D), shared by the states
+    """
+
+    n_states: int
+    means: Floats
+    variances: Floats
+
+    def __init__(self, means: ArrayLike, variances: ArrayLike) -> None:
+        means, variances = real_array("means", means, 1, 2), real_array("variances", variances, 0, 1, 2)
+        if variances.shape not in (means.shape, ()) and (means.ndim == 1 or variances.shape != (1, means.shape[1])):
+            raise ValueError(
+                f"variances has shape {variances.shape}, but it must be one number or match means {means.shape}"
+            )
+        require(variances > 0, "variances", variances, "positive")
+        self._set(n_states=len(means), means=means, variances=variances)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"means": self.means, "variances": self.variances}
+
+    def _tables(self) -> tuple[Floats, Floats]:
+        means = self.means.reshape(self.n_states, -1)
+        return means, (self.variances * np.ones(self.means.shape)).reshape(means.shape)
+
+    def _kernel(self, n_states: int) -> gaussian.Gaussian:
+        return gaussian.Gaussian(*self._tables())
+
+    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
+        return np.isinf(values)
+
+    def _complaint(self, value: str, place: str) -> str:
+        return f"y has {value} at {place}, but a Gaussian observation must be finite (NaN is missing)"
+
+    def _raw(self) -> Floats:
+        return np.hstack(self._tables()).T
+
+    def _with_raw(self, raw: Floats) -> Self:
+        means, variances = (half.T.reshape(self.means.shape) for half in raw.reshape(2, -1, self.n_states))
+        return type(self)(means, variances.ravel()[: self.variances.size].reshape(self.variances.shape))
+
+    def _groups(self) -> list[Group]:
+        count = self.variances.size
+        copies = slots_of(self.means, self.means.size // self.n_states).reshape(-1, count).T
+        return [
+            free_entries("means", slots_of(self.means), positive=False),
+            Group("variances", self.variances.shape, np.arange(count), copies),
+        ]
+
+    def _raw_gradient(self, statistics: Floats) -> Floats:
+        count, first, second = statistics[0::3], statistics[1::3], statistics[2::3]
+        variances = self._tables()[1].T
+        return np.vstack([first / variances, (second / variances - count) / (2 * variances)])
+
+    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
+        values = rng.standard_normal((len(states), *self.means.shape[1:]))
+        values *= np.sqrt(self._tables()[1]).reshape(self.means.shape).take(states, axis=0)
+        values += self.means.take(states, axis=0)
+        return values

@@ -1,0 +1,131 @@
+"""The paper's algorithm (10)-(12): a step along each score, in the model's own parameters."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hmmcore.score import GradientAscent
+from hmmfast._checks import Floats, Integers, frozen, one_of, real_number, require
+from hmmfast.learning.method import ScoreMethod, State
+from hmmfast.model import HMM
+from hmmfast.storage import Immutable
+
+# By default, the fractions of its starting value above which a probability, or a variance or rate, stays.
+_PROBABILITY_MARGIN = 1e-3
+_SCALE_MARGIN = 1e-6
+
+
+class Gain(Immutable):
+    """The step size `scale / (n + offset) ** power` for observation n = 1, 2, ... The paper's is `Gain()`, 1 / n."""
+
+    scale: float
+    offset: float
+    power: float
+
+    def __init__(self, scale: float = 1.0, offset: float = 0.0, power: float = 1.0) -> None:
+        self._set(scale=real_number("scale", scale), offset=real_number("offset", offset, above=-1))
+        self._set(power=real_number("power", power))
+        for name in ("scale", "power"):
+            if getattr(self, name) < 0:
+                raise ValueError(f"{name} is {getattr(self, name)}, but it must be at least 0")
+
+    def _fields(self) -> dict[str, Any]:
+        return {"scale": self.scale, "offset": self.offset, "power": self.power}
+
+    def __call__(self, n: ArrayLike) -> Any:
+        return self.scale / (np.asarray(n) + self.offset) ** self.power
+
+
+class Domain(Immutable):
+    """The set that the estimate must stay in.
+
+    Parameters
+    ----------
+    min_probability : float, optional
+        A floor on every probability that is not a structural zero, implied ones included. By default each stays
+        above a thousandth of its starting value.
+    lower, upper : number or (r,), optional
+        Bounds on `model.parameters`. A variance or rate with no positive lower bound stays above a millionth of
+        its starting value.
+    """
+
+    min_probability: float | None
+    lower: Floats | None
+    upper: Floats | None
+
+    def __init__(
+        self, min_probability: float | None = None, lower: ArrayLike | None = None, upper: ArrayLike | None = None
+    ) -> None:
+        if min_probability is not None:
+            min_probability = real_number("min_probability", min_probability, above=0)
+        self._set(min_probability=min_probability, lower=_bound("lower", lower), upper=_bound("upper", upper))
+
+    def _fields(self) -> dict[str, Any]:
+        return {"min_probability": self.min_probability, "lower": self.lower, "upper": self.upper}
+
+    def _around(self, model: HMM) -> tuple[Floats, Floats, Integers, Floats, Floats]:
+        """As GradientAscent takes it."""
+        parameters = model._parameters
+        theta, raw = parameters.theta, parameters.raw
+        for name, bound in (("lower", self.lower), ("upper", self.upper)):
+            if bound is not None and bound.shape not in ((), theta.shape):
+                raise ValueError(f"{name} has shape {bound.shape}, but the model has {len(theta)} parameters")
+        given = np.broadcast_to(-np.inf if self.lower is None else self.lower, theta.shape)
+        upper = np.broadcast_to(np.inf if self.upper is None else self.upper, theta.shape).copy()
+
+        floors = np.full(len(raw), -np.inf)
+        for group in parameters.groups:
+            if group.implied is not None:
+                slots = np.append(group.slots, group.implied)
+                floors[slots] = self.min_probability or _PROBABILITY_MARGIN * raw[slots]
+            elif group.positive:
+                floors[group.slots] = _SCALE_MARGIN * raw[group.slots]
+        if (raw < floors).any():
+            raise ValueError(
+                f"min_probability is {self.min_probability}, but the model has one of {raw[raw < floors][0]}"
+            )
+        is_given = (given > 0) & (self.min_probability is None or parameters.implied < 0)
+        lower = np.where(is_given, given, np.maximum(given, floors[parameters.slots]))
+        floors = np.where(np.isin(np.arange(len(raw)), parameters.implied), floors, -np.inf)
+        require((lower <= theta) & (theta <= upper), "model.parameters", theta, "inside the domain")
+
+        # The parameters that share an implied entry are consecutive.
+        starts = np.flatnonzero(np.diff(parameters.implied, prepend=-2))
+        implied = parameters.implied[starts]
+        caps = np.where(implied < 0, np.inf, np.add.reduceat(theta, starts) + (raw - floors)[implied])
+        ends = np.append(starts, len(theta))[1:]
+        return lower, upper, ends, caps, floors.reshape(-1, model.n_states)
+
+
+def _bound(name: str, value: ArrayLike | None) -> Floats | None:
+    if value is None:
+        return None
+    bound = np.array(value, dtype=np.float64)
+    require(~np.isnan(bound), name, bound, "a number")
+    return frozen(bound)
+
+
+class Gradient(ScoreMethod):
+    def __init__(
+        self, start: HMM, gain: Gain | None, domain: Domain | None, max_step: float | None, on_exit: str
+    ) -> None:
+        gain, domain = Gain(offset=1000) if gain is None else gain, Domain() if domain is None else domain
+        for name, value, kind in (("gain", gain, Gain), ("domain", domain, Domain)):
+            if not isinstance(value, kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+        self.start = start
+        self._jacobian = start._jacobian()
+        self.kernel = GradientAscent(
+            start._chain,
+            start.emission._kernel(start.n_states),
+            self._jacobian,
+            start.parameters,
+            (gain.scale, gain.offset, gain.power),
+            domain._around(start),
+            np.inf if max_step is None else real_number("max_step", max_step, above=0),
+            one_of("on_exit", on_exit, ("project", "stop", "reset")),
+        )
+
+    def first_state(self) -> State:
+        return self.shared_state(self._jacobian[3]) | {"theta": self.start.parameters, "n_exits": 0, "first_exit": 0}

@@ -1,0 +1,238 @@
+"""A hidden Markov model, and inference under it."""
+
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmcore import filter as filtering
+from hmmcore import markov, smoother, tangent, viterbi
+from hmmcore.chain import Chain
+from hmmcore.emissions.base import Emission as Kernel
+from hmmfast import _markov
+from hmmfast._checks import (
+    MAX_STATES,
+    Floats,
+    Integers,
+    check_size,
+    distributions,
+    frozen,
+    random_generator,
+    real_array,
+    whole_number,
+    worker_count,
+)
+from hmmfast._failures import check_observations, explain, has_failed
+from hmmfast._parameters import Parameters, probability_rows
+from hmmfast._sequences import Sequences, gather
+from hmmfast.emissions.base import Emission
+from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, total_of
+from hmmfast.storage import Immutable
+
+
+class Expectations(NamedTuple):
+    """The E-step's results, as `hmmcore.smoother.expect` describes them."""
+
+    log_likelihood: float
+    transition_gradient: Floats
+    first_states: Floats
+    statistics: Floats
+
+
+class HMM(Immutable):
+    """A hidden Markov model. Immutable, and safe to share between threads.
+
+    Parameters
+    ----------
+    transition : (N, N)
+        `transition[i, j]` is the probability that state j follows state i.
+    emission : Emission
+    initial : (N,), optional
+        The law of the first state. By default it is the stationary law, and so moves with the parameters.
+
+    Notes
+    -----
+    Each call takes observations `y` of shape (T,) or (T, D), in which NaN is missing. Many sequences are either
+    concatenated, with `lengths`, or a list of arrays or strings. `workers` caps the threads, and never changes a
+    bit of the result. Data of probability zero raises ImpossibleSequenceError, except in `log_likelihood`.
+    """
+
+    transition: Floats
+    emission: Emission
+    initial: Floats
+    n_states: int
+    _is_stationary: bool
+    _chain: Chain
+    _kernel: Kernel
+
+    def __init__(self, transition: ArrayLike, emission: Emission, initial: ArrayLike | None = None) -> None:
+        if getattr(transition, "shape", ())[:1] > (MAX_STATES,):
+            raise ValueError(f"transition has {np.shape(transition)[0]} states, but the limit is {MAX_STATES}")
+        transition = distributions("transition", transition, 2)
+        n = len(transition)
+        if transition.shape != (n, n):
+            raise ValueError(f"transition has shape {transition.shape}, but it must be square")
+        if not isinstance(emission, Emission):
+            raise TypeError(f"emission must be a family such as Gaussian(means, variances), not {emission!r:.80}")
+        if emission.n_states not in (n, None):
+            raise ValueError(f"emission has {emission.n_states} states, but transition has {n}")
+        law = frozen(_markov.stationary_law(transition)) if initial is None else distributions("initial", initial, 1)
+        if len(law) != n:
+            raise ValueError(f"initial has {len(law)} states, but transition has {n}")
+        self._set(transition=transition, emission=emission, initial=law, n_states=n, _is_stationary=initial is None)
+        self._set(_chain=Chain(transition, law), _kernel=emission._kernel(n))
+
+    def _fields(self) -> dict[str, Any]:
+        initial = None if self._is_stationary else self.initial
+        return {"transition": self.transition, "emission": self.emission, "initial": initial}
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        n = self.n_states
+        groups = [probability_rows("transition", self.transition, np.arange(n * n).reshape(n, n), np.arange(n))]
+        groups += [group.shifted(n * n) for group in self.emission._groups()]
+        return Parameters(groups, np.concatenate([self.transition.ravel(), self.emission._raw().ravel()]))
+
+    @property
+    def parameters(self) -> Floats:
+        """The non-zero off-diagonal transitions, row by row, and then the emission's parameters."""
+        return self._parameters.theta.copy()
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return self._parameters.names()
+
+    def with_parameters(self, theta: ArrayLike) -> Self:
+        """The model of the same structure whose `parameters` are `theta`."""
+        expected = self._parameters.theta.shape
+        if np.shape(theta) != expected:
+            raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {expected[0]} parameters")
+        return self._with_raw(self._parameters.raw_at(real_array("theta", theta, 1))) if expected[0] else self
+
+    def _with_raw(self, raw: Floats, initial: Floats | None = None) -> Self:
+        rows = raw.reshape(-1, self.n_states)
+        initial = self._fields()["initial"] if initial is None else initial
+        return type(self)(rows[: self.n_states], self.emission._with_raw(rows[self.n_states :]), initial)
+
+    def _gather(self, y: Any, lengths: ArrayLike | None) -> Sequences:
+        return gather(y, lengths, self._kernel.n_columns, self.emission._encode, self.emission._splits_text)
+
+    def _run(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
+        log_probs = recursion(self._chain, self._kernel, data.values, data.offsets, worker_count(workers), *results)
+        if has_failed(log_probs):
+            raise explain(self, data, log_probs)
+        return log_probs
+
+    @overload
+    def log_likelihood(
+        self, y: Any, lengths: ArrayLike | None = ..., *, per_sequence: Literal[False] = ..., workers: int | None = ...
+    ) -> float: ...
+
+    @overload
+    def log_likelihood(
+        self, y: Any, lengths: ArrayLike | None = ..., *, per_sequence: Literal[True], workers: int | None = ...
+    ) -> Floats: ...
+
+    def log_likelihood(
+        self, y: Any, lengths: ArrayLike | None = None, *, per_sequence: bool = False, workers: int | None = None
+    ) -> float | Floats:
+        """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
+        data = self._gather(y, lengths)
+        log_probs = filtering.forward(self._chain, self._kernel, data.values, data.offsets, worker_count(workers))
+        if has_failed(log_probs):
+            check_observations(self.emission, data)
+        return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
+
+    def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> FilterResult:
+        """The law of each state given the observations so far."""
+        data = self._gather(y, lengths)
+        shape = len(data.values), self.n_states
+        rows = np.empty(shape), np.empty(shape)
+        return FilterResult(data, self._run(filtering.forward, data, workers, *rows), *rows)
+
+    def smooth(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> SmoothResult:
+        """The law of each state given its whole sequence."""
+        data = self._gather(y, lengths)
+        posterior = np.empty((len(data.values), self.n_states))
+        return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
+
+    def viterbi(
+        self, y: Any, lengths: ArrayLike | None = None, *, out: NDArray[Any] | None = None, workers: int | None = None
+    ) -> ViterbiResult:
+        """The most probable path; of equally probable ones, the lexicographically smallest.
+
+        `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
+        hold the states, such as an int8 memory map.
+        """
+        data = self._gather(y, lengths)
+        states = np.empty(len(data.values), np.int32) if out is None else _checked_path(out, data.values, self.n_states)
+        return ViterbiResult(data, self._run(viterbi.viterbi, data, workers, states), states)
+
+    def _stationary_sensitivity(self) -> Floats:
+        return _markov.stationary_sensitivity(self.transition, self.initial)
+
+    def _jacobian(self) -> tuple[Integers, Integers, Floats, Floats]:
+        """d raw / d parameters as rows, columns and values; then d log initial / d parameters, (N, r)."""
+        rows, columns, values = self._parameters.jacobian()
+        n = self.n_states
+        check_size("the derivative of the filter", (n, len(self._parameters.theta)))
+        start = np.zeros((n, len(self._parameters.theta)))
+        if self._is_stationary:
+            moves = rows < n * n
+            source, target = np.divmod(rows[moves], n)
+            np.add.at(start, (target, columns[moves]), self.initial[source] * values[moves])
+            start = self._stationary_sensitivity().T @ start
+        return rows, columns, values, start
+
+    def tangent(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> TangentResult:
+        """The predictive filter, its derivative in `parameters`, and each observation's score. O(T N^2 r)."""
+        data = self._gather(y, lengths)
+        length, n, r = len(data.values), self.n_states, len(self._parameters.theta)
+        check_size("the derivative (gradient needs no such array)", (length, n, r))
+        arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
+        return TangentResult(data, self._run(tangent.tangent, data, workers, self._jacobian(), *arrays), *arrays)
+
+    def _expect(self, data: Sequences, workers: int | None) -> Expectations:
+        log_probs, *counts = smoother.expect(
+            self._chain, self._kernel, data.values, data.offsets, worker_count(workers)
+        )
+        if has_failed(log_probs):
+            raise explain(self, data, log_probs)
+        return Expectations(total_of(log_probs), *counts)
+
+    def _gradient(self, expected: Expectations) -> Floats:
+        transition = expected.transition_gradient
+        if self._is_stationary:
+            transition = transition + np.outer(self.initial, self._stationary_sensitivity() @ expected.first_states)
+        emission = self.emission._raw_gradient(expected.statistics)
+        return self._parameters.pull_back(np.concatenate([transition.ravel(), emission.ravel()]))
+
+    def gradient(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> Floats:
+        """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
+        return self._gradient(self._expect(self._gather(y, lengths), workers))
+
+    def sample(self, n: int, rng: "int | np.random.Generator | None" = None, *, workers: int | None = None) -> Sample:
+        """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
+        generator, n = random_generator(rng), whole_number("n", n, 0)
+        worker_count(workers)
+        check_size("the sample", (n, self._kernel.n_columns))
+        table = _markov.cumulative(np.vstack([self.transition, self.initial]))
+        states = markov.walk(table, self.n_states, generator.random(n))
+        return Sample(self.emission._sample(states, generator), states)
+
+
+def _checked_path(out: NDArray[Any], observations: NDArray[Any], n_states: int) -> NDArray[Any]:
+    if not isinstance(out, np.ndarray) or out.dtype.kind not in "iu" or not out.dtype.isnative:
+        raise TypeError(
+            f"out must be a NumPy array of native integers, not {getattr(out, 'dtype', type(out).__name__)}"
+        )
+    if out.shape != (len(observations),):
+        raise ValueError(f"out has shape {out.shape}, but the path has shape ({len(observations)},)")
+    if np.iinfo(out.dtype).max < n_states - 1:
+        raise ValueError(f"out is {out.dtype}, which cannot hold {n_states} states")
+    if not (out.flags.writeable and out.flags.aligned):
+        raise ValueError("out must be writable and aligned")
+    if np.may_share_memory(out, observations) and np.shares_memory(out, observations):
+        raise ValueError("out overlaps y, which it would overwrite before it is read")
+    return out

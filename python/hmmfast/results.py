@@ -1,0 +1,153 @@
+"""What the inference calls return. Rows of many sequences are concatenated; `split` parts them again."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._checks import Floats, Integers
+from hmmfast._sequences import Sequences
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def total_of(log_probs: float | Floats) -> float:
+    return log_probs if isinstance(log_probs, float) else float(log_probs.sum())
+
+
+def import_pandas() -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise ImportError("a data frame needs pandas, which hmmfast's `all` extra installs") from None
+    return pandas
+
+
+class Result:
+    """Arrays with a row for each observation, named in `_ARRAYS`, and a log-probability for each sequence."""
+
+    _ARRAYS: ClassVar[tuple[str, ...]]
+    _TOTAL: ClassVar[str] = "log_likelihood"
+
+    def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
+        self._offsets, self._labels, self._log_probs = sequences.offsets, sequences.labels, log_probs
+        self.__dict__[self._TOTAL] = total_of(log_probs)
+        self.__dict__.update(zip(self._ARRAYS, arrays, strict=False))
+
+    @property
+    def _sequences(self) -> Sequences:
+        return Sequences(getattr(self, self._ARRAYS[0]), self._offsets, self._labels)
+
+    @property
+    def lengths(self) -> Integers:
+        """The number of observations in each sequence."""
+        return np.diff(self._sequences.bounds)
+
+    def split(self) -> list[Self]:
+        """One result for each sequence. Their arrays are views of these."""
+        bounds, log_probs = self._sequences.bounds.tolist(), np.atleast_1d(self._log_probs).tolist()
+        arrays = [getattr(self, name) for name in self._ARRAYS]
+        return [
+            type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays))
+            for s, sequence in enumerate(self._sequences.each())
+        ]
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        arrays = {name: getattr(self, name) for name in self._ARRAYS}
+        return {
+            f"{name}_{i}": column for name, rows in arrays.items() if rows.ndim == 2 for i, column in enumerate(rows.T)
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each observation, under the input's pandas index. Many sequences add a `sequence` column."""
+        numbering = {}
+        if self._offsets is not None:
+            numbering["sequence"] = np.repeat(np.arange(len(self._offsets) - 1), self.lengths)
+        return import_pandas().DataFrame(numbering | self._columns(), index=self._labels)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}: {getattr(self, name).shape}" for name in self._ARRAYS)
+        return f"{type(self).__name__}({shapes}, {self._TOTAL}={getattr(self, self._TOTAL):.10g})"
+
+
+class FilterResult(Result):
+    _ARRAYS = ("filtered", "predicted")
+
+    filtered: Floats
+    """(T, N): the law of each state given the observations up to and including its own."""
+    predicted: Floats
+    """(T, N): the law of each state given the observations before it."""
+    log_likelihood: float
+
+
+class SmoothResult(Result):
+    _ARRAYS = ("posterior",)
+
+    posterior: Floats
+    """(T, N): the law of each state given its whole sequence."""
+    log_likelihood: float
+
+
+class TangentResult(Result):
+    _ARRAYS = ("predicted", "derivative", "scores")
+
+    predicted: Floats
+    """(T, N): the law of each state given the observations before it."""
+    derivative: Floats
+    """(T, N, r): the derivative of `predicted` in the model's parameters."""
+    scores: Floats
+    """(T, r): the derivative of each observation's conditional log-likelihood."""
+    log_likelihood: float
+
+
+class UpdateResult(Result):
+    _ARRAYS = ("filtered",)
+
+    filtered: Floats
+    """(T, N): the filter, under the estimate that held when each observation came."""
+    log_likelihood: float
+
+
+class ViterbiResult(Result):
+    _ARRAYS = ("states",)
+    _TOTAL = "log_prob"
+
+    states: NDArray[Any]
+    """(T,): the most probable path."""
+    log_prob: float
+    """The log of the joint probability of that path and the observations."""
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        return {"state": self.states}
+
+    def segments(self) -> Any:
+        """Each run of one state: `sequence`, `start`, `end` (excluded) and `state`, as a NumPy record array.
+
+        Input with a pandas index gets a data frame instead, with each run's `first_label` and `last_label` too.
+        """
+        states, bounds, chunk = self.states, self._sequences.bounds, 1 << 22
+        # In chunks, since the path may be a memory map larger than memory.
+        changes = [
+            first + 1 + np.flatnonzero((part := states[first : first + chunk + 1])[1:] != part[:-1])
+            for first in range(0, len(states), chunk)
+        ]
+        edges = np.sort(np.concatenate([bounds, *changes]), kind="stable")
+        is_run = edges[:-1] < edges[1:]
+        starts, ends = edges[:-1][is_run], edges[1:][is_run]
+        sequence = np.searchsorted(bounds, starts, side="right") - 1
+        table = {
+            "sequence": sequence,
+            "start": starts - bounds[sequence],
+            "end": ends - bounds[sequence],
+            "state": np.asarray(states[starts]),
+        }
+        if self._labels is None:
+            return np.rec.fromarrays(list(table.values()), names=list(table))
+        labels = self._labels.to_flat_index()
+        return import_pandas().DataFrame(table | {"first_label": labels[starts], "last_label": labels[ends - 1]})
+
+
+class Sample(NamedTuple):
+    observations: NDArray[Any]
+    states: NDArray[Any]

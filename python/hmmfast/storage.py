@@ -1,0 +1,144 @@
+"""Models and checkpoints as versioned JSON. Loading builds only the classes listed here, and runs no code."""
+
+import importlib
+import math
+import os
+from typing import Any, Self
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+_MODULES = {
+    "HMM": "model",
+    "Categorical": "emissions.categorical",
+    "Gaussian": "emissions.gaussian",
+    "Poisson": "emissions.poisson",
+    "Precomputed": "emissions.precomputed",
+    "Filter": "streams",
+    "RecursiveEstimator": "learning.recursive",
+    "Gain": "learning.gradient",
+    "Domain": "learning.gradient",
+}
+
+
+class Storable:
+    """Pickles and saves through the same fields: plain values, arrays, and other storable objects."""
+
+    __slots__ = ()
+
+    def _fields(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _restore(cls, fields: dict[str, Any]) -> Self:
+        """Check and rebuild. An array may come back as nested lists."""
+        return cls(**fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._restore, (self._fields(),)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `hmmfast.load` reads back exactly. If that fails, any earlier file is left whole."""
+        import json
+
+        text = json.dumps({"format": "hmmfast", "version": FORMAT_VERSION, **_encode(self)}, allow_nan=False)
+        target = os.path.realpath(path)
+        partial = f"{target}.{os.urandom(4).hex()}.partial"
+        try:
+            with open(partial, "x", encoding="utf-8") as file:
+                file.write(text + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            if os.path.exists(target):
+                os.chmod(partial, os.stat(target).st_mode)
+            os.replace(partial, target)
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            if os.path.exists(partial):
+                os.remove(partial)
+
+
+class Immutable(Storable):
+    """Attributes are set once, through `_set`. Cached properties still work."""
+
+    def _set(self, **attributes: Any) -> None:
+        self.__dict__.update(attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable: make a new one to change {name}")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __repr__(self) -> str:
+        def short(value: object) -> str:
+            if not isinstance(value, np.ndarray):
+                return repr(value)
+            return " ".join(np.array2string(value, precision=4, threshold=64, edgeitems=2, separator=", ").split())
+
+        arguments = (f"{name}={short(value)}" for name, value in self._fields().items() if value is not None)
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np.float64) -> Any:
+    """A checkpoint's array, checked to have the shape that its model implies. One dimension may be -1."""
+    array = np.array(value, dtype=dtype)
+    try:
+        return array.reshape(shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}, not {shape}") from None
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Storable):
+        name = type(value).__name__
+        if type(value).__module__ != f"hmmfast.{_MODULES.get(name)}":
+            raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
+        return {"type": name, **_encode(value._fields())}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else _encode(value.tolist())
+    if isinstance(value, dict):
+        return {key: _encode(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(entry) for entry in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(entry) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _decode(entry) for key, entry in value.items() if key != "type"}
+    name = value.get("type")
+    if name is None:
+        return fields
+    if name == "float":
+        return float(fields["value"])
+    if name not in _MODULES:
+        raise ValueError(f"{name!r} is not a type that this release knows")
+    return getattr(importlib.import_module(f"hmmfast.{_MODULES[name]}"), name)._restore(fields)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model or a stream that `save` wrote."""
+    import json
+
+    with open(os.fspath(path), "rb") as file:
+        content = file.read()
+    try:
+        document = json.loads(content)
+        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast" or "type" not in document:
+            raise ValueError("it was not written by hmmfast")
+        version = document.pop("version", None)
+        if version != FORMAT_VERSION:
+            raise ValueError(f"its format version is {version!r}, and this release reads version {FORMAT_VERSION}")
+        return _decode(document)
+    except KeyError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: the field {error} is missing") from None
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None

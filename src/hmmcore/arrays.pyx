@@ -1,0 +1,152 @@
+"""Aligned working memory, and the caller's arrays read or written in place, whatever their type and strides."""
+
+import numpy as np
+
+from cpython.buffer cimport PyBUF_STRIDED, PyBUF_STRIDED_RO, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+
+from hmmcore.simd cimport prefetch
+
+
+cdef enum:
+    CACHE_LINE = 64
+    LARGEST_KEPT = 1 << 22  # doubles
+
+ctypedef fused number:
+    double
+    float
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+# Fresh memory costs a page fault every 4 kB, which is more than a short call's arithmetic.
+cdef list spare = []
+
+
+cdef class Buffer:
+    """Doubles that start on a cache line. `array` is the same memory, for NumPy."""
+
+
+cdef Buffer zeros(Py_ssize_t size):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    array = np.zeros(size + CACHE_LINE // sizeof(double))
+    cdef double[::1] view = array
+    cdef Py_ssize_t skipped = (-<uintptr_t>&view[0] % CACHE_LINE) // sizeof(double)
+    buffer.array, buffer.data, buffer.size = array[skipped:skipped + size], &view[skipped], size
+    return buffer
+
+
+cdef Buffer borrow(Py_ssize_t size):
+    """At least `size` doubles, with arbitrary contents."""
+    cdef Buffer buffer = spare.pop() if spare else None
+    return buffer if buffer is not None and buffer.size >= size else zeros(size)
+
+
+cdef int give_back(Buffer buffer) except -1:
+    if buffer.size <= LARGEST_KEPT:
+        spare.append(buffer)
+    return 0
+
+
+cdef inline void widen(Series series, const number* source, int count, double* out) noexcept nogil:
+    cdef Py_ssize_t i, column, n_columns = series.n_columns
+    cdef const char* entry
+    if series.contiguous:
+        for i in range(count * n_columns):
+            out[i] = <double>source[i]
+        return
+    for column in range(n_columns):
+        entry = <const char*>source + column * series.column_stride
+        for i in range(count):
+            out[i * n_columns + column] = <double>(<const number*>(entry + i * series.row_stride))[0]
+
+
+cdef inline void narrow(Series series, number* target, int count, const double* values) noexcept nogil:
+    cdef Py_ssize_t i
+    if series.contiguous:
+        for i in range(count):
+            target[i] = <number><int32_t>values[i]
+    else:
+        for i in range(count):
+            (<number*>(<char*>target + i * series.row_stride))[0] = <number><int32_t>values[i]
+
+
+cdef class Series:
+    """A NumPy array of shape (T,) or (T, D), as rows of doubles."""
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef const double* read(self, Py_ssize_t first, int count, double* staging) noexcept nogil:
+        """`count` rows from row `first`: the array's own memory if it has that form, else converted in `staging`."""
+        cdef const char* source = <const char*>self.view.buf + first * self.row_stride
+        cdef Py_ssize_t size = self.view.itemsize
+        if self.kind == c"f":
+            if size == 4:
+                widen(self, <const float*>source, count, staging)
+            elif self.contiguous:
+                return <const double*>source
+            else:
+                widen(self, <const double*>source, count, staging)
+        elif self.kind == c"i":
+            if size == 1:
+                widen(self, <const int8_t*>source, count, staging)
+            elif size == 2:
+                widen(self, <const int16_t*>source, count, staging)
+            elif size == 4:
+                widen(self, <const int32_t*>source, count, staging)
+            else:
+                widen(self, <const int64_t*>source, count, staging)
+        elif size == 1:
+            widen(self, <const uint8_t*>source, count, staging)
+        elif size == 2:
+            widen(self, <const uint16_t*>source, count, staging)
+        elif size == 4:
+            widen(self, <const uint32_t*>source, count, staging)
+        else:
+            widen(self, <const uint64_t*>source, count, staging)
+        return staging
+
+    cdef void read_ahead(self, Py_ssize_t first, int count) noexcept nogil:
+        """Start to fetch rows, in range or not: the processor does not foresee so many streams by itself."""
+        cdef Py_ssize_t line
+        if self.contiguous and self.row_stride <= CACHE_LINE:
+            for line in range(count * self.row_stride // CACHE_LINE):
+                prefetch(<const char*>self.view.buf + first * self.row_stride + line * CACHE_LINE)
+
+    cdef void write(self, Py_ssize_t first, int count, const double* values) noexcept nogil:
+        """Store small whole numbers, none negative, in a one-dimensional integer array."""
+        cdef char* target = <char*>self.view.buf + first * self.row_stride
+        if self.view.itemsize == 1:
+            narrow(self, <uint8_t*>target, count, values)
+        elif self.view.itemsize == 2:
+            narrow(self, <uint16_t*>target, count, values)
+        elif self.view.itemsize == 4:
+            narrow(self, <uint32_t*>target, count, values)
+        else:
+            narrow(self, <int64_t*>target, count, values)
+
+
+cdef Series series_of(array, bint writable):
+    """Floats of 32 or 64 bits, integers or booleans; only integers if `writable`."""
+    cdef Series series = Series.__new__(Series)
+    dtype = array.dtype
+    cdef str kind = dtype.kind
+    PyObject_GetBuffer(array, &series.view, PyBUF_STRIDED if writable else PyBUF_STRIDED_RO)
+    cdef Py_ssize_t size = series.view.itemsize
+    if not (kind in "iu" or not writable and (kind == "b" or kind == "f" and size in (4, 8))) or not dtype.isnative:
+        raise TypeError(f"an array of {dtype} cannot be {'written' if writable else 'read'} in place")
+    if not 1 <= series.view.ndim <= 2 - writable:
+        raise ValueError(f"an array of shape {array.shape} is not a series")
+    series.kind = ord(kind[0])
+    series.length, series.row_stride = series.view.shape[0], series.view.strides[0]
+    series.n_columns, series.column_stride = 1, size
+    if series.view.ndim == 2 and series.view.shape[1] != 1:
+        series.n_columns, series.column_stride = series.view.shape[1], series.view.strides[1]
+    series.contiguous = series.column_stride == size and series.row_stride == size * series.n_columns
+    return series

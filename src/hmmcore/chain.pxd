@@ -1,0 +1,31 @@
+from hmmcore.arrays cimport Buffer
+from hmmcore.tables cimport Table
+from hmmcore.transition cimport Matrix, Packed
+
+
+cdef enum Direction:
+    FORWARD  # sums over the state now, for each next state
+    BACKWARD  # sums over the next state, for each state now
+    BEST  # maximises over the next state, for each state now
+
+cdef enum Boundary:
+    INITIAL  # the first state's law
+    UNIFORM  # a guess at the filter that rules nothing out
+    NO_FUTURE  # ones: the smoother at the end of a sequence
+    UNKNOWN_FUTURE  # ones again, as a guess
+    NO_SCORE  # zeros: Viterbi at the end of a sequence, or a guess
+    NO_PAST  # the row of Viterbi's tables that precedes the first state
+    UNKNOWN_PAST  # a row of those tables that favours no state
+    N_BOUNDARIES
+
+cdef class Chain:
+    cdef readonly int n_states
+    cdef readonly object transition, initial
+    cdef Py_ssize_t n_nonzero
+    cdef Buffer boundaries
+    cdef list packed
+    cdef Table scores, logs
+
+    cdef double* boundary(self, Boundary which) noexcept nogil
+    cdef Packed packing(self, Direction direction, bint by_lane)
+    cdef const Matrix* matrix(self, Direction direction, bint by_lane) except NULL

@@ -1,0 +1,26 @@
+from hmmcore.arrays cimport Buffer
+from hmmcore.layout cimport Layout
+from hmmcore.simd cimport vd
+
+
+cdef struct Block:
+    Layout layout
+    int n_steps
+    const double* observed  # entry (step * n_columns + column) of each piece; NaN is missing
+
+cdef class Emission:
+    cdef readonly int n_states, n_columns
+    cdef Py_ssize_t width  # n_states, padded
+    cdef Py_ssize_t n_parameters, n_statistics  # for each state
+    cdef double cost  # of one density, relative to one exponential
+    cdef Buffer parameters  # n_parameters padded rows
+    cdef Buffer padding  # 0 for a state, -inf beyond the last
+
+    cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1
+    cdef void refresh(self) noexcept nogil
+    cdef int prepare_scores(self) except -1
+    cdef void log_density(self, Block block, vd* out) noexcept nogil
+    cdef void density(self, Block block, vd* out, vd* log_scale) noexcept nogil
+    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil
+    cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
+    cdef void slopes(self, const double* observed, double* out) noexcept nogil

@@ -1,0 +1,102 @@
+"""What a recursion asks of an emission family.
+
+An observation that the family cannot take has density zero in every state. The call then fails as for impossible
+data, and the caller looks for the cause only then.
+"""
+
+from libc.math cimport INFINITY
+
+from hmmcore.arrays cimport zeros
+from hmmcore.layout cimport max_states, padded, specialise
+from hmmcore.simd cimport LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax
+from hmmcore.tables cimport on_grid
+
+
+cdef struct Conversion:
+    int n_steps
+    const vd* source
+    vd* target
+    vd* log_scale
+
+
+cdef inline vd largest(Layout layout, const vd* row) noexcept nogil:
+    cdef vd top = splat(LOWEST)
+    cdef int k
+    for k in range(layout.n_vectors):
+        top = vmax(row[k], top)
+    return max_states(layout, top)
+
+
+cdef inline void exponentiate(Layout layout, void* argument) noexcept nogil:
+    cdef Conversion job = (<Conversion*>argument)[0]
+    cdef vd* row
+    cdef vd top, gap, smaller
+    cdef int t, k
+    for t in range(job.n_steps):
+        row = job.target + t * layout.stride
+        job.log_scale[t] = top = largest(layout, row)
+        if layout.by_lane and layout.n_states == 2:
+            # The larger of the two is exp(0), unless both are impossible.
+            gap = row[0] - row[1]
+            smaller = vexp(-vabs(gap))
+            row[0] = if_less(splat(0), gap, splat(1), smaller)
+            row[1] = if_less(gap, splat(0), splat(1), smaller)
+        else:
+            for k in range(layout.n_vectors):
+                row[k] = vexp(row[k] - top)
+
+
+cdef inline void round_to_grid(Layout layout, void* argument) noexcept nogil:
+    cdef Conversion job = (<Conversion*>argument)[0]
+    cdef const vd* row
+    cdef vd top
+    cdef int t, k
+    for t in range(job.n_steps):
+        row = job.source + t * layout.stride
+        top = on_grid(largest(layout, row) * LOG2_E)
+        for k in range(layout.n_vectors):
+            job.target[t * layout.stride + k] = on_grid(row[k] * LOG2_E) - top
+
+
+cdef class Emission:
+    """A family implements log_density; and accumulate and slopes if it has parameters."""
+
+    cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1:
+        """Keep `parameters`, of shape (parameters for each state, N). Call refresh() once the family is set up."""
+        self.n_parameters, self.n_states = parameters.shape
+        if self.n_states < 1 or n_columns < 1:
+            raise ValueError("an emission needs at least one state and one column")
+        self.n_columns, self.n_statistics, self.width = n_columns, n_statistics, padded(self.n_states)
+        self.cost = 1 + 0.25 * n_columns
+        self.parameters = zeros(self.n_parameters * self.width)
+        self.parameters.array.reshape(self.n_parameters, self.width)[:, :self.n_states] = parameters
+        self.padding = zeros(self.width)
+        self.padding.array[self.n_states:] = -INFINITY
+        return 0
+
+    cdef void refresh(self) noexcept nogil:
+        """Recompute whatever is derived from `parameters`."""
+
+    cdef int prepare_scores(self) except -1:
+        """Called before score() is."""
+        return 0
+
+    cdef void log_density(self, Block block, vd* out) noexcept nogil:
+        """A row for each step, with -inf in the padding. A missing observation has density one."""
+
+    cdef void density(self, Block block, vd* out, vd* log_scale) noexcept nogil:
+        """Densities divided by each step's largest, whose logarithm goes to `log_scale`."""
+        cdef Conversion job = Conversion(block.n_steps, out, out, log_scale)
+        self.log_density(block, out)
+        specialise(exponentiate, block.layout, &job)
+
+    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil:
+        """Viterbi's scores: base-2 log-densities on the grid, plus any constant of the step that is on it too."""
+        cdef Conversion job = Conversion(block.n_steps, log_density, out, NULL)
+        specialise(round_to_grid, block.layout, &job)
+
+    cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
+        """Add the block's sufficient statistics, weighted by state, to n_statistics padded rows."""
+
+    cdef void slopes(self, const double* observed, double* out) noexcept nogil:
+        """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is."""

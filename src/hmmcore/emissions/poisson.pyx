@@ -1,0 +1,116 @@
+"""Independent Poisson columns."""
+
+from libc.math cimport INFINITY, M_PI, fabs, floor, lgamma, log, log1p
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.emissions.base cimport Block, Emission
+from hmmcore.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state
+from hmmcore.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog
+
+
+cdef enum:
+    N_TABULATED = 2048
+    LARGE_COUNT = 1 << 18  # from here, y log(rate) - rate - log(y!) would cancel to an error above 1e-9
+
+cdef double[N_TABULATED] LOG_FACTORIALS = [lgamma(count + 1) for count in range(N_TABULATED)]
+
+
+cdef inline double stirling_remainder(double count) noexcept nogil:
+    """log(y!) - (y log y - y), for y of at least N_TABULATED."""
+    return 0.5 * log(2 * M_PI * count) + (1 - 1 / (30 * count * count)) / (12 * count)
+
+
+cdef double large_log_density(double count, double rate) noexcept nogil:
+    cdef double excess = (rate - count) / count
+    return count * ((log1p(excess) if fabs(excess) < 0.5 else log(rate / count)) - excess) - stirling_remainder(count)
+
+
+cdef inline double log_factorial(double count) noexcept nogil:
+    """Infinite for a number that is not a count; zero for a missing one, or one that large_log_density takes."""
+    if 0 <= count < N_TABULATED:
+        return LOG_FACTORIALS[<int>count] if <int>count == count else INFINITY
+    if count != count:
+        return 0
+    if count < 0 or count == INFINITY or count != floor(count):
+        return INFINITY
+    return count * (log(count) - 1) + stirling_remainder(count) if count < LARGE_COUNT else 0
+
+
+cdef class Poisson(Emission):
+    """Poisson(rates), of shape (N, D).
+
+    Parameters: D rates. Statistics: for each column, the weighted sums of 1 and y.
+    """
+
+    cdef Buffer log_rates
+
+    def __init__(self, rates):
+        self.configure(rates.T, rates.shape[1], 2 * rates.shape[1])
+        self.log_rates = zeros(self.n_columns * self.width)
+        self.refresh()
+
+    cdef void refresh(self) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(self.n_columns * self.width // LANES):
+            (<vd*>self.log_rates.data)[k] = vlog((<vd*>self.parameters.data)[k])
+
+    cdef void log_density(self, Block block, vd* out) noexcept nogil:
+        cdef Layout layout = block.layout
+        cdef double factorials[BLOCK * LANES]
+        cdef Py_ssize_t column, t, k, p, pieces = n_pieces(layout)
+        cdef vd y, term, rate, log_rate, start
+        cdef double count
+        cdef bint any_large
+        for column in range(self.n_columns):
+            any_large = False
+            for t in range(block.n_steps):
+                for p in range(pieces):
+                    count = block.observed[(t * self.n_columns + column) * pieces + p]
+                    factorials[t * pieces + p] = log_factorial(count)
+                    any_large |= count >= LARGE_COUNT
+            for k in range(layout.n_vectors):
+                rate = per_state(layout, self.parameters.data + column * self.width, k)
+                log_rate = per_state(layout, self.log_rates.data + column * self.width, k)
+                start = per_state(layout, self.padding.data, k)
+                for t in range(block.n_steps):
+                    y = per_piece(layout, block.observed, t * self.n_columns + column)
+                    term = if_less(splat(0), y, vfma(y, log_rate, -rate), -rate)
+                    term = if_less(y, splat(LARGE_COUNT), term, splat(0)) - per_piece(layout, factorials, t)
+                    out[t * layout.stride + k] = term + (out[t * layout.stride + k] if column > 0 else start)
+            if any_large:
+                self.add_large_counts(block, column, out)
+
+    cdef void add_large_counts(self, Block block, Py_ssize_t column, vd* out) noexcept nogil:
+        cdef Py_ssize_t t, p, i, pieces = n_pieces(block.layout)
+        cdef const double* rates = self.parameters.data + column * self.width
+        cdef double count
+        for t in range(block.n_steps):
+            for p in range(pieces):
+                count = block.observed[(t * self.n_columns + column) * pieces + p]
+                if LARGE_COUNT <= count < INFINITY:
+                    for i in range(self.n_states):
+                        (<double*>(out + t * block.layout.stride))[i * pieces + p] += large_log_density(count, rates[i])
+
+    cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
+        cdef Layout layout = block.layout
+        cdef vd y, weight, seen, total
+        cdef Py_ssize_t column, t, k
+        for column in range(self.n_columns):
+            for k in range(layout.n_vectors):
+                seen = total = splat(0)
+                for t in range(block.n_steps):
+                    y = per_piece(layout, block.observed, t * self.n_columns + column)
+                    weight = weights[t * layout.stride + k]
+                    seen += if_equal(y, y, weight, splat(0))
+                    total += if_equal(y, y, weight * y, splat(0))
+                deposit(layout, statistics + 2 * column * self.width, k, seen)
+                deposit(layout, statistics + (2 * column + 1) * self.width, k, total)
+
+    cdef void slopes(self, const double* observed, double* out) noexcept nogil:
+        cdef Py_ssize_t column, k, n_vectors = self.width // LANES
+        cdef vd y, rate
+        for column in range(self.n_columns):
+            y = splat(observed[column])
+            for k in range(column * n_vectors, (column + 1) * n_vectors):
+                rate = (<vd*>self.parameters.data)[k]
+                (<vd*>out)[k] = if_equal(y, y, if_less(splat(0), rate, (y - rate) / rate, splat(0)), splat(0))

@@ -1,0 +1,298 @@
+"""The filter. With p the predicted law and b the densities of an observation:
+
+    c = b . p        f = b * p / c        p' = Q^T f        log L = the sum of log c
+
+A step is taken in plain numbers while every entry of p and p' is at least SAFE, since whatever underflows is then
+below 2^-120 of anything that it would be added to. Any other step is taken in wide numbers, which lose nothing.
+The choice is made step by step, so the result does not depend on where blocks or chunks begin.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs, ldexp
+from libc.string cimport memcpy, memset
+
+from hmmcore.batch cimport run_sequences
+from hmmcore.chain cimport FORWARD, INITIAL, UNIFORM
+from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, layout_of, max_states, per_state, specialise, sum_states
+from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of
+from hmmcore.rounds cimport run_alone
+from hmmcore.simd cimport (
+    LOWEST,
+    add_compensated,
+    all_less,
+    exponent_of,
+    if_equal,
+    if_less,
+    lane,
+    mantissa_of,
+    splat,
+    vd,
+    vmax,
+    vmin,
+)
+from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
+from hmmcore.wide cimport SAFE, WideRow, divide, flatten, multiply, normalise, plain, wide_exp, wide_sum
+
+cdef double SEAM_TOLERANCE = 2.0 ** -43
+cdef double NEGLIGIBLE_EXPONENT = -500
+
+
+cdef struct Steps:
+    Work* work
+    const Matrix* matrix
+    const double* padding
+    int next  # the step of the block that comes next
+    Py_ssize_t slot  # of the block's first step in the trail
+    bint with_rows  # f goes to the first trail, and p to the second
+    bint for_smoother  # b / c goes to the second instead
+
+
+cdef inline void count(vd* tally, vd log_scale, vd normaliser) noexcept nogil:
+    add_compensated(tally, tally + 1, log_scale)
+    cdef vd product = tally[2] * normaliser
+    tally[2] = mantissa_of(product)
+    tally[3] += exponent_of(product)
+
+
+cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
+    """Go on to the end of the block, or up to a step that needs wide numbers."""
+    cdef Steps job = (<Steps*>argument)[0]
+    cdef Work work = job.work[0]
+    cdef Matrix matrix = job.matrix[0]
+    cdef vd registers[3][MAX_FIXED]
+    cdef vd tally[4]
+    cdef vd* predicted = &registers[0][0] if layout.fixed else work.sweep.mantissa
+    cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
+    cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
+    cdef const vd* density
+    cdef vd normaliser, inverse, smallest
+    cdef Py_ssize_t at
+    cdef int k, t = job.next
+    if layout.fixed:
+        copy_row(layout, work.sweep.mantissa, predicted)
+    for k in range(4):
+        tally[k] = work.tally[k]
+    while t < work.block.n_steps:
+        density = work.density + t * layout.stride
+        joint[0] = normaliser = predicted[0] * density[0]
+        for k in range(1, layout.n_vectors):
+            joint[k] = predicted[k] * density[k]
+            normaliser += joint[k]
+        normaliser = sum_states(layout, normaliser)
+        inverse = splat(1.0) / normaliser
+        step(layout, SUM_PRODUCT, &matrix, joint, ahead)
+        smallest = splat(INFINITY)
+        for k in range(layout.n_vectors):
+            smallest = vmin(ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k), smallest)
+        if not all_less(normaliser * (4 * SAFE), smallest):
+            break
+        if job.with_rows:
+            at = (job.slot + t) * layout.stride
+            for k in range(layout.n_vectors):
+                work.first.mantissa[at + k] = joint[k] * inverse
+                work.second.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
+        for k in range(layout.n_vectors):
+            predicted[k] = ahead[k] * inverse
+        count(tally, work.log_scale[t], normaliser)
+        t += 1
+    if layout.fixed:
+        copy_row(layout, predicted, work.sweep.mantissa)
+    for k in range(4):
+        work.tally[k] = tally[k]
+    (<Steps*>argument).next = t
+
+
+cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexcept nogil:
+    """Turn a normalised row into plain numbers, if they are all safe."""
+    cdef vd smallest = splat(0)
+    cdef int k
+    for k in range(layout.n_vectors):
+        smallest = vmin(if_equal(per_state(layout, padding, k), splat(0), row.exponent[k], splat(0)), smallest)
+    if not all_less(exponent_of(splat(SAFE)), smallest):
+        return False
+    flatten(layout, row)
+    return True
+
+
+cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
+    """Take at least one step, and go on to the end of the block or until plain numbers will do."""
+    cdef Work* work = job.work
+    cdef WideRow predicted = work.sweep, filtered, weights
+    cdef const vd* log_density
+    cdef vd top, normaliser, exponent, feasible
+    cdef Py_ssize_t at
+    cdef int k
+    normalise(layout, predicted)
+    work.sweep_is_wide = True
+    while work.sweep_is_wide and job.next < work.block.n_steps:
+        at = (job.slot + job.next) * layout.stride
+        filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
+        weights = WideRow(work.second.mantissa + at, work.second.exponent + at)
+        log_density = work.log_density + job.next * layout.stride
+        # Scale by the best state that can occur: one that cannot may fit the observation far better.
+        top = splat(LOWEST)
+        for k in range(layout.n_vectors):
+            work.spare[k] = feasible = if_less(splat(-INFINITY), predicted.exponent[k], log_density[k], splat(-INFINITY))
+            top = vmax(feasible, top)
+        top = max_states(layout, top)
+        for k in range(layout.n_vectors):
+            wide_exp(work.spare[k] - top, weights, k)
+        multiply(layout, predicted, weights, filtered)
+        normaliser = wide_sum(layout, filtered, &exponent)
+        divide(layout, filtered, normaliser, exponent)
+        if job.for_smoother:
+            divide(layout, weights, normaliser, exponent)
+        elif job.with_rows:
+            for k in range(layout.n_vectors):
+                weights.mantissa[k] = plain(predicted, k)
+        wide_step(layout, job.matrix, filtered, predicted)
+        normalise(layout, predicted)
+        count(work.tally, if_equal(exponent, splat(LOWEST), splat(-INFINITY), top), normaliser)
+        work.tally[3] += exponent
+        work.wide_steps[job.slot + job.next] = True
+        work.sweep_is_wide = not narrow(layout, predicted, job.padding)
+        job.next += 1
+
+
+cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil:
+    """Whether two wide vectors are close in Hilbert's projective metric, which no later step can enlarge.
+
+    An entry is passed over if its product with the one in `weights` (when given) is negligible in both.
+    """
+    cdef double ratio, gap, lowest = INFINITY, highest = 0
+    cdef int i
+    for i in range(n_states):
+        if left[i] == 0 and right[i] == 0:
+            continue
+        if weights != NULL and (is_negligible(n_states, left + i, weights + i)
+                                and is_negligible(n_states, right + i, weights + i)):
+            continue
+        gap = left[n_states + i] - right[n_states + i]
+        if not fabs(gap) < 1000:
+            return False
+        ratio = left[i] / right[i] if gap == 0 else ldexp(left[i] / right[i], <int>gap)
+        if not 0 < ratio < INFINITY:
+            return False
+        lowest, highest = min(lowest, ratio), max(highest, ratio)
+    return highest <= lowest * (1 + SEAM_TOLERANCE)
+
+
+cdef inline bint is_negligible(int n_states, const double* value, const double* weight) noexcept nogil:
+    cdef double product = value[0] * weight[0]
+    return product == 0 or lane(exponent_of(splat(product)), 0) + value[n_states] + weight[n_states] < NEGLIGIBLE_EXPONENT
+
+
+cdef class Filter(Recursion):
+    cdef int bind(self, Chain chain, Emission emission, observations) except -1:
+        Recursion.bind(self, chain, emission, observations)
+        self.start_entry, self.guessed_entry = chain.boundary(INITIAL), chain.boundary(UNIFORM)
+        self.has_wide_trail = True
+        return 0
+
+    cdef int prepare(self, bint by_lane) except -1:
+        self.forward[by_lane] = self.chain.matrix(FORWARD, by_lane)
+        return 0
+
+    cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
+        return proportional(self.n_states, left, right, NULL)
+
+    cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:
+        """Filter the block. Its rows go to the trail, and work.wide_steps says which have exponents."""
+        cdef Layout layout = work.block.layout
+        cdef Steps job = Steps(work, self.forward[layout.by_lane], self.emission.padding.data, 0,
+                               work.step if for_smoother else 0, with_rows, for_smoother)
+        cdef bint has_densities = False, has_logs = False
+        memset(work.wide_steps + job.slot, False, work.block.n_steps)
+        if work.sweep_is_wide:
+            normalise(layout, work.sweep)
+            work.sweep_is_wide = not narrow(layout, work.sweep, job.padding)
+        while job.next < work.block.n_steps:
+            if not work.sweep_is_wide:
+                if not has_densities:
+                    has_densities = True
+                    self.emission.density(work.block, work.density, work.log_scale)
+                specialise(plain_steps, layout, &job)
+                if job.next == work.block.n_steps:
+                    return
+            if not has_logs:
+                has_logs = True
+                self.emission.log_density(work.block, work.log_density)
+            if layout.by_lane:
+                wide_steps(layout_of(layout.n_states, True), &job)
+            else:
+                wide_steps(layout_of(layout.n_states, False), &job)
+
+    cdef void sweep(self, Work* work) noexcept nogil:
+        cdef Layout layout = work.block.layout
+        cdef bint writes = self.filtered != NULL and work.step >= 0
+        cdef Py_ssize_t t, at
+        self.advance(work, False, writes)
+        if writes:
+            for t in range(work.block.n_steps):
+                if work.wide_steps[t]:
+                    at = t * layout.stride
+                    flatten(layout, WideRow(work.first.mantissa + at, work.first.exponent + at))
+            self.store(work, work.first.mantissa, self.filtered)
+            self.store(work, work.second.mantissa, self.predicted)
+
+
+cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
+    """The memory of a result, which the caller keeps alive."""
+    if out is None or out.shape[0] != recursion.observations.length or out.shape[1] != recursion.n_states:
+        raise ValueError(f"the result must have shape ({recursion.observations.length}, {recursion.n_states})")
+    return &out[0, 0]
+
+
+cdef Filter filter_of(Chain chain, Emission emission, observations, filtered, predicted):
+    cdef Filter recursion = Filter.__new__(Filter)
+    recursion.bind(chain, emission, observations)
+    if filtered is not None:
+        recursion.filtered, recursion.predicted = rows_of(recursion, filtered), rows_of(recursion, predicted)
+        recursion.effort = 1.5
+    return recursion
+
+
+def forward(Chain chain, Emission emission, observations, offsets, int workers, filtered=None, predicted=None):
+    """The log-likelihood of each sequence. Fills `filtered` and `predicted`, both (T, N), if they are given."""
+    return run_sequences(filter_of(chain, emission, observations, filtered, predicted), offsets, NULL, workers)
+
+
+def start_state(Chain chain not None):
+    """A stream's state: the predicted law as N mantissas and N binary exponents, then the tally's four fields."""
+    return np.concatenate([<double[:2 * chain.n_states]>chain.boundary(INITIAL), [0, 0, 1, 0]])
+
+
+def log_likelihood_of(const double[::1] state not None):
+    if state.shape[0] < 4:
+        raise ValueError("this is not the state of a stream")
+    return value_of((<const Tally*>&state[state.shape[0] - 4])[0])
+
+
+cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh):
+    """Filter times first to end - 1 step after step, from a stream's state, or from the initial law if `afresh`.
+
+    Returns the new state, and the log-likelihood of these steps.
+    """
+    cdef Py_ssize_t size = 2 * recursion.n_states, at = <int>SWEEP_OUT * size
+    if state is None or state.shape[0] != size + 4:
+        raise ValueError(f"the state of this stream must have {size + 4} entries")
+    cdef Piece piece = recursion.whole(first, end)
+    cdef Tally before = (<const Tally*>&state[size])[0]
+    result = np.empty(N_SEAMS * size + 4)
+    cdef double[::1] seams = result
+    piece.tally, piece.seams = before, &seams[0]
+    if not afresh:
+        piece.entry = &state[0]
+    memcpy(&seams[at], piece.entry, size * sizeof(double))
+    run_alone(recursion, &piece, NULL)
+    memcpy(&seams[at + size], &piece.tally, sizeof(Tally))
+    return result[at:at + size + 4], value_of(Tally(
+        piece.tally.total - before.total, piece.tally.error - before.error, piece.tally.product / before.product,
+        piece.tally.exponent - before.exponent))
+
+
+def resume(Chain chain, Emission emission, observations, state, filtered=None, predicted=None):
+    """Filter one more chunk of a stream. Returns the new state and the chunk's log-likelihood."""
+    cdef Filter recursion = filter_of(chain, emission, observations, filtered, predicted)
+    return resume_with(recursion, 0, recursion.observations.length, state, False)

@@ -1,0 +1,98 @@
+"""The chain by itself: which states lead where, its stationary law, and random walks."""
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int32_t, int64_t
+
+
+def distances(const double[:, :] transition not None, Py_ssize_t origin):
+    """The fewest steps from `origin` to each state, or -1."""
+    cdef Py_ssize_t n = transition.shape[0], source, target, head = 0, tail = 1
+    if transition.shape[1] != n or not 0 <= origin < n:
+        raise ValueError("the transition matrix must be square, and hold the origin")
+    result = np.full(n, -1, np.int64)
+    cdef int64_t[::1] steps = result, queue = np.empty(n, np.int64)
+    steps[origin], queue[0] = 0, origin
+    while head < tail < n:
+        source = queue[head]
+        head += 1
+        for target in range(n):
+            if steps[target] < 0 and transition[source, target] > 0:
+                steps[target], queue[tail] = steps[source] + 1, target
+                tail += 1
+    return result
+
+
+def stationary_law(transition):
+    """For an irreducible chain, by Grassmann, Taksar and Heyman's elimination.
+
+    It never subtracts, so each entry is accurate however rare the switches are.
+    """
+    cdef double[:, ::1] q = np.array(transition, dtype=np.float64, order="C")
+    cdef Py_ssize_t n = q.shape[0], last, i, j
+    if n == 0 or q.shape[1] != n:
+        raise ValueError("the transition matrix must be square")
+    result = np.zeros(n)
+    cdef double[::1] law = result, outflow = np.zeros(n)
+    cdef double inflow, weight
+    for last in reversed(range(1, n)):
+        PyErr_CheckSignals()
+        for j in range(last):
+            outflow[last] += q[last, j]
+        for j in range(last):
+            q[last, j] = q[last, j] / outflow[last] if outflow[last] > 0 else 0
+        for i in range(last):
+            weight = q[i, last]
+            if weight > 0:
+                for j in range(last):
+                    q[i, j] += weight * q[last, j]
+    law[0] = 1
+    for last in range(1, n):
+        inflow = 0
+        for i in range(last):
+            inflow += law[i] * q[i, last]
+        # The law stays normalised as it grows, so that no ratio of probabilities can overflow.
+        if inflow > 0:
+            for i in range(last):
+                law[i] *= outflow[last] / (inflow + outflow[last])
+            law[last] = inflow / (inflow + outflow[last])
+    return result / result.sum()
+
+
+cdef inline int32_t choose(const double* cumulative, Py_ssize_t count, double uniform) noexcept nogil:
+    """The first index whose cumulative probability exceeds `uniform`."""
+    cdef Py_ssize_t first = 0, half
+    while count > 1:
+        half = count // 2
+        first += half * (cumulative[first + half - 1] <= uniform)
+        count -= half
+    return first
+
+
+def walk(const double[:, ::1] cumulative not None, Py_ssize_t row, const double[::1] uniforms not None):
+    """A path from the rows of a chain's cumulative probabilities. The first state is drawn from `row`."""
+    cdef Py_ssize_t t, n = cumulative.shape[1]
+    if not (0 < n <= cumulative.shape[0] and 0 <= row < cumulative.shape[0]):
+        raise ValueError("the table must have a row for each state, and for the start")
+    result = np.empty(uniforms.shape[0], np.int32)
+    cdef int32_t[::1] states = result
+    with nogil:
+        for t in range(uniforms.shape[0]):
+            states[t] = row = choose(&cumulative[row, 0], n, uniforms[t])
+    return result
+
+
+def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not None,
+         const double[::1] uniforms not None):
+    """One draw from each of the given rows of cumulative probabilities."""
+    cdef Py_ssize_t t
+    if rows.shape[0] != uniforms.shape[0] or cumulative.shape[1] == 0:
+        raise ValueError("each row needs one uniform number, and at least one outcome")
+    result = np.empty(rows.shape[0], np.int64)
+    cdef int64_t[::1] outcomes = result
+    for t in range(rows.shape[0]):
+        if not 0 <= rows[t] < cumulative.shape[0]:
+            raise ValueError(f"rows[{t}] is {rows[t]}, which is not a row of the table")
+        outcomes[t] = choose(&cumulative[rows[t], 0], cumulative.shape[1], uniforms[t])
+    return result

@@ -1,0 +1,261 @@
+"""One long sequence, cut into pieces that run side by side and are then proved to fit.
+
+A piece starts early from a guess, which the recursion forgets. At each seam its vectors are compared with those of
+the piece next to it, and where they differ it is run again from the true ones. The overlap is therefore only a
+matter of speed. A very long sequence is first cut into waves, which are joined in the same way, so that the seams
+held at one time stay few.
+"""
+
+from libc.math cimport INFINITY, ceil
+from libc.string cimport memcpy
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, TRACE_IN, TRACE_OUT, Seam, Tally, value_of
+from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round, add_to, round_of, run_alone
+from hmmcore.simd cimport LANES, add_compensated, lane, splat, vd
+
+
+cdef enum:
+    LONGEST_WAVE = 1 << 23
+    WAVE_ENTRIES = 1 << 26  # steps times states
+    SERIAL_TRAIL = 1 << 24  # bytes
+    N_PROBES = 8
+    SHORTEST_PROBE = 8
+
+cdef enum Kind:
+    WAVES  # each is solved in its turn
+    SPECULATED  # all have been run already, from guesses
+    SERIAL  # each is swept in its turn, and traced on the way back
+
+cdef double WORTH_SPLITTING = 10e3  # nanoseconds
+cdef double WORTH_A_TASK = 75e3
+
+
+cdef class Parts:
+    """Consecutive pieces that cover `whole`."""
+
+    cdef Recursion recursion
+    cdef Piece* whole
+    cdef Piece* pieces
+    cdef char* repaired
+    cdef Py_ssize_t count
+    cdef Kind kind
+    cdef int workers
+    cdef double* statistics
+    cdef list wave_statistics
+    cdef Buffer storage
+
+    cdef inline double* seam(self, Py_ssize_t index, Seam which) noexcept nogil:
+        return self.pieces[index].seams + <int>which * 2 * self.recursion.n_states
+
+    cdef bint sweep_fits(self, Py_ssize_t index) noexcept nogil:
+        """Whether a piece began with the vector that the one before it ended with."""
+        return index == 0 or self.recursion.sweeps_agree(self.seam(index - 1, SWEEP_OUT), self.seam(index, SWEEP_IN))
+
+    cdef bint trace_fits(self, Py_ssize_t index) noexcept nogil:
+        if index == self.count - 1 or self.whole.closing == NULL:
+            return True
+        return self.pieces[index].closing != NULL and self.recursion.traces_agree(
+            self.seam(index, TRACE_IN), self.seam(index + 1, TRACE_OUT), self.seam(index, SWEEP_OUT))
+
+    cdef Py_ssize_t count_misfits(self) noexcept nogil:
+        cdef Py_ssize_t index, misfits = 0
+        for index in range(self.count):
+            misfits += not (self.sweep_fits(index) and self.trace_fits(index))
+        return misfits
+
+    cdef int run_from_truth(self, Py_ssize_t index) except -1:
+        cdef Piece* piece = self.pieces + index
+        cdef Buffer statistics
+        if index > 0:
+            piece.entry = self.seam(index - 1, SWEEP_OUT)
+        piece.lead, piece.tally = 0, Tally(0, 0, 1, 0)
+        self.repaired[index] = True
+        if self.kind != WAVES:
+            return run_alone(self.recursion, piece, self.statistics if self.kind == SERIAL else NULL)
+        if self.statistics == NULL:
+            return solve(self.recursion, piece, NULL, self.workers)
+        self.wave_statistics[index] = statistics = zeros(self.recursion.n_statistics)
+        return solve(self.recursion, piece, statistics.data, self.workers)
+
+    cdef int join(self) except -1:
+        """Run every piece that has not run, or does not fit, and give `whole` the result."""
+        cdef Py_ssize_t index, last = self.count - 1, size = 2 * self.recursion.n_states
+        cdef Buffer statistics
+        cdef int seam
+        for index in range(self.count):
+            if self.kind != SPECULATED or not self.sweep_fits(index):
+                self.run_from_truth(index)
+            if value_of(self.pieces[index].tally) == -INFINITY:
+                self.whole.tally.total = -INFINITY
+                return 0
+        for index in reversed(range(last)):
+            if not self.trace_fits(index):
+                self.pieces[index].closing, self.pieces[index].tail = self.seam(index + 1, TRACE_OUT), 0
+                self.run_from_truth(index)
+
+        cdef vd total = splat(0), error = splat(0)
+        for index in range(self.count):
+            add_compensated(&total, &error, splat(value_of(self.pieces[index].tally)))
+        self.whole.tally = Tally(lane(total, 0), lane(error, 0), 1, 0)
+        if self.whole.seams != NULL:
+            for seam in range(<int>N_SEAMS):
+                index = 0 if seam == SWEEP_IN or seam == TRACE_OUT else last
+                memcpy(self.whole.seams + seam * size, self.seam(index, <Seam>seam), size * sizeof(double))
+        if self.kind == WAVES and self.statistics != NULL:
+            for statistics in self.wave_statistics:
+                add_to(self.statistics, statistics.data, self.recursion.n_statistics)
+        return 0
+
+
+cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers):
+    """Pieces of the given length, but for the last, which ends as `whole` does."""
+    cdef Parts parts = Parts.__new__(Parts)
+    cdef Py_ssize_t index, count = (whole.length + length - 1) // length
+    cdef Py_ssize_t seams = N_SEAMS * 2 * recursion.n_states
+    cdef const double* closing = recursion.guessed_closing if kind != SERIAL and whole.closing != NULL else NULL
+    parts.recursion, parts.whole, parts.count, parts.kind = recursion, whole, count, kind
+    parts.statistics, parts.workers = statistics, workers
+    parts.wave_statistics = [None] * count if kind == WAVES else None
+    parts.storage = zeros(count * (seams + <Py_ssize_t>(sizeof(Piece) // sizeof(double)) + 2))
+    parts.pieces = <Piece*>(parts.storage.data + count * seams)
+    parts.repaired = <char*>(parts.pieces + count)
+    for index in range(count):
+        parts.pieces[index] = Piece(whole.start + index * length, min(length, whole.length - index * length), 0, 0,
+                                    whole.entry, closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
+    parts.pieces[count - 1].closing = whole.closing
+    return parts
+
+
+cdef inline Py_ssize_t even_length(Py_ssize_t total, Py_ssize_t longest) noexcept nogil:
+    """The length of equal pieces, none above `longest`."""
+    return <Py_ssize_t>ceil(total / ceil(<double>total / longest))
+
+
+cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept nogil:
+    if recursion.final_closing == NULL:
+        return length // LANES
+    return min(length // LANES, MAX_TRAIL // recursion.trail_size(True) // 3)
+
+
+cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1:
+    """Sweep a few stretches from two different starts until each pair merges. Zero if that takes too long."""
+    cdef double serial_cost = whole.length * recursion.step_cost(False)
+    cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (N_PROBES // LANES)
+    cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
+    cdef Py_ssize_t limit = <Py_ssize_t>min(serial_cost / probe_cost / 10, longest / recursion.overlap_margin)
+    if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
+        return 0
+    cdef Py_ssize_t index, done = 0, size = 2 * recursion.n_states, stage = SHORTEST_PROBE
+    cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (N_PROBES // 2)
+    cdef Buffer seams = zeros(N_PROBES * N_SEAMS * size)
+    cdef Piece probes[N_PROBES]
+    for index in range(N_PROBES):
+        probes[index] = Piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0, index % 2 * 3, 0,
+                              recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, Tally(0, 0, 1, 0))
+    cdef Round tasks = round_of(recursion, probes, N_PROBES, True, NULL)
+    cdef bint merged
+    while done < limit:
+        stage = min(stage, limit - done)
+        for index in range(N_PROBES):
+            probes[index].length = stage
+        tasks.launch(0, 1)
+        done += stage
+        merged = True
+        for index in range(N_PROBES):
+            probes[index].start += stage
+            probes[index].lead, probes[index].entry = 0, probes[index].seams + <int>SWEEP_OUT * size
+            if index % 2:
+                merged &= recursion.sweeps_agree(probes[index - 1].entry, probes[index].entry)
+        if merged:
+            return <Py_ssize_t>(done * recursion.overlap_margin)
+        stage = max(<Py_ssize_t>SHORTEST_PROBE, done // 3)
+    return 0
+
+
+cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t overlap) noexcept nogil:
+    """Long enough to make the overlap cheap, yet short enough to stay in cache and to give threads several groups."""
+    cdef Py_ssize_t trail = recursion.trail_size(True), n_groups
+    cdef Py_ssize_t longest = max(32 * overlap, CACHED_TRAIL // trail if trail else 1 << 14)
+    cdef double lane_steps = <double>total / LANES
+    cdef double affordable = lane_steps * recursion.step_cost(True) / WORTH_A_TASK
+    if trail:
+        longest = min(longest, MAX_TRAIL // trail - overlap)
+    n_groups = <Py_ssize_t>ceil(lane_steps / longest)
+    if n_groups > 1 or min(affordable, lane_steps / (2 * overlap)) >= 2:
+        n_groups += n_groups % 2
+    while n_groups < 32 and 2 * n_groups <= min(affordable, lane_steps / (16 * overlap)):
+        n_groups *= 2
+    # An odd number of cache lines, so that the lanes' streams do not compete for the same sets.
+    return (<Py_ssize_t>ceil(max(lane_steps / n_groups, overlap)) + 7) // 16 * 16 + 8
+
+
+cdef Parts speculate(Recursion recursion, Piece* whole, Py_ssize_t overlap, double* statistics, int workers):
+    cdef Py_ssize_t index, remaining, length = piece_length(recursion, whole.length, overlap)
+    cdef Parts parts = cut(recursion, whole, length, SPECULATED, statistics, workers)
+    cdef Piece* piece
+    # A few more steps cost a long piece little, and save repairs.
+    overlap = max(overlap, length // 32)
+    for index in range(parts.count):
+        piece = parts.pieces + index
+        if index > 0:
+            piece.entry, piece.lead = recursion.guessed_entry, overlap
+        if whole.closing != NULL:
+            piece.tail = overlap
+            remaining = whole.start + whole.length - piece.start - piece.length
+            if remaining <= overlap and whole.closing != recursion.guessed_closing:
+                piece.tail, piece.closing = remaining, whole.closing
+    return parts
+
+
+cdef bint solve_in_lanes(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:
+    """False if the recursion forgets too slowly for that."""
+    cdef Py_ssize_t index, misfits, overlap = measure_overlap(recursion, whole)
+    cdef double rate, previous_rate = INFINITY, work = whole.length * recursion.step_cost(True) / LANES
+    cdef Parts parts
+    cdef Round tasks
+    if overlap == 0:
+        return False
+    while True:
+        parts = speculate(recursion, whole, overlap, statistics, workers)
+        tasks = round_of(recursion, parts.pieces, parts.count, True, statistics)
+        tasks.launch(work, workers)
+        misfits = parts.count_misfits()
+        rate = <double>misfits / parts.count
+        overlap = 3 * parts.pieces[1].lead
+        # Repairs are serial. Another round is cheaper, if a longer overlap helps at all.
+        if (rate * whole.length * recursion.step_cost(False) < work or rate > previous_rate / 2
+                or overlap > longest_overlap(recursion, whole.length)):
+            break
+        previous_rate = rate
+    parts.join()
+    if statistics != NULL and value_of(whole.tally) > -INFINITY:
+        if misfits > 0:
+            # Every piece now knows its true boundaries, which must not be overwritten while others read them.
+            for index in range(parts.count):
+                parts.pieces[index].seams = NULL
+            tasks.selected = parts.repaired
+            tasks.launch(work, workers)
+        tasks.collect()
+    return True
+
+
+cdef int solve(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:
+    """Do what run_alone would, as fast as the data allows.
+
+    A guessed closing asks for a look ahead past the piece. If that would be of no use, the closing is set to NULL
+    and the piece is only swept.
+    """
+    cdef Py_ssize_t longest = min(<int>LONGEST_WAVE, max(WAVE_ENTRIES // recursion.n_states, 1 << 14))
+    if whole.length > longest:
+        return cut(recursion, whole, even_length(whole.length, longest), WAVES, statistics, workers).join()
+    if solve_in_lanes(recursion, whole, statistics, workers):
+        return 0
+    if whole.closing == recursion.guessed_closing:
+        whole.closing = NULL
+    if whole.closing == NULL:
+        return run_alone(recursion, whole, NULL)
+    longest = max(SERIAL_TRAIL // recursion.trail_size(False), 256)
+    if whole.length <= longest:
+        return run_alone(recursion, whole, statistics)
+    return cut(recursion, whole, longest, SERIAL, statistics, workers).join()

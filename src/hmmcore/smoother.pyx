@@ -1,0 +1,270 @@
+"""The smoother, and the expected counts that EM and the gradient need.
+
+The filter leaves f and u = b / c on the trail. Going back, with r the ratio of posterior to predicted law:
+
+    beta = Q r'        posterior = f * beta        r = u * beta        dL/dQ += f r'^T
+
+Where the filter's step was plain, r is at most 1 / SAFE and plain numbers do here too.
+"""
+
+import numpy as np
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.batch cimport run_sequences
+from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
+from hmmcore.emissions.base cimport Emission
+from hmmcore.filter cimport Filter, proportional, rows_of
+from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, specialise, sum_states
+from hmmcore.recursion cimport Work, in_body
+from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
+from hmmcore.transition cimport SUM_PRODUCT, Matrix, step, wide_step
+from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, wide_sum
+
+# A ratio up to this power of two can meet a flushed f without changing a count.
+cdef double PLAIN_RATIO = 500
+
+
+cdef struct Steps:
+    Work* work
+    const Matrix* matrix
+    int remaining  # the steps of the block not yet traced
+    Py_ssize_t width
+    bint counts  # the r' of each step replaces its u on the trail
+    const double* inside  # by lane: 1 where the block counts, else 0
+    const double* continues  # the same, but 0 also if the block's last step ends a sequence
+
+
+cdef inline vd link_weight(Layout layout, const Steps* job, int t) noexcept nogil:
+    return per_piece(layout, job.continues if t == job.work.block.n_steps - 1 else job.inside, 0)
+
+
+cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
+    cdef Steps job = (<Steps*>argument)[0]
+    cdef Work work = job.work[0]
+    cdef Matrix matrix = job.matrix[0]
+    cdef vd registers[2][MAX_FIXED]
+    cdef vd* ratio = &registers[0][0] if layout.fixed else work.trace.mantissa
+    cdef vd* beta = &registers[1][0] if layout.fixed else work.spare
+    cdef const vd* filtered
+    cdef vd* weights
+    cdef vd* posterior
+    cdef vd total, inverse, link, weight
+    cdef int k, t = job.remaining - 1
+    if layout.fixed:
+        copy_row(layout, work.trace.mantissa, ratio)
+    while t >= 0 and not work.wide_steps[work.step + t]:
+        filtered = work.first.mantissa + (work.step + t) * layout.stride
+        weights = work.second.mantissa + (work.step + t) * layout.stride
+        posterior = work.density + t * layout.stride
+        step(layout, SUM_PRODUCT, &matrix, ratio, beta)
+        # The sum is one but for rounding. Dividing by it keeps every probability at most one.
+        total = filtered[0] * beta[0]
+        for k in range(1, layout.n_vectors):
+            total += filtered[k] * beta[k]
+        inverse = splat(1.0) / sum_states(layout, total)
+        link = inverse * link_weight(layout, &job, t)
+        for k in range(layout.n_vectors):
+            posterior[k] = filtered[k] * beta[k] * inverse
+            weight = weights[k]
+            if job.counts:
+                weights[k] = ratio[k] * link
+            ratio[k] = weight * beta[k]
+        t -= 1
+    if layout.fixed:
+        copy_row(layout, ratio, work.trace.mantissa)
+    (<Steps*>argument).remaining = t + 1
+
+
+cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
+    cdef Work* work = job.work
+    cdef WideRow ratio = work.trace, beta = WideRow(work.spare, work.spare + layout.stride), filtered, weights, posterior
+    cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
+    cdef vd total, exponent
+    cdef Py_ssize_t at
+    cdef int k
+    while job.remaining > 0 and work.wide_steps[work.step + job.remaining - 1]:
+        job.remaining -= 1
+        at = (work.step + job.remaining) * layout.stride
+        filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
+        weights = WideRow(work.second.mantissa + at, work.second.exponent + at)
+        posterior = WideRow(work.density + job.remaining * layout.stride, work.log_density)
+        normalise(layout, ratio)
+        wide_step(layout, job.matrix, ratio, beta)
+        multiply(layout, filtered, beta, posterior)
+        total = wide_sum(layout, posterior, &exponent)
+        divide(layout, posterior, total, exponent)
+        flatten(layout, posterior)
+        if job.counts:
+            for k in range(layout.n_vectors):
+                link.mantissa[k] = ratio.mantissa[k] / total * link_weight(layout, job, job.remaining)
+                link.exponent[k] = ratio.exponent[k] - exponent
+        multiply(layout, weights, beta, ratio)
+        divide(layout, ratio, total, exponent)
+        if job.counts:
+            leave_for_counting(layout, job, filtered, link, weights.mantissa)
+
+
+cdef void leave_for_counting(Layout layout, const Steps* job, WideRow filtered, WideRow link, vd* slot) noexcept nogil:
+    """Put f and r' on the trail in plain numbers. If r' is too large for that, count the step here instead."""
+    cdef vd largest = splat(0), exponent
+    cdef int i, k
+    for k in range(layout.n_vectors):
+        largest = vmax(link.exponent[k], largest)
+    if all_less(largest, splat(PLAIN_RATIO)):
+        flatten(layout, link)
+        copy_row(layout, link.mantissa, slot)
+    else:
+        for k in range(layout.n_vectors):
+            slot[k] = splat(0)
+            for i in range(layout.n_states):
+                # Only a structural zero of Q, whose count nobody reads, can reach the cap.
+                exponent = vmin(per_piece(layout, <double*>filtered.exponent, i) + link.exponent[k], splat(1000))
+                deposit(layout, job.work.statistics + i * job.width, k,
+                        per_piece(layout, <double*>filtered.mantissa, i) * link.mantissa[k] * power_of_two(exponent))
+    flatten(layout, filtered)
+
+
+cdef inline void count_tile(Layout layout, const Steps* job, int source, int n_sources, int target,
+                            int n_targets) noexcept nogil:
+    cdef const vd* filtered = job.work.first.mantissa + job.work.step * layout.stride
+    cdef const vd* ratio = job.work.second.mantissa + job.work.step * layout.stride + target
+    cdef vd total[4][4]
+    cdef vd value
+    cdef int _t, i, k
+    for i in range(n_sources):
+        for k in range(n_targets):
+            total[i][k] = splat(0)
+    for _t in range(job.work.block.n_steps):
+        for i in range(n_sources):
+            value = per_piece(layout, <const double*>filtered, source + i)
+            for k in range(n_targets):
+                total[i][k] = vfma(value, ratio[k], total[i][k])
+        filtered += layout.stride
+        ratio += layout.stride
+    for i in range(n_sources):
+        for k in range(n_targets):
+            deposit(layout, job.work.statistics + (source + i) * job.width, target + k, total[i][k])
+
+
+cdef inline void count_rows(Layout layout, const Steps* job, int source, int n_sources) noexcept nogil:
+    cdef int target = 0, span = 4 if LANES == 8 else 2  # as many as the registers hold
+    while target + span <= layout.n_vectors:
+        count_tile(layout, job, source, n_sources, target, span)
+        target += span
+    while target < layout.n_vectors:
+        count_tile(layout, job, source, n_sources, target, 1)
+        target += 1
+
+
+cdef inline void count_transitions(Layout layout, const Steps* job) noexcept nogil:
+    """dL/dQ += f r'^T over the block, as a matrix product in tiles."""
+    cdef int source = 0
+    while source + 4 <= layout.n_states:
+        count_rows(layout, job, source, 4)
+        source += 4
+    if source + 2 <= layout.n_states:
+        count_rows(layout, job, source, 2)
+    if layout.n_states % 2:
+        count_rows(layout, job, layout.n_states - 1, 1)
+
+
+cdef class Smoother(Filter):
+    """Statistics are padded rows: N of dL/dQ, one of the posterior at the start, then the emission's."""
+
+    cdef const Matrix* backward[2]
+    cdef double* posterior
+
+    cdef int bind(self, Chain chain, Emission emission, observations) except -1:
+        Filter.bind(self, chain, emission, observations)
+        self.final_closing, self.guessed_closing = chain.boundary(NO_FUTURE), chain.boundary(UNKNOWN_FUTURE)
+        self.effort = 2
+        return 0
+
+    cdef int prepare(self, bint by_lane) except -1:
+        self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
+        return Filter.prepare(self, by_lane)
+
+    cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
+        return proportional(self.n_states, left, right, swept)
+
+    cdef void sweep(self, Work* work) noexcept nogil:
+        self.advance(work, work.keeps_trail, work.keeps_trail)
+
+    cdef void trace(self, Work* work) noexcept nogil:
+        cdef Layout layout = work.block.layout
+        cdef double inside[LANES]
+        cdef double continues[LANES]
+        cdef int p
+        cdef Steps job = Steps(work, self.backward[layout.by_lane], work.block.n_steps, self.emission.width, False,
+                               &inside[0], &continues[0])
+        for p in range(n_pieces(layout)):
+            inside[p] = continues[p] = in_body(work, p)
+            if inside[p]:
+                job.counts = work.statistics != NULL
+                if (work.pieces[p].closing == self.final_closing
+                        and work.pieces[p].length + work.pieces[p].tail == work.step + work.block.n_steps):
+                    continues[p] = 0
+        while job.remaining > 0:
+            if work.wide_steps[work.step + job.remaining - 1]:
+                work.trace_is_wide = True
+                if layout.by_lane:
+                    wide_steps(layout_of(layout.n_states, True), &job)
+                else:
+                    wide_steps(layout_of(layout.n_states, False), &job)
+            else:
+                if work.trace_is_wide:
+                    work.trace_is_wide = False
+                    flatten(layout, work.trace)
+                specialise(plain_steps, layout, &job)
+        if self.posterior != NULL:
+            self.store(work, work.density, self.posterior)
+        if job.counts:
+            self.count(work, &job)
+
+    cdef void count(self, Work* work, const Steps* job) noexcept nogil:
+        cdef Layout layout = work.block.layout
+        cdef double* first_state = work.statistics + self.n_states * job.width
+        cdef vd inside = per_piece(layout, job.inside, 0)
+        cdef double opens[LANES]
+        cdef Py_ssize_t k
+        if layout.by_lane:
+            count_transitions(layout_of(layout.n_states, True), job)
+        else:
+            count_transitions(layout_of(layout.n_states, False), job)
+        if not all_less(splat(0), inside):
+            for k in range(work.block.n_steps * layout.stride):
+                work.density[k] = if_equal(inside, splat(0), splat(0), work.density[k])
+        if work.step == 0:
+            for k in range(n_pieces(layout)):
+                opens[k] = k < work.n_pieces and work.pieces[k].entry == self.start_entry
+            for k in range(layout.n_vectors):
+                deposit(layout, first_state, k, work.density[k] * per_piece(layout, opens, 0))
+        if self.emission.n_statistics > 0:
+            self.load(work)
+            self.emission.accumulate(work.block, work.density, first_state + job.width)
+
+
+def smooth(Chain chain, Emission emission, observations, offsets, int workers, posterior):
+    """Fill `posterior`, of shape (T, N). Returns the log-likelihood of each sequence."""
+    cdef Smoother recursion = Smoother.__new__(Smoother)
+    recursion.bind(chain, emission, observations)
+    recursion.posterior = rows_of(recursion, posterior)
+    return run_sequences(recursion, offsets, NULL, workers)
+
+
+def expect(Chain chain, Emission emission, observations, offsets, int workers):
+    """The E-step, in memory that does not grow with T. Returns, in this order:
+
+    - the log-likelihood of each sequence;
+    - (N, N) d log L / d Q, zero where Q is; times Q, these are the expected numbers of transitions;
+    - (N,) the expected number of sequences that start in each state;
+    - (S, N) the emission's sufficient statistics.
+    """
+    cdef Smoother recursion = Smoother.__new__(Smoother)
+    recursion.bind(chain, emission, observations)
+    cdef int n = chain.n_states
+    recursion.n_statistics, recursion.effort = (n + 1 + emission.n_statistics) * emission.width, 3
+    cdef Buffer statistics = zeros(recursion.n_statistics)
+    log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)
+    rows = statistics.array.reshape(-1, emission.width)[:, :n]
+    return log_likelihoods, np.where(chain.transition > 0, rows[:n], 0), rows[n], rows[n + 1:]

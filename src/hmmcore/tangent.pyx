@@ -1,0 +1,245 @@
+"""The derivative recursion, with the parameters in the lanes.
+
+The paper carries W = dp/dtheta, which underflows when p does. This carries D = W / p, which cannot. With
+s = d log b / d theta and B[i, j] = f[i] Q[i, j] / p'[j], the law of the state now given the next:
+
+    g = f . (D + s)        D'[j] = the sum over i of B[i, j] (D[i] + s[i] + d log Q[i, j] / d theta) - g
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from hmmcore.arrays cimport zeros
+from hmmcore.batch cimport checked_offsets
+from hmmcore.chain cimport Chain
+from hmmcore.emissions.base cimport Emission
+from hmmcore.filter cimport rows_of
+from hmmcore.layout cimport padded
+from hmmcore.recursion cimport Piece, value_of
+from hmmcore.rounds cimport Round
+from hmmcore.simd cimport LANES, LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax, vmin
+from hmmcore.threads cimport default_workers
+from hmmcore.transition cimport dense_step
+from hmmcore.wide cimport WideRow, flatten, plain
+
+
+cdef inline double* entry(vd* chunks, int n_states, int state, int parameter) noexcept nogil:
+    cdef size_t index = parameter
+    return <double*>(chunks + index // LANES * n_states + state) + index % LANES
+
+
+cdef inline vd wide_joint(WideRow filtered, int state, vd transition, vd* exponent) noexcept nogil:
+    """The mantissa of f[state] times a vector of its row of Q."""
+    exponent[0] = if_less(splat(0), transition, exponent_of(transition) + (<double*>filtered.exponent)[state],
+                          splat(-INFINITY))
+    return mantissa_of(transition) * (<double*>filtered.mantissa)[state]
+
+
+cdef inline void join(int n_states, int n_vectors, WideRow filtered, bint is_wide, const vd* transition, vd* joint,
+                      WideRow inverse) noexcept nogil:
+    """joint[i, j] = f[i] Q[i, j] 2^e[j] and inverse[j] = (m[j], e[j]) = 1 / p'[j], so that B = joint * m."""
+    cdef vd total, top, exponent, term
+    cdef Py_ssize_t i, k
+    for k in range(n_vectors):
+        total, top = splat(0), splat(LOWEST)
+        if is_wide:
+            for i in range(n_states):
+                wide_joint(filtered, i, transition[i * n_vectors + k], &exponent)
+                top = vmax(exponent, top)
+            inverse.exponent[k] = -top
+        for i in range(n_states):
+            if is_wide:
+                term = wide_joint(filtered, i, transition[i * n_vectors + k], &exponent)
+                term = term * power_of_two(exponent - top)
+            else:
+                term = transition[i * n_vectors + k] * (<double*>filtered.mantissa)[i]
+            joint[i * n_vectors + k] = term
+            total += term
+        inverse.mantissa[k] = if_less(splat(0), total, splat(1.0) / total, splat(0))
+
+
+cdef class Tangent(Filter):
+    """A filter, with the states in the lanes, that can differentiate each of its steps."""
+
+    cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
+        """Raw number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
+
+        The raw numbers are Q and then the emission's parameters, flattened; `rows` must be in rising order.
+        """
+        cdef const int64_t[::1] raw = rows, theta = parameters
+        cdef const double[::1] values = coefficients
+        cdef const double[:, ::1] first = start
+        cdef Py_ssize_t e, n = self.n_states, width = self.emission.width
+        if not raw.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
+            raise ValueError("the Jacobian's arrays do not match each other or the chain")
+        self.n_terms, self.n_parameters, self.n_transition_terms = raw.shape[0], first.shape[1], 0
+        self.n_chunks = padded(self.n_parameters) // LANES
+        self.term_storage = zeros(self.n_terms * (sizeof(Term) // sizeof(double)))
+        self.terms = <Term*>self.term_storage.data
+        for e in range(self.n_terms):
+            if not ((raw[e - 1] if e else 0) <= raw[e] < (n + self.emission.n_parameters) * n
+                    and 0 <= theta[e] < self.n_parameters):
+                raise ValueError(f"entry {e} of the Jacobian is out of range or out of order")
+            self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], values[e])
+            self.n_transition_terms += raw[e] < n * n
+        self.transition = zeros(n * width)
+        self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
+        self.start = zeros(self.n_chunks * n * LANES)
+        self.spread(&first[0, 0], <vd*>self.start.data)
+        self.n_extra = (1 + self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
+        self.effort = 1 + self.n_chunks * n * (1 + n / 8.0) / self.step_cost(False)
+        return 0
+
+    cdef Derivative derivative_of(self, Work* work) noexcept nogil:
+        """Lay out work.extra, for all of the parameters. Its first vector is left to the caller."""
+        cdef vd* log_slopes = <vd*>work.extra + 1
+        cdef vd* score = log_slopes + self.n_chunks * self.n_states
+        cdef double* joint = <double*>(score + self.n_chunks + self.n_states)
+        return Derivative(0, self.n_chunks, log_slopes, score, score + self.n_chunks, joint,
+                          joint + self.n_states * self.emission.width)
+
+    cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil:
+        """From an (N, r) array to chunks."""
+        cdef Py_ssize_t i, m
+        for i in range(self.n_states):
+            for m in range(self.n_chunks * LANES):
+                entry(chunks, self.n_states, i, m)[0] = log_slopes[i * self.n_parameters + m] if m < self.n_parameters else 0
+
+    cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
+        """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
+        cdef int i, n = self.n_states
+        cdef Py_ssize_t e, chunk, width = self.emission.width, at = t * work.block.layout.stride
+        cdef Py_ssize_t first = derivative.first_chunk * LANES, end = derivative.end_chunk * LANES
+        cdef WideRow filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
+        cdef WideRow inverse = WideRow(work.spare, work.spare + work.block.layout.stride)
+        cdef bint is_wide = work.wide_steps[t]
+        cdef double* law = <double*>filtered.mantissa
+        cdef const double* inverses = <double*>inverse.mantissa
+        cdef vd* slopes
+        cdef vd score
+        cdef double share
+        cdef Term term
+        join(n, work.block.layout.n_vectors, filtered, is_wide, <vd*>self.transition.data, <vd*>derivative.joint, inverse)
+        if is_wide:
+            law = <double*>(work.spare + 2 * work.block.layout.stride)
+            for i in range(work.block.layout.n_vectors):
+                (<vd*>law)[i] = plain(filtered, i)
+
+        self.emission.slopes(work.block.observed + t * self.emission.n_columns, derivative.emission_slopes)
+        for e in range(self.n_transition_terms, self.n_terms):
+            term = self.terms[e]
+            if first <= term.parameter < end:
+                entry(derivative.log_slopes, n, term.state, term.parameter)[0] += (
+                    term.coefficient * derivative.emission_slopes[(term.row - n) * width + term.state])
+        for chunk in range(derivative.first_chunk, derivative.end_chunk):
+            slopes = derivative.log_slopes + chunk * n
+            score = splat(0)
+            for i in range(n):
+                score = vfma(splat(law[i]), slopes[i], score)
+            derivative.score[chunk] = score
+            dense_step(n, derivative.joint, width, slopes, derivative.ahead)
+            for i in range(n):
+                slopes[i] = vfma(derivative.ahead[i], splat(inverses[i]), -score)
+        for e in range(self.n_transition_terms):
+            term = self.terms[e]
+            if first <= term.parameter < end:
+                # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
+                share = (<double*>filtered.mantissa)[term.row] * inverses[term.state]
+                if is_wide:
+                    share *= lane(power_of_two(vmin(splat(
+                        (<double*>filtered.exponent)[term.row] + (<double*>inverse.exponent)[term.state]),
+                        splat(1000))), 0)
+                entry(derivative.log_slopes, n, term.state, term.parameter)[0] += term.coefficient * share
+        if is_wide:
+            flatten(work.block.layout, filtered)
+
+
+cdef class Recorder(Tangent):
+    """Writes p, W and g for every step."""
+
+    cdef double* derivatives
+    cdef double* scores
+
+    cdef void sweep(self, Work* work) noexcept nogil:
+        cdef Derivative derivative = self.derivative_of(work)
+        cdef Py_ssize_t i, time, n = self.n_states, r = self.n_parameters
+        cdef int t
+        cdef const double* predicted
+        derivative.first_chunk, derivative.end_chunk = <Py_ssize_t>work.extra[0], <Py_ssize_t>work.extra[1]
+        if work.step == 0:
+            memcpy(derivative.log_slopes, self.start.data, self.n_chunks * n * sizeof(vd))
+        self.advance(work, False, True)
+        for t in range(work.block.n_steps):
+            time = self.first_time(work, 0) + t
+            predicted = <double*>(work.second.mantissa + t * work.block.layout.stride)
+            for i in range(n):
+                write_chunks(derivative, derivative.log_slopes + i, n, predicted[i], r,
+                             self.derivatives + (time * n + i) * r)
+            self.differentiate(work, t, derivative)
+            write_chunks(derivative, derivative.score, 1, 1, r, self.scores + time * r)
+        if derivative.first_chunk == 0:
+            self.store(work, work.second.mantissa, self.predicted)
+
+
+cdef inline void write_chunks(Derivative derivative, const vd* chunks, Py_ssize_t stride, double factor,
+                              Py_ssize_t n_parameters, double* out) noexcept nogil:
+    cdef Py_ssize_t chunk, m
+    for chunk in range(derivative.first_chunk, derivative.end_chunk):
+        if (chunk + 1) * LANES <= n_parameters:
+            (<vd*>out)[chunk] = chunks[chunk * stride] * factor
+        else:
+            for m in range(chunk * LANES, n_parameters):
+                out[m] = (<const double*>(chunks + chunk * stride))[m - chunk * LANES] * factor
+
+
+cdef class Shares(Round):
+    """A group is one sequence and one share of the parameters. Each column is computed alone, so any cut will do."""
+
+    cdef const int64_t[::1] offsets
+    cdef double[::1] log_likelihoods
+    cdef Py_ssize_t n_shares
+
+    cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil:
+        cdef Py_ssize_t sequence = group // self.n_shares, share = group % self.n_shares
+        cdef Py_ssize_t n_chunks = (<Tangent>self.recursion).n_chunks
+        cdef Piece piece = self.recursion.whole(self.offsets[sequence], self.offsets[sequence + 1])
+        cdef Work work
+        self.recursion.arrange(&work, False, 0, self.scratch[worker])
+        work.pieces, work.n_pieces = &piece, 1
+        work.extra[0], work.extra[1] = share * n_chunks // self.n_shares, (share + 1) * n_chunks // self.n_shares
+        self.recursion.run(&work, self, worker)
+        if share == 0:
+            self.log_likelihoods[sequence] = value_of(piece.tally)
+
+
+def tangent(Chain chain, Emission emission, observations, offsets, int workers, jacobian, predicted,
+            double[:, :, ::1] derivatives not None, double[:, ::1] scores not None):
+    """Fill p (T, N), W (T, N, r) and g (T, r). Returns the log-likelihood of each sequence.
+
+    `jacobian` is the four arguments of Tangent.set_jacobian.
+    """
+    cdef Recorder recursion = Recorder.__new__(Recorder)
+    recursion.bind(chain, emission, observations)
+    rows, parameters, coefficients, start = jacobian
+    recursion.set_jacobian(rows, parameters, coefficients, start)
+    length, r = recursion.observations.length, recursion.n_parameters
+    if ((derivatives.shape[0], derivatives.shape[1], derivatives.shape[2], scores.shape[0], scores.shape[1])
+            != (length, chain.n_states, r, length, r)):
+        raise ValueError(f"the results must have shapes ({length}, {chain.n_states}, {r}) and ({length}, {r})")
+    recursion.predicted = rows_of(recursion, predicted)
+    recursion.derivatives, recursion.scores = &derivatives[0, 0, 0], &scores[0, 0]
+
+    cdef Shares tasks = Shares.__new__(Shares)
+    tasks.recursion, tasks.offsets = recursion, checked_offsets(recursion, offsets)
+    cdef Py_ssize_t n_sequences = tasks.offsets.shape[0] - 1
+    log_likelihoods = np.zeros(n_sequences)
+    tasks.log_likelihoods = log_likelihoods
+    # Each share repeats the filter, which pays only for a few dozen parameters.
+    tasks.n_shares = max(1, min((workers or default_workers()) // max(n_sequences, 1), r // 32))
+    tasks.allow(False, 0)
+    tasks.divide(n_sequences * tasks.n_shares, NULL)
+    tasks.launch(length * recursion.step_cost(False), workers)
+    return log_likelihoods if offsets is not None else float(log_likelihoods[0])

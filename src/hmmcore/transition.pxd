@@ -1,0 +1,89 @@
+from libc.math cimport INFINITY
+
+from hmmcore.arrays cimport Buffer
+from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
+from hmmcore.simd cimport LANES, power_of_two, splat, vd, vfma, vmax
+from hmmcore.wide cimport WideRow
+
+
+cdef enum:
+    TILE = MAX_FIXED  # output vectors accumulated together, in registers
+
+cdef enum Semiring:
+    SUM_PRODUCT
+    MAX_PLUS
+    WIDE_SUM_PRODUCT  # each term scaled by 2^(its exponent - the output's)
+
+cdef struct Matrix:
+    # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
+    int* tile_starts
+    int* sources
+    double* weights
+    double* mantissas
+    double* exponents
+
+cdef struct Operands:
+    const int* sources  # NULL for 0, 1, 2, ...
+    int n_sources
+    Py_ssize_t pitch  # doubles from one source's weights to the next
+    const double* weights
+    const double* weight_exponents
+    const vd* values
+    const vd* exponents
+    const vd* out_exponents
+
+cdef class Packed:
+    cdef Matrix matrix
+    cdef Layout layout
+    cdef Buffer indices, storage
+    cdef Py_ssize_t size
+
+    cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride,
+                   double absent) noexcept nogil
+
+cdef Packed pack(const double[:, :] values, bint by_lane, Semiring semiring)
+
+cdef void sum_product(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
+cdef void max_plus(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
+cdef void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil
+cdef void dense_step(int n_states, const double* weights, Py_ssize_t pitch, const vd* values, vd* out) noexcept nogil
+
+
+cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
+    cdef vd total[TILE]
+    cdef vd value, weight, exponent
+    cdef int entry, source, k
+    for k in range(width):
+        total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
+    for entry in range(x.n_sources):
+        source = entry if x.sources == NULL else x.sources[entry]
+        value = per_piece(layout, <const double*>x.values, source)
+        for k in range(width):
+            weight = per_state(layout, x.weights + entry * x.pitch, k)
+            if semiring == MAX_PLUS:
+                total[k] = vmax(value + weight, total[k])
+            elif semiring == SUM_PRODUCT:
+                total[k] = vfma(value, weight, total[k])
+            else:
+                exponent = (per_piece(layout, <const double*>x.exponents, source)
+                            + per_state(layout, x.weight_exponents + entry * x.pitch, k))
+                total[k] = vfma(value * weight, power_of_two(exponent - x.out_exponents[k]), total[k])
+    for k in range(width):
+        out[k] = total[k]
+
+
+cdef inline Py_ssize_t pitch_of(Layout layout, int width) noexcept nogil:
+    return width * (LANES // n_pieces(layout))
+
+
+cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, const vd* values, vd* out) noexcept nogil:
+    """One step of the chain, in plain numbers."""
+    cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
+    if layout.fixed:
+        tile(layout, semiring, layout.n_vectors,
+             Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
+    elif semiring == MAX_PLUS:
+        max_plus(layout, matrix, values, out)
+    else:
+        sum_product(layout, matrix, values, out)

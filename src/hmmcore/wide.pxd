@@ -1,0 +1,87 @@
+# Wide numbers, mantissa * 2^exponent with the exponent in a double of its own, cannot underflow.
+# Zero has the exponent -inf. Recursions use them only on steps where a probability falls below SAFE.
+from libc.math cimport INFINITY
+
+from hmmcore.layout cimport Layout, max_states, sum_states
+from hmmcore.simd cimport (
+    LOG2_E,
+    LOWEST,
+    TINY,
+    exp_near_zero,
+    exponent_of,
+    if_less,
+    mantissa_of,
+    minus_multiple_of_ln2,
+    power_of_two,
+    splat,
+    vd,
+    vfma,
+    vmax,
+    vmin,
+    vround,
+)
+
+
+cdef extern from *:
+    const double SAFE "0x1p-450"  # a product of two numbers this small is still far from underflow
+
+cdef struct WideRow:
+    vd* mantissa
+    vd* exponent
+
+
+cdef inline void normalise(Layout layout, WideRow row) noexcept nogil:
+    """Bring each mantissa into [1, 2)."""
+    cdef int k
+    cdef vd value
+    for k in range(layout.n_vectors):
+        value = row.mantissa[k]
+        row.exponent[k] = if_less(value, splat(TINY), splat(-INFINITY), row.exponent[k] + exponent_of(value))
+        row.mantissa[k] = if_less(value, splat(TINY), splat(0), mantissa_of(value))
+
+
+cdef inline vd plain(WideRow row, int k) noexcept nogil:
+    return row.mantissa[k] * power_of_two(row.exponent[k])
+
+
+cdef inline void flatten(Layout layout, WideRow row) noexcept nogil:
+    """Fold the exponents into the mantissas."""
+    cdef int k
+    for k in range(layout.n_vectors):
+        row.mantissa[k] = plain(row, k)
+        row.exponent[k] = splat(0)
+
+
+cdef inline void wide_exp(vd x, WideRow row, int k) noexcept nogil:
+    cdef vd exponent = vround(x * LOG2_E)
+    # The remainder is noise, or NaN, once x is too large to have a fraction.
+    row.mantissa[k] = exp_near_zero(vmin(vmax(minus_multiple_of_ln2(x, exponent), splat(-1)), splat(1)))
+    row.exponent[k] = exponent
+
+
+cdef inline void multiply(Layout layout, WideRow left, WideRow right, WideRow out) noexcept nogil:
+    cdef int k
+    for k in range(layout.n_vectors):
+        out.mantissa[k] = left.mantissa[k] * right.mantissa[k]
+        out.exponent[k] = left.exponent[k] + right.exponent[k]
+
+
+cdef inline vd wide_sum(Layout layout, WideRow row, vd* exponent) noexcept nogil:
+    """The sum over states: returns its mantissa, which is positive even if the row is all zero."""
+    cdef vd top = splat(LOWEST), total = splat(0)
+    cdef int k
+    for k in range(layout.n_vectors):
+        top = vmax(row.exponent[k], top)
+    top = max_states(layout, top)
+    for k in range(layout.n_vectors):
+        total = vfma(row.mantissa[k], power_of_two(row.exponent[k] - top), total)
+    exponent[0] = top
+    return vmax(sum_states(layout, total), splat(SAFE))
+
+
+cdef inline void divide(Layout layout, WideRow row, vd mantissa, vd exponent) noexcept nogil:
+    cdef vd inverse = splat(1.0) / mantissa
+    cdef int k
+    for k in range(layout.n_vectors):
+        row.mantissa[k] = row.mantissa[k] * inverse
+        row.exponent[k] = row.exponent[k] - exponent

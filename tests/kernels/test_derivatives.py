@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import hmmfast as hf
+from models import FAMILIES, PAPER, example
+from reference import finite_differences
+
+
+def test_reference_values():
+    assert np.exp(PAPER.log_likelihood([0, 2])) == pytest.approx(31 / 400, rel=1e-14)
+    result = PAPER.tangent([0, 2, 1])
+    score = np.array([70, -10, -100, -130, 70, -30]) / 31
+    np.testing.assert_allclose(result.predicted[2], np.array([153, 157]) / 310, rtol=1e-14)
+    np.testing.assert_allclose(result.scores[:2].sum(axis=0), score, rtol=1e-13)
+    np.testing.assert_allclose(PAPER.gradient([0, 2]), score, rtol=1e-13)
+    np.testing.assert_allclose(
+        result.derivative[2, 0], np.array([-6719, 3462, -7602, -8190, -2751, 1365]) / 4805, rtol=1e-13
+    )
+
+
+def assert_matches_finite_differences(model, y):
+    result = model.tangent(y)
+    close = {"rtol": 1e-5, "atol": 2e-5}
+    np.testing.assert_allclose(result.derivative, finite_differences(lambda m: m.filter(y).predicted, model), **close)
+    np.testing.assert_allclose(model.gradient(y), finite_differences(lambda m: m.log_likelihood(y), model), **close)
+    np.testing.assert_allclose(result.scores.sum(axis=0), model.gradient(y), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(result.predicted, model.filter(y).predicted, rtol=1e-12)
+
+
+@pytest.mark.parametrize("start", ["given", "stationary"])
+@pytest.mark.parametrize("structure", ["dense", "periodic", "left_to_right", "banded"])
+@pytest.mark.parametrize(
+    ("family", "n"), [(family, n) for family in FAMILIES for n in (4, 6)] + [("gaussian", 2), ("poisson", 9)]
+)
+def test_finite_differences(family, n, structure, start):
+    model, y = example(family, n, 70, structure, missing=0.1)
+    assert_matches_finite_differences(hf.HMM(model.transition, model.emission) if start == "stationary" else model, y)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [
+        hf.Gaussian([0.5, 2], 1.5),
+        hf.Gaussian([[0, 1], [2, 0.5]], 1.5),
+        hf.Gaussian([[0, 1], [2, 0.5]], [[1, 2]]),
+        hf.Gaussian([[0, 1], [2, 0.5]], [[1, 2], [0.5, 3]]),
+        hf.Poisson([[0, 1], [2, 4]]),
+        hf.Categorical([[0.5, 0.5, 0, 0], [0, 0.2, 0.3, 0.5]]),
+    ],
+    ids=repr,
+)
+def test_shared_parameters_and_zeros(emission):
+    model = hf.HMM([[0.7, 0.3], [0.4, 0.6]], emission)
+    assert_matches_finite_differences(model, model.sample(40, rng=1).observations)
+
+
+def test_a_revived_state_keeps_its_derivative():
+    model = hf.HMM([[0.99, 0.01], [0, 1]], hf.Categorical([[0.9, 0.1], [0.1, 0.9]]), initial=[1, 0])
+    y = np.repeat([0, 1, 0], [5, 400, 600])
+    expected = finite_differences(lambda m: m.log_likelihood(y), model, step=1e-5)
+    np.testing.assert_allclose(model.gradient(y), expected, rtol=1e-6, atol=1e-5)
+    np.testing.assert_allclose(model.tangent(y).scores.sum(axis=0), model.gradient(y), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("rare", [1e-12, 1e-200, 1e-300])
+def test_the_slope_in_a_rare_switch_that_happened_once(rare):
+    model = hf.HMM([[1 - rare, rare], [rare, 1 - rare]], hf.Gaussian([0, 60], [1, 1]))
+    y = np.repeat([0, 60], 30)
+    # One for the switch; the stationary start then takes a half from it and gives a half to the other.
+    np.testing.assert_allclose(model.gradient(y)[:2] * rare, [0.5, 0.5], rtol=1e-9)
+    np.testing.assert_allclose(model.tangent(y).scores.sum(axis=0)[:2] * rare, [0.5, 0.5], rtol=1e-9)
+
+
+def test_tangent_is_the_same_for_any_workers_and_in_a_batch():
+    model, y = example("gaussian", 11, 300)
+    model = hf.HMM(model.transition, model.emission)
+    for lengths in (None, [100, 0, 1, 199]):
+        one, many = model.tangent(y, lengths, workers=1), model.tangent(y, lengths, workers=3)
+        np.testing.assert_array_equal(one.derivative, many.derivative)
+        np.testing.assert_array_equal(one.scores, many.scores)
+    np.testing.assert_array_equal(many.split()[3].derivative, model.tangent(y[101:]).derivative)
+
+
+def test_a_model_with_no_parameters():
+    model = hf.HMM([[1.0]], hf.Precomputed())
+    assert model.gradient(np.zeros((5, 1))).shape == (0,)
+    assert model.tangent(np.zeros((5, 1))).derivative.shape == (5, 1, 0)
