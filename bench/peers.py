@@ -45,7 +45,7 @@ def dynamax_function(task: str, batched: bool) -> Callable[..., Any]:
             return inference.hmm_filter(initial, transition, logs).marginal_loglik
         if task == "viterbi":
             return inference.hmm_posterior_mode(initial, transition, logs)
-        return inference.hmm_smoother(initial, transition, logs, compute_trans_probs=False).smoothed_probs
+        return inference.hmm_smoother(initial, transition, logs).smoothed_probs  # jit drops what is unused
 
     return jax.jit(jax.vmap(one, (None, None, None, None, 0)) if batched else one)
 

@@ -14,3 +14,8 @@ def data_folder():
     if not folder:
         pytest.skip("HMMFAST_TEST_DATA is unset")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def phage(data_folder):
+    return "".join((data_folder / "lambda_virus.fa").read_text().splitlines()[1:])

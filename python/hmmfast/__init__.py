@@ -11,15 +11,20 @@ from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning.gradient import Domain, Gain
 from hmmfast.learning.recursive import RecursiveEstimator
 from hmmfast.model import HMM
+from hmmfast.regeneration import settling
 from hmmfast.storage import load
-from hmmfast.streams import Filter
+from hmmfast.streams.decoder import Decoder
+from hmmfast.streams.filter import Filter
+from hmmfast.streams.smoother import FixedLagSmoother
 
 __all__ = [
     "HMM",
     "Categorical",
+    "Decoder",
     "Domain",
     "Emission",
     "Filter",
+    "FixedLagSmoother",
     "Gain",
     "Gaussian",
     "ImpossibleSequenceError",
@@ -29,4 +34,5 @@ __all__ = [
     "__version__",
     "info",
     "load",
+    "settling",
 ]

@@ -2,13 +2,16 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from hmmcore._types import Floats as Floats
+from hmmcore._types import Integers as Integers
+
+# Quoted, since numpy.random is slow to import.
+Seed: TypeAlias = "int | np.random.Generator | None"
 
 MAX_STATES = 16_384
 MAX_ENTRIES = 2**35
@@ -98,7 +101,7 @@ def worker_count(workers: int | None) -> int:
     return 0 if workers is None else min(whole_number("workers", workers, 1), 1 << 16)
 
 
-def random_generator(rng: "int | np.random.Generator | None") -> "np.random.Generator":
+def random_generator(rng: Seed) -> "np.random.Generator":
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:

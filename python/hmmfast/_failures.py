@@ -1,5 +1,6 @@
 """Why a kernel gave -inf. The kernels only notice a failure; its cause is looked for here, off the fast path."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,11 +40,12 @@ def check_observations(emission: Emission, sequences: Sequences) -> None:
             raise ValueError(emission._complaint(str(values[row, column]).removesuffix(".0"), place))
 
 
-def _first_impossible(model: "HMM", values: NDArray[Any], state: Floats) -> int:
+def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, values: NDArray[Any]) -> int:
+    """The index at which `advance(state, chunk)` first gives None in place of the next state."""
     first, size = 0, 1 << 16
     while first < len(values):
-        after, log_likelihood = filtering.resume(model._chain, model._kernel, values[first : first + size], state)
-        if log_likelihood > -np.inf:
+        after = advance(state, values[first : first + size])
+        if after is not None:
             first, state = first + size, after
         elif size > 1:
             size //= 2
@@ -60,5 +62,10 @@ def explain(
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
         state, n_before = filtering.start_state(model._chain), 0
+
+    def advance(before: Floats, chunk: NDArray[Any]) -> Floats | None:
+        after, log_likelihood = filtering.resume(model._chain, model._kernel, chunk, before)
+        return None if log_likelihood == -np.inf else after
+
     first, end = sequences.bounds[sequence : sequence + 2]
-    return ImpossibleSequenceError(sequence, n_before + _first_impossible(model, sequences.values[first:end], state))
+    return ImpossibleSequenceError(sequence, n_before + first_impossible(advance, state, sequences.values[first:end]))

@@ -3,6 +3,8 @@
 import numbers
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +30,12 @@ class Sequences(NamedTuple):
     def bounds(self) -> Integers:
         return np.array([0, len(self.values)], np.int64) if self.offsets is None else self.offsets
 
+    def slices(self) -> Iterator[slice]:
+        return (slice(first, end) for first, end in pairwise(self.bounds.tolist()))
+
     def each(self) -> Iterator["Sequences"]:
-        bounds = self.bounds.tolist()
-        for first, end in zip(bounds, bounds[1:], strict=False):
-            yield Sequences(self.values[first:end], None, None if self.labels is None else self.labels[first:end])
+        for rows in self.slices():
+            yield Sequences(self.values[rows], None, None if self.labels is None else self.labels[rows])
 
 
 def is_pandas(value: object) -> bool:
@@ -50,7 +54,7 @@ def as_array(y: Any, name: str) -> NDArray[Any]:
     """An array of any type, without a copy where one can be avoided. A masked entry becomes NaN or None."""
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         if y.dtype.kind in "biuf":
-            return y.astype(np.float64).filled(np.nan)
+            return np.ma.filled(y.astype(np.float64), np.nan)
         return np.where(y.mask, np.array(None), y.data)
     if is_pandas(y):
         dtypes = list(y.dtypes) if y.ndim == 2 else [y.dtype]
@@ -122,10 +126,8 @@ def _shaped(values: NDArray[Any], name: str, n_columns: int | None) -> NDArray[A
 def _concatenate(items: Any, encode: Encoder, n_columns: int | None) -> Sequences:
     values = None
     if set(map(type, items)) == {np.ndarray}:
-        try:
+        with suppress(TypeError, ValueError):  # the loop below names the sequence at fault
             values = _shaped(encode(np.concatenate(items), "y"), "y", n_columns)
-        except (TypeError, ValueError):
-            pass  # the loop below names the sequence at fault
     if values is None:
         parts = [_shaped(encode(item, f"y[{s}]"), f"y[{s}]", n_columns) for s, item in enumerate(items)]
         n_columns = n_columns or max(part.shape[1] if part.ndim == 2 else 1 for part in parts)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
 from hmmcore import markov, smoother, tangent, viterbi
+from hmmcore._types import LogProbs
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast import _markov
@@ -15,6 +16,7 @@ from hmmfast._checks import (
     MAX_STATES,
     Floats,
     Integers,
+    Seed,
     check_size,
     distributions,
     frozen,
@@ -151,11 +153,44 @@ class HMM(Immutable):
         rows = np.empty(shape), np.empty(shape)
         return FilterResult(data, self._run(filtering.forward, data, workers, *rows), *rows)
 
-    def smooth(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> SmoothResult:
-        """The law of each state given its whole sequence."""
+    def _wide_filter(self, data: Sequences, workers: int | None) -> tuple[LogProbs, Floats]:
+        """The four results of hmmcore.filter.forward: filtered and predicted laws, then their exponents."""
+        laws = np.empty((4, len(data.values), self.n_states))
+        return self._run(filtering.forward, data, workers, *laws), laws
+
+    def _smooth_at_lag(self, values: NDArray[Any], predicted: Floats, lag: int, workers: int | None) -> Floats:
+        """For as many steps as `predicted`, which is mantissas and then exponents, has rows."""
+        posterior = np.empty((len(values), self.n_states))
+        smoother.smooth_at_lag(self._chain, self._kernel, values, predicted, lag, worker_count(workers), posterior)
+        return posterior[: len(predicted)]
+
+    def smooth(
+        self, y: Any, lengths: ArrayLike | None = None, *, lag: int | None = None, workers: int | None = None
+    ) -> SmoothResult:
+        """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
         data = self._gather(y, lengths)
         posterior = np.empty((len(data.values), self.n_states))
-        return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
+        if lag is None or whole_number("lag", lag, 0) >= len(data.values):
+            return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
+        log_probs, laws = self._wide_filter(data, workers)
+        for rows in data.slices():
+            posterior[rows] = self._smooth_at_lag(data.values[rows], np.hstack([*laws[1::2, rows]]), lag, workers)
+        return SmoothResult(data, log_probs, posterior)
+
+    def sample_paths(
+        self, y: Any, n: int = 1, rng: Seed = None, *, lengths: ArrayLike | None = None, workers: int | None = None
+    ) -> NDArray[np.int32]:
+        """(n, T): independent paths from the posterior."""
+        data, generator = self._gather(y, lengths), random_generator(rng)
+        shape = whole_number("n", n, 0), len(data.values)
+        check_size("the paths", shape)
+        paths, arrivals = np.empty(shape, np.int32), self.transition.T.copy()
+        filtered, exponents = self._wide_filter(data, workers)[1][::2]
+        for path in paths:
+            uniforms = generator.random(len(path))
+            for rows in data.slices():
+                path[rows] = markov.walk_back(arrivals, filtered[rows], exponents[rows], uniforms[rows])
+        return paths
 
     def viterbi(
         self, y: Any, lengths: ArrayLike | None = None, *, out: NDArray[Any] | None = None, workers: int | None = None
@@ -212,7 +247,7 @@ class HMM(Immutable):
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
         return self._gradient(self._expect(self._gather(y, lengths), workers))
 
-    def sample(self, n: int, rng: "int | np.random.Generator | None" = None, *, workers: int | None = None) -> Sample:
+    def sample(self, n: int, rng: Seed = None, *, workers: int | None = None) -> Sample:
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
         generator, n = random_generator(rng), whole_number("n", n, 0)
         worker_count(workers)
@@ -220,6 +255,12 @@ class HMM(Immutable):
         table = _markov.cumulative(np.vstack([self.transition, self.initial]))
         states = markov.walk(table, self.n_states, generator.random(n))
         return Sample(self.emission._sample(states, generator), states)
+
+
+def checked_model(model: object) -> HMM:
+    if not isinstance(model, HMM):
+        raise TypeError(f"model must be an HMM, not {type(model).__name__}")
+    return model
 
 
 def _checked_path(out: NDArray[Any], observations: NDArray[Any], n_states: int) -> NDArray[Any]:

@@ -143,7 +143,7 @@ class ViterbiResult(Result):
             "state": np.asarray(states[starts]),
         }
         if self._labels is None:
-            return np.rec.fromarrays(list(table.values()), names=list(table))
+            return np.rec.fromarrays(list(table.values()), [(name, column.dtype) for name, column in table.items()])
         labels = self._labels.to_flat_index()
         return import_pandas().DataFrame(table | {"first_label": labels[starts], "last_label": labels[ends - 1]})
 
@@ -151,3 +151,12 @@ class ViterbiResult(Result):
 class Sample(NamedTuple):
     observations: NDArray[Any]
     states: NDArray[Any]
+
+
+class Forecast(NamedTuple):
+    """A row for each step ahead. For symbols, `mean` and `variance` are those of each symbol's indicator."""
+
+    states: Floats
+    """(steps, N): the law of the state."""
+    mean: Floats
+    variance: Floats

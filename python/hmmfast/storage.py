@@ -15,7 +15,9 @@ _MODULES = {
     "Gaussian": "emissions.gaussian",
     "Poisson": "emissions.poisson",
     "Precomputed": "emissions.precomputed",
-    "Filter": "streams",
+    "Filter": "streams.filter",
+    "FixedLagSmoother": "streams.smoother",
+    "Decoder": "streams.decoder",
     "RecursiveEstimator": "learning.recursive",
     "Gain": "learning.gradient",
     "Domain": "learning.gradient",
@@ -84,7 +86,7 @@ class Immutable(Storable):
 
 def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np.float64) -> Any:
     """A checkpoint's array, checked to have the shape that its model implies. One dimension may be -1."""
-    array = np.array(value, dtype=dtype)
+    array: Any = np.array(value, dtype=dtype)
     try:
         return array.reshape(shape)
     except ValueError:

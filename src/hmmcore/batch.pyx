@@ -47,7 +47,8 @@ cdef class Batch(Round):
 
     cdef int run_window(self, Py_ssize_t first, Py_ssize_t end, double* statistics, int workers) except -1:
         cdef Py_ssize_t rank = 0, n_groups = 0, count, in_group, p, total = self.offsets[end] - self.offsets[first]
-        cdef double work = 0, by_lane_cost = self.recursion.step_cost(True), alone_cost = self.recursion.step_cost(False)
+        cdef double by_lane_cost = self.recursion.step_cost(True), alone_cost = self.recursion.step_cost(False)
+        cdef double work = 0
         cdef bint by_lane
         cdef Piece piece
         self.order = longest_first(self.offsets, first, end)

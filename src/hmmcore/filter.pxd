@@ -2,14 +2,18 @@ from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.recursion cimport Recursion, Work
 from hmmcore.transition cimport Matrix
+from hmmcore.wide cimport WideRow
 
 
 cdef class Filter(Recursion):
     cdef const Matrix* forward[2]
     cdef double* filtered
     cdef double* predicted
+    cdef double* filtered_exponents
+    cdef double* predicted_exponents
 
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil
+    cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL

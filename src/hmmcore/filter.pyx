@@ -9,7 +9,7 @@ The choice is made step by step, so the result does not depend on where blocks o
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs, ldexp
+from libc.math cimport INFINITY, fabs, ldexp, log2
 from libc.string cimport memcpy, memset
 
 from hmmcore.batch cimport run_sequences
@@ -24,7 +24,6 @@ from hmmcore.simd cimport (
     exponent_of,
     if_equal,
     if_less,
-    lane,
     mantissa_of,
     splat,
     vd,
@@ -32,7 +31,7 @@ from hmmcore.simd cimport (
     vmin,
 )
 from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
-from hmmcore.wide cimport SAFE, WideRow, divide, flatten, multiply, normalise, plain, wide_exp, wide_sum
+from hmmcore.wide cimport SAFE, WideRow, divide, flatten, multiply, normalise, row_of, wide_exp, wide_sum
 
 cdef double SEAM_TOLERANCE = 2.0 ** -43
 cdef double NEGLIGIBLE_EXPONENT = -500
@@ -120,21 +119,19 @@ cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
     cdef Work* work = job.work
     cdef WideRow predicted = work.sweep, filtered, weights
     cdef const vd* log_density
-    cdef vd top, normaliser, exponent, feasible
-    cdef Py_ssize_t at
+    cdef vd top, normaliser, exponent
     cdef int k
     normalise(layout, predicted)
     work.sweep_is_wide = True
     while work.sweep_is_wide and job.next < work.block.n_steps:
-        at = (job.slot + job.next) * layout.stride
-        filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
-        weights = WideRow(work.second.mantissa + at, work.second.exponent + at)
+        filtered = row_of(layout, work.first, job.slot + job.next)
+        weights = row_of(layout, work.second, job.slot + job.next)
         log_density = work.log_density + job.next * layout.stride
         # Scale by the best state that can occur: one that cannot may fit the observation far better.
         top = splat(LOWEST)
         for k in range(layout.n_vectors):
-            work.spare[k] = feasible = if_less(splat(-INFINITY), predicted.exponent[k], log_density[k], splat(-INFINITY))
-            top = vmax(feasible, top)
+            work.spare[k] = if_less(splat(-INFINITY), predicted.exponent[k], log_density[k], splat(-INFINITY))
+            top = vmax(work.spare[k], top)
         top = max_states(layout, top)
         for k in range(layout.n_vectors):
             wide_exp(work.spare[k] - top, weights, k)
@@ -144,8 +141,8 @@ cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
         if job.for_smoother:
             divide(layout, weights, normaliser, exponent)
         elif job.with_rows:
-            for k in range(layout.n_vectors):
-                weights.mantissa[k] = plain(predicted, k)
+            copy_row(layout, predicted.mantissa, weights.mantissa)
+            copy_row(layout, predicted.exponent, weights.exponent)
         wide_step(layout, job.matrix, filtered, predicted)
         normalise(layout, predicted)
         count(work.tally, if_equal(exponent, splat(LOWEST), splat(-INFINITY), top), normaliser)
@@ -180,7 +177,7 @@ cdef bint proportional(int n_states, const double* left, const double* right, co
 
 cdef inline bint is_negligible(int n_states, const double* value, const double* weight) noexcept nogil:
     cdef double product = value[0] * weight[0]
-    return product == 0 or lane(exponent_of(splat(product)), 0) + value[n_states] + weight[n_states] < NEGLIGIBLE_EXPONENT
+    return product == 0 or log2(product) + value[n_states] + weight[n_states] < NEGLIGIBLE_EXPONENT
 
 
 cdef class Filter(Recursion):
@@ -224,17 +221,24 @@ cdef class Filter(Recursion):
                 wide_steps(layout_of(layout.n_states, False), &job)
 
     cdef void sweep(self, Work* work) noexcept nogil:
-        cdef Layout layout = work.block.layout
         cdef bint writes = self.filtered != NULL and work.step >= 0
-        cdef Py_ssize_t t, at
         self.advance(work, False, writes)
         if writes:
-            for t in range(work.block.n_steps):
-                if work.wide_steps[t]:
-                    at = t * layout.stride
-                    flatten(layout, WideRow(work.first.mantissa + at, work.first.exponent + at))
-            self.store(work, work.first.mantissa, self.filtered)
-            self.store(work, work.second.mantissa, self.predicted)
+            self.store_law(work, work.first, self.filtered, self.filtered_exponents)
+            self.store_law(work, work.second, self.predicted, self.predicted_exponents)
+
+    cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil:
+        """Write a block of the trail: in plain numbers, unless there is somewhere to put the exponents."""
+        cdef Layout layout = work.block.layout
+        cdef Py_ssize_t t
+        for t in range(work.block.n_steps):
+            if exponents == NULL and work.wide_steps[t]:
+                flatten(layout, row_of(layout, rows, t))
+            elif exponents != NULL and not work.wide_steps[t]:
+                memset(row_of(layout, rows, t).exponent, 0, layout.n_vectors * sizeof(vd))
+        self.store(work, rows.mantissa, values)
+        if exponents != NULL:
+            self.store(work, rows.exponent, exponents)
 
 
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
@@ -244,18 +248,25 @@ cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
     return &out[0, 0]
 
 
-cdef Filter filter_of(Chain chain, Emission emission, observations, filtered, predicted):
+cdef Filter filter_of(Chain chain, Emission emission, observations, tuple results):
     cdef Filter recursion = Filter.__new__(Filter)
     recursion.bind(chain, emission, observations)
-    if filtered is not None:
-        recursion.filtered, recursion.predicted = rows_of(recursion, filtered), rows_of(recursion, predicted)
+    if results:
+        recursion.filtered, recursion.predicted = rows_of(recursion, results[0]), rows_of(recursion, results[1])
         recursion.effort = 1.5
+    if len(results) > 2:
+        recursion.filtered_exponents = rows_of(recursion, results[2])
+        recursion.predicted_exponents = rows_of(recursion, results[3])
     return recursion
 
 
-def forward(Chain chain, Emission emission, observations, offsets, int workers, filtered=None, predicted=None):
-    """The log-likelihood of each sequence. Fills `filtered` and `predicted`, both (T, N), if they are given."""
-    return run_sequences(filter_of(chain, emission, observations, filtered, predicted), offsets, NULL, workers)
+def forward(Chain chain, Emission emission, observations, offsets, int workers, *results):
+    """The log-likelihood of each sequence.
+
+    Two `results` of shape (T, N) receive the filtered and predicted laws. With four, those two are mantissas and
+    the others their binary exponents, so that nothing underflows.
+    """
+    return run_sequences(filter_of(chain, emission, observations, results), offsets, NULL, workers)
 
 
 def start_state(Chain chain not None):
@@ -292,7 +303,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
         piece.tally.exponent - before.exponent))
 
 
-def resume(Chain chain, Emission emission, observations, state, filtered=None, predicted=None):
-    """Filter one more chunk of a stream. Returns the new state and the chunk's log-likelihood."""
-    cdef Filter recursion = filter_of(chain, emission, observations, filtered, predicted)
+def resume(Chain chain, Emission emission, observations, state, *results):
+    """As forward(), for one more chunk of a stream. Returns the new state and the chunk's log-likelihood."""
+    cdef Filter recursion = filter_of(chain, emission, observations, results)
     return resume_with(recursion, 0, recursion.observations.length, state, False)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, exp2, log2
 from libc.stdint cimport int32_t, int64_t
 
 
@@ -95,4 +96,38 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
         if not 0 <= rows[t] < cumulative.shape[0]:
             raise ValueError(f"rows[{t}] is {rows[t]}, which is not a row of the table")
         outcomes[t] = choose(&cumulative[rows[t], 0], cumulative.shape[1], uniforms[t])
+    return result
+
+
+def walk_back(const double[:, ::1] arrivals not None, const double[:, ::1] filtered not None,
+              const double[:, ::1] exponents not None, const double[::1] uniforms not None):
+    """One path from the posterior, drawn from its last state to its first.
+
+    arrivals[j, i] is Q[i, j]; the filtered laws are mantissas and binary exponents.
+    """
+    cdef Py_ssize_t t, i, length = filtered.shape[0], n = filtered.shape[1]
+    if not (0 < n == arrivals.shape[0] == arrivals.shape[1] == exponents.shape[1]
+            and length == exponents.shape[0] == uniforms.shape[0]):
+        raise ValueError("the chain, the filter and the uniform numbers do not match")
+    result = np.empty(length, np.int32)
+    cdef int32_t[::1] states = result
+    cdef double[::1] cumulative = np.empty(n), ones = np.ones(n)
+    cdef const double* onward = &ones[0]
+    cdef double total, top
+    cdef bint is_wide
+    with nogil:
+        for t in reversed(range(length)):
+            total, is_wide = 0, False
+            for i in range(n):
+                cumulative[i] = total = total + filtered[t, i] * onward[i]
+                is_wide |= exponents[t, i] != 0
+            if is_wide:
+                total, top = 0, -INFINITY
+                for i in range(n):
+                    cumulative[i] = log2(filtered[t, i]) + log2(onward[i]) + exponents[t, i]
+                    top = max(top, cumulative[i])
+                for i in range(n):
+                    cumulative[i] = total = total + exp2(cumulative[i] - top)
+            states[t] = choose(&cumulative[0], n, uniforms[t] * total)
+            onward = &arrivals[states[t], 0]
     return result

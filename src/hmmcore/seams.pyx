@@ -28,7 +28,7 @@ cdef enum Kind:
     SERIAL  # each is swept in its turn, and traced on the way back
 
 cdef double WORTH_SPLITTING = 10e3  # nanoseconds
-cdef double WORTH_A_TASK = 75e3
+cdef double WORTH_A_TASK = 20e3
 
 
 cdef class Parts:

@@ -15,10 +15,11 @@ from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport Filter, proportional, rows_of
 from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, specialise, sum_states
-from hmmcore.recursion cimport Work, in_body
+from hmmcore.recursion cimport Piece, Work, in_body
+from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
 from hmmcore.transition cimport SUM_PRODUCT, Matrix, step, wide_step
-from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, wide_sum
+from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
@@ -77,16 +78,15 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
 
 cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
     cdef Work* work = job.work
-    cdef WideRow ratio = work.trace, beta = WideRow(work.spare, work.spare + layout.stride), filtered, weights, posterior
+    cdef WideRow ratio = work.trace, filtered, weights, posterior
+    cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
     cdef vd total, exponent
-    cdef Py_ssize_t at
     cdef int k
     while job.remaining > 0 and work.wide_steps[work.step + job.remaining - 1]:
         job.remaining -= 1
-        at = (work.step + job.remaining) * layout.stride
-        filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
-        weights = WideRow(work.second.mantissa + at, work.second.exponent + at)
+        filtered = row_of(layout, work.first, work.step + job.remaining)
+        weights = row_of(layout, work.second, work.step + job.remaining)
         posterior = WideRow(work.density + job.remaining * layout.stride, work.log_density)
         normalise(layout, ratio)
         wide_step(layout, job.matrix, ratio, beta)
@@ -250,6 +250,28 @@ def smooth(Chain chain, Emission emission, observations, offsets, int workers, p
     recursion.bind(chain, emission, observations)
     recursion.posterior = rows_of(recursion, posterior)
     return run_sequences(recursion, offsets, NULL, workers)
+
+
+def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, ::1] predicted not None,
+                  Py_ssize_t lag, int workers, posterior):
+    """The law of each state given the `lag` observations after its own too, or as many as there are.
+
+    `predicted` holds N mantissas and N exponents for each of the first steps, and only those rows of `posterior`
+    are filled. Each is a piece of one step, with the lag as its tail.
+    """
+    cdef Smoother recursion = Smoother.__new__(Smoother)
+    recursion.bind(chain, emission, observations)
+    recursion.posterior = rows_of(recursion, posterior)
+    cdef Py_ssize_t t, count = predicted.shape[0], length = recursion.observations.length
+    if count > length or predicted.shape[1] != 2 * chain.n_states or lag < 0:
+        raise ValueError("the predicted laws do not match the observations, or the lag is negative")
+    cdef Buffer storage = zeros(count * (sizeof(Piece) // sizeof(double)))
+    cdef Piece* pieces = <Piece*>storage.data
+    for t in range(count):
+        pieces[t] = recursion.whole(t, t + 1)
+        pieces[t].entry, pieces[t].tail = &predicted[t, 0], min(lag, length - 1 - t)
+    round_of(recursion, pieces, count, True, NULL).launch(
+        count * (min(lag, length) + 8.0) * recursion.step_cost(True) / LANES, workers)
 
 
 def expect(Chain chain, Emission emission, observations, offsets, int workers):

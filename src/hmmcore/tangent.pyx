@@ -23,7 +23,7 @@ from hmmcore.rounds cimport Round
 from hmmcore.simd cimport LANES, LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax, vmin
 from hmmcore.threads cimport default_workers
 from hmmcore.transition cimport dense_step
-from hmmcore.wide cimport WideRow, flatten, plain
+from hmmcore.wide cimport WideRow, flatten, plain, row_of
 
 
 cdef inline double* entry(vd* chunks, int n_states, int state, int parameter) noexcept nogil:
@@ -103,17 +103,17 @@ cdef class Tangent(Filter):
 
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil:
         """From an (N, r) array to chunks."""
-        cdef Py_ssize_t i, m
+        cdef Py_ssize_t i, m, r = self.n_parameters
         for i in range(self.n_states):
             for m in range(self.n_chunks * LANES):
-                entry(chunks, self.n_states, i, m)[0] = log_slopes[i * self.n_parameters + m] if m < self.n_parameters else 0
+                entry(chunks, self.n_states, i, m)[0] = log_slopes[i * r + m] if m < r else 0
 
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
         cdef int i, n = self.n_states
-        cdef Py_ssize_t e, chunk, width = self.emission.width, at = t * work.block.layout.stride
+        cdef Py_ssize_t e, chunk, width = self.emission.width
         cdef Py_ssize_t first = derivative.first_chunk * LANES, end = derivative.end_chunk * LANES
-        cdef WideRow filtered = WideRow(work.first.mantissa + at, work.first.exponent + at)
+        cdef WideRow filtered = row_of(work.block.layout, work.first, t)
         cdef WideRow inverse = WideRow(work.spare, work.spare + work.block.layout.stride)
         cdef bint is_wide = work.wide_steps[t]
         cdef double* law = <double*>filtered.mantissa
@@ -122,7 +122,8 @@ cdef class Tangent(Filter):
         cdef vd score
         cdef double share
         cdef Term term
-        join(n, work.block.layout.n_vectors, filtered, is_wide, <vd*>self.transition.data, <vd*>derivative.joint, inverse)
+        join(n, work.block.layout.n_vectors, filtered, is_wide, <vd*>self.transition.data, <vd*>derivative.joint,
+             inverse)
         if is_wide:
             law = <double*>(work.spare + 2 * work.block.layout.stride)
             for i in range(work.block.layout.n_vectors):
@@ -174,6 +175,8 @@ cdef class Recorder(Tangent):
         self.advance(work, False, True)
         for t in range(work.block.n_steps):
             time = self.first_time(work, 0) + t
+            if work.wide_steps[t]:
+                flatten(work.block.layout, row_of(work.block.layout, work.second, t))
             predicted = <double*>(work.second.mantissa + t * work.block.layout.stride)
             for i in range(n):
                 write_chunks(derivative, derivative.log_slopes + i, n, predicted[i], r,

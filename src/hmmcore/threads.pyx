@@ -1,41 +1,139 @@
-"""Numbered tasks shared among Python threads, without the GIL. OpenMP is avoided because it hangs after fork."""
+"""Numbered tasks shared among threads that never take the GIL. OpenMP is avoided because it hangs after fork.
+
+A helper that has finished stays awake for a moment, since waking it costs as much as a short call does.
+"""
 
 import os
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport (
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_release_lock,
+    PyThread_start_new_thread,
+    PyThread_type_lock,
+)
+from libc.stdlib cimport calloc, free, getenv
 
 
-cdef extern from *:
+cdef extern from "Python.h" nogil:
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int interruptible)
+
+cdef extern from * nogil:
     """
     #define take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+    #define peek(status) __atomic_load_n(status, __ATOMIC_ACQUIRE)
+    #define change(status, from, to) __sync_bool_compare_and_swap(status, from, to)
+    #if defined(__x86_64__)
+    #define relax() __builtin_ia32_pause()
+    #else
+    #define relax() __asm__ volatile("isb")
+    #endif
     """
-    Py_ssize_t take_next(Py_ssize_t* counter) nogil
+    Py_ssize_t take_next(Py_ssize_t* counter)
+    int peek(int* status)
+    bint change(int* status, int expected, int replacement)
+    void relax()
+
+cdef enum:
+    AWAKE
+    ASLEEP
+    CALLED
+    WORKING
+    SPINS = 8192  # a few tenths of a millisecond
+    NAP = 100  # microseconds
+
+cdef struct Helper:
+    int status
+    int worker
+    void* tasks
+    PyThread_type_lock alarm  # released to wake the helper
+    PyThread_type_lock never  # never released: something to nap on
+    Helper* next
 
 # Work is estimated in nanoseconds of one core.
-cdef double WORK_PER_THREAD = 75e3
+cdef double WORK_PER_THREAD = 20e3
 cdef double WORK_BETWEEN_POLLS = 10e6
 
-cdef dict pools = {}  # by process id, since a forked child inherits a pool but not its threads
+cdef Helper* unemployed = NULL  # a stack, guarded by the GIL
+
+
+def forget_helpers():
+    """A forked child inherits the records, but not the threads."""
+    global unemployed
+    unemployed = NULL
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forget_helpers)
 
 
 cpdef int default_workers() except -1:
     """HMMFAST_NUM_THREADS, else OMP_NUM_THREADS, else the cores that this process may use."""
-    for name in ("HMMFAST_NUM_THREADS", "OMP_NUM_THREADS"):
-        # OpenMP allows a list, with one count for each level of nesting.
-        setting = os.environ.get(name, "").partition(",")[0].strip()
-        if setting.isdecimal() and int(setting) > 0:
-            return min(int(setting), MAX_WORKERS)
-        if setting and name == "HMMFAST_NUM_THREADS":
-            raise ValueError(f"{name} is {setting!r}, but it must be a positive whole number")
+    if getenv("HMMFAST_NUM_THREADS") != NULL or getenv("OMP_NUM_THREADS") != NULL:
+        for name in ("HMMFAST_NUM_THREADS", "OMP_NUM_THREADS"):
+            # OpenMP allows a list, with one count for each level of nesting.
+            setting = os.environ.get(name, "").partition(",")[0].strip()
+            if setting.isdecimal() and int(setting) > 0:
+                return min(int(setting), MAX_WORKERS)
+            if setting and name == "HMMFAST_NUM_THREADS":
+                raise ValueError(f"{name} is {setting!r}, but it must be a positive whole number")
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-cdef object pool():
-    process = os.getpid()
-    if process not in pools:
-        from concurrent.futures import ThreadPoolExecutor
-        pools[process] = ThreadPoolExecutor(MAX_WORKERS, "hmmfast")
-    return pools[process]
+cdef void serve(void* argument) noexcept nogil:
+    cdef Helper* helper = <Helper*>argument
+    cdef int spins = 0
+    while True:
+        if peek(&helper.status) == CALLED and change(&helper.status, CALLED, WORKING):
+            (<Tasks>helper.tasks).drain(helper.worker)
+            change(&helper.status, WORKING, AWAKE)
+            spins = 0
+        elif spins < SPINS:
+            relax()
+            spins += 1
+        elif change(&helper.status, AWAKE, ASLEEP):
+            PyThread_acquire_lock(helper.alarm, WAIT_LOCK)
+            spins = 0
+
+
+cdef Helper* hire() noexcept:
+    """NULL if no thread can be had, in which case the others do its share."""
+    global unemployed
+    cdef Helper* helper = unemployed
+    if helper != NULL:
+        unemployed = helper.next
+        return helper
+    helper = <Helper*>calloc(1, sizeof(Helper))
+    if helper != NULL:
+        helper.alarm, helper.never = PyThread_allocate_lock(), PyThread_allocate_lock()
+        if helper.alarm != NULL and helper.never != NULL:
+            PyThread_acquire_lock(helper.alarm, WAIT_LOCK)
+            PyThread_acquire_lock(helper.never, WAIT_LOCK)
+            if <long>PyThread_start_new_thread(serve, helper) != -1:
+                return helper
+    free(helper)
+    return NULL
+
+
+cdef void call(Helper* helper) noexcept nogil:
+    if not change(&helper.status, AWAKE, CALLED):
+        change(&helper.status, ASLEEP, CALLED)
+        PyThread_release_lock(helper.alarm)
+
+
+cdef void dismiss(Helper* helper, Tasks tasks) noexcept nogil:
+    """Withdraw the call, or wait until the helper has left the tasks: it writes into the caller's arrays."""
+    cdef int spins = 0
+    change(&helper.status, CALLED, AWAKE)
+    while peek(&helper.status) == WORKING:
+        if spins < SPINS:
+            relax()
+            spins += 1
+        else:
+            PyThread_acquire_lock_timed(helper.never, NAP, False)
+            tasks.interrupted(0, NAP * 1e3)
 
 
 cdef class Tasks:
@@ -46,42 +144,36 @@ cdef class Tasks:
         return 0
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        pass
+        """Must not take the GIL, except through interrupted()."""
 
     cdef int run(self, Py_ssize_t count, double work, int workers) except -1:
         """Perform tasks 0 to count - 1. The caller is worker 0; `workers` of 0 uses as many as `work` repays."""
+        global unemployed
+        cdef Helper* helpers[MAX_WORKERS]
+        cdef int index, n_helpers = 0
         if workers == 0 and count > 1 and work >= 2 * WORK_PER_THREAD:
             workers = <int>min(<double>default_workers(), work / WORK_PER_THREAD)
         workers = max(1, min(workers, count, <int>MAX_WORKERS))
         self.reserve(workers)
         self.count, self.next_task, self.stopped = count, 0, False
-        helpers = []
-        try:
-            for worker in range(1, workers):
-                try:
-                    helpers.append(pool().submit(self.assist, worker))
-                except RuntimeError:  # no thread can start, as at interpreter exit: the caller does the work
-                    break
-            with nogil:
-                self.drain(0)
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
-        except BaseException:
-            # Helpers write into the caller's arrays, so they must stop before the exception unwinds.
-            self.stopped = True
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.exception()
-            raise
+        while n_helpers + 1 < workers:
+            helpers[n_helpers] = hire()
+            if helpers[n_helpers] == NULL:
+                break
+            helpers[n_helpers].tasks, helpers[n_helpers].worker = <void*>self, n_helpers + 1
+            n_helpers += 1
+        with nogil:
+            for index in range(n_helpers):
+                call(helpers[index])
+            self.drain(0)
+            for index in range(n_helpers):
+                dismiss(helpers[index], self)
+        for index in reversed(range(n_helpers)):
+            helpers[index].next, unemployed = unemployed, helpers[index]
         if self.interruption is not None:
             interruption, self.interruption = self.interruption, None
             raise interruption
         return 0
-
-    def assist(self, int worker):
-        with nogil:
-            self.drain(worker)
 
     cdef void drain(self, int worker) noexcept nogil:
         cdef Py_ssize_t task = take_next(&self.next_task)
@@ -95,8 +187,7 @@ cdef class Tasks:
             self.work_since_poll += work
             if self.work_since_poll > WORK_BETWEEN_POLLS:
                 self.work_since_poll = 0
-                with gil:
-                    self.poll()
+                poll_with_gil(self)
         return self.stopped
 
     cdef void poll(self) noexcept:
@@ -105,3 +196,7 @@ cdef class Tasks:
         except BaseException as interruption:
             self.interruption = interruption
             self.stopped = True
+
+
+cdef void poll_with_gil(Tasks tasks) noexcept with gil:
+    tasks.poll()

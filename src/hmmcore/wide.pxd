@@ -30,6 +30,10 @@ cdef struct WideRow:
     vd* exponent
 
 
+cdef inline WideRow row_of(Layout layout, WideRow trail, Py_ssize_t step) noexcept nogil:
+    return WideRow(trail.mantissa + step * layout.stride, trail.exponent + step * layout.stride)
+
+
 cdef inline void normalise(Layout layout, WideRow row) noexcept nogil:
     """Bring each mantissa into [1, 2)."""
     cdef int k

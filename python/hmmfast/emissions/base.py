@@ -48,6 +48,10 @@ class Emission(Immutable):
         """d log L / d raw, from the kernel's expected sufficient statistics."""
         raise NotImplementedError
 
+    def _moments(self) -> tuple[Floats, Floats]:
+        """The mean and the variance in each state, both (N,) or (N, D)."""
+        raise TypeError(f"{type(self).__name__} emissions have no law of the observations")
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         raise NotImplementedError
 

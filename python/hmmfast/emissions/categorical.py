@@ -75,6 +75,10 @@ class Categorical(Emission):
     def _raw_gradient(self, statistics: Floats) -> Floats:
         return ratio(statistics, self.probs.T)
 
+    def _moments(self) -> tuple[Floats, Floats]:
+        """Of each symbol's indicator, so that the mean is its probability."""
+        return self.probs, self.probs * (1 - self.probs)
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         codes = markov.draw(cumulative(self.probs), states, rng.random(len(states)))
         return codes if self._alphabet is None else self._alphabet.array[codes]

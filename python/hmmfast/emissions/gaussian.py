@@ -69,8 +69,11 @@ class Gaussian(Emission):
         variances = self._tables()[1].T
         return np.vstack([first / variances, (second / variances - count) / (2 * variances)])
 
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self.means, self._tables()[1].reshape(self.means.shape)
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
         values = rng.standard_normal((len(states), *self.means.shape[1:]))
-        values *= np.sqrt(self._tables()[1]).reshape(self.means.shape).take(states, axis=0)
+        values *= np.sqrt(self._moments()[1]).take(states, axis=0)
         values += self.means.take(states, axis=0)
         return values

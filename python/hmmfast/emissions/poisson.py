@@ -52,5 +52,8 @@ class Poisson(Emission):
     def _raw_gradient(self, statistics: Floats) -> Floats:
         return ratio(statistics[1::2], self._raw()) - statistics[0::2]
 
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self.rates, self.rates
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
         return rng.poisson(self.rates.take(states, axis=0))

@@ -10,7 +10,7 @@ from hmmfast._failures import explain, has_failed
 from hmmfast._sequences import Sequences
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
-from hmmfast.streams import stored_filter_state
+from hmmfast.streams.base import stored_filter_state
 
 State = dict[str, Any]
 

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 from hmmfast._checks import one_of, whole_number, worker_count
 from hmmfast._sequences import as_chunk
 from hmmfast.learning.gradient import Domain, Gain, Gradient
-from hmmfast.model import HMM
+from hmmfast.model import HMM, checked_model
 from hmmfast.results import UpdateResult
 from hmmfast.storage import Storable
-from hmmfast.streams import checked_model
 
 
 class RecursiveEstimator(Storable):

@@ -4,11 +4,14 @@ An observation that the family cannot take has density zero in every state. The 
 data, and the caller looks for the cause only then.
 """
 
-from libc.math cimport INFINITY
+import numpy as np
 
-from hmmcore.arrays cimport zeros
-from hmmcore.layout cimport max_states, padded, specialise
-from hmmcore.simd cimport LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
+
+from hmmcore.arrays cimport Series, series_of, zeros
+from hmmcore.layout cimport BLOCK, layout_of, max_states, padded, specialise
+from hmmcore.simd cimport LANES, LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax
 from hmmcore.tables cimport on_grid
 
 
@@ -100,3 +103,22 @@ cdef class Emission:
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is."""
+
+    def log_densities(self, observations):
+        """(T, N). The recursions never make this array; diagnostics may."""
+        cdef Series series = series_of(observations, False)
+        if series.n_columns != self.n_columns:
+            raise ValueError(f"the observations have {series.n_columns} columns, not {self.n_columns}")
+        cdef Block block
+        block.layout = layout_of(self.n_states, False)
+        cdef Buffer staging = zeros(BLOCK * self.n_columns), rows = zeros(BLOCK * block.layout.stride * LANES)
+        result = np.empty((series.length, self.n_states))
+        cdef double[:, ::1] out = result
+        cdef Py_ssize_t first, t
+        for first in range(0, series.length, BLOCK):
+            block.n_steps = min(<Py_ssize_t>BLOCK, series.length - first)
+            block.observed = series.read(first, block.n_steps, staging.data)
+            self.log_density(block, <vd*>rows.data)
+            for t in range(block.n_steps):
+                memcpy(&out[first + t, 0], <vd*>rows.data + t * block.layout.stride, self.n_states * sizeof(double))
+        return result

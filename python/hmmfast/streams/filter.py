@@ -1,48 +1,17 @@
-"""The filter over data that arrives in chunks."""
+"""The filter as a stream, and forecasts from it."""
 
-import threading
 from typing import Any, Self
 
 import numpy as np
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats, check_size, whole_number, worker_count
-from hmmfast._failures import explain
-from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.model import HMM
-from hmmfast.results import FilterResult
-from hmmfast.storage import Storable, stored_array
+from hmmfast.results import FilterResult, Forecast
+from hmmfast.streams.base import Stream, predicted_law, resume_filter, stored_filter_state
 
 
-def checked_model(model: object) -> HMM:
-    if not isinstance(model, HMM):
-        raise TypeError(f"model must be an HMM, not {type(model).__name__}")
-    return model
-
-
-def read_chunk(model: HMM, chunk: Any) -> Sequences:
-    """The next stretch of one sequence."""
-    data = model._gather(as_chunk(chunk, model._kernel.n_columns, model.emission._splits_text), None)
-    if data.offsets is not None:
-        raise ValueError("a stream follows one sequence, but the chunk is a list of sequences")
-    return data
-
-
-def predicted_law(state: Floats) -> Floats:
-    mantissas, exponents = state[:-4].reshape(2, -1)
-    return mantissas * np.exp2(exponents)
-
-
-def stored_filter_state(value: Any, n_states: int) -> Floats:
-    state = stored_array("the filter's state", value, (2 * n_states + 4,))
-    with np.errstate(all="ignore"):
-        law = predicted_law(state)
-    if not (law.min() >= 0 and abs(law.sum() - 1) < 1e-6 and filtering.log_likelihood_of(state) > -np.inf):
-        raise ValueError("the filter's state is not a probability law and a log-likelihood")
-    return state
-
-
-class Filter(Storable):
+class Filter(Stream[tuple[Floats, int]]):
     """The filter of one endless sequence, in constant memory.
 
     Its results are the same, bit for bit, however the data is cut into chunks. An update that raises changes
@@ -50,9 +19,8 @@ class Filter(Storable):
     """
 
     def __init__(self, model: HMM) -> None:
-        self._model = checked_model(model)
-        self._progress = filtering.start_state(model._chain), 0  # replaced whole, so readers need no lock
-        self._lock = threading.Lock()
+        super().__init__(model)
+        self._progress = filtering.start_state(model._chain), 0
 
     def _fields(self) -> dict[str, Any]:
         state, n_seen = self._progress
@@ -67,10 +35,6 @@ class Filter(Storable):
 
     def __repr__(self) -> str:
         return f"Filter({self._model.n_states} states, n_seen={self.n_seen}, log_likelihood={self.log_likelihood:.10g})"
-
-    @property
-    def model(self) -> HMM:
-        return self._model
 
     @property
     def n_seen(self) -> int:
@@ -91,20 +55,15 @@ class Filter(Storable):
 
         It runs on one thread whatever `workers` is, since pieces would round differently for each chunking.
         """
-        model = self._model
-        data = read_chunk(model, chunk)
+        data = self._read(chunk)
         worker_count(workers)
-        shape = len(data.values), model.n_states
-        filtered, predicted = np.empty(shape), np.empty(shape)
+        shape = len(data.values), self._model.n_states
+        laws = np.empty(shape), np.empty(shape)
         with self._lock:
             state, n_seen = self._progress
-            after, log_likelihood = filtering.resume(
-                model._chain, model._kernel, data.values, state, filtered, predicted
-            )
-            if log_likelihood == -np.inf:
-                raise explain(model, data, log_likelihood, state, n_seen)
-            self._progress = after, n_seen + shape[0]
-        return FilterResult(data, log_likelihood, filtered, predicted)
+            state, log_likelihood = resume_filter(self._model, data, state, n_seen, *laws)
+            self._progress = state, n_seen + shape[0]
+        return FilterResult(data, log_likelihood, *laws)
 
     def forecast(self, steps: int) -> Floats:
         """(steps, N): the laws of the next `steps` states. The first row is `predicted`."""
@@ -115,3 +74,11 @@ class Filter(Storable):
         unseen = np.broadcast_to(np.nan, (shape[0], model._kernel.n_columns))
         filtering.resume(model._chain, model._kernel, unseen, self._progress[0], filtered, predicted)
         return predicted
+
+    def forecast_observations(self, steps: int) -> Forecast:
+        """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
+        means, variances = self._model.emission._moments()
+        states = self.forecast(steps)
+        mean = states @ means
+        spread = np.einsum("ti,ti...->t...", states, (means - mean[:, None]) ** 2)
+        return Forecast(states, mean, states @ variances + spread)

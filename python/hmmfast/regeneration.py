@@ -1,0 +1,78 @@
+"""When the Viterbi path settles: the paper's barriers and regeneration times, and the lag that a decoder sees."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmcore.decoder import Decoding
+from hmmfast._checks import Floats, Integers
+from hmmfast.model import HMM, checked_model
+
+_ENTRIES_AT_A_TIME = 1 << 20
+
+
+class Settling(NamedTuple):
+    thresholds: Floats
+    """(N, N): y is a barrier for i when log b_i(y) - log b_k(y) exceeds entry [i, k] for every other k."""
+    barriers: Integers
+    """(T,): the state to which each observation pins the path, or -1. The first step is never pinned."""
+    lags: Integers
+    """For each step that has settled, how many more observations it waited for. The rest are still pending."""
+
+    @property
+    def barrier_times(self) -> Integers:
+        return np.flatnonzero(self.barriers >= 0)
+
+    def regeneration_times(self, state: int, hidden: Any = None, hidden_state: int | None = None) -> Integers:
+        """The times of the barriers for `state`, between which the path can be decoded piece by piece.
+
+        The paper's times, whose cycles are independent, also need the true chain to be in one given state: for
+        simulated data pass its `hidden` states, and `hidden_state` if that is not `state` itself.
+        """
+        is_renewal = self.barriers == state
+        if hidden is not None:
+            if np.shape(hidden) != self.barriers.shape:
+                raise ValueError(f"hidden has shape {np.shape(hidden)}, but the path has shape {self.barriers.shape}")
+            is_renewal &= np.asarray(hidden) == (state if hidden_state is None else hidden_state)
+        return np.flatnonzero(is_renewal)
+
+    @property
+    def lag_distribution(self) -> Floats:
+        """Entry k is the share of the settled steps that waited for k more observations."""
+        return np.bincount(self.lags) / max(len(self.lags), 1)
+
+    def __repr__(self) -> str:
+        lags = f"mean lag {self.lags.mean():.3g}, longest {self.lags.max()}" if len(self.lags) else "none settled"
+        pending = len(self.barriers) - len(self.lags)
+        return f"Settling({len(self.barriers)} steps, {len(self.barrier_times)} barriers, {lags}, {pending} pending)"
+
+
+def _thresholds(transition: Floats) -> Floats:
+    # A ratio 0 / 0 is NaN, and is passed over: no path takes that step through either state.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = np.log(transition)
+        into = np.array([np.fmax.reduce(logs - column[:, None], axis=0) for column in logs.T])
+        out_of = np.array([np.fmax.reduce(logs - row, axis=1) for row in logs])
+        return np.nan_to_num(into + out_of, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+
+
+def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
+    """The barriers in one sequence, and how long each state of its Viterbi path takes to become final."""
+    data = checked_model(model)._gather(y, None)
+    if data.offsets is not None:
+        raise ValueError("settling takes one sequence, but y is a list of sequences")
+    path, thresholds = model.viterbi(y, workers=workers).states, _thresholds(model.transition)
+
+    # Only the path's own state can be pinned.
+    barriers, n_rows = np.full(len(path), -1), max(1, _ENTRIES_AT_A_TIME // model.n_states)
+    for first in range(1, len(path), n_rows):
+        states, logs = path[first : first + n_rows], model._kernel.log_densities(data.values[first : first + n_rows])
+        steps = np.arange(len(states))
+        beats = (logs[steps, states, None] - logs > thresholds[states]) | (logs == -np.inf)
+        beats[steps, states] = True
+        barriers[first : first + n_rows] = np.where(beats.all(axis=1), states, -1)
+
+    counts = np.empty(len(path), np.int64)
+    Decoding(model._chain, model._kernel).advanced(data.values, 1, counts)
+    settled = np.arange(counts.max(initial=0))
+    return Settling(thresholds, barriers, np.searchsorted(counts, settled, side="right") - settled)

@@ -1,0 +1,21 @@
+from hmmcore._types import Floats, Integers, LogProbs, Observations
+from hmmcore.chain import Chain
+from hmmcore.emissions.base import Emission
+
+def forward(
+    chain: Chain,
+    emission: Emission,
+    observations: Observations,
+    offsets: Integers | None,
+    workers: int,
+    *results: Floats,
+) -> LogProbs: ...
+def start_state(chain: Chain) -> Floats: ...
+def log_likelihood_of(state: Floats) -> float: ...
+def resume(
+    chain: Chain,
+    emission: Emission,
+    observations: Observations,
+    state: Floats,
+    *results: Floats,
+) -> tuple[Floats, float]: ...

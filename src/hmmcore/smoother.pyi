@@ -1,0 +1,24 @@
+from hmmcore._types import Floats, Integers, LogProbs, Observations
+from hmmcore.chain import Chain
+from hmmcore.emissions.base import Emission
+
+def smooth(
+    chain: Chain,
+    emission: Emission,
+    observations: Observations,
+    offsets: Integers | None,
+    workers: int,
+    posterior: Floats,
+) -> LogProbs: ...
+def expect(
+    chain: Chain, emission: Emission, observations: Observations, offsets: Integers | None, workers: int
+) -> tuple[LogProbs, Floats, Floats, Floats]: ...
+def smooth_at_lag(
+    chain: Chain,
+    emission: Emission,
+    observations: Observations,
+    predicted: Floats,
+    lag: int,
+    workers: int,
+    posterior: Floats,
+) -> None: ...

@@ -1,0 +1,60 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import hmmfast as hf
+from models import FAMILIES, PAPER, example
+
+
+@pytest.mark.parametrize("structure", ["dense", "left_to_right", "banded"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_chunks_and_checkpoints_change_no_bit(family, structure, tmp_path):
+    model, y = example(family, 5, 1500, structure, spacing=10, missing=0.05)
+    whole, stream, parts = hf.Filter(model), hf.Filter(model), []
+    expected = whole.update(y)
+    for chunk in np.split(y, [0, 1, 2, 65, 65, 700, 1001]):
+        before = stream.predicted
+        parts.append(stream.update(chunk))
+        if len(chunk):
+            np.testing.assert_allclose(before, parts[-1].predicted[0], rtol=0, atol=1e-300)
+        stream.save(tmp_path / "filter.json")
+        stream = pickle.loads(pickle.dumps(hf.load(tmp_path / "filter.json")))
+    np.testing.assert_array_equal(np.concatenate([part.filtered for part in parts]), expected.filtered)
+    assert (stream.log_likelihood, stream.n_seen) == (whole.log_likelihood, 1500)
+    assert sum(part.log_likelihood for part in parts) == pytest.approx(model.log_likelihood(y), rel=1e-13)
+
+
+def test_a_lost_state_revives_across_updates():
+    model = hf.HMM([[0.99, 0.01], [0, 1]], hf.Categorical([[0.9, 0.1], [0.1, 0.9]]), initial=[1, 0])
+    stream = hf.Filter(model)
+    for symbol in np.repeat([0, 1, 0], [5, 400, 600]):
+        stream.update(symbol)
+    assert stream.log_likelihood == pytest.approx(-994.8664229434719, rel=1e-13)
+
+
+def test_a_bare_observation():
+    model, y = example("gaussian", 2, 3, columns=2)
+    stream = hf.Filter(model)
+    rows = [stream.update(row).filtered for row in (y[0], y[1].tolist(), tuple(y[2]))]
+    np.testing.assert_array_equal(np.concatenate(rows), model.filter(y).filtered)
+
+
+def test_an_update_that_raises_changes_nothing():
+    model = hf.HMM([[0.9, 0.1], [0, 1]], hf.Categorical([[0.5, 0.5, 0], [0, 0.5, 0.5]]), initial=[1, 0])
+    stream = hf.Filter(model)
+    stream.update([0, 1])
+    before = pickle.dumps(stream)
+    with pytest.raises(hf.ImpossibleSequenceError, match="index 4 "):
+        stream.update([2, 1, 0, 1])
+    with pytest.raises(ValueError, match="symbol 9"):
+        stream.update([1, 9])
+    assert pickle.dumps(stream) == before
+
+
+def test_forecast():
+    stream = hf.Filter(PAPER)
+    stream.update([0, 2])
+    expected = [np.array([153, 157]) / 310 @ np.linalg.matrix_power(PAPER.transition, k) for k in range(70)]
+    np.testing.assert_allclose(stream.forecast(70), expected, rtol=1e-13)
+    assert stream.n_seen == 2
