@@ -37,3 +37,17 @@ def grid_cell(shape: tuple[int, int, int], rng: np.random.Generator) -> tuple[hf
         length = int(length * rng.uniform(0.8, 1.2))
     model = gaussian_model(n, rng)
     return model, model.sample(n_sequences * length, rng).observations.reshape(n_sequences, length)
+
+
+def learnable_model(family: str, n: int, stay: float, rng: np.random.Generator) -> hf.HMM:
+    """Overlapping states, in the order that the estimators give them. Gaussian units run from 1e-5 to 1e5."""
+    levels = np.cumsum(rng.uniform(1.5, 3, n))
+    if family == "gaussian":
+        unit = 10 ** rng.uniform(-5, 5)
+        emission: hf.Emission = hf.Gaussian(unit * (levels + rng.normal(0, 10)), unit**2 * rng.uniform(0.6, 1.5, n))
+    elif family == "poisson":
+        emission = hf.Poisson((0.5 + levels / 2) ** 2)
+    else:
+        probs = 0.5 * rng.dirichlet(np.full(n + 2, 2), n) + 0.5 * np.eye(n, n + 2, 1)
+        emission = hf.Categorical(probs[np.argsort(probs @ np.arange(n + 2))])
+    return hf.HMM(sticky_chain(n, stay, rng), emission)

@@ -1,5 +1,8 @@
 """Fast, exact hidden Markov models."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hmmfast._info import info
 from hmmfast._version import __version__
 from hmmfast.emissions.base import Emission
@@ -8,14 +11,32 @@ from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.emissions.precomputed import Precomputed
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.gradient import Domain, Gain
-from hmmfast.learning.recursive import RecursiveEstimator
 from hmmfast.model import HMM
-from hmmfast.regeneration import settling
 from hmmfast.storage import load
 from hmmfast.streams.decoder import Decoder
 from hmmfast.streams.filter import Filter
 from hmmfast.streams.smoother import FixedLagSmoother
+
+if TYPE_CHECKING:
+    from hmmfast.diagnostics import diagnose
+    from hmmfast.learning.fit import fit
+    from hmmfast.learning.gradient import Domain, Gain
+    from hmmfast.learning.recursive import RecursiveEstimator
+    from hmmfast.learning.selection import select
+    from hmmfast.parametric import ParametricHMM
+    from hmmfast.regeneration import settling
+
+# Loaded on first use, so that a program that only decodes starts quickly.
+_LAZY = {
+    "diagnose": "diagnostics",
+    "fit": "learning.fit",
+    "Domain": "learning.gradient",
+    "Gain": "learning.gradient",
+    "RecursiveEstimator": "learning.recursive",
+    "select": "learning.selection",
+    "ParametricHMM": "parametric",
+    "settling": "regeneration",
+}
 
 __all__ = [
     "HMM",
@@ -28,11 +49,26 @@ __all__ = [
     "Gain",
     "Gaussian",
     "ImpossibleSequenceError",
+    "ParametricHMM",
     "Poisson",
     "Precomputed",
     "RecursiveEstimator",
     "__version__",
+    "diagnose",
+    "fit",
     "info",
     "load",
+    "select",
     "settling",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'hmmfast' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"hmmfast.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

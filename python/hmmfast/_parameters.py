@@ -47,7 +47,7 @@ def probability_rows(name: str, rows: Floats, slots: Integers, preferred: Intege
 
 
 class Parameters:
-    """The groups of a whole model, at its raw numbers: Q and then the emission's, flattened."""
+    """The groups of a whole model, at its raw numbers: HMM._raw, flattened."""
 
     def __init__(self, groups: list[Group], raw: Floats) -> None:
         self.groups, self.raw = groups, raw
@@ -71,6 +71,14 @@ class Parameters:
         values = np.concatenate([np.ones(len(self._copies)), -np.ones(len(self._probabilities))])
         order = np.argsort(rows, kind="stable")
         return rows[order], columns[order], values[order]
+
+    @property
+    def matrix(self) -> Floats:
+        """The same, dense."""
+        rows, columns, values = self.jacobian()
+        matrix = np.zeros((len(self.raw), len(self.theta)))
+        matrix[rows, columns] = values
+        return matrix
 
     def pull_back(self, raw_gradient: Floats) -> Floats:
         gradient = np.bincount(self._originals, raw_gradient[self._copies], len(self.theta)).astype(np.float64)

@@ -89,7 +89,7 @@ def as_numbers(y: Any, name: str) -> NDArray[Any]:
     return converted
 
 
-def _is_batch(y: Any, splits_text: bool) -> bool:
+def is_batch(y: Any, splits_text: bool) -> bool:
     if not isinstance(y, list | tuple) or not y:
         return False
     if isinstance(y[0], str | bytes):
@@ -149,7 +149,7 @@ def gather(
     """`n_columns` of None accepts any number. `splits_text` says that a string is a sequence of symbols."""
     labels = None
     if type(y) is not np.ndarray:
-        if _is_batch(y, splits_text):
+        if is_batch(y, splits_text):
             if lengths is not None:
                 raise ValueError("lengths goes with concatenated observations, but y is a list of sequences")
             return _concatenate(y, encode, n_columns)

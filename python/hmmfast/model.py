@@ -1,7 +1,7 @@
 """A hidden Markov model, and inference under it."""
 
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,7 +28,7 @@ from hmmfast._checks import (
 from hmmfast._failures import check_observations, explain, has_failed
 from hmmfast._parameters import Parameters, probability_rows
 from hmmfast._sequences import Sequences, gather
-from hmmfast.emissions.base import Emission
+from hmmfast.emissions.base import Emission, ratio
 from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, total_of
 from hmmfast.storage import Immutable
 
@@ -40,6 +40,11 @@ class Expectations(NamedTuple):
     transition_gradient: Floats
     first_states: Floats
     statistics: Floats
+
+    def visits(self, model: "HMM") -> Floats:
+        """The expected visits to each state, then the number of sequences."""
+        arrivals = (self.transition_gradient * model.transition).sum(axis=0)
+        return np.append(arrivals + self.first_states, self.first_states.sum())
 
 
 class HMM(Immutable):
@@ -89,12 +94,16 @@ class HMM(Immutable):
         initial = None if self._is_stationary else self.initial
         return {"transition": self.transition, "emission": self.emission, "initial": initial}
 
+    def _raw(self) -> Floats:
+        """The table that estimators work on: N rows of Q, the emission's raw numbers, and the initial law."""
+        return np.vstack([self.transition, self.emission._raw().reshape(-1, self.n_states), self.initial])
+
     @cached_property
     def _parameters(self) -> Parameters:
         n = self.n_states
         groups = [probability_rows("transition", self.transition, np.arange(n * n).reshape(n, n), np.arange(n))]
         groups += [group.shifted(n * n) for group in self.emission._groups()]
-        return Parameters(groups, np.concatenate([self.transition.ravel(), self.emission._raw().ravel()]))
+        return Parameters(groups, self._raw().ravel())
 
     @property
     def parameters(self) -> Floats:
@@ -105,17 +114,17 @@ class HMM(Immutable):
     def parameter_names(self) -> list[str]:
         return self._parameters.names()
 
-    def with_parameters(self, theta: ArrayLike) -> Self:
+    def with_parameters(self, theta: ArrayLike) -> "HMM":
         """The model of the same structure whose `parameters` are `theta`."""
         expected = self._parameters.theta.shape
         if np.shape(theta) != expected:
             raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {expected[0]} parameters")
         return self._with_raw(self._parameters.raw_at(real_array("theta", theta, 1))) if expected[0] else self
 
-    def _with_raw(self, raw: Floats, initial: Floats | None = None) -> Self:
-        rows = raw.reshape(-1, self.n_states)
-        initial = self._fields()["initial"] if initial is None else initial
-        return type(self)(rows[: self.n_states], self.emission._with_raw(rows[self.n_states :]), initial)
+    def _with_raw(self, raw: Floats, stationary: bool | None = None) -> "HMM":
+        return model_of(
+            raw.reshape(-1, self.n_states), self.emission, self._is_stationary if stationary is None else stationary
+        )
 
     def _gather(self, y: Any, lengths: ArrayLike | None) -> Sequences:
         return gather(y, lengths, self._kernel.n_columns, self.emission._encode, self.emission._splits_text)
@@ -158,6 +167,10 @@ class HMM(Immutable):
         laws = np.empty((4, len(data.values), self.n_states))
         return self._run(filtering.forward, data, workers, *laws), laws
 
+    def _smooth(self, data: Sequences, workers: int | None) -> SmoothResult:
+        posterior = np.empty((len(data.values), self.n_states))
+        return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
+
     def _smooth_at_lag(self, values: NDArray[Any], predicted: Floats, lag: int, workers: int | None) -> Floats:
         """For as many steps as `predicted`, which is mantissas and then exponents, has rows."""
         posterior = np.empty((len(values), self.n_states))
@@ -169,9 +182,9 @@ class HMM(Immutable):
     ) -> SmoothResult:
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
         data = self._gather(y, lengths)
-        posterior = np.empty((len(data.values), self.n_states))
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
-            return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
+            return self._smooth(data, workers)
+        posterior = np.empty((len(data.values), self.n_states))
         log_probs, laws = self._wide_filter(data, workers)
         for rows in data.slices():
             posterior[rows] = self._smooth_at_lag(data.values[rows], np.hstack([*laws[1::2, rows]]), lag, workers)
@@ -236,16 +249,35 @@ class HMM(Immutable):
             raise explain(self, data, log_probs)
         return Expectations(total_of(log_probs), *counts)
 
-    def _gradient(self, expected: Expectations) -> Floats:
-        transition = expected.transition_gradient
+    def _raw_gradient(self, expected: Expectations) -> Floats:
+        transition, initial = expected.transition_gradient, ratio(expected.first_states, self.initial)
         if self._is_stationary:
             transition = transition + np.outer(self.initial, self._stationary_sensitivity() @ expected.first_states)
-        emission = self.emission._raw_gradient(expected.statistics)
-        return self._parameters.pull_back(np.concatenate([transition.ravel(), emission.ravel()]))
+            initial = np.zeros(self.n_states)
+        return np.vstack([transition, self.emission._raw_gradient(expected.statistics), initial])
 
     def gradient(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> Floats:
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
-        return self._gradient(self._expect(self._gather(y, lengths), workers))
+        return self._parameters.pull_back(self._raw_gradient(self._expect(self._gather(y, lengths), workers)).ravel())
+
+    def pseudo_residuals(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> Floats:
+        """Each observation's quantile in its one-step forecast, as a normal deviate. NaN where y is missing.
+
+        Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
+        """
+        from scipy.special import logsumexp, ndtri_exp
+
+        data = self._gather(y, lengths)
+        mantissas, exponents = self._wide_filter(data, workers)[1][1::2]
+        with np.errstate(divide="ignore"):
+            weights = (np.log(mantissas) + np.log(2) * exponents)[:, :, None]
+            values = data.values.reshape(len(weights), 1, self._kernel.n_columns).astype(np.float64)
+            below, above = (
+                logsumexp(weights + tail, axis=1) for tail in self.emission._log_tails(np.nan_to_num(values))
+            )
+        # The smaller tail is the accurate one.
+        residuals = np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+        return np.where(np.isnan(values[:, 0]), np.nan, residuals).reshape(data.values.shape)
 
     def sample(self, n: int, rng: Seed = None, *, workers: int | None = None) -> Sample:
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
@@ -255,6 +287,12 @@ class HMM(Immutable):
         table = _markov.cumulative(np.vstack([self.transition, self.initial]))
         states = markov.walk(table, self.n_states, generator.random(n))
         return Sample(self.emission._sample(states, generator), states)
+
+
+def model_of(raw: Floats, emission: Emission, stationary: bool) -> HMM:
+    """From a raw table, and an emission of the same form."""
+    n = raw.shape[1]
+    return HMM(raw[:n], emission._with_raw(raw[n:-1]), None if stationary else raw[-1])
 
 
 def checked_model(model: object) -> HMM:

@@ -21,11 +21,15 @@ cdef enum Boundary:
 cdef class Chain:
     cdef readonly int n_states
     cdef readonly object transition, initial
+    cdef const double[:, ::1] values
     cdef Py_ssize_t n_nonzero
     cdef Buffer boundaries
     cdef list packed
+    cdef void* sums[4]  # the first four of them, for use without the GIL
     cdef Table scores, logs
 
     cdef double* boundary(self, Boundary which) noexcept nogil
     cdef Packed packing(self, Direction direction, bint by_lane)
     cdef const Matrix* matrix(self, Direction direction, bint by_lane) except NULL
+    cdef void set_initial(self, const double* law) noexcept nogil
+    cdef void assign(self, const double* transition, Py_ssize_t pitch) noexcept nogil

@@ -91,7 +91,7 @@ cdef class Recursion:
         cdef Py_ssize_t used = 0, row = layout.stride
         n_steps = max(n_steps, <Py_ssize_t>BLOCK)
         cdef Py_ssize_t trail = n_steps * row + 1, wide_trail = trail if self.has_wide_trail else 0
-        work.block.layout, work.trail_length = layout, n_steps
+        work.block.layout, work.block.n_columns, work.trail_length = layout, self.emission.n_columns, n_steps
         work.sweep = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
         work.trace = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
         work.tally = carve(scratch, &used, 4)

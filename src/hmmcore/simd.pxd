@@ -44,6 +44,10 @@ cdef inline bint all_less(vd a, vd b) noexcept nogil:
     return lanes_less(a, b) == (1 << LANES) - 1
 
 
+cdef inline vd clamp(vd x, vd limit) noexcept nogil:
+    return vmax(vmin(x, limit), -limit)
+
+
 cdef inline vd vround(vd x) noexcept nogil:
     """The nearest whole number, for |x| < 2^51."""
     return (x + ROUNDER) - ROUNDER

@@ -9,16 +9,16 @@ Where the filter's step was plain, r is at most 1 / SAFE and plain numbers do he
 
 import numpy as np
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.arrays cimport zeros
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport Filter, proportional, rows_of
+from hmmcore.filter cimport proportional, rows_of
 from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, specialise, sum_states
-from hmmcore.recursion cimport Piece, Work, in_body
+from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
-from hmmcore.transition cimport SUM_PRODUCT, Matrix, step, wide_step
+from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
 from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
@@ -171,14 +171,15 @@ cdef inline void count_transitions(Layout layout, const Steps* job) noexcept nog
 cdef class Smoother(Filter):
     """Statistics are padded rows: N of dL/dQ, one of the posterior at the start, then the emission's."""
 
-    cdef const Matrix* backward[2]
-    cdef double* posterior
-
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Filter.bind(self, chain, emission, observations)
         self.final_closing, self.guessed_closing = chain.boundary(NO_FUTURE), chain.boundary(UNKNOWN_FUTURE)
         self.effort = 2
         return 0
+
+    cdef Buffer new_statistics(self):
+        self.n_statistics, self.effort = (self.n_states + 1 + self.emission.n_statistics) * self.emission.width, 3
+        return zeros(self.n_statistics)
 
     cdef int prepare(self, bint by_lane) except -1:
         self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
@@ -221,7 +222,8 @@ cdef class Smoother(Filter):
         if job.counts:
             self.count(work, &job)
 
-    cdef void count(self, Work* work, const Steps* job) noexcept nogil:
+    cdef void count(self, Work* work, const void* steps) noexcept nogil:
+        cdef const Steps* job = <const Steps*>steps
         cdef Layout layout = work.block.layout
         cdef double* first_state = work.statistics + self.n_states * job.width
         cdef vd inside = per_piece(layout, job.inside, 0)
@@ -285,8 +287,7 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers):
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
     cdef int n = chain.n_states
-    recursion.n_statistics, recursion.effort = (n + 1 + emission.n_statistics) * emission.width, 3
-    cdef Buffer statistics = zeros(recursion.n_statistics)
+    cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)
     rows = statistics.array.reshape(-1, emission.width)[:, :n]
     return log_likelihoods, np.where(chain.transition > 0, rows[:n], 0), rows[n], rows[n + 1:]

@@ -1,7 +1,7 @@
 from hmmcore.arrays cimport Buffer
 from hmmcore.filter cimport Filter
 from hmmcore.recursion cimport Work
-from hmmcore.simd cimport vd
+from hmmcore.simd cimport LANES, vd
 
 
 cdef struct Term:
@@ -31,3 +31,8 @@ cdef class Tangent(Filter):
     cdef Derivative derivative_of(self, Work* work) noexcept nogil
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil
+
+
+cdef inline double* entry(vd* chunks, int n_states, int state, int parameter) noexcept nogil:
+    cdef size_t index = parameter
+    return <double*>(chunks + index // LANES * n_states + state) + index % LANES

@@ -20,15 +20,10 @@ from hmmcore.filter cimport rows_of
 from hmmcore.layout cimport padded
 from hmmcore.recursion cimport Piece, value_of
 from hmmcore.rounds cimport Round
-from hmmcore.simd cimport LANES, LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax, vmin
+from hmmcore.simd cimport LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax, vmin
 from hmmcore.threads cimport default_workers
 from hmmcore.transition cimport dense_step
 from hmmcore.wide cimport WideRow, flatten, plain, row_of
-
-
-cdef inline double* entry(vd* chunks, int n_states, int state, int parameter) noexcept nogil:
-    cdef size_t index = parameter
-    return <double*>(chunks + index // LANES * n_states + state) + index % LANES
 
 
 cdef inline vd wide_joint(WideRow filtered, int state, vd transition, vd* exponent) noexcept nogil:
@@ -129,7 +124,7 @@ cdef class Tangent(Filter):
             for i in range(work.block.layout.n_vectors):
                 (<vd*>law)[i] = plain(filtered, i)
 
-        self.emission.slopes(work.block.observed + t * self.emission.n_columns, derivative.emission_slopes)
+        self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
         for e in range(self.n_transition_terms, self.n_terms):
             term = self.terms[e]
             if first <= term.parameter < end:
@@ -141,7 +136,7 @@ cdef class Tangent(Filter):
             for i in range(n):
                 score = vfma(splat(law[i]), slopes[i], score)
             derivative.score[chunk] = score
-            dense_step(n, derivative.joint, width, slopes, derivative.ahead)
+            dense_step(n, n, derivative.joint, width, slopes, derivative.ahead)
             for i in range(n):
                 slopes[i] = vfma(derivative.ahead[i], splat(inverses[i]), -score)
         for e in range(self.n_transition_terms):

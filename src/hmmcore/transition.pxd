@@ -46,7 +46,8 @@ cdef Packed pack(const double[:, :] values, bint by_lane, Semiring semiring)
 cdef void sum_product(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
 cdef void max_plus(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
 cdef void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil
-cdef void dense_step(int n_states, const double* weights, Py_ssize_t pitch, const vd* values, vd* out) noexcept nogil
+cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
+                     vd* out) noexcept nogil
 
 
 cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:

@@ -129,10 +129,11 @@ cdef void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow
               out.mantissa)
 
 
-cdef void dense_step(int n_states, const double* weights, Py_ssize_t pitch, const vd* values, vd* out) noexcept nogil:
+cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
+                     vd* out) noexcept nogil:
     """sum_product by lane, over weights[source][target] that change too often to repay packing."""
-    cdef Layout layout = layout_of(n_states, True)
+    cdef Layout layout = layout_of(n_targets, True)
     cdef int index
     for index in range(count_tiles(layout)):
         any_tile(layout, SUM_PRODUCT, tile_width(layout, index),
-                 Operands(NULL, n_states, pitch, weights + index * TILE, NULL, values, NULL, NULL), out + index * TILE)
+                 Operands(NULL, n_sources, pitch, weights + index * TILE, NULL, values, NULL, NULL), out + index * TILE)

@@ -52,6 +52,10 @@ class Emission(Immutable):
         """The mean and the variance in each state, both (N,) or (N, D)."""
         raise TypeError(f"{type(self).__name__} emissions have no law of the observations")
 
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        """For (T, 1, D) values, the (T, N, D) log-probabilities of less and of more, each with half of equality."""
+        raise TypeError(f"{type(self).__name__} emissions have no law of the observations")
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         raise NotImplementedError
 

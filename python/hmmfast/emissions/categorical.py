@@ -79,6 +79,11 @@ class Categorical(Emission):
         """Of each symbol's indicator, so that the mean is its probability."""
         return self.probs, self.probs * (1 - self.probs)
 
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        probs, codes = self.probs.T[:, :, None], values.ravel().astype(np.intp)
+        below, above = probs.cumsum(axis=0) - probs / 2, probs[::-1].cumsum(axis=0)[::-1] - probs / 2
+        return np.log(below)[codes], np.log(above)[codes]
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         codes = markov.draw(cumulative(self.probs), states, rng.random(len(states)))
         return codes if self._alphabet is None else self._alphabet.array[codes]

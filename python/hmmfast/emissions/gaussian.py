@@ -41,7 +41,8 @@ class Gaussian(Emission):
         return means, (self.variances * np.ones(self.means.shape)).reshape(means.shape)
 
     def _kernel(self, n_states: int) -> gaussian.Gaussian:
-        return gaussian.Gaussian(*self._tables())
+        variances = self.variances.reshape(len(self.variances) if self.variances.ndim else 1, -1)
+        return gaussian.Gaussian(self.means.reshape(n_states, -1), variances)
 
     def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
         return np.isinf(values)
@@ -71,6 +72,13 @@ class Gaussian(Emission):
 
     def _moments(self) -> tuple[Floats, Floats]:
         return self.means, self._tables()[1].reshape(self.means.shape)
+
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        from scipy.special import log_ndtr
+
+        means, variances = self._tables()
+        deviates = (values - means) / np.sqrt(variances)
+        return log_ndtr(deviates), log_ndtr(-deviates)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
         values = rng.standard_normal((len(states), *self.means.shape[1:]))

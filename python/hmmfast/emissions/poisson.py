@@ -55,5 +55,12 @@ class Poisson(Emission):
     def _moments(self) -> tuple[Floats, Floats]:
         return self.rates, self.rates
 
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        from scipy.stats import poisson as law
+
+        rates = self._raw().T
+        half = law.logpmf(values, rates) - np.log(2)
+        return np.logaddexp(law.logcdf(values - 1, rates), half), np.logaddexp(law.logsf(values, rates), half)
+
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
         return rng.poisson(self.rates.take(states, axis=0))

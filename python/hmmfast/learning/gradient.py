@@ -1,13 +1,14 @@
 """The paper's algorithm (10)-(12): a step along each score, in the model's own parameters."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.score import GradientAscent
 from hmmfast._checks import Floats, Integers, frozen, one_of, real_number, require
-from hmmfast.learning.method import ScoreMethod, State
+from hmmfast.learning.method import Method
+from hmmfast.learning.scores import private_estimate
 from hmmfast.model import HMM
 from hmmfast.storage import Immutable
 
@@ -64,15 +65,20 @@ class Domain(Immutable):
     def _fields(self) -> dict[str, Any]:
         return {"min_probability": self.min_probability, "lower": self.lower, "upper": self.upper}
 
-    def _around(self, model: HMM) -> tuple[Floats, Floats, Integers, Floats, Floats]:
-        """As GradientAscent takes it."""
-        parameters = model._parameters
-        theta, raw = parameters.theta, parameters.raw
+    def _box(self, theta: Floats) -> tuple[Floats, Floats]:
         for name, bound in (("lower", self.lower), ("upper", self.upper)):
             if bound is not None and bound.shape not in ((), theta.shape):
                 raise ValueError(f"{name} has shape {bound.shape}, but the model has {len(theta)} parameters")
-        given = np.broadcast_to(-np.inf if self.lower is None else self.lower, theta.shape)
-        upper = np.broadcast_to(np.inf if self.upper is None else self.upper, theta.shape).copy()
+        lower = np.full(theta.shape, -np.inf if self.lower is None else self.lower)
+        upper = np.full(theta.shape, np.inf if self.upper is None else self.upper)
+        require((lower <= theta) & (theta <= upper), "model.parameters", theta, "inside the domain")
+        return lower, upper
+
+    def _around(self, model: HMM) -> tuple[tuple[Floats, Floats, Integers, Floats], Floats]:
+        """The domain as GradientAscent takes it, and floors for the raw numbers that are implied."""
+        parameters = model._parameters
+        theta, raw = parameters.theta, parameters.raw
+        given, upper = self._box(theta)
 
         floors = np.full(len(raw), -np.inf)
         for group in parameters.groups:
@@ -88,14 +94,13 @@ class Domain(Immutable):
         is_given = (given > 0) & (self.min_probability is None or parameters.implied < 0)
         lower = np.where(is_given, given, np.maximum(given, floors[parameters.slots]))
         floors = np.where(np.isin(np.arange(len(raw)), parameters.implied), floors, -np.inf)
-        require((lower <= theta) & (theta <= upper), "model.parameters", theta, "inside the domain")
 
         # The parameters that share an implied entry are consecutive.
         starts = np.flatnonzero(np.diff(parameters.implied, prepend=-2))
         implied = parameters.implied[starts]
         caps = np.where(implied < 0, np.inf, np.add.reduceat(theta, starts) + (raw - floors)[implied])
         ends = np.append(starts, len(theta))[1:]
-        return lower, upper, ends, caps, floors.reshape(-1, model.n_states)
+        return (lower, upper, ends, caps), floors.reshape(-1, model.n_states)
 
 
 def _bound(name: str, value: ArrayLike | None) -> Floats | None:
@@ -106,26 +111,35 @@ def _bound(name: str, value: ArrayLike | None) -> Floats | None:
     return frozen(bound)
 
 
-class Gradient(ScoreMethod):
-    def __init__(
-        self, start: HMM, gain: Gain | None, domain: Domain | None, max_step: float | None, on_exit: str
-    ) -> None:
-        gain, domain = Gain(offset=1000) if gain is None else gain, Domain() if domain is None else domain
-        for name, value, kind in (("gain", gain, Gain), ("domain", domain, Domain)):
-            if not isinstance(value, kind):
-                raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+class Scheme(NamedTuple):
+    """The options of method="gradient", checked."""
+
+    gain: Gain
+    domain: Domain
+    max_step: float
+    on_exit: str
+
+
+def checked_scheme(gain: Gain | None, domain: Domain | None, max_step: float | None, on_exit: str | None) -> Scheme:
+    gain, domain = Gain(offset=1000) if gain is None else gain, Domain() if domain is None else domain
+    for name, value, kind in (("gain", gain, Gain), ("domain", domain, Domain)):
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+    max_step = np.inf if max_step is None or max_step == np.inf else real_number("max_step", max_step, above=0)
+    return Scheme(gain, domain, max_step, one_of("on_exit", on_exit or "project", ("project", "stop", "reset")))
+
+
+class Gradient(Method):
+    def __init__(self, start: HMM, scheme: Scheme) -> None:
+        gain, (limits, floors) = scheme.gain, scheme.domain._around(start)
         self.start = start
-        self._jacobian = start._jacobian()
-        self.kernel = GradientAscent(
-            start._chain,
-            start.emission._kernel(start.n_states),
-            self._jacobian,
+        self._kernel = GradientAscent(
+            private_estimate(start, floors),
+            start._jacobian(),
             start.parameters,
             (gain.scale, gain.offset, gain.power),
-            domain._around(start),
-            np.inf if max_step is None else real_number("max_step", max_step, above=0),
-            one_of("on_exit", on_exit, ("project", "stop", "reset")),
+            limits,
+            scheme.max_step,
+            scheme.on_exit,
         )
-
-    def first_state(self) -> State:
-        return self.shared_state(self._jacobian[3]) | {"theta": self.start.parameters, "n_exits": 0, "first_exit": 0}
+        self.first_state = self._kernel.first_state()

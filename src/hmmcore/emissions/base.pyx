@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 
 from hmmcore.arrays cimport Series, series_of, zeros
 from hmmcore.layout cimport BLOCK, layout_of, max_states, padded, specialise
-from hmmcore.simd cimport LANES, LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax
+from hmmcore.simd cimport LANES, LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax, vsqrt
 from hmmcore.tables cimport on_grid
 
 
@@ -62,7 +62,7 @@ cdef inline void round_to_grid(Layout layout, void* argument) noexcept nogil:
 
 
 cdef class Emission:
-    """A family implements log_density; and accumulate and slopes if it has parameters."""
+    """A family implements log_density; and, if it has parameters, the methods from accumulate on."""
 
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1:
         """Keep `parameters`, of shape (parameters for each state, N). Call refresh() once the family is set up."""
@@ -70,7 +70,7 @@ cdef class Emission:
         if self.n_states < 1 or n_columns < 1:
             raise ValueError("an emission needs at least one state and one column")
         self.n_columns, self.n_statistics, self.width = n_columns, n_statistics, padded(self.n_states)
-        self.cost = 1 + 0.25 * n_columns
+        self.cost, self.clip = 1 + 0.25 * n_columns, INFINITY
         self.parameters = zeros(self.n_parameters * self.width)
         self.parameters.array.reshape(self.n_parameters, self.width)[:, :self.n_states] = parameters
         self.padding = zeros(self.width)
@@ -104,13 +104,30 @@ cdef class Emission:
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is."""
 
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        """Of a row of `parameters`."""
+        return LOCATION
+
+    cdef void measure(self, double* out) noexcept nogil:
+        """Each parameter's natural unit: the inverse root of the information in one observation of its state."""
+        cdef Py_ssize_t k
+        for k in range(self.parameters.size // LANES):
+            (<vd*>out)[k] = vsqrt((<vd*>self.parameters.data)[k])  # as it is for rates and probabilities
+
+    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+                       double* out) noexcept nogil:
+        """The M-step, as if each state also had inertia[state] > 0 observations typical of its present parameters.
+
+        The caller puts back the parameters that are not free, and applies floors.
+        """
+
     def log_densities(self, observations):
         """(T, N). The recursions never make this array; diagnostics may."""
         cdef Series series = series_of(observations, False)
         if series.n_columns != self.n_columns:
             raise ValueError(f"the observations have {series.n_columns} columns, not {self.n_columns}")
         cdef Block block
-        block.layout = layout_of(self.n_states, False)
+        block.layout, block.n_columns = layout_of(self.n_states, False), self.n_columns
         cdef Buffer staging = zeros(BLOCK * self.n_columns), rows = zeros(BLOCK * block.layout.stride * LANES)
         result = np.empty((series.length, self.n_states))
         cdef double[:, ::1] out = result

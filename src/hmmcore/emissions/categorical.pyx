@@ -5,7 +5,7 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from hmmcore.emissions.base cimport Block, Emission
+from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, blend_counts
 from hmmcore.layout cimport Layout, deposit, layout_of, n_pieces, per_piece, specialise
 from hmmcore.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, vd, vlog, vmax, vround
 from hmmcore.tables cimport Rows, Table, blank_table, path_scores, table_of, take_row
@@ -27,10 +27,11 @@ cdef inline vd row_index(vd y, double n_symbols) noexcept nogil:
 
 cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
     cdef Lookup job = (<Lookup*>argument)[0]
+    cdef vd y
     cdef int t
     for t in range(job.block.n_steps):
-        take_row(layout, job.rows, row_index(per_piece(layout, job.block.observed, t), job.n_symbols),
-                 job.out + t * layout.stride)
+        y = per_piece(layout, job.block.observed, t * job.block.n_columns)
+        take_row(layout, job.rows, row_index(y, job.n_symbols), job.out + t * layout.stride)
 
 
 cdef class Categorical(Emission):
@@ -102,13 +103,13 @@ cdef class Categorical(Emission):
                 for k in range(layout.n_vectors):
                     total = splat(0)
                     for t in range(block.n_steps):
-                        total += if_equal(per_piece(layout, block.observed, t), splat(symbol),
+                        total += if_equal(per_piece(layout, block.observed, t * block.n_columns), splat(symbol),
                                           weights[t * layout.stride + k], splat(0))
                     deposit(layout, statistics + symbol * self.width, k, total)
             return
         for t in range(block.n_steps):
             for p in range(pieces):
-                y = block.observed[t * pieces + p]
+                y = block.observed[t * block.n_columns * pieces + p]
                 if 0 <= y < self.n_parameters:
                     symbol = <Py_ssize_t>y
                     for k in range(self.n_states):
@@ -122,3 +123,12 @@ cdef class Categorical(Emission):
             for i in range(symbol * self.width, symbol * self.width + self.n_states):
                 if self.parameters.data[i] > 0:
                     out[i] = 1 / self.parameters.data[i]
+
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        return PROBABILITY
+
+    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+                       double* out) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_states):
+            blend_counts(self.n_parameters, self.width, statistics + i, inertia[i], self.parameters.data + i, out + i)

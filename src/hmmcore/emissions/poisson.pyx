@@ -3,9 +3,9 @@
 from libc.math cimport INFINITY, M_PI, fabs, floor, lgamma, log, log1p
 
 from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport Block, Emission
+from hmmcore.emissions.base cimport RATE, Block, Emission, Kind
 from hmmcore.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state
-from hmmcore.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog
+from hmmcore.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog, vmax, vmin, vsqrt
 
 
 cdef enum:
@@ -34,6 +34,11 @@ cdef inline double log_factorial(double count) noexcept nogil:
     if count < 0 or count == INFINITY or count != floor(count):
         return INFINITY
     return count * (log(count) - 1) + stirling_remainder(count) if count < LARGE_COUNT else 0
+
+
+cdef inline vd clipped(vd y, vd rate, double deviations) noexcept nogil:
+    cdef vd limit = deviations * (vsqrt(rate) + 1.0)
+    return vmax(vmin(y, rate + limit), rate - limit)
 
 
 cdef class Poisson(Emission):
@@ -65,7 +70,7 @@ cdef class Poisson(Emission):
             any_large = False
             for t in range(block.n_steps):
                 for p in range(pieces):
-                    count = block.observed[(t * self.n_columns + column) * pieces + p]
+                    count = block.observed[(t * block.n_columns + column) * pieces + p]
                     factorials[t * pieces + p] = log_factorial(count)
                     any_large |= count >= LARGE_COUNT
             for k in range(layout.n_vectors):
@@ -73,7 +78,7 @@ cdef class Poisson(Emission):
                 log_rate = per_state(layout, self.log_rates.data + column * self.width, k)
                 start = per_state(layout, self.padding.data, k)
                 for t in range(block.n_steps):
-                    y = per_piece(layout, block.observed, t * self.n_columns + column)
+                    y = per_piece(layout, block.observed, t * block.n_columns + column)
                     term = if_less(splat(0), y, vfma(y, log_rate, -rate), -rate)
                     term = if_less(y, splat(LARGE_COUNT), term, splat(0)) - per_piece(layout, factorials, t)
                     out[t * layout.stride + k] = term + (out[t * layout.stride + k] if column > 0 else start)
@@ -86,31 +91,46 @@ cdef class Poisson(Emission):
         cdef double count
         for t in range(block.n_steps):
             for p in range(pieces):
-                count = block.observed[(t * self.n_columns + column) * pieces + p]
+                count = block.observed[(t * block.n_columns + column) * pieces + p]
                 if LARGE_COUNT <= count < INFINITY:
                     for i in range(self.n_states):
                         (<double*>(out + t * block.layout.stride))[i * pieces + p] += large_log_density(count, rates[i])
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef Layout layout = block.layout
-        cdef vd y, weight, seen, total
+        cdef vd y, weight, rate, seen, total
         cdef Py_ssize_t column, t, k
+        cdef double clip = self.clip
         for column in range(self.n_columns):
             for k in range(layout.n_vectors):
+                rate = per_state(layout, self.parameters.data + column * self.width, k)
                 seen = total = splat(0)
                 for t in range(block.n_steps):
-                    y = per_piece(layout, block.observed, t * self.n_columns + column)
+                    y = per_piece(layout, block.observed, t * block.n_columns + column)
                     weight = weights[t * layout.stride + k]
                     seen += if_equal(y, y, weight, splat(0))
-                    total += if_equal(y, y, weight * y, splat(0))
+                    total += if_equal(y, y, weight * clipped(y, rate, clip), splat(0))
                 deposit(layout, statistics + 2 * column * self.width, k, seen)
                 deposit(layout, statistics + (2 * column + 1) * self.width, k, total)
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Py_ssize_t column, k, n_vectors = self.width // LANES
-        cdef vd y, rate
+        cdef vd y, rate, slope
         for column in range(self.n_columns):
             y = splat(observed[column])
             for k in range(column * n_vectors, (column + 1) * n_vectors):
                 rate = (<vd*>self.parameters.data)[k]
-                (<vd*>out)[k] = if_equal(y, y, if_less(splat(0), rate, (y - rate) / rate, splat(0)), splat(0))
+                slope = if_less(splat(0), rate, (clipped(y, rate, self.clip) - rate) / rate, splat(0))
+                (<vd*>out)[k] = if_equal(y, y, slope, splat(0))
+
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        return RATE
+
+    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+                       double* out) noexcept nogil:
+        cdef Py_ssize_t column, i, at
+        cdef const double* sums
+        for column in range(self.n_columns):
+            for i in range(self.n_states):
+                at, sums = column * self.width + i, statistics + 2 * column * self.width + i
+                out[at] = (sums[self.width] + inertia[i] * self.parameters.data[at]) / (sums[0] + inertia[i])

@@ -19,14 +19,14 @@ cdef struct Copy:
 
 cdef inline void copy_rows(Layout layout, void* argument) noexcept nogil:
     cdef Copy* job = <Copy*>argument
-    cdef Py_ssize_t t, k, row_size = layout.n_states * n_pieces(layout)
+    cdef Py_ssize_t t, k, row_size = job.block.n_columns * n_pieces(layout)
     cdef vd* row
     cdef vd total = splat(0)
     for t in range(job.block.n_steps):
         row = job.out + t * layout.stride
         if not layout.by_lane:
             row[layout.n_vectors - 1] = per_state(layout, job.padding, layout.n_vectors - 1)
-            memcpy(row, job.block.observed + t * row_size, row_size * sizeof(double))
+            memcpy(row, job.block.observed + t * row_size, layout.n_states * sizeof(double))
         for k in range(layout.n_vectors):
             if layout.by_lane:
                 row[k] = per_piece(layout, job.block.observed + t * row_size, k)
@@ -53,7 +53,7 @@ cdef class Precomputed(Emission):
         cdef vd y, n_missing, n_special, replacement
         cdef Py_ssize_t t, i, k
         for t in range(block.n_steps):
-            observed = block.observed + t * self.n_states * n_pieces(layout)
+            observed = block.observed + t * block.n_columns * n_pieces(layout)
             n_missing = n_special = splat(0)
             for i in range(self.n_states):
                 y = per_piece(layout, observed, i)

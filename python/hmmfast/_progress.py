@@ -1,0 +1,22 @@
+"""A progress bar for long work."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, title: str) -> Iterator[Callable[[], Any]]:
+    """Gives a function that counts one step. With None, the bar shows only on a terminal and after two seconds."""
+    has_tqdm = wanted is not False and find_spec("tqdm") is not None
+    if wanted and not has_tqdm:
+        raise ImportError("progress=True needs tqdm, which hmmfast's `all` extra installs")
+    if not (wanted or (has_tqdm and sys.stderr is not None and sys.stderr.isatty())):
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, unit=" passes", delay=0 if wanted else 2, leave=False) as bar:
+        yield bar.update

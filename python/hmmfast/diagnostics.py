@@ -1,0 +1,132 @@
+"""The conditions under which recursive estimation converges, checked on one model."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hmmcore import markov
+from hmmcore.online import Scores
+from hmmfast._checks import Floats, Seed, check_size
+from hmmfast._sequences import Sequences
+from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.poisson import Poisson
+from hmmfast.learning.scores import NO_STARTS, outer_scores, private_estimate
+from hmmfast.learning.uncertainty import complete_information
+from hmmfast.model import HMM, checked_model
+
+_SIMULATED_STEPS = 50_000
+_FORGETTING_STEPS = 8192
+_FLAT = 1e-8  # of the largest eigenvalue, with each parameter scaled to unit information
+
+
+class Diagnosis(NamedTuple):
+    is_positive: bool
+    """Every transition is possible, which the paper's theorems assume."""
+    has_positive_emissions: bool
+    """No state rules out an observation, which they assume too."""
+    is_primitive: bool
+    """Some power of the transition matrix is positive: the chain is irreducible and aperiodic."""
+    doeblin: float
+    """The chain is within (1 - doeblin)^n of its stationary law after n steps."""
+    forgetting_bound: float
+    """Any two filters are within this to the power n after n steps, whatever is observed. One if Q has a zero."""
+    forgetting_rate: float
+    """The factor by which the difference between two filters shrank in a step, measured on the data."""
+    fisher_information: Floats
+    """(r, r): of one observation, as the mean of the scores' outer products."""
+    unidentified: Floats
+    """(k, r): directions in `parameters` along which the likelihood does not change."""
+    parameter_names: list[str]
+
+    @property
+    def is_identifiable(self) -> bool:
+        return len(self.unidentified) == 0
+
+    def __repr__(self) -> str:
+        def said(flag: bool) -> str:
+            return "yes" if flag else "no"
+
+        lines = [
+            f"all transitions positive   {said(self.is_positive)}",
+            f"all emissions positive     {said(self.has_positive_emissions)}",
+            f"primitive                  {said(self.is_primitive)}",
+            f"Doeblin's constant         {self.doeblin:.4g}",
+            f"forgetting, bound          {self.forgetting_bound:.6g} a step",
+            f"forgetting, measured       {self.forgetting_rate:.6g} a step",
+            f"locally identifiable       {said(self.is_identifiable)}",
+        ]
+        for direction in self.unidentified:
+            terms = (f"{direction[m]:+.3g} {self.parameter_names[m]}" for m in np.flatnonzero(abs(direction) > 1e-3))
+            lines.append(f"  flat along {' '.join(terms)}")
+        return "\n".join(lines)
+
+
+def _is_primitive(transition: Floats) -> bool:
+    levels = markov.distances(transition, 0)
+    if min(levels.min(), markov.distances(transition.T, 0).min()) < 0:
+        return False
+    source, target = np.nonzero(transition)
+    return bool(np.gcd.reduce(levels[source] + 1 - levels[target]) == 1)
+
+
+def _birkhoff_coefficient(transition: Floats) -> float:
+    if transition.min() == 0:
+        return 1.0
+    logs = np.log(transition)
+    return float(np.tanh(max(np.ptp(logs - row, axis=1).max() for row in logs) / 4))
+
+
+def _forgetting_rate(model: HMM, data: Sequences) -> float:
+    """Follow a small change in the start through the derivative recursion, in Hilbert's projective metric."""
+    n, period, no_terms = model.n_states, 4, np.empty(0, np.int64)
+    # Any start will do, so long as it allows every state that the model's own does.
+    spread = HMM(model.transition, model.emission, np.full(n, 1 / n))
+    change = np.cos(np.arange(n) * 2.4)[:, None]
+    kernel = Scores(private_estimate(spread), (no_terms, no_terms, np.empty(0), change), period, False)
+    first_state, laws, total, n_steps = kernel.first_state(), np.empty((period, n)), 0.0, 0
+    for sequence in data.each():
+        state = first_state
+        for first in range(0, min(len(sequence.values), _FORGETTING_STEPS - n_steps), period):
+            values, before = sequence.values[first : first + period], _width(state)
+            state = kernel.update(values, NO_STARTS, state, laws[: len(values)])[0]
+            if (after := _width(state)) == 0:
+                # All was forgotten, to within rounding.
+                after, state["log_slopes"] = before * 1e-16, before * 1e-16 * change
+            if _width(state) == 0 or before == 0:
+                return 0.0
+            total, n_steps = total + np.log(after / before), n_steps + len(values)
+            state["log_slopes"] = state["log_slopes"] / _width(state)
+    return min(float(np.exp(total / n_steps)), 1.0)
+
+
+def _width(state: dict[str, Any]) -> float:
+    slopes = state["log_slopes"]
+    return float(np.ptp(slopes[state["filter"][: len(slopes)] > 0]))
+
+
+def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
+    """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
+    q, emission, r = checked_model(model).transition, model.emission, len(model.parameters)
+    check_size("the Fisher information", (r, r, 64))
+    data = model._gather(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
+    if len(data.values) == 0:
+        raise ValueError("y has no observations")
+    visits = model._expect(data, None).visits(model)
+    fisher = outer_scores(model, model._jacobian(), data.values, data.bounds[:-1])[0] / len(data.values)
+    # A parameter whose score is only rounding error must not be scaled up to look informative.
+    scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
+    values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
+    flat = vectors[:, values <= _FLAT * values.max(initial=0)].T * scales
+    flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
+    return Diagnosis(
+        bool(q.min() > 0),
+        not isinstance(emission, Categorical | Poisson) or bool(emission._raw().min() > 0),
+        _is_primitive(q),
+        float(q.min(axis=0).sum()),
+        _birkhoff_coefficient(q),
+        _forgetting_rate(model, data),
+        fisher,
+        flat / np.linalg.norm(flat, axis=1, keepdims=True),
+        model.parameter_names,
+    )

@@ -1,0 +1,153 @@
+"""EM from one start, accelerated by squared extrapolation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore.em import Steps
+from hmmcore.emissions.labelled import Labelled
+from hmmcore.estimate import Estimate
+from hmmfast import _markov
+from hmmfast._checks import Floats
+from hmmfast._sequences import Sequences
+from hmmfast.learning.families import LEAST_PROBABILITY, Family
+
+Mask = NDArray[np.bool_]
+
+
+def floors_of(family: Family, raw: Floats) -> Floats:
+    """A start that lies below the usual floor lowers it."""
+    n = raw.shape[1]
+    floors = np.full(raw.shape, LEAST_PROBABILITY)
+    floors[n:-1] = family.floors()
+    return np.minimum(floors, raw)
+
+
+def exposures(visits: Floats, n_rows: int) -> Floats:
+    """For each raw number, the visits to the state that informs it. `visits` ends with the number of sequences."""
+    n = len(visits) - 1
+    return np.vstack([np.tile(visits[:n, None], n), np.tile(visits[:n], (n_rows - n - 1, 1)), np.full(n, visits[n])])
+
+
+class Problem:
+    """Data, and the form of the models to fit to it: that of the raw table `form`, whose zeros stay zero.
+
+    With `is_labelled`, the data's last column holds the states that are known.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        data: Sequences,
+        form: Floats,
+        is_free: Mask,
+        workers: int,
+        tick: Callable[[], Any],
+        is_stationary: bool = False,
+        is_labelled: bool = False,
+    ) -> None:
+        self.family, self.n_states, self.is_stationary, self._tick = family, form.shape[1], is_stationary, tick
+        kernel = family.emission(form[self.n_states : -1])._kernel(self.n_states)
+        self.estimate = Estimate(Labelled(kernel) if is_labelled else kernel, form, is_free, floors_of(family, form))
+        self.steps = Steps(self.estimate, data.values, data.offsets, workers)
+
+    def step(self, raw: Floats) -> tuple[float, Floats]:
+        """The log-likelihood at `raw`, and the next table."""
+        self._tick()
+        n = self.n_states
+        if self.is_stationary:
+            raw[-1] = _markov.stationary_law(raw[:n])
+        log_likelihood = self.steps.expect(raw)
+        if log_likelihood == -np.inf:
+            return log_likelihood, raw
+        if self.is_stationary:
+            # The start pulls on Q as these extra counts do. The constant only damps the step.
+            sensitivity, first = _markov.stationary_sensitivity(raw[:n], raw[-1]), self.steps.counts[n]
+            pull = sensitivity @ first + 2 * (np.abs(sensitivity) @ first).max()
+            self.steps.counts[:n] += raw[:n] * np.outer(raw[-1], pull)
+        return log_likelihood, self.steps.maximise()
+
+
+class Climb:
+    """A resumable ascent. `raw` is the best table so far, and `history` its log-likelihood after each E-step."""
+
+    def __init__(self, problem: Problem, raw: Floats) -> None:
+        self.problem, self.raw = problem, raw
+        self.log_likelihood, self.history = -np.inf, list[float]()
+        self.next_raw, self.counts, self.occupancy = raw, raw, np.ones(problem.n_states + 1)
+        self.gains: list[float] = []
+        """Of each cycle of extrapolation."""
+        self._ascent = self._ascend(raw)
+
+    def _evaluate(self, raw: Floats) -> tuple[float, Floats]:
+        log_likelihood, following = self.problem.step(raw)
+        if log_likelihood > self.log_likelihood:
+            self.log_likelihood, self.raw, self.next_raw = log_likelihood, raw, following
+            self.counts, self.occupancy = self.problem.steps.counts.copy(), self.problem.steps.occupancy.copy()
+        self.history.append(self.log_likelihood)
+        return log_likelihood, following
+
+    def _ascend(self, first: Floats) -> Iterator[None]:
+        second, longest = self._evaluate(first)[1], 4.0
+        while True:
+            before = self.log_likelihood
+            yield
+            plain, third = self._evaluate(second)
+            leap, stride = self.problem.steps.extrapolate(first, second, third, longest)
+            first, second = second, third
+            if stride > 1.1:
+                # A leap is judged after one more step, which undoes its overshoot in the fast directions.
+                yield
+                landing = self._evaluate(leap)[1]
+                yield
+                height, following = self._evaluate(landing)
+                if height >= plain:
+                    first, second, longest = landing, following, max(longest, 4 * stride)
+                else:
+                    longest = max(stride / 4, 2)
+            self.gains.append(self.log_likelihood - before)
+
+    def has_stalled(self, tolerance: float, n_cycles: int = 2) -> bool:
+        if self.log_likelihood == -np.inf:
+            return bool(self.history)
+        noise = 1e-14 * abs(self.log_likelihood)
+        return len(self.gains) >= n_cycles and max(self.gains[-n_cycles:]) <= tolerance + noise
+
+    def run(self, n_steps: int, tolerance: float, n_cycles: int = 2) -> "Climb":
+        """Go on until `history` has `n_steps` entries, or the last cycles have each gained at most `tolerance`."""
+        while len(self.history) < n_steps and not self.has_stalled(tolerance, n_cycles):
+            next(self._ascent)
+        return self
+
+    def finish(self, n_steps: int, tolerance: float) -> bool:
+        """Run to a maximum. Returns whether it got there."""
+        while self.run(n_steps, tolerance, 3).has_stalled(tolerance, 3):
+            if self.log_likelihood == -np.inf or not self._revive(tolerance):
+                return True
+        return False
+
+    def _revive(self, tolerance: float) -> bool:
+        """A probability near zero gains nothing in a step even when it should grow, so try it larger outright."""
+        n, raw, before = self.problem.n_states, self.raw, self.log_likelihood
+        visits = exposures(self.occupancy, len(raw)) + 1
+        is_stuck = (raw > 0) & (raw * visits < 0.01) & (self.next_raw > 1.001 * raw)
+        is_stuck[n:-1] &= self.problem.family.is_counted
+        is_stuck[-1] &= not self.problem.is_stationary
+        for count in (1, 0.1, 0.01) if is_stuck.any() else ():
+            self._evaluate(self.problem.steps.tidied(np.where(is_stuck, count / visits, raw), raw))
+            if self.log_likelihood > before + tolerance:
+                self.gains, self._ascent = [], self._ascend(self.raw)
+                return True
+        return False
+
+    def defect(self) -> str | None:
+        n = self.problem.n_states
+        if self.problem.family.has_collapsed(self.raw[n:-1], self.occupancy[:n]):
+            return "a variance has collapsed"
+        return "a state is empty" if self.occupancy[:n].min() < 0.01 else None
+
+    def rank(self) -> tuple[bool, float]:
+        """Higher is better: any sound fit beats any that has a defect."""
+        return self.log_likelihood > -np.inf and self.defect() is None, self.log_likelihood

@@ -1,0 +1,50 @@
+"""The derivative recursion as a stream, for what needs every score but cannot hold the whole tangent."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore._types import Jacobian
+from hmmcore.estimate import Estimate
+from hmmcore.online import Scores
+from hmmfast._checks import Floats, Integers
+from hmmfast.emissions.base import ratio
+from hmmfast.model import HMM
+
+NO_STARTS = np.empty(0, np.int64)
+
+
+def private_estimate(model: HMM, floors: Floats | None = None) -> Estimate:
+    """A copy of the model that a kernel may change."""
+    raw = model._raw()
+    return Estimate(
+        model.emission._kernel(model.n_states), raw, np.ones(raw.shape, bool), raw if floors is None else floors
+    )
+
+
+def starts_within(starts: Integers, first: int, end: int) -> Integers:
+    """The starts of sequences among rows first to end - 1, counted from `first`."""
+    return starts[starts.searchsorted(first) : starts.searchsorted(end)] - first if len(starts) else starts
+
+
+def jacobian_along(basis: Floats, model: HMM) -> Jacobian:
+    """For the parameters that move the model's raw numbers along the columns of `basis`."""
+    n = model.n_states
+    rows, columns = np.divmod(np.flatnonzero(basis[:-n]), max(basis.shape[1], 1))
+    return rows, columns, basis[rows, columns], ratio(basis[-n:], model.initial[:, None])
+
+
+def outer_scores(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Integers) -> tuple[Floats, Floats]:
+    """The sum of g g^T over data that is possible, and the sum of its filtered laws."""
+    period, r = 512, jacobian[3].shape[1]
+    kernel = Scores(private_estimate(model), jacobian, period, False)
+    state, outer, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(model.n_states)
+    for first, end in pairwise([*range(0, len(values), period), len(values)]):
+        filtered = np.empty((end - first, model.n_states))
+        state, _ = kernel.update(values[first:end], starts_within(starts, first, end), state, filtered)
+        scores = state["scores"][: end - first]
+        outer += scores.T @ scores
+        visits += filtered.sum(axis=0)
+    return outer, visits

@@ -1,0 +1,153 @@
+"""The search for the highest maximum: many starts, the losers dropped early, then states split and merged."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hmmfast._checks import Floats
+from hmmfast._sequences import Sequences
+from hmmfast.learning.em import Climb, Problem
+from hmmfast.learning.families import Family
+
+_WINDOW_ENTRIES = 1 << 20
+
+
+def step_cost(n_steps: int, n_states: int) -> float:
+    """Rough seconds for an E-step. It sets the effort, so it depends on the input alone."""
+    return 2e-5 + 1e-9 * n_steps * (2 + n_states + 0.05 * n_states**2)
+
+
+def table(emission: Floats, stay: float) -> Floats:
+    """A raw table around these emission parameters."""
+    n = emission.shape[1]
+    return np.vstack([stay * np.eye(n) + (1 - stay) / n, emission, np.full(n, 1 / n)])
+
+
+class Search:
+    """Over models with no zeros and nothing fixed, of any number of states."""
+
+    def __init__(
+        self, family: Family, data: Sequences, rng: "np.random.Generator", workers: int, tick: Callable[[], Any]
+    ) -> None:
+        self.family, self.data, self.rng, self._workers, self._tick = family, data, rng, workers, tick
+        self._problems: dict[int, Problem] = {}
+        self._observed = family.sample[~np.isnan(family.sample).all(axis=1)]
+
+    def climb(self, raw: Floats) -> Climb:
+        n = raw.shape[1]
+        self.family.tied(raw[n:-1])
+        if n not in self._problems:
+            is_free = np.ones(raw.shape, bool)
+            # With few sequences the initial law would jump to a corner, and hold the first states where they began.
+            is_free[-1] = len(self.data.bounds) > 2 * n
+            self._problems[n] = Problem(self.family, self.data, raw, is_free, self._workers, self._tick)
+        return Climb(self._problems[n], raw)
+
+    def quantile_start(self, n: int) -> Floats:
+        """Sticky states, each on an equal share of the sorted observations."""
+        observed = self._observed[:: max(1, len(self._observed) // 2048)]
+        ranks = np.linspace(0, len(observed) - 1, n * max(1, len(observed) // n)).astype(np.intp)
+        ordered = observed[np.argsort(observed[:, 0], kind="stable")[ranks]]
+        return table(self.family.local(ordered.reshape(n, -1, observed.shape[1])), 0.9)
+
+    def random_start(self, n: int, width: int, spreads: bool) -> Floats:
+        """States fitted to random windows, and as sticky as those are long. `spreads` seeds them as k-means++ does."""
+        observed, family, rng = self._observed, self.family, self.rng
+        width = max(1, min(width, len(observed) // (2 * n)))
+        n_windows = max(n, min(16 * n, _WINDOW_ENTRIES // (width * observed.shape[1] + family.size))) if spreads else n
+        firsts = rng.integers(0, len(observed) - width + 1, n_windows)
+        local = family.local(observed[firsts[:, None] + np.arange(width)])
+        chosen, distance = list(range(1 if spreads else n)), np.full(n_windows, np.inf)
+        while len(chosen) < n:
+            distance = np.minimum(distance, family.pooling_loss(local, local[:, chosen[-1:]], 1.0, 1.0))
+            weights = np.cumsum(np.maximum(distance, 1e-9) ** 2)
+            chosen.append(int(np.searchsorted(weights, rng.random() * weights[-1])))
+        emission = (
+            family.nudged(local[:, chosen], rng.standard_normal((len(local), n))) if width < 4 else local[:, chosen]
+        )
+        raw = table(emission, 1 - 0.5 / width)
+        if width == 1:
+            raw[:n] = rng.uniform() * raw[:n] * 2 + rng.dirichlet(np.full(n, 0.7), n) + 0.01
+            raw[:n] /= raw[:n].sum(axis=1, keepdims=True)
+        return raw
+
+    def starts(self, n: int, count: int) -> Iterator[Floats]:
+        widths = [width for width in (16, 1, 128, 4, 1, 1024, 48) if width == 1 or 4 * n * width <= len(self._observed)]
+        if count > 0:
+            yield self.quantile_start(n)
+        for index in range(count - 1):
+            yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
+
+    def split(self, raw: Floats, states: Any) -> Floats:
+        """Add a twin to each of `states`. Twins seldom lead to each other, so they part only if whole stays differ."""
+        n = raw.shape[1]
+        parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
+        shares = 1 / np.bincount(parents)[parents]
+        transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
+        stay = raw[states, states]
+        crossing = stay * np.maximum((1 - stay) / n, 1e-4)
+        transition[states, states] = transition[twins, twins] = stay - crossing
+        transition[states, twins] = transition[twins, states] = crossing
+        noise, before = self.rng.standard_normal((len(emission), len(states))), emission[:, states]
+        emission[:, states], emission[:, twins] = self.family.nudged(before, noise), self.family.nudged(before, -noise)
+        return np.vstack([transition, emission, shares / n])
+
+    def merged(self, climb: Climb, n_wanted: int, spared: int | None = None) -> Floats:
+        """Pool the pair of states that loses least, until `n_wanted` are left. `spared` stays apart from its twin."""
+        n = climb.problem.n_states
+        emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
+        moves, groups = climb.counts[:n] + 0.01, np.eye(n)
+        losses = self.family.pooling_loss(emission[:, :, None], emission[:, None], visits[:, None], visits)
+        np.fill_diagonal(losses, np.inf)
+        if spared is not None:
+            losses[spared, -1] = losses[-1, spared] = np.inf
+        is_kept = np.ones(n, bool)
+        for remaining in range(n - 1, n_wanted - 1, -1):
+            keep, drop = divmod(int(losses.argmin()), n)
+            share = visits[keep] / (visits[keep] + visits[drop])
+            emission[:, keep] = self.family.pooled(emission[:, keep], emission[:, drop], share)
+            visits[keep] += visits[drop]
+            groups[keep] += groups[drop]
+            is_kept[drop] = False
+            if remaining > n_wanted:
+                row = self.family.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
+                losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
+                losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
+        moves = groups[is_kept] @ moves @ groups[is_kept].T
+        return np.vstack(
+            [moves / moves.sum(axis=1, keepdims=True), emission[:, is_kept], np.full(n_wanted, 1 / n_wanted)]
+        )
+
+    def regrouped(self, climb: Climb, state: int | None, n_steps: int, tolerance: float) -> Climb:
+        """Split one state, or all, let the larger model settle, and merge it back."""
+        n = climb.problem.n_states
+        larger = self.climb(self.split(climb.raw, np.arange(n) if state is None else np.array([state])))
+        return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n, state))
+
+
+def race(climbs: list[Climb], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[Climb]:
+    """Give all a few steps, then the better half twice as many, and so on. Returns the finalists, best first."""
+    n_steps = first_steps
+    while True:
+        is_final = len(climbs) <= n_finalists
+        for climb in climbs:
+            climb.run(last_steps if is_final else min(n_steps, last_steps), tolerance)
+        climbs = distinct(climbs, tolerance)
+        if is_final:
+            return climbs
+        climbs, n_steps = climbs[: max(n_finalists, (len(climbs) + 1) // 2)], 2 * n_steps
+
+
+def distinct(climbs: list[Climb], tolerance: float) -> list[Climb]:
+    """Best first, without those that have reached the same height as a better one."""
+    ranked = sorted(climbs, key=Climb.rank, reverse=True)
+    heights = [np.inf] + [climb.log_likelihood for climb in ranked]
+    return [
+        climb for climb, above in zip(ranked, heights, strict=False) if abs(above - climb.log_likelihood) > tolerance
+    ] or ranked[:1]
+
+
+def improves(challenger: Climb, holder: Climb, margin: float) -> bool:
+    is_sound, log_likelihood = challenger.rank()
+    return (is_sound, log_likelihood - margin) > holder.rank()

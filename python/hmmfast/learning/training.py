@@ -1,0 +1,118 @@
+"""Training data for a model that does not exist yet: its family, its alphabet and its columns."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._checks import Floats, one_of
+from hmmfast._failures import check_observations
+from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
+from hmmfast.emissions.alphabet import Alphabet, Label
+from hmmfast.emissions.base import Emission
+from hmmfast.learning.families import FAMILY_NAMES, example_of
+
+MAX_SYMBOLS = 1 << 20
+
+Symbols = str | Iterable[Label] | None
+
+
+def labels_in(y: Any) -> list[Label] | None:
+    """The distinct letters or labels in order of first appearance, or None if y holds numbers."""
+    if isinstance(y, str | bytes):
+        text = y if isinstance(y, str) else y.decode("latin-1")
+        return [text[index] for index in sorted(map(text.index, set(text)))]
+    if is_batch(y, splits_text=True):
+        if isinstance(y[0], str) and ((len(set(y)) > 1 and 4 * len(set(y)) <= len(y)) or any(map(is_missing, y))):
+            raise ValueError(
+                "y is a list of strings, many of them equal, which could be one sequence of labels or many of "
+                "letters: give the labels, or the letters, as symbols="
+            )
+        found = [labels for item in y if (labels := labels_in(item)) is not None]
+        return list(dict.fromkeys(label for labels in found for label in labels)) if found else None
+    values = as_array(y, "y")
+    if values.dtype.kind not in "USO":
+        return None
+    entries = (values.astype(str) if values.dtype.kind == "S" else values).ravel().tolist()
+    labels = [label for label in dict.fromkeys(entries) if not is_missing(label)]
+    return labels if any(isinstance(label, str) for label in labels) else None
+
+
+def as_symbols(labels: list[Label]) -> str | list[Label]:
+    """Sorted, and as one string if they are letters."""
+    ordered = sorted(labels, key=lambda label: (isinstance(label, str), label))
+    return "".join(map(str, ordered)) if Alphabet(ordered).is_letters else ordered
+
+
+def count_symbols(codes: NDArray[Any]) -> int:
+    """One more than the largest code."""
+    largest = np.fmax.reduce(codes, axis=None, initial=0) if codes.dtype.kind != "b" else 1
+    if largest >= MAX_SYMBOLS:
+        index = int(np.argmax(codes.ravel() >= MAX_SYMBOLS))
+        raise ValueError(
+            f"y has symbol {codes.flat[index]} at index {index}, but the limit is {MAX_SYMBOLS:,} symbols numbered "
+            "from 0; if those numbers are labels, give them as symbols="
+        )
+    return int(largest) + 1
+
+
+def check_family(family: str, symbols: Symbols, shared_variance: bool) -> str:
+    family = one_of("family", family.lower() if isinstance(family, str) else family, FAMILY_NAMES)
+    for option, is_given, owner in (
+        ("symbols", symbols is not None, "categorical"),
+        ("shared_variance", shared_variance, "gaussian"),
+    ):
+        if is_given and family != owner:
+            raise ValueError(f"{option} is for the {owner} family, but family is {family!r}")
+    return family
+
+
+def read_codes(y: Any, lengths: ArrayLike | None, symbols: Symbols) -> tuple[Sequences, int]:
+    """Symbols as numbers, and how many there are."""
+    if symbols is None:
+        data = gather(y, lengths, 1)
+        return data, count_symbols(data.values)
+    alphabet = Alphabet(symbols)
+    return gather(y, lengths, 1, alphabet.encode, alphabet.is_letters), len(alphabet.labels)
+
+
+def read_training(
+    y: Any, lengths: ArrayLike | None, family: str | None, symbols: Symbols, shared_variance: bool
+) -> tuple[Sequences, Emission]:
+    """The checked data, and an emission of the form that it calls for."""
+    if symbols is not None:
+        symbols = symbols if isinstance(symbols, str) else Alphabet(symbols).labels
+    elif (family is None or str(family).lower() == "categorical") and (labels := labels_in(y)):
+        symbols = as_symbols(labels)
+    family = check_family(
+        ("gaussian" if symbols is None else "categorical") if family is None else family, symbols, shared_variance
+    )
+    data, n_symbols = read_codes(y, lengths, symbols) if family == "categorical" else (gather(y, lengths), 0)
+    example = example_of(family, data.values.shape[1:], shared_variance, n_symbols, symbols)
+    check_observations(example, data)
+    return data, example
+
+
+def count_observed(values: NDArray[Any]) -> int:
+    """The steps that are not wholly missing."""
+    if values.dtype.kind != "f":
+        return len(values)
+    rows, chunk = values[:, None] if values.ndim == 1 else values, 1 << 18
+    return sum(int((~np.isnan(rows[t : t + chunk])).any(axis=1).sum()) for t in range(0, len(rows), chunk))
+
+
+def excerpt(data: Sequences, limit: int) -> Sequences:
+    """At most about `limit` steps: all of the data, or stretches spread evenly over it."""
+    total, n_stretches = len(data.values), 64
+    if total <= limit:
+        return data
+    firsts = np.linspace(0, total - limit // n_stretches, n_stretches).astype(np.int64)
+    rows = (firsts[:, None] + np.arange(limit // n_stretches)).ravel()
+    sequence = np.searchsorted(data.bounds, rows, side="right")
+    breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(sequence) != 0)) + 1
+    return Sequences(data.values[rows], np.concatenate([[0], breaks, [len(rows)]]))
+
+
+def as_sample(data: Sequences) -> Floats:
+    return np.asarray(data.values, np.float64).reshape(len(data.values), -1)

@@ -1,0 +1,87 @@
+"""The model that a recursive estimator learns with no start given: its columns and its alphabet come from the data."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._sequences import Sequences, as_chunk, gather
+from hmmfast.emissions.alphabet import Alphabet, Label
+from hmmfast.emissions.base import Emission
+from hmmfast.emissions.categorical import Categorical
+from hmmfast.learning.families import example_of
+from hmmfast.learning.training import Symbols, as_symbols, check_family, labels_in, read_codes
+from hmmfast.model import HMM
+
+
+class Form:
+    """What is known of the emission so far. Immutable.
+
+    Unless `symbols` fixes them, labels are numbered in order of arrival, and the alphabet grows as they come.
+    """
+
+    def __init__(
+        self,
+        family: str,
+        shared_variance: bool,
+        symbols: Symbols,
+        columns: tuple[int, ...] | None = None,
+        labels: tuple[Label, ...] = (),
+    ) -> None:
+        self.family, self.shared_variance = check_family(family, symbols, shared_variance), shared_variance
+        self.symbols = symbols if symbols is None or isinstance(symbols, str) else Alphabet(symbols).labels
+        self.columns = () if self.family == "categorical" else columns
+        self.labels = labels
+        self.grows = self.family == "categorical" and symbols is None
+
+    def read(self, chunk: Any, lengths: ArrayLike | None, is_first: bool) -> tuple[Sequences, "Form"]:
+        """The chunk as numbers, and the form after it."""
+        if self.family != "categorical":
+            n_columns = None if self.columns is None else int(np.prod(self.columns))
+            data = gather(as_chunk(chunk, n_columns), lengths, n_columns)
+            if self.columns is not None or len(data.values) == 0:
+                return data, self
+            return data, Form(self.family, self.shared_variance, None, data.values.shape[1:])
+        known = self.labels if self.symbols is None else self.symbols
+        chunk = as_chunk(chunk, 1, not known or Alphabet(known).is_letters)
+        found = labels_in(chunk) if self.grows else None
+        if not found or set(found) <= set(known):
+            return read_codes(chunk, lengths, known or None)[0], self
+        if not (known or is_first):
+            raise TypeError(f"y has the label {found[0]!r}, but the observations so far have been numbers")
+        labels = tuple(dict.fromkeys([*known, *found]))
+        return read_codes(chunk, lengths, labels)[0], Form(self.family, False, None, (), labels)
+
+    def example(self, n_symbols: int) -> Emission:
+        """With symbols as numbers. `n_symbols` counts only if the alphabet grows."""
+        n_symbols = max(n_symbols, 1) if self.symbols is None else len(self.symbols)
+        return example_of(self.family, self.columns or (), self.shared_variance, n_symbols, None)
+
+    def order(self, n_rows: int) -> list[int]:
+        """Where each of the emission's raw rows is, once labels that were numbered on arrival are sorted."""
+        labels = list(self.labels[:n_rows])
+        return [labels.index(label) for label in as_symbols(labels)] if labels else list(range(n_rows))
+
+    def labelled(self, model: HMM) -> HMM:
+        """The model with its symbols named, and sorted if they were not given."""
+        if not isinstance(model.emission, Categorical) or not (self.labels or self.symbols):
+            return model
+        probs = model.emission.probs
+        symbols = self.symbols or as_symbols(list(self.labels[: probs.shape[1]]))
+        return HMM(
+            model.transition, Categorical(probs[:, self.order(probs.shape[1])], symbols), model._fields()["initial"]
+        )
+
+
+def first_new_symbol(codes: NDArray[Any], n_symbols: int) -> int:
+    """The first row with a code of n_symbols or more, or the number of rows."""
+    is_new = codes.ravel() >= n_symbols
+    return int(is_new.argmax()) if is_new.any() else len(codes)
+
+
+def widened(model: HMM, n_symbols: int, visits: NDArray[np.float64]) -> HMM:
+    """A categorical model with more symbols, each as likely in a state as a tenth of one visit."""
+    assert isinstance(model.emission, Categorical)
+    n_new = n_symbols - model.emission.probs.shape[1]
+    probs = np.hstack([model.emission.probs, np.tile(0.1 / np.maximum(visits[:-1, None], n_new), n_new)])
+    return HMM(model.transition, Categorical(probs / probs.sum(axis=1, keepdims=True)), model._fields()["initial"])

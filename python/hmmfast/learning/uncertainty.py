@@ -1,0 +1,111 @@
+"""Standard errors, from the observed information or from the scores' outer products."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hmmfast._checks import Floats, Integers
+from hmmfast.emissions.base import ratio
+from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.gaussian import Gaussian
+from hmmfast.learning.em import Mask, exposures
+from hmmfast.learning.scores import private_estimate
+from hmmfast.model import HMM
+
+_FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
+_ON_BOUNDARY = 0.02  # expected events
+
+
+def natural_units(model: HMM) -> Floats:
+    return private_estimate(model).natural_units()
+
+
+def laws_of(model: HMM) -> list[Integers]:
+    """The raw slots of each probability vector."""
+    n = model.n_states
+    slots = np.arange(model._raw().size).reshape(-1, n)
+    return [*slots[:n], *(slots[n:-1].T if isinstance(model.emission, Categorical) else ()), slots[-1]]
+
+
+def is_counted(model: HMM) -> Mask:
+    """Which raw numbers are probabilities or rates."""
+    mask = np.ones(model._raw().shape, bool)
+    mask[model.n_states : -1] = not isinstance(model.emission, Gaussian)
+    return mask.ravel()
+
+
+def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
+    """The raw numbers that rise and that fall along each free direction. A law's largest entry takes up the change."""
+    raw = model._raw().ravel()
+    is_free = is_free.ravel() & ((raw != 0) | ~is_counted(model))
+    is_free[-model.n_states :] &= not model._is_stationary
+    found: list[tuple[Integers, Integers]] = []
+    for law in laws_of(model):
+        entries = law[is_free[law]]
+        entries = entries[np.argsort(-raw[entries], kind="stable")]
+        found += [(entries[k : k + 1], entries[:1]) for k in range(1, len(entries))]
+    for group in model._parameters.groups:
+        if group.implied is None:
+            found += [(slots, slots[:0]) for slots in group.slots if is_free[slots[0]]]
+    return found
+
+
+def directions(model: HMM, is_free: Mask) -> Floats:
+    """The same as the columns of a matrix."""
+    found = moves(model, is_free)
+    basis = np.zeros((is_free.size, len(found)))
+    for column, (rising, falling) in enumerate(found):
+        basis[rising, column], basis[falling, column] = 1, -1
+    return basis
+
+
+def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Floats:
+    """The standard error along each direction by itself, were the states observed."""
+    weights = ratio(np.sqrt(exposure + 1), units)
+    lengths = np.linalg.norm(basis * weights[:, None], axis=0)
+    return 1 / np.where(lengths > 0, lengths, 1)
+
+
+def curvature(gradient_at: Callable[[Floats], Floats], size: int) -> Floats:
+    """Minus the Hessian at zero, by central differences, in coordinates whose unit is about one standard error."""
+    step = 1e-3
+    columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * step) for shift in step * np.eye(size)]
+    hessian = np.reshape(columns, (size, size))
+    return (hessian + hessian.T) / 2
+
+
+def errors_from(information: Floats, basis: Floats) -> Floats:
+    """Of basis @ x, where x has this information and about one standard error as its unit. Infinite if unidentified."""
+    values, vectors = np.linalg.eigh(information)
+    is_flat, loadings = values <= _FLAT, basis @ vectors
+    errors = np.sqrt((loadings[:, ~is_flat] ** 2 / values[~is_flat]).sum(axis=1))
+    unbounded = np.linalg.norm(loadings[:, is_flat], axis=1) > 1e-3 * np.linalg.norm(loadings, axis=1)
+    return np.where(unbounded, np.inf, errors)
+
+
+def raw_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats]) -> Floats:
+    """Standard errors of the raw numbers, given the information along any basis of raw moves.
+
+    A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
+    fixed, and no free one is given an error below what a single event would change it by.
+    """
+    raw = model._raw()
+    exposure, counted = exposures(visits, len(raw)).ravel(), is_counted(model)
+    is_inside = ~counted | (raw.ravel() * exposure > _ON_BOUNDARY)
+    basis = directions(model, is_free.ravel() & is_inside)
+    basis *= complete_deviations(basis, natural_units(model).ravel(), exposure)
+    errors = errors_from(information_in(basis), basis)
+    return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(raw.shape)
+
+
+def step_limits(model: HMM) -> Floats:
+    """For each raw number, the scale on which the model changes markedly: its unit, or itself if that is less."""
+    units = natural_units(model).ravel()
+    return np.where(is_counted(model), np.minimum(model._raw().ravel(), units), units)
+
+
+def complete_information(model: HMM, visits: Floats) -> Floats:
+    """(r, r): in `model.parameters`, were the states observed."""
+    units = natural_units(model)
+    scaled = model._parameters.matrix * ratio(np.sqrt(exposures(visits, len(units))), units).reshape(-1, 1)
+    return scaled.T @ scaled

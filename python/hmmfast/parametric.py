@@ -1,0 +1,132 @@
+"""The paper's general model: Q(theta) and b(theta), for any smooth theta."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hmmfast._checks import Floats, Integers, real_array
+from hmmfast.emissions.base import ratio
+from hmmfast.learning.uncertainty import step_limits
+from hmmfast.model import HMM
+
+_STEP = 1e-5  # of a raw number's natural unit, for central differences
+
+
+class DenseParameters:
+    """Stands in for hmmfast._parameters.Parameters. `matrix` is d raw / d theta."""
+
+    def __init__(self, theta: Floats, matrix: Floats, n_states: int) -> None:
+        self.theta, self.matrix, self._n_states = theta, matrix, n_states
+
+    def jacobian(self) -> tuple[Integers, Integers, Floats]:
+        rows, columns = np.divmod(np.flatnonzero(self.matrix[: -self._n_states]), len(self.theta))
+        return rows, columns, self.matrix[rows, columns]
+
+    def pull_back(self, raw_gradient: Floats) -> Floats:
+        return raw_gradient @ self.matrix
+
+
+class ParametricHMM(HMM):
+    """The model `build(theta)`, whose `parameters` are theta.
+
+    `tangent`, `gradient`, `fit` and `RecursiveEstimator` all work in theta. It pickles if `build` does, but it cannot
+    be saved, since a file holds no code: save `build(model.parameters)` instead.
+
+    Parameters
+    ----------
+    build : callable
+        From theta to an HMM whose size and zeros do not change. It may raise ValueError where theta is out of range.
+    theta : (r,)
+    jacobian : callable, optional
+        From theta to d build(theta).parameters / d theta, with a column for each entry of theta. By default it is
+        taken by central differences.
+    names : list of str, optional
+    """
+
+    build: Callable[[Floats], HMM]
+    _theta: Floats
+    _built: HMM
+    _given_jacobian: Callable[[Floats], ArrayLike] | None
+    _names: list[str]
+
+    def __init__(
+        self,
+        build: Callable[[Floats], HMM],
+        theta: ArrayLike,
+        jacobian: Callable[[Floats], ArrayLike] | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        if not callable(build) or not (jacobian is None or callable(jacobian)):
+            raise TypeError("build and jacobian must be functions of theta")
+        theta = real_array("theta", np.atleast_1d(theta), 1)
+        names = [f"theta[{m}]" for m in range(len(theta))] if names is None else list(names)
+        if len(names) != len(theta):
+            raise ValueError(f"names has {len(names)} entries, but theta has {len(theta)}")
+        built = build(theta.copy())
+        if not isinstance(built, HMM):
+            raise TypeError(f"build must return an HMM, not {type(built).__name__}")
+        shared = "transition", "emission", "initial", "n_states", "_is_stationary", "_chain", "_kernel"
+        self._set(**{name: getattr(built, name) for name in shared})
+        self._set(build=build, _theta=theta, _built=built, _given_jacobian=jacobian, _names=names)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"build": self.build, "theta": self._theta, "jacobian": self._given_jacobian, "names": self._names}
+
+    @property
+    def parameters(self) -> Floats:
+        return self._theta.copy()
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self._names)
+
+    def with_parameters(self, theta: ArrayLike) -> "ParametricHMM":
+        if np.shape(theta) != self._theta.shape:
+            raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {len(self._theta)} parameters")
+        return ParametricHMM(self.build, theta, self._given_jacobian, self._names)
+
+    def _difference(self, index: int, units: Floats) -> Floats:
+        """d raw / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""
+        step, failure = 1e-6 * max(abs(self._theta[index]), 1), None
+        for attempt in range(24):
+            ends = np.tile(self._theta, (2, 1))
+            ends[:, index] += step, -step
+            try:
+                above, below = (self.build(end.copy())._raw().ravel() for end in ends)
+            except ValueError as error:
+                step, failure = step / 100, error
+                continue
+            # Rounding is all that a move below this resolves.
+            reach = np.max(np.abs(above - below) / (units + 1e-7 * np.abs(above) + 1e-300))
+            if reach == 0 or 0.01 < reach / _STEP < 100 or (reach < _STEP and attempt > 0):
+                if (width := ends[0, index] - ends[1, index]) > 0:
+                    return (above - below) / width
+                break
+            step *= min(_STEP / reach, 1e4)
+        raise ValueError(f"build cannot be differentiated in theta[{index}] = {self._theta[index]}") from failure
+
+    @cached_property
+    def _parameters(self) -> DenseParameters:  # type: ignore[override]
+        raw, n, r = self._raw().ravel(), self.n_states, len(self._theta)
+        matrix = np.zeros((len(raw), r))
+        if self._given_jacobian is None or not self._is_stationary:
+            units = step_limits(self._built)
+            matrix = np.column_stack([self._difference(index, units) for index in range(r)])
+        if self._given_jacobian is not None:
+            given = real_array("jacobian(theta)", self._given_jacobian(self.parameters), 2)
+            if given.shape != (shape := (len(self._built.parameters), r)):
+                raise ValueError(
+                    f"jacobian(theta) has shape {given.shape}, but build(theta).parameters by theta is {shape}"
+                )
+            matrix[:-n] = self._built._parameters.matrix[:-n] @ given
+        if self._is_stationary:
+            matrix[-n:] = 0
+        return DenseParameters(self._theta, matrix, n)
+
+    def _jacobian(self) -> tuple[Integers, Integers, Floats, Floats]:
+        rows, columns, values, start = super()._jacobian()
+        start += ratio(self._parameters.matrix[-self.n_states :], self.initial[:, None])
+        return rows, columns, values, start

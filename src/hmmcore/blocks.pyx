@@ -1,0 +1,134 @@
+"""Stepwise EM on blocks, for models too large for the derivative recursion. A step costs O(N^2).
+
+Each block is smoothed from the filter that held at its start, and its counts pull the numbers against an inertia.
+A state's inertia is less than its visits, the more so the more switches it has seen, which lets the directions that
+EM finds slow converge too; the estimate is the average of the iterates, which takes the noise back out.
+"""
+
+import numpy as np
+
+from libc.math cimport pow
+from libc.string cimport memcpy, memset
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.estimate cimport owner
+from hmmcore.online cimport GAIN, OUTLIER, Online, fade
+from hmmcore.recursion cimport Piece, Work, get_vector
+from hmmcore.smoother cimport Smoother
+from hmmcore.threads cimport Tasks
+
+
+cdef struct Clock:
+    double time  # steps smoothed, with those that the start stands for
+    double variance  # of the estimate, in units of the inverse information of a step
+    double n_waiting  # steps filtered and not yet smoothed
+    double opens  # whether those begin a sequence
+
+
+cdef class Blocks(Online):
+    """Blocks(estimate, visits, memory). `visits` is what the start is worth, for each state and the initial law."""
+
+    cdef Smoother smoother
+    cdef Tasks unwatched
+    cdef double memory
+    cdef Clock* clock
+    cdef double* waiting
+    cdef double* entry
+    cdef double* statistics
+    cdef double* visits
+    cdef double* average
+    cdef Buffer scratch, occupancy, inertia
+
+    def __init__(self, estimate, const double[::1] visits not None, double memory):
+        no_terms = np.empty(0, np.int64)
+        self.open(estimate, (no_terms, no_terms, np.empty(0), np.empty((max(visits.shape[0] - 1, 0), 0))),
+                  <Py_ssize_t>max(2.0, min(memory / 8, 256.0)))
+        cdef Py_ssize_t i, n = self.n_states, width = self.estimate.width
+        cdef Work work
+        self.emission.clip, self.memory, self.unwatched = OUTLIER, memory, Tasks()
+        self.clock = <Clock*>self.variable("clock", 1, 4, 4)
+        self.waiting = self.variable("waiting", self.period, self.emission.n_columns, self.emission.n_columns)
+        self.entry = self.variable("entry", 2, n, n)
+        self.statistics = self.variable("statistics", n + 1 + self.emission.n_statistics, n, width)
+        self.visits = self.variable("visits", 1, n + 1, n + 1)
+        self.average = self.variable("average", self.estimate.n_rows, n, width)
+        self.smoother = Smoother.__new__(Smoother)
+        self.smoother.bind(self.chain, self.emission, self.variables["waiting"])
+        self.smoother.prepare(False)
+        self.scratch = zeros(self.smoother.arrange(&work, False, self.period, NULL))
+        self.occupancy, self.inertia = zeros(n + 1), zeros(n + 1)
+        for i in range(n + 1):
+            self.visits[i] = visits[i]
+            self.clock.time += visits[i] if i < n else 0
+        self.clock.variance = 1 / self.clock.time
+        memcpy(self.average, self.estimate.raw.data, self.estimate.raw.size * sizeof(double))
+
+    cdef void begin_sequence(self) noexcept nogil:
+        self.smooth_waiting()
+        self.clock.opens = self.n_sequences[0] >= 2
+
+    cdef void learn(self, Work* work) noexcept nogil:
+        cdef Py_ssize_t i, n_columns = work.block.n_columns, n_waiting = <Py_ssize_t>self.clock.n_waiting
+        if not 0 <= n_waiting <= self.period - work.block.n_steps:
+            n_waiting = 0
+        if n_waiting == 0:
+            get_vector(work.block.layout, work.second, 0, self.entry)
+            if not work.wide_steps[0]:
+                for i in range(self.n_states):
+                    self.entry[self.n_states + i] = 0
+        memcpy(self.waiting + n_waiting * n_columns, work.block.observed,
+               work.block.n_steps * n_columns * sizeof(double))
+        self.clock.n_waiting = n_waiting + work.block.n_steps
+        if self.n_seen % self.period == 0:
+            self.smooth_waiting()
+            self.move()
+
+    cdef void smooth_waiting(self) noexcept nogil:
+        cdef Py_ssize_t i, n_columns = self.emission.n_columns, end = <Py_ssize_t>self.clock.n_waiting
+        self.clock.n_waiting = 0
+        if not 0 < end <= self.period:
+            return
+        # Missing steps at the end say nothing, and would only add to the inertia.
+        i = end * n_columns
+        while i > 0 and self.waiting[i - 1] != self.waiting[i - 1]:
+            i -= 1
+        cdef Piece piece = self.smoother.whole(0, (i + n_columns - 1) // n_columns)
+        cdef Work work
+        if not self.clock.opens:
+            piece.entry = self.entry
+        self.clock.opens = False
+        self.smoother.arrange(&work, False, self.period, self.scratch.data)
+        work.pieces, work.n_pieces, work.statistics = &piece, 1, self.statistics
+        self.smoother.run(&work, self.unwatched, 1)
+
+    cdef void move(self) noexcept nogil:
+        cdef Py_ssize_t row, i, at, n = self.n_states, width = self.estimate.width
+        cdef double* occupancy = self.occupancy.data
+        cdef double* raw = self.estimate.raw.data
+        cdef double count = 0, switches, gain
+        self.estimate.count_transitions(self.statistics, occupancy)
+        for i in range(n):
+            count += occupancy[i]
+        self.clock.time += count
+        cdef bint tracks = self.clock.time > self.memory
+        if count > 0:
+            gain = min(count / self.memory if tracks else GAIN * count / self.clock.time, 1.0)
+            self.clock.variance = (1 - gain) * (1 - gain) * self.clock.variance + gain * gain / count
+            for i in range(n + 1):
+                if tracks:
+                    self.inertia.data[i] = self.visits[i] = fade(self.visits[i], gain, self.memory, n)
+                else:
+                    switches = self.visits[i] * (1 - self.average[i * width + i]) / n if i < n else 0
+                    self.inertia.data[i] = self.visits[i] / max(GAIN, pow(switches, 0.4))
+                self.visits[i] += occupancy[i]
+            self.estimate.maximise(self.statistics, self.inertia.data)
+            self.settle(self.visits)
+            for row in range(self.estimate.n_rows):
+                for i in range(n):
+                    at = row * width + i
+                    gain = 1 if tracks else self.averaging_gain(owner(self.estimate, row, i))
+                    self.average[at] += gain * (raw[at] - self.average[at])
+        memset(self.statistics, 0, (n + 1 + self.emission.n_statistics) * width * sizeof(double))
+
+    cdef inline double averaging_gain(self, Py_ssize_t state) noexcept nogil:
+        return min(GAIN * self.occupancy.data[state] / self.visits[state], 1.0)

@@ -1,0 +1,49 @@
+"""Observations with one more column, which names the state where that is known and is NaN elsewhere."""
+
+from libc.math cimport INFINITY
+
+from hmmcore.emissions.base cimport Block, Emission, Kind
+from hmmcore.layout cimport n_pieces
+from hmmcore.simd cimport vd
+
+
+cdef class Labelled(Emission):
+    """Labelled(family): the family's own densities, with every state but a known one ruled out."""
+
+    cdef Emission family
+
+    def __init__(self, Emission family not None):
+        self.family, self.n_states, self.n_columns = family, family.n_states, family.n_columns + 1
+        self.width, self.n_parameters, self.n_statistics = family.width, family.n_parameters, family.n_statistics
+        self.parameters, self.padding, self.cost = family.parameters, family.padding, family.cost + 1
+
+    cdef void refresh(self) noexcept nogil:
+        self.family.refresh()
+
+    cdef void log_density(self, Block block, vd* out) noexcept nogil:
+        cdef Py_ssize_t t, p, i, pieces = n_pieces(block.layout)
+        cdef double label
+        self.family.log_density(block, out)
+        for t in range(block.n_steps):
+            for p in range(pieces):
+                label = block.observed[(t * block.n_columns + self.n_columns - 1) * pieces + p]
+                if label == label:
+                    for i in range(self.n_states):
+                        if i != label:
+                            (<double*>(out + t * block.layout.stride))[i * pieces + p] = -INFINITY
+
+    cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
+        self.family.accumulate(block, weights, statistics)
+
+    cdef void slopes(self, const double* observed, double* out) noexcept nogil:
+        self.family.slopes(observed, out)
+
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        return self.family.kind(row)
+
+    cdef void measure(self, double* out) noexcept nogil:
+        self.family.measure(out)
+
+    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+                       double* out) noexcept nogil:
+        self.family.maximise(statistics, inertia, is_free, out)

@@ -1,0 +1,267 @@
+"""The Gauss-Newton score update: theta' = theta + gain * R^-1 g, with R the running mean of g g^T.
+
+Every raw number is a coordinate, measured in its natural unit and weighted by the visits to its state. In those
+coordinates R is the identity when the states are as good as observed, and the step is then online EM's; R^-1
+lengthens it in the directions that hiding the states has made weak. Each coordinate of R is shrunk to the identity
+until enough of its events have been seen, which is what keeps rare switches stable.
+"""
+
+from libc.math cimport isnan, sqrt
+from libc.string cimport memcpy, memset
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.emissions.base cimport LOCATION, PROBABILITY, SCALE, Kind
+from hmmcore.estimate cimport owner
+from hmmcore.online cimport GAIN, OUTLIER, Online, fade
+from hmmcore.recursion cimport Work
+from hmmcore.simd cimport LANES, splat, vd, vfma
+from hmmcore.tangent cimport Derivative, Term, entry
+from hmmcore.transition cimport dense_step
+
+
+cdef struct Coordinate:
+    int slot  # in the raw table; the first, if several share it
+    int owner  # -1 if several states share it
+    int law  # which probability vector it belongs to, or -1
+    int copies
+    Kind kind
+
+cdef struct Clock:
+    double time  # steps observed, with those that the start stands for
+    double variance  # of the estimate, in units of the inverse information of a step
+    double n_averaged  # steps in R
+    double last_inversion
+    double n_batched  # steps observed in this period
+
+cdef double PRIOR_EVENTS = 4
+cdef double LEAST_DAMPING = 0.01
+
+
+cdef class GaussNewton(Online):
+    """GaussNewton(estimate, jacobian, visits, memory).
+
+    `jacobian` gives each coordinate its raw numbers, with coefficient one; the last N coordinates, which have none,
+    are the initial law. `visits` is what the start is worth, for each state and then for the initial law.
+    """
+
+    cdef Coordinate* coordinates
+    cdef Py_ssize_t pitch
+    cdef double memory
+    cdef Clock* clock
+    cdef double* information  # R, unweighted by visits
+    cdef double* inverse
+    cdef double* scores  # of this period
+    cdef double* visits  # three rows: the weighted total behind the estimate, the mean behind R, this period's
+    cdef Buffer storage, scratch
+
+    def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
+        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 32.0)))
+        cdef Py_ssize_t e, m, n = self.n_states, r = self.n_parameters, last = self.estimate.n_rows - 1
+        cdef Term term
+        if visits.shape[0] != n + 1 or r < n:
+            raise ValueError("visits and the Jacobian must cover the states and the initial law")
+        self.emission.clip, self.memory, self.pitch = OUTLIER, memory, self.n_chunks * LANES
+        self.storage = zeros(r * sizeof(Coordinate) // sizeof(double) + 1)
+        self.coordinates = <Coordinate*>self.storage.data
+        for e in range(self.n_terms + n):
+            term = self.terms[e] if e < self.n_terms else Term(last, e - self.n_terms, r - n + e - self.n_terms, 1)
+            self.describe(term)
+        self.clock = <Clock*>self.variable("clock", 1, 5, 5)
+        self.information = self.variable("information", r, r, self.pitch)
+        self.inverse = self.variable("inverse", r, r, self.pitch)
+        self.scores = self.variable("scores", self.period, r, self.pitch)
+        self.visits = self.variable("visits", 3, n + 1, n + 1)
+        self.scratch = zeros((max(r, self.period) + r + 3) * LANES + 3 * self.pitch + 2 * n + 1)
+        for m in range(r):
+            self.inverse[m * self.pitch + m] = 1
+        for m in range(n + 1):
+            self.visits[m] = visits[m] / GAIN
+            self.clock.time += visits[m] if m < n else 0
+        self.clock.variance = 1 / self.clock.time
+
+    cdef void describe(self, Term term) noexcept:
+        cdef Coordinate* coordinate = self.coordinates + term.parameter
+        cdef int state = owner(self.estimate, term.row, term.state)
+        cdef Kind kind = self.estimate.kind(term.row)
+        cdef int law = state if term.row < self.n_states else self.n_states + state
+        if coordinate.copies == 0:
+            coordinate[0] = Coordinate(term.row * self.estimate.width + term.state, state,
+                                       law if kind == PROBABILITY else -1, 0, kind)
+        if coordinate.owner != state:
+            coordinate.owner = -1
+        coordinate.copies += 1
+
+    cdef inline Py_ssize_t n_active(self) noexcept nogil:
+        """The initial law is left out until a second sequence comes."""
+        return self.n_parameters - (self.n_states if self.n_sequences[0] < 2 else 0)
+
+    cdef inline double exposure(self, const double* visits, Coordinate coordinate) noexcept nogil:
+        cdef double total = 0
+        cdef int i
+        if coordinate.owner >= 0:
+            return visits[coordinate.owner] * coordinate.copies
+        for i in range(self.n_states):
+            total += visits[i]
+        return total * coordinate.copies / self.n_states
+
+    cdef void begin_sequence(self) noexcept nogil:
+        cdef const double* initial = self.estimate.raw.data + (self.estimate.n_rows - 1) * self.estimate.width
+        cdef int i, n = self.n_states
+        Online.begin_sequence(self)
+        if self.n_sequences[0] >= 2:
+            self.visits[3 * n + 2] += 1
+            for i in range(n):
+                if initial[i] > 0:
+                    entry(<vd*>self.log_slopes.data, n, i, self.n_parameters - n + i)[0] = 1 / initial[i]
+
+    cdef void learn(self, Work* work) noexcept nogil:
+        cdef Derivative derivative = self.carried(work)
+        cdef Py_ssize_t t, i, n = self.n_states
+        cdef const double* filtered
+        cdef bint is_observed
+        derivative.end_chunk = (self.n_active() + LANES - 1) // LANES
+        for t in range(work.block.n_steps):
+            self.differentiate(work, t, derivative)
+            is_observed = False
+            for i in range(work.block.n_columns):
+                is_observed |= not isnan(work.block.observed[t * work.block.n_columns + i])
+            if is_observed and 0 <= self.clock.n_batched < self.period:
+                memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
+                       derivative.end_chunk * sizeof(vd))
+                self.clock.n_batched += 1
+                filtered = <double*>(work.first.mantissa + t * work.block.layout.stride)
+                for i in range(n):
+                    self.visits[2 * (n + 1) + i] += filtered[i]
+        if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:
+            self.standardise()
+            self.average()
+            if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
+                self.clock.last_inversion = self.clock.n_averaged
+                self.invert()
+            self.move()
+            self.clock.n_batched = 0
+            memset(self.scores, 0, self.period * self.pitch * sizeof(double))
+            memset(self.visits + 2 * (n + 1), 0, (n + 1) * sizeof(double))
+
+    cdef void standardise(self) noexcept nogil:
+        """Keep of each score what moves a law along its simplex, and put it in natural units."""
+        cdef double* means = self.scratch.data
+        cdef const double* raw = self.estimate.raw.data
+        cdef const double* units = self.estimate.units.data
+        cdef Py_ssize_t t, m, r = self.n_active()
+        cdef Coordinate coordinate
+        cdef double* score
+        cdef double limit = 10 * sqrt(self.clock.time)  # only a start with a probability far below its floor gets here
+        self.estimate.measure()
+        for t in range(<Py_ssize_t>self.clock.n_batched):
+            score = self.scores + t * self.pitch
+            memset(means, 0, (2 * self.n_states + 2) * sizeof(double))
+            for m in range(r):
+                coordinate = self.coordinates[m]
+                if coordinate.law >= 0:
+                    means[coordinate.law + 1] += raw[coordinate.slot] * score[m]
+            for m in range(r):
+                coordinate = self.coordinates[m]
+                score[m] = min(max((score[m] - means[coordinate.law + 1]) * units[coordinate.slot], -limit), limit)
+
+    cdef void average(self) noexcept nogil:
+        """Take the period into the clock, the visits and R."""
+        cdef Py_ssize_t t, m, chunk, n = self.n_states, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched
+        cdef vd* column = <vd*>self.scratch.data
+        cdef vd* products = column + self.period
+        cdef vd* target
+        self.clock.time += count
+        self.clock.n_averaged += count
+        cdef double gain = min(GAIN * count / min(self.clock.time, self.memory), 1.0)
+        cdef double rate = min(GAIN * count / min(self.clock.n_averaged, 4 * self.memory), 1.0)
+        cdef double speed = gain / (1 + self.damping())
+        self.clock.variance = (1 - speed) * (1 - speed) * self.clock.variance + speed * speed / count
+        for m in range(n + 1):
+            # Old visits fade as the gain has it: by the memory, or so that they count for 1 / GAIN each.
+            if self.clock.time > self.memory:
+                self.visits[m] = fade(self.visits[m], gain, self.memory, n) + self.visits[2 * (n + 1) + m]
+            else:
+                self.visits[m] += self.visits[2 * (n + 1) + m] / GAIN
+            self.visits[n + 1 + m] += rate * (self.visits[2 * (n + 1) + m] / count - self.visits[n + 1 + m])
+        for chunk in range((r + LANES - 1) // LANES):
+            for t in range(count):
+                column[t] = (<vd*>(self.scores + t * self.pitch))[chunk]
+            # Only the lower triangle is kept.
+            dense_step(count, r - chunk * LANES, self.scores + chunk * LANES, self.pitch, column, products)
+            for m in range(chunk * LANES, r):
+                target = <vd*>(self.information + m * self.pitch) + chunk
+                target[0] = vfma(products[m - chunk * LANES], splat(rate / count), (1 - rate) * target[0])
+
+    cdef inline double damping(self) noexcept nogil:
+        """A drifting estimate is never close enough to a maximum for a full Newton step."""
+        return 1 if self.clock.time > self.memory else LEAST_DAMPING
+
+    cdef void invert(self) noexcept nogil:
+        cdef Py_ssize_t m, k, r = self.n_active(), pitch = self.pitch
+        cdef double* scales = self.scratch.data
+        cdef double* matrix = self.inverse
+        cdef double steps = min(self.clock.n_averaged, 4 * self.memory), share, events, doubt
+        cdef Coordinate coordinate
+        for m in range(r):
+            coordinate = self.coordinates[m]
+            share = self.exposure(self.visits + self.n_states + 1, coordinate)
+            events = steps * share
+            if coordinate.kind != LOCATION and coordinate.kind != SCALE:
+                events *= min(self.estimate.raw.data[coordinate.slot], 1.0)
+            doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
+            # Hiding the states cannot add information, so a diagonal entry above its share is noise.
+            scales[m] = sqrt((1 - doubt) / max(self.information[m * pitch + m], share)) if doubt < 1 else 0
+            for k in range(m + 1):
+                matrix[m * pitch + k] = matrix[k * pitch + m] = self.information[m * pitch + k] * scales[m] * scales[k]
+            matrix[m * pitch + m] += doubt + self.damping()
+        invert_in_place(matrix, r, pitch)
+
+    cdef void move(self) noexcept nogil:
+        cdef Py_ssize_t t, m, k, e, r = self.n_active(), width = self.estimate.width
+        cdef double* total = self.scratch.data
+        cdef double* direction = total + self.pitch
+        cdef double* roots = direction + self.pitch
+        cdef double* raw = self.estimate.raw.data
+        cdef double unit, value, step
+        cdef Coordinate coordinate
+        memset(total, 0, 2 * self.pitch * sizeof(double))
+        for t in range(<Py_ssize_t>self.clock.n_batched):
+            for k in range(self.n_chunks):
+                (<vd*>total)[k] += (<vd*>(self.scores + t * self.pitch))[k]
+        for m in range(r):
+            roots[m] = 1 / sqrt(self.exposure(self.visits, self.coordinates[m]))
+            for k in range(self.n_chunks):
+                (<vd*>direction)[k] += (<vd*>(self.inverse + m * self.pitch))[k] * (total[m] * roots[m])
+        memcpy(self.estimate.previous.data, raw, self.estimate.raw.size * sizeof(double))
+        for m in range(r):
+            coordinate = self.coordinates[m]
+            unit, value = self.estimate.units.data[coordinate.slot], raw[coordinate.slot]
+            step = direction[m] * roots[m] * unit
+            if coordinate.kind == LOCATION:
+                step = min(max(step, -unit / 2), unit / 2)
+            else:
+                # A count may also grow by what two events would give it.
+                step = min(max(step, -value / 2), value + (0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]))
+            raw[coordinate.slot] = value + step
+        for e in range(self.n_transition_terms, self.n_terms):
+            raw[self.terms[e].row * width + self.terms[e].state] = raw[self.coordinates[self.terms[e].parameter].slot]
+        self.settle(self.visits)
+
+
+cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch) noexcept nogil:
+    """Gauss-Jordan elimination, which needs no pivoting on a positive definite matrix. Other columns are zero."""
+    cdef Py_ssize_t pivot, row, k, n_vectors = (size + LANES - 1) // LANES
+    cdef vd* source
+    cdef vd* target
+    cdef double factor
+    for pivot in range(size):
+        source, factor = <vd*>(matrix + pivot * pitch), 1 / matrix[pivot * pitch + pivot]
+        matrix[pivot * pitch + pivot] = 1
+        for k in range(n_vectors):
+            source[k] = source[k] * factor
+        for row in range(size):
+            if row != pivot:
+                target, factor = <vd*>(matrix + row * pitch), -matrix[row * pitch + pivot]
+                matrix[row * pitch + pivot] = 0
+                for k in range(n_vectors):
+                    target[k] = vfma(source[k], splat(factor), target[k])

@@ -1,0 +1,29 @@
+from hmmcore.arrays cimport Buffer
+from hmmcore.estimate cimport Estimate
+from hmmcore.recursion cimport Work
+from hmmcore.tangent cimport Derivative, Tangent
+
+
+cdef extern from *:
+    const double GAIN "2.0"  # over the time: twice the efficient gain, so that the start is forgotten as 1 / time^2
+    const double OUTLIER "6.0"  # deviations, beyond which an observation pulls no harder
+
+cdef class Online(Tangent):
+    cdef Estimate estimate
+    cdef Buffer log_slopes
+    cdef Py_ssize_t n_seen, period
+    cdef double* n_sequences
+    cdef dict variables
+
+    cdef int open(self, Estimate estimate, jacobian, Py_ssize_t period) except -1
+    cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL
+    cdef Derivative carried(self, Work* work) noexcept nogil
+    cdef void begin_sequence(self) noexcept nogil
+    cdef void learn(self, Work* work) noexcept nogil
+    cdef void settle(self, const double* exposures) noexcept nogil
+    cdef dict snapshot(self, filter_state)
+
+
+cdef inline double fade(double visits, double gain, double memory, int n_states) noexcept nogil:
+    """Forget some of a state's visits, but never so many that a stray observation could carry the state off."""
+    return max((1 - gain) * visits, memory / (8 * n_states))

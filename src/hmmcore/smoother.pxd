@@ -1,0 +1,12 @@
+from hmmcore.arrays cimport Buffer
+from hmmcore.filter cimport Filter
+from hmmcore.recursion cimport Work
+from hmmcore.transition cimport Matrix
+
+
+cdef class Smoother(Filter):
+    cdef const Matrix* backward[2]
+    cdef double* posterior
+
+    cdef Buffer new_statistics(self)
+    cdef void count(self, Work* work, const void* steps) noexcept nogil
