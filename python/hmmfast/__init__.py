@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hmmfast.regeneration import settling
 
 # Loaded on first use, so that a program that only decodes starts quickly.
+_SUBPACKAGES = ("continuous",)
 _LAZY = {
     "diagnose": "diagnostics",
     "fit": "learning.fit",
@@ -64,6 +65,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"hmmfast.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'hmmfast' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"hmmfast.{_LAZY[name]}"), name)
@@ -71,4 +74,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_SUBPACKAGES]

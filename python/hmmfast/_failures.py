@@ -33,9 +33,7 @@ def check_observations(emission: Emission, sequences: Sequences) -> None:
         if invalid.any():
             row, column = np.argwhere(invalid)[0].tolist()
             row += first
-            sequence = int(np.searchsorted(sequences.bounds, row, side="right")) - 1
-            place = f"index {row - sequences.bounds[sequence]}"
-            place += f" of sequence {sequence}" if sequences.offsets is not None else ""
+            place = sequences.place_of(row)
             place += f", column {column}" if values.shape[1] > 1 else ""
             raise ValueError(emission._complaint(str(values[row, column]).removesuffix(".0"), place))
 

@@ -33,6 +33,16 @@ class Sequences(NamedTuple):
     def slices(self) -> Iterator[slice]:
         return (slice(first, end) for first, end in pairwise(self.bounds.tolist()))
 
+    @property
+    def starts(self) -> Integers:
+        """The first row of each sequence that has one."""
+        bounds = self.bounds
+        return bounds[:-1][bounds[:-1] < bounds[1:]]
+
+    def place_of(self, row: int) -> str:
+        sequence = int(np.searchsorted(self.bounds, row, side="right")) - 1
+        return f"index {row - self.bounds[sequence]}" + (f" of sequence {sequence}" if self.offsets is not None else "")
+
     def each(self) -> Iterator["Sequences"]:
         for rows in self.slices():
             yield Sequences(self.values[rows], None, None if self.labels is None else self.labels[rows])

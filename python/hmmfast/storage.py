@@ -21,6 +21,13 @@ _MODULES = {
     "RecursiveEstimator": "learning.recursive",
     "Gain": "learning.gradient",
     "Domain": "learning.gradient",
+    "continuous.Decoder": "continuous.decoder",
+    "continuous.LinearModel": "continuous.linear",
+    "continuous.Normal": "continuous.noise",
+    "continuous.Laplace": "continuous.noise",
+    "continuous.Huber": "continuous.noise",
+    "continuous.PowerExponential": "continuous.noise",
+    "continuous.LightTailedNormal": "continuous.noise",
 }
 
 
@@ -95,7 +102,7 @@ def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np
 
 def _encode(value: Any) -> Any:
     if isinstance(value, Storable):
-        name = type(value).__name__
+        name = "continuous." * type(value).__module__.startswith("hmmfast.continuous.") + type(value).__name__
         if type(value).__module__ != f"hmmfast.{_MODULES.get(name)}":
             raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
         return {"type": name, **_encode(value._fields())}
@@ -123,7 +130,8 @@ def _decode(value: Any) -> Any:
         return float(fields["value"])
     if name not in _MODULES:
         raise ValueError(f"{name!r} is not a type that this release knows")
-    return getattr(importlib.import_module(f"hmmfast.{_MODULES[name]}"), name)._restore(fields)
+    module = importlib.import_module(f"hmmfast.{_MODULES[name]}")
+    return getattr(module, name.removeprefix("continuous."))._restore(fields)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

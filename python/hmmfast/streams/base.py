@@ -30,10 +30,13 @@ class Stream(Storable, Generic[Progress]):
 
     def _read(self, chunk: Any) -> Sequences:
         model = self._model
-        data = model._gather(as_chunk(chunk, model._kernel.n_columns, model.emission._splits_text), None)
-        if data.offsets is not None:
-            raise ValueError("a stream follows one sequence, but the chunk is a list of sequences")
-        return data
+        return one_sequence(model._gather(as_chunk(chunk, model._kernel.n_columns, model.emission._splits_text), None))
+
+
+def one_sequence(data: Sequences) -> Sequences:
+    if data.offsets is not None:
+        raise ValueError("a stream follows one sequence, but the chunk is a list of sequences")
+    return data
 
 
 def predicted_law(state: Floats) -> Floats:

@@ -1,0 +1,196 @@
+"""Any densities on an interval, as a finite model on the centres of its cells."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hmmfast._checks import MAX_STATES, Floats, check_size, real_array, real_number, whole_number
+from hmmfast._sequences import Sequences
+from hmmfast.continuous._callbacks import Function, FunctionModel, describe_call, returned_array
+from hmmfast.continuous._observations import check_range, read
+from hmmfast.continuous.results import GridFilterResult, GridPathResult, GridResult, GridSmoothResult
+from hmmfast.emissions.precomputed import Precomputed
+from hmmfast.errors import ImpossibleSequenceError
+from hmmfast.model import HMM
+
+R = TypeVar("R", bound=GridResult)
+
+_RESOLVED = 0.1  # the most by which the log of a step's total mass may differ between two grids
+_RAREST_STEP = 1e-250
+
+
+class _Grid(NamedTuple):
+    """One more state takes the mass that leaves the interval, and explains no observation.
+
+    So the rows need only a common factor to sum to one, and no path is favoured for passing near an edge.
+    """
+
+    centres: Floats
+    log_width: float
+    log_mass: float
+    """The log of that factor: the largest mass that a step keeps."""
+    log_initial: Floats
+    finite: HMM
+    log_densities: Floats
+    """(T, N + 1), with the prior, which may be too peaked to be held as probabilities, added to each first row."""
+
+    def log_probs(self, data: Sequences, finite: Any, log_width: float) -> Floats:
+        """The finite model's, with its uniform start and its factor undone. Each state counts `log_width`."""
+        lengths = np.diff(data.bounds)
+        per_step = self.log_mass - self.log_width
+        undone = math.log(len(self.centres)) + (lengths - 1) * per_step + lengths * log_width
+        return finite._log_probs + np.where(lengths > 0, undone, 0)
+
+
+class GridModel(FunctionModel):
+    """A state confined to an interval, with any densities: paths that leave the interval count for nothing.
+
+    Parameters
+    ----------
+    log_transition : function (u, v)
+        The log-density of state v after state u. Like the next two, it takes arrays that broadcast.
+    log_observation : function (x, y)
+        The log-density of observation y in state x.
+    interval : (low, high)
+    log_initial : function (x), optional
+        The log-density of the first state, uniform by default.
+    points : int
+        The number of cells to begin with.
+    tolerance : float or None
+        The cells are halved until that changes no sequence's log-probability by more than this for each step.
+        With None, the first grid is used unchecked.
+    max_points : int
+        A call that would need more cells raises. Time grows as the square of their number.
+    """
+
+    interval: tuple[float, float]
+    log_initial: Function | None
+    points: int
+    tolerance: float | None
+    max_points: int
+
+    def __init__(
+        self,
+        log_transition: Function,
+        log_observation: Function,
+        interval: ArrayLike,
+        log_initial: Function | None = None,
+        points: int = 128,
+        tolerance: float | None = 0.005,
+        max_points: int = 4096,
+    ) -> None:
+        self._set_functions(log_transition=log_transition, log_observation=log_observation, log_initial=log_initial)
+        ends = tuple(real_array("interval", interval, 1).tolist())
+        if len(ends) != 2 or not 0 < ends[1] - ends[0] < math.inf:
+            raise ValueError(f"interval is {ends}, but it must be a low end and a higher one")
+        points = whole_number("points", points, 2, MAX_STATES - 1)
+        tolerance = None if tolerance is None else real_number("tolerance", tolerance, above=0)
+        max_points = whole_number("max_points", max_points, 2 if tolerance is None else 2 * points, MAX_STATES - 1)
+        self._set(interval=ends, points=points, tolerance=tolerance, max_points=max_points)
+
+    def _log_density(self, name: str, *arguments: Floats) -> Floats:
+        shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
+        values = returned_array(name, self._call(name, *arguments), shape)
+        invalid = ~(values < np.inf)
+        if invalid.any():
+            call = describe_call(name, arguments, invalid)
+            raise ValueError(f"{call} is {values[invalid][0]}, but a log-density must be finite or -inf")
+        return values
+
+    def _grid(self, data: Sequences, n: int) -> _Grid:
+        (low, high), y = self.interval, data.values
+        check_size("the log-densities on the grid", (len(y), n + 1))
+        width = (high - low) / n
+        centres = low + width * (np.arange(n) + 0.5)
+
+        log_steps = self._log_density("log_transition", centres[:, None], centres)
+        peak = max(float(log_steps.max()), -1e300)
+        transition = np.zeros((n + 1, n + 1))
+        with np.errstate(under="ignore"):
+            np.exp(log_steps - peak, out=transition[:n, :n])
+            mass = max(float(transition.sum(axis=1).max()), 1)
+            transition /= mass
+        transition[:, n] = np.maximum(1 - transition.sum(axis=1), 0)
+
+        log_initial = np.full(n, -math.log(high - low))
+        if self.log_initial is not None:
+            log_initial = self._log_density("log_initial", centres)
+        log_densities, observed = np.zeros((len(y), n + 1)), ~np.isnan(y)
+        log_densities[observed, :n] = self._log_density("log_observation", centres, y[observed, None])
+        log_densities[data.starts, :n] += log_initial
+        log_densities[:, n] = -np.inf
+        finite = HMM(transition, Precomputed(), np.append(np.full(n, 1 / n), 0))
+        return _Grid(centres, math.log(width), peak + math.log(mass * width), log_initial, finite, log_densities)
+
+    def _refined(self, data: Sequences, infer: Callable[[_Grid], R]) -> R:
+        check_range(data)
+        n, lengths = self.points, np.maximum(np.diff(data.bounds), 1)
+        coarser: tuple[float, Any] | None = None
+        while True:
+            grid, is_last, change = self._grid(data, n), self.tolerance is None or 2 * n > self.max_points, math.inf
+            try:
+                result = infer(grid)
+            except ImpossibleSequenceError:
+                if is_last:
+                    raise
+                coarser, n = None, 2 * n  # a narrow density may have fallen between the centres
+                continue
+            if self.tolerance is None:
+                return result._noting(grid.centres, None)
+            # A path can stay put on two grids, and score the same, if both are too coarse for it to take a step.
+            if coarser is not None and (abs(grid.log_mass - coarser[0]) < _RESOLVED or lengths.max(initial=0) < 2):
+                change = float((np.abs(result._log_probs - coarser[1]) / lengths).max(initial=0))
+            if change <= self.tolerance:
+                return result._noting(grid.centres, change)
+            if is_last:
+                fault = f"the log-probability still changed by {change:.2g} a step, over tolerance={self.tolerance}"
+                raise ValueError(
+                    f"at {n} points {fault if change < math.inf else 'the densities are still narrower than the cells'}"
+                    ": narrow the interval, or raise max_points or tolerance"
+                )
+            coarser, n = (grid.log_mass, result._log_probs), 2 * n
+
+    def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> GridFilterResult:
+        """The probability of each cell given the observations so far, with each state's `mean` and `variance`."""
+        data = read(y, lengths)
+
+        def infer(grid: _Grid) -> GridFilterResult:
+            finite = grid.finite.filter(grid.log_densities, np.diff(data.bounds), workers=workers)
+            predicted = finite.predicted[:, :-1]
+            with np.errstate(all="ignore"):
+                predicted[data.starts] = np.exp(grid.log_initial - grid.log_initial.max())
+                predicted /= np.maximum(predicted.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+            log_likelihoods = grid.log_probs(data, finite, grid.log_width)
+            return GridFilterResult(data, log_likelihoods, finite.filtered[:, :-1], predicted)
+
+        return self._refined(data, infer)
+
+    def smooth(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> GridSmoothResult:
+        """The probability of each cell given the whole sequence, with each state's `mean` and `variance`."""
+        data = read(y, lengths)
+
+        def infer(grid: _Grid) -> GridSmoothResult:
+            finite = grid.finite.smooth(grid.log_densities, np.diff(data.bounds), workers=workers)
+            return GridSmoothResult(data, grid.log_probs(data, finite, grid.log_width), finite.posterior[:, :-1])
+
+        return self._refined(data, infer)
+
+    def viterbi(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> GridPathResult:
+        """The most probable path through the centres, and the log of its joint density with y."""
+        data = read(y, lengths)
+
+        def infer(grid: _Grid) -> GridPathResult:
+            finite = grid.finite.viterbi(grid.log_densities, np.diff(data.bounds), workers=workers)
+            too_rare = grid.finite.transition[np.roll(finite.states, 1), finite.states] < _RAREST_STEP
+            too_rare[data.starts] = False
+            if too_rare.any():
+                raise ValueError(
+                    f"y forces a step at {data.place_of(int(too_rare.argmax()))} with a probability under "
+                    f"{_RAREST_STEP:g}, where better steps may have underflowed: give log_transition heavier tails"
+                )
+            return GridPathResult(data, grid.log_probs(data, finite, 0), grid.centres[finite.states])
+
+        return self._refined(data, infer)

@@ -1,0 +1,3 @@
+from hmmcore.continuous.costs import Chain, Floats, Integers
+
+def solve(chain: Chain, y: Floats, x: Floats, bounds: Integers, workers: int) -> Integers: ...

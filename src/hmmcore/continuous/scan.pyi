@@ -1,0 +1,3 @@
+from hmmcore.continuous.costs import Floats, Integers
+
+def guess(y: Floats, x: Floats, limit: float, workers: int) -> tuple[int, Integers, Floats]: ...
