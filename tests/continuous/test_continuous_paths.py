@@ -209,6 +209,13 @@ def test_a_long_laplace_walk_in_pieces_is_the_serial_path(scale, initial):
         assert_array_equal(model.viterbi(y, workers=3).states, states)
 
 
+def test_knots_take_over_on_a_ramp_and_hand_back():
+    y = long_signals(1_500_000, np.random.default_rng(12))["ramps among noise"]
+    model = ct.LinearModel(1, 1, ct.Laplace(1), ct.Normal(1))
+    decoder = ct.Decoder(model)
+    assert_allclose(model.viterbi(y).states, np.append(decoder.update(y), decoder.finish()), rtol=0, atol=1e-10)
+
+
 def test_a_long_start_at_the_kink_of_the_prior_is_exactly_zero():
     model = ct.LinearModel(-1, 1, ct.Laplace(14), ct.Normal(1.9), ct.Laplace(1.7))
     for period in 1000, 1357, 2000, 5000:

@@ -10,7 +10,7 @@ import numpy as np
 from hmmcore.continuous.scan import guess
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, isnan
+from libc.math cimport INFINITY, fabs, isfinite, isnan
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 
@@ -27,52 +27,105 @@ from hmmcore.continuous.knots cimport (
     trace_back,
 )
 from hmmcore.continuous.paths cimport OUT_OF_MEMORY, SOLVED, UNSOLVED, Outcome, Paths, Problem
+from hmmcore.simd cimport LANES, lane, max_lanes, splat, vd, vmax, vmin
 from hmmcore.threads cimport Tasks
 
 cdef Py_ssize_t BLOCK = 1024
 cdef Py_ssize_t MOST_KNOTS = 4096  # to visit at every step; beyond this Newton's method is faster
 cdef Py_ssize_t READS_PER_STEP = 16  # what the direct rule may spend before knots take over
-cdef Py_ssize_t MOST_DEBT = 1 << 15
+cdef Py_ssize_t MOST_DEBT = 1 << 18
+
+cdef enum:
+    STRIDE = 64
+
+cdef double[STRIDE] COUNTS = list(range(1, STRIDE + 1))
 
 
 cdef struct Jump:
     Py_ssize_t time  # of the state after it
     double force
 
+# Over a segment's first `count` observations, its value less `base` must lie within (total -+ limit) / count.
+cdef struct Segment:
+    double base
+    double total  # the sum of y - base, less the force of the jump before
+    double count
+    double floor  # the tightest of those bounds so far, and the last times at which they were set
+    double ceiling
+    Py_ssize_t floor_at
+    Py_ssize_t ceiling_at
+
+
+cdef inline Py_ssize_t last_place(const double* values, double value) noexcept nogil:
+    cdef Py_ssize_t i = STRIDE - 1
+    while values[i] != value:
+        i -= 1
+    return i
+
+
+cdef inline bint take_stride(Segment* segment, const double* y, Py_ssize_t t, double limit) noexcept nogil:
+    """Read STRIDE observations without a branch for each, unless they hold a gap or the end of the segment."""
+    cdef double totals[STRIDE]
+    cdef double lows[STRIDE]
+    cdef double highs[STRIDE]
+    cdef double total = segment.total, floor, ceiling
+    cdef vd share, floors = splat(-INFINITY), ceilings = splat(INFINITY)
+    cdef int i
+    for i in range(STRIDE):
+        total = totals[i] = total + (y[t + i] - segment.base)
+    for i in range(STRIDE // LANES):
+        share = splat(1) / ((<vd*>COUNTS)[i] + segment.count)
+        (<vd*>lows)[i], (<vd*>highs)[i] = ((<vd*>totals)[i] - limit) * share, ((<vd*>totals)[i] + limit) * share
+        floors, ceilings = vmax((<vd*>lows)[i], floors), vmin((<vd*>highs)[i], ceilings)
+    floor, ceiling = lane(max_lanes(floors), 0), -lane(max_lanes(splat(0) - ceilings), 0)
+    if not isfinite(total) or max(floor, segment.floor) > min(ceiling, segment.ceiling):
+        return False
+    if floor >= segment.floor:
+        segment.floor, segment.floor_at = floor, t + last_place(lows, floor)
+    if ceiling <= segment.ceiling:
+        segment.ceiling, segment.ceiling_at = ceiling, t + last_place(highs, ceiling)
+    segment.total, segment.count = total, segment.count + STRIDE
+    return True
+
 
 cdef double next_segment(const double* y, Py_ssize_t n, double limit, Jump* jump, Py_ssize_t* reads) noexcept nogil:
     """Return the value of the segment that starts at `jump`, and move `jump` to its end.
 
-    Over its first k observations, with total = sum y - force, the value must lie within (total -+ limit) / k. Once no
-    value can, the segment ends where the bound that is broken was set. At the end of the data, no force may be left.
+    Once no value is within the bounds, the segment ends where the broken bound was set. At the end of the data, no
+    force may be left over.
     """
-    cdef Py_ssize_t t = jump.time, floor_at, ceiling_at
+    cdef Py_ssize_t t = jump.time
     while isnan(y[t]):
         t += 1
-    cdef double base = y[t], total = -jump.force, count = 0, floor = -INFINITY, ceiling = INFINITY
+    cdef Segment segment = Segment(y[t], -jump.force, 0, -INFINITY, INFINITY, t, t)
     cdef double low = 0, high = 0, share
-    floor_at = ceiling_at = t
     while t < n:
+        if t % STRIDE == 0 and segment.count > 0 and t + STRIDE < n and take_stride(&segment, y, t, limit):
+            t += STRIDE
+            continue
         if not isnan(y[t]):
-            total += y[t] - base
-            count += 1
-        share = 1 / count
-        low, high = (total - limit) * share, (total + limit) * share
+            segment.total += y[t] - segment.base
+            segment.count += 1
+        share = 1 / segment.count
+        low, high = (segment.total - limit) * share, (segment.total + limit) * share
         if t == n - 1:
-            low = high = total * share
-        if low > ceiling or high < floor:
+            low = high = segment.total * share
+        if low > segment.ceiling or high < segment.floor:
             break
-        if low >= floor:
-            floor, floor_at = low, t
-        if high <= ceiling:
-            ceiling, ceiling_at = high, t
+        if low >= segment.floor:
+            segment.floor, segment.floor_at = low, t
+        if high <= segment.ceiling:
+            segment.ceiling, segment.ceiling_at = high, t
         t += 1
     reads[0] += t - jump.time
     if t == n:
         jump.time = n
-        return base + low
-    jump[0] = Jump(ceiling_at + 1, limit) if low > ceiling else Jump(floor_at + 1, -limit)
-    return base + (ceiling if low > ceiling else floor)
+        return segment.base + low
+    if low > segment.ceiling:
+        jump[0] = Jump(segment.ceiling_at + 1, limit)
+        return segment.base + segment.ceiling
+    jump[0] = Jump(segment.floor_at + 1, -limit)
+    return segment.base + segment.floor
 
 
 cdef inline double force_of_jump(double before, double after, double limit) noexcept nogil:
