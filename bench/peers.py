@@ -10,22 +10,14 @@ import librosa
 import numpy as np
 from deeptime.markov.hmm._hmm_bindings import output_models, util
 from dynamax.hidden_markov_model import inference
-from hmmlearn.hmm import GaussianHMM
 
 import hmmfast as hf
+from hosts import hmmlearn_model
 
 jax.config.update("jax_enable_x64", True)
 
 PACKAGES = ["hmmlearn", "dynamax", "jax", "librosa", "deeptime"]
 Calls = dict[str, Callable[[], Any]]
-
-
-def hmmlearn_model(model: hf.HMM, **options: Any) -> GaussianHMM:
-    peer = GaussianHMM(model.n_states, "diag", implementation="scaling", init_params="", **options)
-    peer.startprob_, peer.transmat_ = model.initial.copy(), model.transition.copy()
-    peer.means_, peer.covars_ = model.emission.means[:, None].copy(), model.emission.variances[:, None].copy()
-    peer.n_features = 1
-    return peer
 
 
 def hmmlearn_calls(model: hf.HMM, batch: np.ndarray) -> Calls:
