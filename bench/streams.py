@@ -34,7 +34,10 @@ def memory(rng: np.random.Generator) -> None:
     print(f"After streaming {decoder.n_seen:,} steps: {peak_megabytes():.0f} MB")
     for length in (10**7, 10**8, 10**9):
         # Neither the input nor the output takes any room, which leaves the working memory.
-        y, out = np.broadcast_to(chunks[0][0], length), np.lib.stride_tricks.as_strided(np.zeros(1, "i1"), [length], [0])
+        y, out = (
+            np.broadcast_to(chunks[0][0], length),
+            np.lib.stride_tricks.as_strided(np.zeros(1, "i1"), [length], [0]),
+        )
         model.log_likelihood(y)
         model.viterbi(y, out=out)
         print(f"After log_likelihood and viterbi on {length:,} steps: {peak_megabytes():.0f} MB")

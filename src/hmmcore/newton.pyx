@@ -14,8 +14,8 @@ from hmmcore.emissions.base cimport LOCATION, PROBABILITY, SCALE, Kind
 from hmmcore.estimate cimport owner
 from hmmcore.online cimport GAIN, OUTLIER, Online, fade
 from hmmcore.recursion cimport Work
-from hmmcore.simd cimport LANES, splat, vd, vfma
-from hmmcore.tangent cimport Derivative, Term, entry
+from hmmcore.simd cimport LANES, clamp, splat, vd, vfma
+from hmmcore.tangent cimport Derivative, Term, position
 from hmmcore.transition cimport dense_step
 
 
@@ -57,21 +57,21 @@ cdef class GaussNewton(Online):
     def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
         self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 32.0)))
         cdef Py_ssize_t e, m, n = self.n_states, r = self.n_parameters, last = self.estimate.n_rows - 1
-        cdef Term term
         if visits.shape[0] != n + 1 or r < n:
             raise ValueError("visits and the Jacobian must cover the states and the initial law")
         self.emission.clip, self.memory, self.pitch = OUTLIER, memory, self.n_chunks * LANES
         self.storage = zeros(r * sizeof(Coordinate) // sizeof(double) + 1)
         self.coordinates = <Coordinate*>self.storage.data
-        for e in range(self.n_terms + n):
-            term = self.terms[e] if e < self.n_terms else Term(last, e - self.n_terms, r - n + e - self.n_terms, 1)
-            self.describe(term)
+        for e in range(self.n_terms):
+            self.describe(self.terms[e])
+        for m in range(n):
+            self.describe(Term(last, m, r - n + m, 0, 1))
         self.clock = <Clock*>self.variable("clock", 1, 5, 5)
         self.information = self.variable("information", r, r, self.pitch)
         self.inverse = self.variable("inverse", r, r, self.pitch)
         self.scores = self.variable("scores", self.period, r, self.pitch)
         self.visits = self.variable("visits", 3, n + 1, n + 1)
-        self.scratch = zeros((max(r, self.period) + r + 3) * LANES + 3 * self.pitch + 2 * n + 1)
+        self.scratch = zeros((self.period + r) * LANES + 3 * self.pitch + (2 * n + 2) * self.period)
         for m in range(r):
             self.inverse[m * self.pitch + m] = 1
         for m in range(n + 1):
@@ -112,7 +112,7 @@ cdef class GaussNewton(Online):
             self.visits[3 * n + 2] += 1
             for i in range(n):
                 if initial[i] > 0:
-                    entry(<vd*>self.log_slopes.data, n, i, self.n_parameters - n + i)[0] = 1 / initial[i]
+                    self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial[i]
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.carried(work)
@@ -145,24 +145,26 @@ cdef class GaussNewton(Online):
 
     cdef void standardise(self) noexcept nogil:
         """Keep of each score what moves a law along its simplex, and put it in natural units."""
-        cdef double* means = self.scratch.data
-        cdef const double* raw = self.estimate.raw.data
-        cdef const double* units = self.estimate.units.data
-        cdef Py_ssize_t t, m, r = self.n_active()
-        cdef Coordinate coordinate
-        cdef double* score
+        cdef Py_ssize_t t, m, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched, pitch = self.pitch
         cdef double limit = 10 * sqrt(self.clock.time)  # only a start with a probability far below its floor gets here
+        cdef double* scores = self.scores
+        cdef double* means
+        cdef double factor
         self.estimate.measure()
-        for t in range(<Py_ssize_t>self.clock.n_batched):
-            score = self.scores + t * self.pitch
-            memset(means, 0, (2 * self.n_states + 2) * sizeof(double))
-            for m in range(r):
-                coordinate = self.coordinates[m]
-                if coordinate.law >= 0:
-                    means[coordinate.law + 1] += raw[coordinate.slot] * score[m]
-            for m in range(r):
-                coordinate = self.coordinates[m]
-                score[m] = min(max((score[m] - means[coordinate.law + 1]) * units[coordinate.slot], -limit), limit)
+        memset(self.scratch.data, 0, (2 * self.n_states + 2) * count * sizeof(double))
+        for m in range(r):
+            if self.coordinates[m].law >= 0:
+                means = self.scratch.data + (self.coordinates[m].law + 1) * count
+                factor = self.estimate.raw.data[self.coordinates[m].slot]
+                for t in range(count):
+                    means[t] += factor * scores[t * pitch + m]
+        for m in range(r):
+            means = self.scratch.data + (self.coordinates[m].law + 1) * count
+            factor = self.estimate.units.data[self.coordinates[m].slot]
+            for t in range(count):
+                scores[t * pitch + m] = (scores[t * pitch + m] - means[t]) * factor
+        for m in range(count * self.n_chunks):
+            (<vd*>scores)[m] = clamp((<vd*>scores)[m], splat(limit))
 
     cdef void average(self) noexcept nogil:
         """Take the period into the clock, the visits and R."""

@@ -9,6 +9,7 @@ cdef struct Term:
     int row  # of the raw numbers: N rows of Q, then the emission's parameters
     int state  # the column there
     int parameter
+    Py_ssize_t target  # where it adds, among the doubles of log_slopes
     double coefficient
 
 cdef struct Derivative:
@@ -33,6 +34,6 @@ cdef class Tangent(Filter):
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil
 
 
-cdef inline double* entry(vd* chunks, int n_states, int state, int parameter) noexcept nogil:
-    cdef size_t index = parameter
-    return <double*>(chunks + index // LANES * n_states + state) + index % LANES
+cdef inline Py_ssize_t position(Py_ssize_t n_states, Py_ssize_t state, Py_ssize_t parameter) noexcept nogil:
+    """Among the doubles of log_slopes."""
+    return (parameter // LANES * n_states + state) * LANES + parameter % LANES

@@ -17,12 +17,12 @@ from hmmcore.batch cimport checked_offsets
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport rows_of
-from hmmcore.layout cimport padded
+from hmmcore.layout cimport Layout, layout_of, padded
 from hmmcore.recursion cimport Piece, value_of
 from hmmcore.rounds cimport Round
-from hmmcore.simd cimport LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax, vmin
+from hmmcore.simd cimport LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax
 from hmmcore.threads cimport default_workers
-from hmmcore.transition cimport dense_step
+from hmmcore.transition cimport SUM_PRODUCT, Operands, dense_step, tile
 from hmmcore.wide cimport WideRow, flatten, plain, row_of
 
 
@@ -78,7 +78,7 @@ cdef class Tangent(Filter):
             if not ((raw[e - 1] if e else 0) <= raw[e] < (n + self.emission.n_parameters) * n
                     and 0 <= theta[e] < self.n_parameters):
                 raise ValueError(f"entry {e} of the Jacobian is out of range or out of order")
-            self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], values[e])
+            self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], position(n, raw[e] % n, theta[e]), values[e])
             self.n_transition_terms += raw[e] < n * n
         self.transition = zeros(n * width)
         self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
@@ -101,56 +101,71 @@ cdef class Tangent(Filter):
         cdef Py_ssize_t i, m, r = self.n_parameters
         for i in range(self.n_states):
             for m in range(self.n_chunks * LANES):
-                entry(chunks, self.n_states, i, m)[0] = log_slopes[i * r + m] if m < r else 0
+                (<double*>chunks)[position(self.n_states, i, m)] = log_slopes[i * r + m] if m < r else 0
 
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
-        cdef int i, n = self.n_states
-        cdef Py_ssize_t e, chunk, width = self.emission.width
-        cdef Py_ssize_t first = derivative.first_chunk * LANES, end = derivative.end_chunk * LANES
-        cdef WideRow filtered = row_of(work.block.layout, work.first, t)
-        cdef WideRow inverse = WideRow(work.spare, work.spare + work.block.layout.stride)
-        cdef bint is_wide = work.wide_steps[t]
-        cdef double* law = <double*>filtered.mantissa
-        cdef const double* inverses = <double*>inverse.mantissa
-        cdef vd* slopes
-        cdef vd score
-        cdef double share
-        cdef Term term
-        join(n, work.block.layout.n_vectors, filtered, is_wide, <vd*>self.transition.data, <vd*>derivative.joint,
-             inverse)
-        if is_wide:
-            law = <double*>(work.spare + 2 * work.block.layout.stride)
-            for i in range(work.block.layout.n_vectors):
-                (<vd*>law)[i] = plain(filtered, i)
-
         self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
-        for e in range(self.n_transition_terms, self.n_terms):
-            term = self.terms[e]
-            if first <= term.parameter < end:
-                entry(derivative.log_slopes, n, term.state, term.parameter)[0] += (
-                    term.coefficient * derivative.emission_slopes[(term.row - n) * width + term.state])
-        for chunk in range(derivative.first_chunk, derivative.end_chunk):
-            slopes = derivative.log_slopes + chunk * n
-            score = splat(0)
-            for i in range(n):
-                score = vfma(splat(law[i]), slopes[i], score)
-            derivative.score[chunk] = score
-            dense_step(n, n, derivative.joint, width, slopes, derivative.ahead)
-            for i in range(n):
-                slopes[i] = vfma(derivative.ahead[i], splat(inverses[i]), -score)
-        for e in range(self.n_transition_terms):
-            term = self.terms[e]
-            if first <= term.parameter < end:
-                # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
-                share = (<double*>filtered.mantissa)[term.row] * inverses[term.state]
-                if is_wide:
-                    share *= lane(power_of_two(vmin(splat(
-                        (<double*>filtered.exponent)[term.row] + (<double*>inverse.exponent)[term.state]),
-                        splat(1000))), 0)
-                entry(derivative.log_slopes, n, term.state, term.parameter)[0] += term.coefficient * share
-        if is_wide:
-            flatten(work.block.layout, filtered)
+        if work.wide_steps[t]:
+            follow(self, work, t, derivative, self.n_states, True)
+        elif self.n_states == 2:
+            follow(self, work, t, derivative, 2, False)
+        elif self.n_states == 3:
+            follow(self, work, t, derivative, 3, False)
+        elif self.n_states == 4:
+            follow(self, work, t, derivative, 4, False)
+        else:
+            follow(self, work, t, derivative, self.n_states, False)
+
+
+cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivative, int n,
+                        bint is_wide) noexcept nogil:
+    cdef Layout layout = layout_of(n, False)
+    cdef Py_ssize_t e, i, chunk, width = padded(n)
+    cdef Py_ssize_t first = derivative.first_chunk * LANES, end = derivative.end_chunk * LANES
+    cdef WideRow filtered = row_of(layout, work.first, t), inverse = WideRow(work.spare, work.spare + layout.stride)
+    cdef double* law = <double*>filtered.mantissa
+    cdef double* log_slopes = <double*>derivative.log_slopes
+    cdef const double* inverses = <double*>inverse.mantissa
+    cdef const Term* terms = recursion.terms
+    cdef vd registers[4]
+    cdef vd* ahead = &registers[0] if n <= 4 else derivative.ahead
+    cdef vd* slopes
+    cdef vd score
+    cdef double share, exponent
+    join(n, layout.n_vectors, filtered, is_wide, <vd*>recursion.transition.data, <vd*>derivative.joint, inverse)
+    if is_wide:
+        law = <double*>(work.spare + 2 * layout.stride)
+        for i in range(layout.n_vectors):
+            (<vd*>law)[i] = plain(filtered, i)
+
+    for e in range(recursion.n_transition_terms, recursion.n_terms):
+        if first <= terms[e].parameter < end:
+            log_slopes[terms[e].target] += (
+                terms[e].coefficient * derivative.emission_slopes[(terms[e].row - n) * width + terms[e].state])
+    for chunk in range(derivative.first_chunk, derivative.end_chunk):
+        slopes = derivative.log_slopes + chunk * n
+        score = splat(0)
+        for i in range(n):
+            score = vfma(splat(law[i]), slopes[i], score)
+        derivative.score[chunk] = score
+        if n <= 4:
+            tile(layout_of(n, True), SUM_PRODUCT, n,
+                 Operands(NULL, n, width, derivative.joint, NULL, slopes, NULL, NULL), ahead)
+        else:
+            dense_step(n, n, derivative.joint, width, slopes, ahead)
+        for i in range(n):
+            slopes[i] = vfma(ahead[i], splat(inverses[i]), -score)
+    for e in range(recursion.n_transition_terms):
+        if first <= terms[e].parameter < end:
+            # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
+            share = (<double*>filtered.mantissa)[terms[e].row] * inverses[terms[e].state]
+            if is_wide:
+                exponent = (<double*>filtered.exponent)[terms[e].row] + (<double*>inverse.exponent)[terms[e].state]
+                share *= lane(power_of_two(splat(min(exponent, 1000.0))), 0)
+            log_slopes[terms[e].target] += terms[e].coefficient * share
+    if is_wide:
+        flatten(layout, filtered)
 
 
 cdef class Recorder(Tangent):

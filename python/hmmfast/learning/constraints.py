@@ -9,6 +9,7 @@ from hmmfast._sequences import Sequences, gather
 from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.learning.em import Mask
 from hmmfast.learning.families import Family
+from hmmfast.learning.search import renumbered
 from hmmfast.model import HMM, model_of
 
 
@@ -79,11 +80,10 @@ def labelled_start(family: Family, data: Sequences, labels: Floats, raw: Floats)
     model = model_of(raw, family.emission(raw[n:-1]), False)
     posterior = model._smooth(data, None).posterior[known]
     agreement = np.array([posterior[labels[known] == state].sum(axis=0) for state in range(n)])
-    order = linear_sum_assignment(agreement, maximize=True)[1]
-    renumbered = np.vstack([raw[order], raw[n:]])[:, order]
-    refitted = renumbered.copy()
+    matched = renumbered(raw, linear_sum_assignment(agreement, maximize=True)[1])
+    refitted = matched.copy()
     for state in np.unique(labels[known]).astype(int):
         window = np.asarray(data.values[labels == state], np.float64)
         refitted[n:-1, state] = family.local(window.reshape(1, len(window), -1))[:, 0]
     family.tied(refitted[n:-1])
-    return [renumbered, refitted]
+    return [matched, refitted]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._checks import Floats, Integers
 from hmmfast.emissions.alphabet import Label
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
@@ -58,9 +58,13 @@ class Family:
         """With shared parameters made equal."""
         return raw
 
-    def sort_keys(self, raw: Floats) -> Floats:
-        """Rows by which to order the states, the first foremost."""
-        return raw
+    def order(self, raw: Floats) -> Integers:
+        """The states by their mean, in the first column that tells them apart."""
+        return np.lexsort(raw[::-1])
+
+    def distance(self, left: Floats, right: Floats) -> float:
+        """The mean, between paired observations."""
+        return float(np.nanmean(np.append(np.abs(left - right), 0)))
 
     def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
         return False
@@ -187,8 +191,11 @@ class CategoricalFamily(Family):
     def nudged(self, raw: Floats, noise: Floats) -> Floats:
         return _normalised(raw * np.exp(0.4 * noise))
 
-    def sort_keys(self, raw: Floats) -> Floats:
-        return np.arange(len(raw))[None] @ raw
+    def order(self, raw: Floats) -> Integers:
+        return np.argsort(np.arange(len(raw)) @ raw, kind="stable")
+
+    def distance(self, left: Floats, right: Floats) -> float:
+        return float((left != right).mean())
 
 
 def _normalised(columns: Floats) -> Floats:

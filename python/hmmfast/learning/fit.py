@@ -16,7 +16,7 @@ from hmmfast.learning.em import Climb, Problem
 from hmmfast.learning.families import family_of
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
-from hmmfast.learning.search import Search, distinct, improves, race, step_cost
+from hmmfast.learning.search import Search, distinct, improves, race, renumbered, step_cost
 from hmmfast.learning.training import Symbols, as_sample, count_observed, excerpt, read_training
 from hmmfast.model import HMM, model_of
 from hmmfast.parametric import ParametricHMM
@@ -172,7 +172,12 @@ class _Task:
         n_single = int(min(3 * self.n, affordable / 100))
         for _ in range(self.n + 2):
             states = [None, None, *(search.rng.permutation(self.n).tolist() * 3)[:n_single]]
-            found += race([search.regrouped(best, state, 20, _ROUGH) for state in states], 2, 10, 200, _ROUGH)
+            climbs = [search.regrouped(best, self.n, state, 20, _ROUGH) for state in states]
+            if self.n > 2:
+                # Two states that share one job are best merged first.
+                fewer = search.climb(search.merged(best, self.n - 1)).run(10, _ROUGH)
+                climbs.append(search.regrouped(fewer, self.n, None, 20, _ROUGH))
+            found += race(climbs, 2, 10, 200, _ROUGH)
             leader = max(found, key=Climb.rank)
             if not improves(leader, best, 0.01 if affordable > 2000 else 1):
                 break
@@ -192,8 +197,7 @@ class _Task:
             model_of(raw, self.family.emission(raw[n:-1]), self.is_stationary)._expect(self.data, self.workers)
             raise ValueError("known_states is impossible under the start model's zeros")
         if self.start is None and self.labels is None:
-            order = np.lexsort(self.family.sort_keys(raw[n:-1])[::-1])
-            raw = np.vstack([raw[order], raw[n:]])[:, order]
+            raw = renumbered(raw, self.family.order(raw[n:-1]))
         defect = best.defect()
         # A given model may have a state that its structure keeps out of reach.
         is_sound = defect is None or (self.start is not None and "empty" in defect)

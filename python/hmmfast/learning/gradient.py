@@ -130,6 +130,8 @@ def checked_scheme(gain: Gain | None, domain: Domain | None, max_step: float | N
 
 
 class Gradient(Method):
+    name = "gradient"
+
     def __init__(self, start: HMM, scheme: Scheme) -> None:
         gain, (limits, floors) = scheme.gain, scheme.domain._around(start)
         self.start = start

@@ -25,6 +25,7 @@ class Seen(NamedTuple):
 class Method:
     """Fixed settings and a start. All that changes is in a state of arrays and counts, which no call modifies."""
 
+    name: str
     start: HMM
     first_state: State
     visits: Floats | None = None

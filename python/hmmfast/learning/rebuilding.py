@@ -76,6 +76,8 @@ class Rebuilding(Method):
 class ParametricGradient(Rebuilding):
     """The paper's algorithm. The domain is the box in theta, less whatever `build` refuses."""
 
+    name = "gradient"
+
     def __init__(self, start: ParametricHMM, scheme: Scheme) -> None:
         if scheme.domain.min_probability is not None:
             raise ValueError("the domain of a ParametricHMM is given by lower and upper, not by min_probability")
@@ -102,6 +104,8 @@ class ParametricGradient(Rebuilding):
 
 class ParametricNewton(Rebuilding):
     """Gauss-Newton in theta, with the gain of hmmcore.newton and periods that lengthen as the steps shrink."""
+
+    name = "newton"
 
     def __init__(self, start: ParametricHMM, memory: float) -> None:
         n, r = start.n_states, len(start.parameters)

@@ -143,7 +143,9 @@ class RecursiveEstimator(Storable):
         fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing}
         if form is not None:
             fields |= {"columns": form.columns, "labels": form.labels}
-            fields["fitted"] = None if method is None else {"start": method.start, "visits": method.visits}
+            fields["fitted"] = (
+                None if method is None else {"name": method.name, "start": method.start, "visits": method.visits}
+            )
             fields["buffer"] = None if buffer is None else {"values": buffer.values, "starts": buffer.starts}
         return fields
 
@@ -158,7 +160,7 @@ class RecursiveEstimator(Storable):
             form, buffer = Form(form.family, form.shared_variance, form.symbols, columns, tuple(fields["labels"])), None
             if (fitted := fields["fitted"]) is not None:
                 visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
-                method = working_method(self._name, checked_model(fitted["start"]), self._memory, visits)
+                method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
             if (stored := fields["buffer"]) is not None or method is None:
                 values = stored_array("values", stored["values"], (len(stored["values"]), *(columns or ())))
                 buffer = warmup.Buffer(values, len(values), stored_array("starts", stored["starts"], (-1,), np.int64))
@@ -332,8 +334,10 @@ class RecursiveEstimator(Storable):
             return progress._replace(buffer=warmup.Buffer(buffer.storage[:0], 0, NO_STARTS))
         example = form.example(count_symbols(buffer.values) if form.grows else 0)
         current = None if method is None else method.estimate(state)
-        model, visits, is_final = warmup.refit(buffer, example, self._n_states, self._plan, current, workers)
-        method = working_method(self._name, model, self._memory, visits)
+        model, visits, is_final, is_ambiguous = warmup.refit(
+            buffer, example, self._n_states, self._plan, current, workers
+        )
+        method = working_method(self._name, model, self._memory, visits, is_ambiguous)
         recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
         state = method.first_state | {"n_sequences": np.array([[max(len(buffer.starts), 1.0)]])}
         state["filter"] = filtering.resume(model._chain, model._kernel, recent, state["filter"])[0]

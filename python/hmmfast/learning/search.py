@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
 from hmmfast.learning.em import Climb, Problem
 from hmmfast.learning.families import Family
@@ -22,6 +22,18 @@ def table(emission: Floats, stay: float) -> Floats:
     """A raw table around these emission parameters."""
     n = emission.shape[1]
     return np.vstack([stay * np.eye(n) + (1 - stay) / n, emission, np.full(n, 1 / n)])
+
+
+def renumbered(raw: Floats, order: Integers) -> Floats:
+    return np.vstack([raw[order], raw[len(order) :]])[:, order]
+
+
+def with_pace(raw: Floats, factor: float) -> Floats:
+    """A start whose sticky chain switches `factor` times as often."""
+    n = raw.shape[1]
+    moves = raw[:n] * (1 - np.eye(n)) * factor
+    moves /= np.maximum(moves.sum(axis=1, keepdims=True) / 0.99, 1)
+    return np.vstack([moves + np.diag(1 - moves.sum(axis=1)), raw[n:-1], np.full(n, 1 / n)])
 
 
 class Search:
@@ -43,6 +55,26 @@ class Search:
             is_free[-1] = len(self.data.bounds) > 2 * n
             self._problems[n] = Problem(self.family, self.data, raw, is_free, self._workers, self._tick)
         return Climb(self._problems[n], raw)
+
+    def thinning(self, longest: int) -> int:
+        """The stride, up to `longest`, at which the data still has stays of some fifty steps."""
+        observed = self._observed
+        if longest < 2 or len(observed) < 8192:
+            return 1
+        noise, near, farther, apart = (
+            self.family.distance(observed[lag:], observed[:-lag]) for lag in (1, 7, 61, len(observed) // 3)
+        )
+        drift = max(near, farther) - noise
+        if not apart > 1.1 * noise:
+            return 1
+        return max(1, int(min(longest, len(observed) / 4096, 1.3 * (apart - noise) / drift if drift > 0 else longest)))
+
+    def thinned(self, stride: int) -> "Search":
+        if stride == 1:
+            return self
+        values, offsets, _ = self.data
+        data = Sequences(np.ascontiguousarray(values[::stride]), None if offsets is None else -(-offsets // stride))
+        return Search(self.family, data, self.rng, self._workers, self._tick)
 
     def quantile_start(self, n: int) -> Floats:
         """Sticky states, each on an equal share of the sorted observations."""
@@ -119,11 +151,11 @@ class Search:
             [moves / moves.sum(axis=1, keepdims=True), emission[:, is_kept], np.full(n_wanted, 1 / n_wanted)]
         )
 
-    def regrouped(self, climb: Climb, state: int | None, n_steps: int, tolerance: float) -> Climb:
-        """Split one state, or all, let the larger model settle, and merge it back."""
+    def regrouped(self, climb: Climb, n_wanted: int, state: int | None, n_steps: int, tolerance: float) -> Climb:
+        """Split one state, or all, let the larger model settle, and merge it down."""
         n = climb.problem.n_states
         larger = self.climb(self.split(climb.raw, np.arange(n) if state is None else np.array([state])))
-        return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n, state))
+        return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n_wanted, state))
 
 
 def race(climbs: list[Climb], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[Climb]:

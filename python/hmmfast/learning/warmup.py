@@ -11,11 +11,13 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.learning.em import Climb
 from hmmfast.learning.families import family_of
-from hmmfast.learning.search import Search, improves, race
+from hmmfast.learning.search import Search, improves, race, renumbered, with_pace
+from hmmfast.learning.training import as_sample, excerpt
 from hmmfast.model import HMM, model_of
 
-FIRST_FIT = 16
 _LONGEST = 1 << 17
+_STRIDE = 1 << 14  # between the later fits
+_CLEAR = 0.88  # the mean posterior probability of the likeliest state
 
 
 class Buffer(NamedTuple):
@@ -43,71 +45,70 @@ class Buffer(NamedTuple):
 
 
 class Plan:
-    """The lengths of the buffer at which to fit."""
+    """The lengths of the buffer at which to fit: a few short ones, and then until every state has been seen."""
 
     def __init__(self, n_states: int, memory: float) -> None:
-        self.shortest = min(max(8192, 1 << math.ceil(math.log2(400 * n_states**2))), 1 << 15)
+        self.shortest = min(max(8192, 1 << math.ceil(math.log2(300 * n_states**2))), 1 << 15)
         self.longest = _LONGEST
         if memory < math.inf:
             # Older data has drifted, and would blur the states.
             self.shortest = self.longest = int(min(max(4 * memory, 256 * n_states), self.shortest))
 
     def next_fit(self, length: int) -> int:
-        target = FIRST_FIT
-        while target <= length:
-            target = min(8 * target, self.shortest) if target < self.shortest else 2 * target
-        return self.shortest if self.shortest / 2 < target < self.shortest and length >= FIRST_FIT else target
+        if length >= self.shortest:
+            return (length // _STRIDE + 1) * _STRIDE
+        return next((early for early in (16, 128, 1024) if length < early <= self.shortest / 2), self.shortest)
 
 
 class Refit(NamedTuple):
     model: HMM
     visits: Floats
     is_final: bool
+    is_ambiguous: bool
+    """The states overlap so much that EM would be slow."""
 
 
 def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
     n, data = n_states, buffer.sequences()
-    family = family_of(example, buffer.values.reshape(buffer.length, -1))
+    family = family_of(example, as_sample(data))
     search = Search(family, data, np.random.default_rng(buffer.length), workers, lambda: None)
-    is_final = buffer.length >= plan.shortest
-    if is_final:
-        best = _thorough(search, n, current if buffer.length > plan.shortest else None)
-        is_final = buffer.length >= plan.longest or _needs_every_state(search, best)
-        best.run(len(best.history) + (60 if is_final else 0), 0.01 * n, 1)
+    is_thorough, is_final = buffer.length >= plan.shortest, False
+    if is_thorough:
+        earlier = None if current is None or buffer.length == plan.shortest else current._raw()
+        best, needs_every_state = _explore(search, n, earlier)
+        is_final = needs_every_state or buffer.length >= plan.longest
+        best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:
         best = search.climb(search.quantile_start(n)).run(4 if buffer.length < 1000 else 8, 1, 1)
-    raw = best.next_raw
-    order = np.lexsort(family.sort_keys(raw[n:-1])[::-1])
-    raw = np.vstack([raw[order], raw[n:]])[:, order]
-    visits = np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
+    order = family.order(best.next_raw[n:-1])
+    raw, visits = renumbered(best.next_raw, order), np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
     # A switch that has not been seen yet must stay possible.
     raw[:n] = (raw[:n] * visits[:n, None] + 0.1) / (visits[:n, None] + 0.1 * n)
     raw[-1] = (raw[-1] * best.occupancy[n] + 1) / visits[n]
-    return Refit(model_of(raw, family.emission(raw[n:-1]), data.offsets is None), visits, is_final)
+    model = model_of(raw, family.emission(raw[n:-1]), data.offsets is None)
+    is_ambiguous = is_thorough and model._smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
+    return Refit(model, visits, is_final, bool(is_ambiguous))
 
 
-def _thorough(search: Search, n: int, current: HMM | None) -> Climb:
-    tolerance = 0.2 * n
-    starts = search.starts(n, 2) if current is None else [np.vstack([current._raw()[:-1], np.full(n, 1 / n)])]
-    best = race([search.climb(raw) for raw in starts], 1, 4, 8, tolerance)[0]
-    for _ in range(n + 2 if n > 1 else 0):
-        challenger = search.regrouped(best, None, 5, tolerance).run(8, tolerance, 1)
-        if not improves(challenger, best, 0):
+def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, bool]:
+    """The best fit that a short search finds, and whether it needs every state: if not, one may be yet to come."""
+    stride, tolerance = search.thinning(min(8, n * n // 8)), 0.2 * n
+    thin = search.thinned(stride)
+    starts = thin.starts(n, 2) if earlier is None else [with_pace(earlier, stride)]
+    best = race([thin.climb(raw) for raw in starts], 1, 4, 8, tolerance)[0]
+    penalty, has_spare = (n + search.family.size / 2) * math.log(len(thin.data.values)), False  # BIC's, for one state
+    for attempt in range(n + 2 if n > 1 else 0):
+        fewer = thin.climb(thin.merged(best, n - 1)).run(2, 0)
+        if improves(fewer, best, -5 * penalty):
+            fewer.run(12, tolerance, 1)
+        has_spare = best.defect() is not None or improves(fewer, best, -penalty)
+        # A spare state is put to use elsewhere. Even without one, the first fit may have its states misplaced.
+        if not has_spare and (attempt > 0 or earlier is not None):
             break
-        best, has_jumped = challenger, improves(challenger, best, 5 * n)
-        if not has_jumped:
+        challenger = thin.regrouped(fewer if has_spare and n > 2 else best, n, None, 8, tolerance).run(8, tolerance, 1)
+        if not improves(challenger, best, penalty / 4):
+            best = max(best, challenger, key=Climb.rank)
             break
-    return best
-
-
-def _needs_every_state(search: Search, best: Climb) -> bool:
-    """Whether merging the two closest states costs more than BIC allows: if not, a state may be yet to come."""
-    n = best.problem.n_states
-    if n == 1:
-        return True
-    penalty = (n + search.family.size / 2) * math.log(len(search.data.values))
-    fewer = search.climb(search.merged(best, n - 1)).run(2, 0)
-    if fewer.log_likelihood > best.log_likelihood - 5 * penalty:
-        fewer.run(12, 0.2 * n, 1)
-    return best.defect() is None and fewer.log_likelihood < best.log_likelihood - penalty
+        best = challenger
+    return (best if stride == 1 else search.climb(with_pace(best.raw, 1 / stride))), not has_spare

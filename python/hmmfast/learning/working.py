@@ -16,7 +16,7 @@ from hmmfast.model import HMM
 GIVEN_START_STEPS = 1000.0
 """How many observations a given start model counts for."""
 
-_MOST_NEWTON_NUMBERS = 36  # for "auto": beyond this, a Gauss-Newton step costs more than it gains
+MAX_NEWTON_NUMBERS = 4096
 _LEAST_SCALE = 1e-6  # of its starting value, for a variance
 _PRIOR_EVENTS = 2
 
@@ -79,6 +79,8 @@ class Working(Method):
 
 
 class Newton(Working):
+    name = "newton"
+
     def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
         n, parameters = self.start.n_states, self.start._parameters
         # Each entry of a law is a coordinate, the implied one too, so that all are treated alike.
@@ -102,6 +104,8 @@ class Newton(Working):
 
 
 class Blockwise(Working):
+    name = "blocks"
+
     def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
         self._kernel = Blocks(estimate, visits, memory)
 
@@ -109,9 +113,14 @@ class Blockwise(Working):
         return state["average"]
 
 
-def working_method(name: str, start: HMM, memory: float, visits: Floats | None = None) -> Working:
+def working_method(
+    name: str, start: HMM, memory: float, visits: Floats | None = None, is_ambiguous: bool = True
+) -> Working:
+    """For "auto", Gauss-Newton if it is affordable; the bar is higher where the states are known to be clear."""
     n_numbers = start.n_states * (start.n_states + len(start.emission._raw()))
-    if name == "newton" and len(start.parameters) > 4096:
-        raise ValueError(f"method='newton' takes at most 4,096 parameters, not {len(start.parameters):,}: use 'blocks'")
-    is_newton = name == "newton" or (name == "auto" and n_numbers <= _MOST_NEWTON_NUMBERS)
+    if name == "newton" and n_numbers > MAX_NEWTON_NUMBERS:
+        raise ValueError(
+            f"method='newton' takes at most {MAX_NEWTON_NUMBERS:,} parameters, not {n_numbers:,}: use 'blocks'"
+        )
+    is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 8))
     return (Newton if is_newton else Blockwise)(start, memory, visits)

@@ -117,12 +117,14 @@ cdef class Categorical(Emission):
                             <const double*>(weights + t * layout.stride))[k * pieces + p]
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        cdef Py_ssize_t i, symbol = <Py_ssize_t>lane(row_index(splat(observed[0]), self.n_parameters), 0)
+        cdef Py_ssize_t k, n_vectors = self.width // LANES
+        cdef Py_ssize_t symbol = <Py_ssize_t>lane(row_index(splat(observed[0]), self.n_parameters), 0)
+        cdef vd probability
         memset(out, 0, self.n_parameters * self.width * sizeof(double))
         if symbol < self.n_parameters:
-            for i in range(symbol * self.width, symbol * self.width + self.n_states):
-                if self.parameters.data[i] > 0:
-                    out[i] = 1 / self.parameters.data[i]
+            for k in range(symbol * n_vectors, (symbol + 1) * n_vectors):
+                probability = (<vd*>self.parameters.data)[k]
+                (<vd*>out)[k] = if_less(splat(0), probability, splat(1) / probability, splat(0))
 
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return PROBABILITY
