@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._checks import Integers, require
+from hmmfast._frames import is_pandas, is_polars, polars_array
 
 Encoder = Callable[[Any, str], NDArray[Any]]
 
@@ -48,11 +49,6 @@ class Sequences(NamedTuple):
             yield Sequences(self.values[rows], None, None if self.labels is None else self.labels[rows])
 
 
-def is_pandas(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
-
-
 def is_missing(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     if value is None or value is np.ma.masked or (pandas is not None and value is pandas.NA):
@@ -66,6 +62,8 @@ def as_array(y: Any, name: str) -> NDArray[Any]:
         if y.dtype.kind in "biuf":
             return np.ma.filled(y.astype(np.float64), np.nan)
         return np.where(y.mask, np.array(None), y.data)
+    if is_polars(y):
+        return polars_array(y)
     if is_pandas(y):
         dtypes = list(y.dtypes) if y.ndim == 2 else [y.dtype]
         if all(dtype.kind in "biuf" for dtype in dtypes) and not all(
@@ -105,7 +103,7 @@ def is_batch(y: Any, splits_text: bool) -> bool:
     if isinstance(y[0], str | bytes):
         # A list of single letters is one sequence of them.
         return splits_text and any(isinstance(item, str | bytes) and len(item) != 1 for item in y)
-    return getattr(y[0], "ndim", 0) > 0
+    return getattr(y[0], "ndim", 0) > 0 or is_polars(y[0])
 
 
 def _offsets(lengths: ArrayLike, total: int) -> Integers:

@@ -1,7 +1,8 @@
 """A hidden Markov model, and inference under it."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +27,7 @@ from hmmfast._checks import (
     worker_count,
 )
 from hmmfast._failures import check_observations, explain, has_failed
+from hmmfast._frames import Names, checked_names, picked
 from hmmfast._parameters import Parameters, probability_rows
 from hmmfast._sequences import Sequences, gather
 from hmmfast.emissions.base import Emission, ratio
@@ -57,6 +59,8 @@ class HMM(Immutable):
     emission : Emission
     initial : (N,), optional
         The law of the first state. By default it is the stationary law, and so moves with the parameters.
+    columns : list of str, optional
+        With them, a pandas or Polars frame has its columns picked by name. Arrays are always read by position.
 
     Notes
     -----
@@ -69,11 +73,19 @@ class HMM(Immutable):
     emission: Emission
     initial: Floats
     n_states: int
+    columns: Names | None
     _is_stationary: bool
     _chain: Chain
     _kernel: Kernel
 
-    def __init__(self, transition: ArrayLike, emission: Emission, initial: ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        transition: ArrayLike,
+        emission: Emission,
+        initial: ArrayLike | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+    ) -> None:
         if getattr(transition, "shape", ())[:1] > (MAX_STATES,):
             raise ValueError(f"transition has {np.shape(transition)[0]} states, but the limit is {MAX_STATES}")
         transition = distributions("transition", transition, 2)
@@ -89,10 +101,15 @@ class HMM(Immutable):
             raise ValueError(f"initial has {len(law)} states, but transition has {n}")
         self._set(transition=transition, emission=emission, initial=law, n_states=n, _is_stationary=initial is None)
         self._set(_chain=Chain(transition, law), _kernel=emission._kernel(n))
+        self._set(columns=checked_names(columns, self._kernel.n_columns))
 
     def _fields(self) -> dict[str, Any]:
         initial = None if self._is_stationary else self.initial
-        return {"transition": self.transition, "emission": self.emission, "initial": initial}
+        return {"transition": self.transition, "emission": self.emission, "initial": initial, "columns": self.columns}
+
+    def with_columns(self, names: Iterable[str] | None) -> Self:
+        """The same model with these names for its columns, or with none."""
+        return self._restore(self._fields() | {"columns": names})
 
     def _raw(self) -> Floats:
         """The table that estimators work on: N rows of Q, the emission's raw numbers, and the initial law."""
@@ -122,11 +139,12 @@ class HMM(Immutable):
         return self._with_raw(self._parameters.raw_at(real_array("theta", theta, 1))) if expected[0] else self
 
     def _with_raw(self, raw: Floats, stationary: bool | None = None) -> "HMM":
-        return model_of(
-            raw.reshape(-1, self.n_states), self.emission, self._is_stationary if stationary is None else stationary
-        )
+        stationary = self._is_stationary if stationary is None else stationary
+        return model_of(raw.reshape(-1, self.n_states), self.emission, stationary, self.columns)
 
     def _gather(self, y: Any, lengths: ArrayLike | None) -> Sequences:
+        if self.columns is not None:
+            y = picked(y, self.columns)
         return gather(y, lengths, self._kernel.n_columns, self.emission._encode, self.emission._splits_text)
 
     def _run(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
@@ -289,10 +307,10 @@ class HMM(Immutable):
         return Sample(self.emission._sample(states, generator), states)
 
 
-def model_of(raw: Floats, emission: Emission, stationary: bool) -> HMM:
+def model_of(raw: Floats, emission: Emission, stationary: bool, columns: Names | None = None) -> HMM:
     """From a raw table, and an emission of the same form."""
     n = raw.shape[1]
-    return HMM(raw[:n], emission._with_raw(raw[n:-1]), None if stationary else raw[-1])
+    return HMM(raw[:n], emission._with_raw(raw[n:-1]), None if stationary else raw[-1], columns=columns)
 
 
 def checked_model(model: object) -> HMM:

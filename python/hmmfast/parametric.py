@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._checks import Floats, Integers, real_array
+from hmmfast._frames import checked_names
 from hmmfast.emissions.base import ratio
 from hmmfast.learning.uncertainty import step_limits
 from hmmfast.model import HMM
@@ -44,6 +45,8 @@ class ParametricHMM(HMM):
         From theta to d build(theta).parameters / d theta, with a column for each entry of theta. By default it is
         taken by central differences.
     names : list of str, optional
+    columns : list of str, optional
+        As for `HMM`; by default those of `build(theta)`.
     """
 
     build: Callable[[Floats], HMM]
@@ -58,6 +61,8 @@ class ParametricHMM(HMM):
         theta: ArrayLike,
         jacobian: Callable[[Floats], ArrayLike] | None = None,
         names: Sequence[str] | None = None,
+        *,
+        columns: Sequence[str] | None = None,
     ) -> None:
         if not callable(build) or not (jacobian is None or callable(jacobian)):
             raise TypeError("build and jacobian must be functions of theta")
@@ -71,9 +76,11 @@ class ParametricHMM(HMM):
         shared = "transition", "emission", "initial", "n_states", "_is_stationary", "_chain", "_kernel"
         self._set(**{name: getattr(built, name) for name in shared})
         self._set(build=build, _theta=theta, _built=built, _given_jacobian=jacobian, _names=names)
+        self._set(columns=checked_names(columns, built._kernel.n_columns) or built.columns)
 
     def _fields(self) -> dict[str, Any]:
-        return {"build": self.build, "theta": self._theta, "jacobian": self._given_jacobian, "names": self._names}
+        fields = {"build": self.build, "theta": self._theta, "jacobian": self._given_jacobian}
+        return fields | {"names": self._names, "columns": self.columns}
 
     @property
     def parameters(self) -> Floats:
@@ -86,7 +93,7 @@ class ParametricHMM(HMM):
     def with_parameters(self, theta: ArrayLike) -> "ParametricHMM":
         if np.shape(theta) != self._theta.shape:
             raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {len(self._theta)} parameters")
-        return ParametricHMM(self.build, theta, self._given_jacobian, self._names)
+        return ParametricHMM(self.build, theta, self._given_jacobian, self._names, columns=self.columns)
 
     def _difference(self, index: int, units: Floats) -> Floats:
         """d raw / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""

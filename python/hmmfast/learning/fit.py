@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hmmfast._checks import MAX_STATES, Floats, Seed, one_of, random_generator, real_number, whole_number, worker_count
 from hmmfast._failures import check_observations
+from hmmfast._frames import names_in, picked
 from hmmfast._progress import progress_bar
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
@@ -78,6 +79,8 @@ def fit(
     is_stationary = one_of("initial", initial, ("free", "stationary")) == "stationary"
     limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
     restarts = None if restarts is None else whole_number("restarts", restarts, 0, 100_000)
+    names = (start.columns if isinstance(start, HMM) else None) or names_in(y)
+    y = picked(y, names)
     if isinstance(start, HMM):
         if symbols is not None or str(family).lower() not in ("none", type(start.emission).__name__.lower()):
             raise ValueError("family and symbols go with a number of states: a start model has its own")
@@ -96,12 +99,15 @@ def fit(
         if isinstance(start, ParametricHMM):
             if is_stationary or shared_variance or known_states is not None or restarts:
                 raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
-            return fit_parametric(start, data, fixed, n_observed, *limits, workers, tick)
+            return fit_parametric(start.with_columns(names), data, fixed, n_observed, *limits, workers, tick)
         if isinstance(start, HMM) and shared_variance:
             start = with_shared_variance(start)
             example = start.emission
         task = _Task(example, data, start, is_stationary, fixed, known_states, random_generator(rng), workers, tick)
-        return task.result(task.candidates(restarts), n_observed, *limits)
+        result = task.result(task.candidates(restarts), n_observed, *limits)
+    if names is not None:
+        result.model = result.model.with_columns(names)
+    return result
 
 
 class _Task:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmcore import filter as filtering
 from hmmfast._checks import MAX_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
+from hmmfast._frames import Names, names_in, picked
 from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning import warmup
@@ -45,6 +46,8 @@ class _Progress(NamedTuple):
     position: int = 0
     """Within the current sequence."""
     n_records: int = 0
+    names: Names | None = None
+    """Of the columns."""
 
 
 class RecursiveEstimator(Storable):
@@ -104,7 +107,7 @@ class RecursiveEstimator(Storable):
             ):
                 raise ValueError("family, shared_variance and symbols go with a number of states: a model has its own")
             self._n_states, first = start.n_states, self._method_from(start, scheme)
-            self._progress = _Progress(first, first.first_state, None, None, nothing)
+            self._progress = _Progress(first, first.first_state, None, None, nothing, names=start.columns)
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_STATES)
             form = Form(family or ("gaussian" if symbols is None else "categorical"), bool(shared_variance), symbols)
@@ -133,14 +136,14 @@ class RecursiveEstimator(Storable):
         return ParametricNewton(start, self._memory)
 
     def _fields(self) -> dict[str, Any]:
-        method, state, form, buffer, seen, position, n_records = self._progress
+        method, state, form, buffer, seen, position, n_records, names = self._progress
         fields = {
             "settings": self._settings,
             "state": state,
             "position": position,
             "records": self._records[:n_records],
         }
-        fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing}
+        fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing, "names": names}
         if form is not None:
             fields |= {"columns": form.columns, "labels": form.labels}
             fields["fitted"] = None if method is None else {"start": method.start, "visits": method.visits}
@@ -168,7 +171,8 @@ class RecursiveEstimator(Storable):
         self._records = [(int(step), np.array(theta, np.float64)) for step, theta in fields["records"]]
         state = {} if method is None else method.restored(fields["state"])
         position = whole_number("position", fields["position"], 0)
-        self._progress = _Progress(method, state, form, buffer, seen, position, len(self._records))
+        names = tuple(fields["names"]) if fields.get("names") else None
+        self._progress = _Progress(method, state, form, buffer, seen, position, len(self._records), names)
         return self
 
     def __repr__(self) -> str:
@@ -210,7 +214,8 @@ class RecursiveEstimator(Storable):
     def _model_at(self, progress: _Progress) -> HMM:
         method, state = self._running(progress)
         model = method.estimate(state)
-        return model if progress.form is None else progress.form.labelled(model)
+        model = model if progress.form is None else progress.form.labelled(model)
+        return model if model.columns == progress.names else model.with_columns(progress.names)
 
     def standard_errors(self) -> Floats:
         """Of the estimate itself, in the order of `model.parameters`. They allow for the gain and for `memory`."""
@@ -245,7 +250,10 @@ class RecursiveEstimator(Storable):
         n_workers = worker_count(workers)
         with self._lock:
             progress = self._progress
-            data, progress = self._read(chunk, lengths, progress)
+            names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
+            data, progress = self._read(picked(chunk, names), lengths, progress)
+            if names is not progress.names and len(data.values):
+                progress = progress._replace(names=names)
             values, filtered = data.values, np.empty((len(data.values), self._n_states))
             is_filled = np.diff(data.bounds) > 0
             # Entry 0 is for rows that continue a sequence, and the others for the sequences that begin here.
@@ -305,7 +313,7 @@ class RecursiveEstimator(Storable):
         self, progress: _Progress, values: NDArray[Any], starts: Integers, filtered: Floats, workers: int
     ) -> tuple[_Progress | None, Floats]:
         """None in place of the next progress if the piece is impossible."""
-        method, state, form, buffer, seen, position, n_records = progress
+        method, state, form, buffer, seen, position, n_records, names = progress
         if method is None:
             filtered[:], parts = 1 / self._n_states, np.zeros(len(starts) + 1)
         else:
@@ -316,7 +324,8 @@ class RecursiveEstimator(Storable):
         seen = Seen(seen.n_steps + len(values), seen.n_missing + missing)
         position = len(values) - int(starts[-1]) if len(starts) else position + len(values)
         is_due = buffer is not None and buffer.length + len(values) == self._plan.next_fit(buffer.length)
-        progress = _Progress(method, state, form, buffer and buffer.extended(values, starts), seen, position, n_records)
+        buffer = buffer and buffer.extended(values, starts)
+        progress = _Progress(method, state, form, buffer, seen, position, n_records, names)
         if is_due:
             progress = self._refitted(progress, workers)
         if self._trace_every and seen.n_steps % self._trace_every == 0 and progress.method is not None:

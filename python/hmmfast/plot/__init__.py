@@ -1,0 +1,10 @@
+"""Pictures of results, on matplotlib. Long data is reduced to its extremes, and drawn again on each zoom."""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError:
+    raise ImportError('plots need matplotlib: in the source folder of hmmfast, run pip install ".[plot]"') from None
+
+from hmmfast.plot._series import series
+
+__all__ = ["series"]

@@ -1,0 +1,61 @@
+"""Axes, colours and shapes that the pictures share."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import Collection, PolyCollection
+from matplotlib.patches import Patch
+
+from hmmfast._checks import Floats, Integers
+
+MOST_NAMED = 20  # entries in a legend
+_MOST_PANELS = 32
+
+
+def panels(ax: Any, count: int) -> list[Axes]:
+    """`count` axes: new ones above each other, those given, or the one given for all."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        if count > _MOST_PANELS:
+            raise ValueError(f"the figure would have {count} panels, but the limit is {_MOST_PANELS}: pick fewer")
+        size = 11, 1.7 + 1.6 * count
+        return list(pyplot.subplots(count, sharex=True, squeeze=False, figsize=size, layout="constrained")[1].flat)
+    given = list(np.ravel(ax))
+    if not all(isinstance(entry, Axes) for entry in given):
+        raise TypeError(f"ax must be a matplotlib Axes, or a list of them, not {type(ax).__name__}")
+    if len(given) not in (1, count):
+        raise ValueError(f"ax has {len(given)} axes, but there are {count} panels to draw")
+    return given * (count // len(given))
+
+
+def state_colours(n_states: int) -> Floats:
+    """(N, 4). A state has the same colour in every picture."""
+    paired = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    others = matplotlib.colormaps["turbo"](np.arange(max(n_states - 20, 0)) * 0.618034 % 1)
+    return np.vstack([paired, others])[:n_states]
+
+
+def name_states(ax: Axes, states: Integers, colours: Floats) -> None:
+    if 0 < len(states) <= MOST_NAMED:
+        handles = [Patch(color=tuple(colours[state]), label=f"state {state}") for state in states]
+        ax.legend(
+            handles=handles,
+            ncols=min(len(states), 10),
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            frameon=False,
+            fontsize="small",
+            handlelength=1,
+            columnspacing=1.2,
+            borderaxespad=0,
+        )
+
+
+def boxes(ax: Axes, left: Floats, right: Floats, low: Floats, high: Floats, colours: Any) -> Collection:
+    """Outlined, so that a box thinner than a pixel still shows."""
+    corners = np.stack([left, low, left, high, right, high, right, low], axis=1).reshape(-1, 4, 2)
+    shapes = PolyCollection(list(corners), facecolors=colours, edgecolors=colours, linewidths=0.8)
+    return ax.add_collection(shapes, autolim=False)

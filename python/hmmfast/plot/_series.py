@@ -1,0 +1,135 @@
+"""A series, coloured by state."""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._checks import MAX_STATES, Floats, Integers, require
+from hmmfast._frames import is_pandas, is_polars, names_in, picked
+from hmmfast._sequences import Sequences, gather
+from hmmfast.learning.training import as_symbols, labels_in, read_codes
+from hmmfast.plot._canvas import MOST_NAMED, boxes, name_states, panels, state_colours
+from hmmfast.plot._timeline import Timeline, plain
+from hmmfast.results import ViterbiResult
+
+_STRIP = 0.09  # of the panel's height
+_ROWS_AT_A_TIME = 1 << 18
+
+
+def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
+    """Draw `y` in the colours of its states, above a strip with a lane for each state.
+
+    `y` is whatever a model takes, and `states` a ViterbiResult or a state for each step. Each column gets a panel,
+    and the first is returned; `ax` is one Axes for all of them, or one for each. Where many steps share a pixel, every
+    state among them shows its whole range, with the rarest on top.
+    """
+    names = names_in(y) or ((y.name,) if (is_pandas(y) or is_polars(y)) and len(y.shape) == 1 else None)
+    y = picked(y, names_in(y))
+    symbols = as_symbols(labels) if (labels := labels_in(y)) else None
+    data = gather(y) if symbols is None else read_codes(y, None, symbols)[0]
+    path = _checked_path(states, len(data.values))
+    timeline = Timeline(
+        Sequences(
+            data.values,
+            path.offsets if data.offsets is None else data.offsets,
+            path.labels if data.labels is None else data.labels,
+        )
+    )
+    columns = data.values[None] if data.values.ndim == 1 else data.values.T
+    axes, visited = panels(ax, len(columns)), _visited(path.values)
+    colours = state_colours(int(visited.max(initial=0)) + 1)
+    for index, (panel, column) in enumerate(zip(axes, columns, strict=True)):
+        timeline.follow(panel, partial(_draw, panel, timeline, column, path.values, visited, colours))
+        if axes.count(panel) == 1:
+            panel.set_ylabel(plain(names[index] or "") if names else f"column {index}" * (len(columns) > 1))
+        if symbols is not None and len(symbols) <= MOST_NAMED:
+            panel.set_yticks(range(len(symbols)), [plain(symbol) for symbol in symbols])
+    for panel in dict.fromkeys(axes):
+        low, high = panel.dataLim.intervaly
+        if low <= high:
+            span = high - low or abs(high) or 1
+            panel.set_ylim(low - (0.05 + 1.3 * _STRIP) * span, high + 0.05 * span)
+    name_states(axes[0], visited, colours)
+    return axes[0]
+
+
+def _checked_path(states: Any, length: int) -> Sequences:
+    path = states._sequences if isinstance(states, ViterbiResult) else gather(states)
+    values = path.values
+    if values.shape != (length,):
+        raise ValueError(f"states has shape {values.shape}, but y has {length} observations")
+    if values.dtype.kind == "f" or values.min(initial=0) < 0 or int(values.max(initial=0)) >= MAX_STATES:
+        require(np.isin(values, np.arange(MAX_STATES)), "states", values, f"a state from 0 to {MAX_STATES - 1}")
+    return path._replace(values=values if values.dtype.kind in "iu" else values.astype(np.int16))
+
+
+def _visited(states: NDArray[Any]) -> Integers:
+    is_visited = np.zeros(MAX_STATES, bool)
+    for first in range(0, len(states), _ROWS_AT_A_TIME):
+        is_visited[states[first : first + _ROWS_AT_A_TIME]] = True
+    return np.flatnonzero(is_visited)
+
+
+def _finite(values: NDArray[Any]) -> Floats:
+    values = np.asarray(values, np.float64)
+    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+
+
+def _ranges(values: NDArray[Any], states: NDArray[Any], edges: Integers, n_states: int) -> list[NDArray[Any]]:
+    """For each state that occurs in each bucket: the bucket, the state, its count, and its least and greatest value."""
+    found = []
+    for bucket, (first, end) in enumerate(pairwise(edges.tolist())):
+        codes, part = states[first:end].astype(np.intp), _finite(values[first:end])
+        runs = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1]]))
+        counts, (low, high) = np.bincount(codes, minlength=n_states), np.full((2, n_states), np.nan)
+        np.fmin.at(low, codes[runs], np.fmin.reduceat(part, runs))
+        np.fmax.at(high, codes[runs], np.fmax.reduceat(part, runs))
+        present = counts.nonzero()[0]
+        found.append((np.full(len(present), bucket), present, counts[present], low[present], high[present]))
+    return [np.concatenate(column) for column in zip(*found, strict=True)]
+
+
+def _draw(
+    ax: Axes,
+    timeline: Timeline,
+    values: NDArray[Any],
+    states: NDArray[Any],
+    visited: Integers,
+    colours: Floats,
+    edges: Integers,
+) -> list[Artist]:
+    bucket, state, count, low, high = _ranges(values, states, edges, len(colours))
+    left, right = (side[bucket] for side in timeline.cells(edges))
+    lane, height = np.searchsorted(visited, state), _STRIP / len(visited)
+    strip = boxes(ax, left, right, 0.01 + lane * height, 0.01 + (lane + 0.7) * height, colours[state])
+    strip.set_transform(ax.get_xaxis_transform())
+    seen = np.flatnonzero(low == low)
+    if len(seen):
+        ax.update_datalim([(left[0], low[seen].min()), (right[-1], high[seen].max())])
+    if edges[-1] - edges[0] >= len(edges):
+        seen = seen[np.argsort(-count[seen], kind="stable")]
+        return [strip, boxes(ax, left[seen], right[seen], low[seen], high[seen], colours[state[seen]])]
+
+    # Each step owns the line as far as halfway to its neighbours.
+    points = np.column_stack([timeline.at(edges[:-1]), low])
+    middles = (points[:-1] + points[1:]) / 2
+    is_cut = (
+        np.isin(edges[1:-1], timeline.starts)
+        | np.isnan(middles[:, 1])
+        | ~np.isclose(left[1:] - points[1:, 0], middles[:, 0] - points[1:, 0], rtol=0.1, atol=0)
+    )
+    before = np.vstack([points[:1], np.where(is_cut[:, None], points[1:], middles)])
+    after = np.vstack([np.where(is_cut[:, None], points[:-1], middles), points[-1:]])
+    lines = LineCollection(
+        list(np.stack([before, points, after], axis=1)[seen]), colors=colours[state[seen]], linewidths=1
+    )
+    (dots := ax.scatter([], [], s=5, linewidths=0, zorder=2.5)).set(
+        offsets=points[seen], facecolor=colours[state[seen]]
+    )
+    return [strip, ax.add_collection(lines, autolim=False), dots]
