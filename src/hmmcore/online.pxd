@@ -1,4 +1,5 @@
 from hmmcore.arrays cimport Buffer
+from hmmcore.emissions.base cimport Block
 from hmmcore.estimate cimport Estimate
 from hmmcore.recursion cimport Work
 from hmmcore.tangent cimport Derivative, Tangent
@@ -13,6 +14,7 @@ cdef class Online(Tangent):
     cdef Buffer log_slopes
     cdef Py_ssize_t n_seen, period
     cdef double* n_sequences
+    cdef double* repeats  # how many observations in a row have been equal, and then that observation
     cdef dict variables
 
     cdef int open(self, Estimate estimate, jacobian, Py_ssize_t period) except -1
@@ -20,6 +22,7 @@ cdef class Online(Tangent):
     cdef Derivative carried(self, Work* work) noexcept nogil
     cdef void begin_sequence(self) noexcept nogil
     cdef void learn(self, Work* work) noexcept nogil
+    cdef void count_repeats(self, Block block) noexcept nogil
     cdef void settle(self, const double* exposures) noexcept nogil
     cdef dict snapshot(self, filter_state)
 

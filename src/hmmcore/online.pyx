@@ -4,10 +4,10 @@ import numpy as np
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from hmmcore.arrays cimport zeros
-from hmmcore.emissions.base cimport Block
+from hmmcore.emissions.base cimport SCALE
 from hmmcore.filter cimport resume_with, rows_of
 from hmmcore.simd cimport LANES, vd
 
@@ -29,6 +29,7 @@ cdef class Online(Tangent):
         memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
         self.variables = {"raw": estimate.view(estimate.raw)}
         self.n_sequences = self.variable("n_sequences", 1, 1, 1)
+        self.repeats = self.variable("repeats", 1, 1 + self.emission.n_columns, 1 + self.emission.n_columns)
         return 0
 
     cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL:
@@ -48,8 +49,25 @@ cdef class Online(Tangent):
     cdef void learn(self, Work* work) noexcept nogil:
         """Take in the steps that have just been filtered, which n_seen already counts."""
 
+    cdef void count_repeats(self, Block block) noexcept nogil:
+        cdef Py_ssize_t t = block.n_steps - 1, size = block.n_columns * sizeof(double)
+        cdef const double* last = block.observed + t * block.n_columns
+        while t >= 0 and memcmp(block.observed + t * block.n_columns, last, size) == 0:
+            t -= 1
+        if t >= 0 or memcmp(self.repeats + 1, last, size) != 0:
+            self.repeats[0] = 0
+        self.repeats[0] += block.n_steps - 1 - t
+        memcpy(self.repeats + 1, last, size)
+
     cdef void settle(self, const double* exposures) noexcept nogil:
-        """Finish a step of the estimate. One sequence says next to nothing about the initial law."""
+        """Finish a step of the estimate, from estimate.previous."""
+        cdef Py_ssize_t at
+        if self.repeats[0] >= max(self.period, 16):
+            # A stuck reading would shrink a state until no later observation could reach it.
+            for at in range(self.estimate.raw.size):
+                if self.estimate.kind(at // self.estimate.width) == SCALE:
+                    self.estimate.raw.data[at] = max(self.estimate.raw.data[at], self.estimate.previous.data[at])
+        # One sequence says next to nothing about the initial law.
         self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
         self.estimate.tidy()
         self.estimate.adopt()
@@ -62,6 +80,7 @@ cdef class Online(Tangent):
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
             self.advance(work, False, True)
             self.n_seen += work.block.n_steps
+            self.count_repeats(work.block)
             self.learn(work)
             self.store_law(work, work.first, self.filtered, NULL)
             done += work.block.n_steps

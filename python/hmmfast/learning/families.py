@@ -18,6 +18,7 @@ from hmmfast.emissions.poisson import Poisson
 
 # An estimate never reaches zero, which would change the model's structure and make new data impossible.
 LEAST_PROBABILITY = 1e-14
+LARGEST_VALUE = 1e140  # so that sums of squares stay finite
 
 
 class Family:
@@ -101,7 +102,7 @@ class GaussianFamily(Family):
         )
 
     def floors(self) -> Floats:
-        least = (self.resolution / 100) ** 2
+        least = np.maximum((self.resolution / 100) ** 2, 1e-300)
         if self.example.variances.ndim == 0:
             least[:] = least.min()
         return np.append(np.full(self.n_columns, -np.inf), least)[:, None]

@@ -18,7 +18,7 @@ from hmmfast.learning.families import family_of
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.search import Search, distinct, improves, race, renumbered, step_cost
-from hmmfast.learning.training import Symbols, as_sample, count_observed, excerpt, read_training
+from hmmfast.learning.training import Symbols, as_sample, check_magnitude, count_observed, excerpt, read_training
 from hmmfast.model import HMM, model_of
 from hmmfast.parametric import ParametricHMM
 
@@ -94,6 +94,8 @@ def fit(
     n_observed = count_observed(data.values)
     if n_observed == 0:
         raise ValueError("y has no observations to fit")
+    if example.n_states is not None:
+        check_magnitude(data.values)
 
     with progress_bar(progress, "fit") as tick:
         if isinstance(start, ParametricHMM):

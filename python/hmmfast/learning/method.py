@@ -49,7 +49,7 @@ class Method:
         for name, example in self.first_state.items():
             if isinstance(example, np.ndarray):
                 state[name] = stored_array(name, stored[name], example.shape)
-                if name not in ("filter", "entry", "waiting") and not np.isfinite(state[name]).all():
+                if name not in ("filter", "entry", "waiting", "repeats") and not np.isfinite(state[name]).all():
                     raise ValueError(f"{name} is not finite")
             else:
                 state[name] = whole_number(name, stored[name], 0)

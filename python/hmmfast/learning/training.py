@@ -11,7 +11,7 @@ from hmmfast._failures import check_observations
 from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
 from hmmfast.emissions.base import Emission
-from hmmfast.learning.families import FAMILY_NAMES, example_of
+from hmmfast.learning.families import FAMILY_NAMES, LARGEST_VALUE, example_of
 
 MAX_SYMBOLS = 1 << 20
 
@@ -92,6 +92,13 @@ def read_training(
     example = example_of(family, data.values.shape[1:], shared_variance, n_symbols, symbols)
     check_observations(example, data)
     return data, example
+
+
+def check_magnitude(values: NDArray[Any]) -> None:
+    """For the values of a family that is to be fitted."""
+    if values.dtype == np.float64 and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST_VALUE:
+        place = tuple(np.argwhere(np.abs(values) > LARGEST_VALUE)[0])
+        raise ValueError(f"y has {values[place]} at index {place[0]}, but a fit takes values up to {LARGEST_VALUE}")
 
 
 def count_observed(values: NDArray[Any]) -> int:

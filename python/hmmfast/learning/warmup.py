@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
+from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb
-from hmmfast.learning.families import family_of
+from hmmfast.learning.families import LARGEST_VALUE, family_of
 from hmmfast.learning.search import Search, improves, race, renumbered, with_pace
 from hmmfast.learning.training import as_sample, excerpt
 from hmmfast.model import HMM, model_of
@@ -70,17 +71,27 @@ class Refit(NamedTuple):
 
 def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
-    n, data = n_states, buffer.sequences()
-    family = family_of(example, as_sample(data))
-    search = Search(family, data, np.random.default_rng(buffer.length), workers, lambda: None)
+
+    def search_of(data: Sequences) -> Search:
+        family = family_of(example, as_sample(data))
+        return Search(family, data, np.random.default_rng(buffer.length), workers, lambda: None)
+
+    n, whole = n_states, buffer.sequences()
+    data = whole if isinstance(example, Categorical) else _without_strays(whole)
+    search = search_of(data)
     is_thorough, is_final = buffer.length >= plan.shortest, False
     if is_thorough:
         earlier = None if current is None or buffer.length == plan.shortest else current._raw()
         best, needs_every_state = _explore(search, n, earlier)
         is_final = needs_every_state or buffer.length >= plan.longest
+        if not needs_every_state and data is not whole:
+            # The strays may be what the spare state is for.
+            search = search_of(whole._replace(values=np.clip(whole.values, -LARGEST_VALUE, LARGEST_VALUE)))
+            best = _explore(search, n, None)[0]
         best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:
         best = search.climb(search.quantile_start(n)).run(4 if buffer.length < 1000 else 8, 1, 1)
+    family = search.family
     order = family.order(best.next_raw[n:-1])
     raw, visits = renumbered(best.next_raw, order), np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
     # A switch that has not been seen yet must stay possible.
@@ -89,6 +100,18 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
     model = model_of(raw, family.emission(raw[n:-1]), data.offsets is None)
     is_ambiguous = is_thorough and model._smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
     return Refit(model, visits, is_final, bool(is_ambiguous))
+
+
+def _without_strays(data: Sequences) -> Sequences:
+    """A few readings far beyond all the others, made missing: a batch fit would give them a state for good."""
+    values = as_sample(data)
+    n_strays, is_stray = 1 + len(values) // 1500, np.abs(values) > LARGEST_VALUE
+    for index, column in enumerate(values.T):
+        seen = column[column == column]
+        if len(seen) > 100:
+            low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
+            is_stray[:, index] |= (low < high) & (np.abs(column - (low + high) / 2) > high - low)
+    return data._replace(values=np.where(is_stray, np.nan, values)) if is_stray.any() else data
 
 
 def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, bool]:
