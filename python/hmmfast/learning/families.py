@@ -55,6 +55,10 @@ class Family:
         """Moved by about half a deviation, in the direction of standard normal `noise`."""
         return raw
 
+    def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
+        """Random states for a chain that is not sticky, from estimates on single observations."""
+        return self.nudged(local, rng.standard_normal(local.shape))
+
     def tied(self, raw: Floats) -> Floats:
         """With shared parameters made equal."""
         return raw
@@ -191,6 +195,11 @@ class CategoricalFamily(Family):
 
     def nudged(self, raw: Floats, noise: Floats) -> Floats:
         return _normalised(raw * np.exp(0.4 * noise))
+
+    def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
+        """Each symbol goes mostly to one state."""
+        overall = self.local(self.sample[None, :8192])
+        return _normalised(overall * (rng.dirichlet(np.full(local.shape[1], 0.3), len(local)) + 0.01))
 
     def order(self, raw: Floats) -> Integers:
         return np.argsort(np.arange(len(raw)) @ raw, kind="stable")

@@ -23,7 +23,9 @@ from hmmfast.model import HMM, model_of
 from hmmfast.parametric import ParametricHMM
 
 _SEARCH_STEPS = 1 << 17  # of the data; the starts race on an excerpt this long
-_SEARCH_SECONDS = 0.5  # roughly, for the starts and again for regrouping, unless the least search takes longer
+_SEARCH_SECONDS = (
+    0.7  # roughly, for the starts and again for each round of regrouping, unless the least search takes longer
+)
 _ROUGH = 1e-3  # nats: the tolerance while maxima are only being compared
 
 
@@ -175,17 +177,17 @@ class _Task:
         return race(climbs, 3, 20, 300, _ROUGH / 10) if len(climbs) > 1 else climbs
 
     def regroup(self, search: Search, best: Climb, affordable: float) -> list[Climb]:
-        """Split and merge states until neither all at once, nor any one that there is time for, does better."""
+        """Split and merge states, in as many ways as there is time for, until a round brings no gain."""
         found: list[Climb] = []
-        n_single = int(min(3 * self.n, affordable / 100))
+        n_exchanges = int(min(4 * self.n * self.n, affordable / 80))
         for _ in range(self.n + 2):
-            states = [None, None, *(search.rng.permutation(self.n).tolist() * 3)[:n_single]]
-            climbs = [search.regrouped(best, self.n, state, 20, _ROUGH) for state in states]
+            climbs = [search.regrouped(best, self.n, 20, _ROUGH, is_sticky) for is_sticky in (True, False)]
+            climbs += [search.exchanged(best, index % 2 == 0, _ROUGH) for index in range(n_exchanges)]
             if self.n > 2:
                 # Two states that share one job are best merged first.
                 fewer = search.climb(search.merged(best, self.n - 1)).run(10, _ROUGH)
-                climbs.append(search.regrouped(fewer, self.n, None, 20, _ROUGH))
-            found += race(climbs, 2, 10, 200, _ROUGH)
+                climbs.append(search.regrouped(fewer, self.n, 20, _ROUGH))
+            found += race(climbs, 2 + n_exchanges // 20, 10, 200, _ROUGH)
             leader = max(found, key=Climb.rank)
             if not improves(leader, best, 0.01 if affordable > 2000 else 1):
                 break

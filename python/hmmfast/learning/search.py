@@ -95,13 +95,10 @@ class Search:
             distance = np.minimum(distance, family.pooling_loss(local, local[:, chosen[-1:]], 1.0, 1.0))
             weights = np.cumsum(np.maximum(distance, 1e-9) ** 2)
             chosen.append(int(np.searchsorted(weights, rng.random() * weights[-1])))
-        emission = (
-            family.nudged(local[:, chosen], rng.standard_normal((len(local), n))) if width < 4 else local[:, chosen]
-        )
-        raw = table(emission, 1 - 0.5 / width)
-        if width == 1:
-            raw[:n] = rng.uniform() * raw[:n] * 2 + rng.dirichlet(np.full(n, 0.7), n) + 0.01
-            raw[:n] /= raw[:n].sum(axis=1, keepdims=True)
+        if width > 1:
+            return table(local[:, chosen], 1 - 0.5 / width)
+        raw = table(family.scattered(local[:, chosen], rng), rng.choice([0, 0, 0.5]))
+        raw[:n] = (raw[:n] + rng.dirichlet(np.full(n, 0.7), n)) / 2
         return raw
 
     def starts(self, n: int, count: int) -> Iterator[Floats]:
@@ -111,32 +108,42 @@ class Search:
         for index in range(count - 1):
             yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
 
-    def split(self, raw: Floats, states: Any) -> Floats:
-        """Add a twin to each of `states`. Twins seldom lead to each other, so they part only if whole stays differ."""
+    def split(self, raw: Floats, states: Integers, is_sticky: bool) -> Floats:
+        """Add a twin to each of `states`.
+
+        Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
+        with random ways in and out, and can part by what comes before and after them.
+        """
         n = raw.shape[1]
         parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
         shares = 1 / np.bincount(parents)[parents]
         transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
-        stay = raw[states, states]
-        crossing = stay * np.maximum((1 - stay) / n, 1e-4)
-        transition[states, states] = transition[twins, twins] = stay - crossing
-        transition[states, twins] = transition[twins, states] = crossing
+        if is_sticky:
+            stay = raw[states, states]
+            crossing = stay * np.maximum((1 - stay) / n, 1e-4)
+            transition[states, states] = transition[twins, twins] = stay - crossing
+            transition[states, twins] = transition[twins, states] = crossing
+        else:
+            transition = (transition + 0.01 / n) * self.rng.gamma(2, size=transition.shape)
+            transition /= transition.sum(axis=1, keepdims=True)
         noise, before = self.rng.standard_normal((len(emission), len(states))), emission[:, states]
-        emission[:, states], emission[:, twins] = self.family.nudged(before, noise), self.family.nudged(before, -noise)
+        for side, direction in ((states, noise), (twins, -noise)):
+            emission[:, side] = self.family.nudged(before, direction)
+            if not is_sticky:
+                emission[:, side] = self.family.nudged(emission[:, side], direction)
         return np.vstack([transition, emission, shares / n])
 
-    def merged(self, climb: Climb, n_wanted: int, spared: int | None = None) -> Floats:
-        """Pool the pair of states that loses least, until `n_wanted` are left. `spared` stays apart from its twin."""
+    def merged(self, climb: Climb, n_wanted: int, first: int | None = None) -> Floats:
+        """Pool the pair of states that loses least, until `n_wanted` are left. The first pair may have to hold `first`."""
         n = climb.problem.n_states
         emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
         moves, groups = climb.counts[:n] + 0.01, np.eye(n)
         losses = self.family.pooling_loss(emission[:, :, None], emission[:, None], visits[:, None], visits)
         np.fill_diagonal(losses, np.inf)
-        if spared is not None:
-            losses[spared, -1] = losses[-1, spared] = np.inf
         is_kept = np.ones(n, bool)
         for remaining in range(n - 1, n_wanted - 1, -1):
-            keep, drop = divmod(int(losses.argmin()), n)
+            keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
+            first = None
             share = visits[keep] / (visits[keep] + visits[drop])
             emission[:, keep] = self.family.pooled(emission[:, keep], emission[:, drop], share)
             visits[keep] += visits[drop]
@@ -151,11 +158,16 @@ class Search:
             [moves / moves.sum(axis=1, keepdims=True), emission[:, is_kept], np.full(n_wanted, 1 / n_wanted)]
         )
 
-    def regrouped(self, climb: Climb, n_wanted: int, state: int | None, n_steps: int, tolerance: float) -> Climb:
-        """Split one state, or all, let the larger model settle, and merge it down."""
+    def regrouped(self, climb: Climb, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> Climb:
+        """Split every state, let the larger model settle, and merge it down."""
+        larger = self.climb(self.split(climb.raw, np.arange(climb.problem.n_states), is_sticky))
+        return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n_wanted))
+
+    def exchanged(self, climb: Climb, is_sticky: bool, tolerance: float) -> Climb:
+        """Split one random state, and merge another with the one nearest to it."""
         n = climb.problem.n_states
-        larger = self.climb(self.split(climb.raw, np.arange(n) if state is None else np.array([state])))
-        return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n_wanted, state))
+        larger = self.climb(self.split(climb.raw, self.rng.integers(n, size=1), is_sticky)).run(20, tolerance, 1)
+        return self.climb(self.merged(larger, n, int(self.rng.integers(n))))
 
 
 def race(climbs: list[Climb], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[Climb]:

@@ -129,7 +129,7 @@ def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, boo
         # A spare state is put to use elsewhere. Even without one, the first fit may have its states misplaced.
         if not has_spare and (attempt > 0 or earlier is not None):
             break
-        challenger = thin.regrouped(fewer if has_spare and n > 2 else best, n, None, 8, tolerance).run(8, tolerance, 1)
+        challenger = thin.regrouped(fewer if has_spare and n > 2 else best, n, 8, tolerance).run(8, tolerance, 1)
         if not improves(challenger, best, penalty / 4):
             best = max(best, challenger, key=Climb.rank)
             break
