@@ -42,8 +42,7 @@ def translated_modules() -> list[Extension]:
         Extension(".".join(path.relative_to(SOURCE).with_suffix("").parts), [str(path)])
         for path in sorted(SOURCE.rglob("*.pyx"))
     ]
-    GENERATED.mkdir(parents=True, exist_ok=True)
-    modules.append(Extension(SHARED_UTILITY, [str(GENERATED / "_cyutility.c")]))
+    modules.append(Extension(SHARED_UTILITY, ["_cyutility.c"]))
     return cythonize(
         modules,
         build_dir=str(GENERATED),

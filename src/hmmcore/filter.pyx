@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport FORWARD, INITIAL, UNIFORM
-from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, layout_of, max_states, per_state, specialise, sum_states
+from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, largest, per_state, specialise, specialise_briefly, sum_states
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of
 from hmmcore.rounds cimport run_alone
 from hmmcore.simd cimport (
@@ -27,7 +27,6 @@ from hmmcore.simd cimport (
     mantissa_of,
     splat,
     vd,
-    vmax,
     vmin,
 )
 from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
@@ -114,42 +113,55 @@ cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexc
     return True
 
 
-cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
+cdef inline void widen_densities(Layout layout, void* argument) noexcept nogil:
+    """From the block's log-densities, which give way to the exponents."""
+    cdef Work work = (<Steps*>argument).work[0]
+    cdef WideRow row
+    cdef int t, k
+    for t in range((<Steps*>argument).next, work.block.n_steps):
+        row = row_of(layout, work.wide_density, t)
+        work.wide_log_scale[t] = largest(layout, row.exponent)
+        for k in range(layout.n_vectors):
+            wide_exp(row.exponent[k] - work.wide_log_scale[t], row, k)
+
+
+cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Take at least one step, and go on to the end of the block or until plain numbers will do."""
-    cdef Work* work = job.work
-    cdef WideRow predicted = work.sweep, filtered, weights
-    cdef const vd* log_density
-    cdef vd top, normaliser, exponent
-    cdef int k
+    cdef Steps* job = <Steps*>argument
+    cdef Work work = job.work[0]
+    cdef Matrix matrix = job.matrix[0]
+    cdef WideRow predicted = work.sweep, density, filtered, second
+    cdef vd normaliser, exponent
+    cdef bint is_wide = True
+    cdef int k, t = job.next
     normalise(layout, predicted)
-    work.sweep_is_wide = True
-    while work.sweep_is_wide and job.next < work.block.n_steps:
-        filtered = row_of(layout, work.first, job.slot + job.next)
-        weights = row_of(layout, work.second, job.slot + job.next)
-        log_density = work.log_density + job.next * layout.stride
-        # Scale by the best state that can occur: one that cannot may fit the observation far better.
-        top = splat(LOWEST)
-        for k in range(layout.n_vectors):
-            work.spare[k] = if_less(splat(-INFINITY), predicted.exponent[k], log_density[k], splat(-INFINITY))
-            top = vmax(work.spare[k], top)
-        top = max_states(layout, top)
-        for k in range(layout.n_vectors):
-            wide_exp(work.spare[k] - top, weights, k)
-        multiply(layout, predicted, weights, filtered)
+    while is_wide and t < work.block.n_steps:
+        density = row_of(layout, work.wide_density, t)
+        filtered, second = row_of(layout, work.first, job.slot + t), row_of(layout, work.second, job.slot + t)
+        multiply(layout, predicted, density, filtered)
         normaliser = wide_sum(layout, filtered, &exponent)
-        divide(layout, filtered, normaliser, exponent)
-        if job.for_smoother:
-            divide(layout, weights, normaliser, exponent)
-        elif job.with_rows:
-            copy_row(layout, predicted.mantissa, weights.mantissa)
-            copy_row(layout, predicted.exponent, weights.exponent)
-        wide_step(layout, job.matrix, filtered, predicted)
+        if job.with_rows:
+            for k in range(layout.n_vectors):
+                second.mantissa[k] = density.mantissa[k] if job.for_smoother else predicted.mantissa[k]
+                second.exponent[k] = predicted.exponent[k]
+                if job.for_smoother:
+                    # A state that cannot occur may fit far better than the rest, which is of no use to the smoother.
+                    second.exponent[k] = if_less(splat(-INFINITY), predicted.exponent[k], density.exponent[k],
+                                                 splat(-INFINITY))
+        # The step need not wait for the normaliser.
+        wide_step(layout, &matrix, filtered, predicted)
+        divide(layout, predicted, normaliser, exponent)
         normalise(layout, predicted)
-        count(work.tally, if_equal(exponent, splat(LOWEST), splat(-INFINITY), top), normaliser)
+        if job.with_rows:
+            divide(layout, filtered, normaliser, exponent)
+        if job.for_smoother:
+            divide(layout, second, normaliser, exponent)
+        count(work.tally, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
         work.tally[3] += exponent
-        work.wide_steps[job.slot + job.next] = True
-        work.sweep_is_wide = not narrow(layout, predicted, job.padding)
-        job.next += 1
+        work.wide_steps[job.slot + t] = True
+        is_wide = not narrow(layout, predicted, job.padding)
+        t += 1
+    job.next, job.work.sweep_is_wide = t, is_wide
 
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil:
@@ -214,11 +226,9 @@ cdef class Filter(Recursion):
                     return
             if not has_logs:
                 has_logs = True
-                self.emission.log_density(work.block, work.log_density)
-            if layout.by_lane:
-                wide_steps(layout_of(layout.n_states, True), &job)
-            else:
-                wide_steps(layout_of(layout.n_states, False), &job)
+                self.emission.log_density(work.block, work.wide_density.exponent)
+                specialise_briefly(widen_densities, layout, &job)
+            specialise_briefly(wide_steps, layout, &job)
 
     cdef void sweep(self, Work* work) noexcept nogil:
         cdef bint writes = self.filtered != NULL and work.step >= 0

@@ -4,7 +4,7 @@
 #   by state:  one piece, with vector k holding states k LANES to (k + 1) LANES - 1, padded at the end.
 #
 # The helpers below hide the difference, so that each kernel is written once.
-from hmmcore.simd cimport LANES, lane, max_lanes, splat, sum_lanes, transpose, vd
+from hmmcore.simd cimport LANES, LOWEST, lane, max_lanes, splat, sum_lanes, transpose, vd, vmax
 
 
 cdef enum:
@@ -31,13 +31,20 @@ cdef inline Layout layout_of(int n_states, bint by_lane) noexcept nogil:
     return Layout(by_lane, False, n_states, n_vectors, n_vectors + (n_vectors % 16 == 0))
 
 
+cdef inline void specialise_briefly(Kernel kernel, Layout layout, void* argument) noexcept nogil:
+    """Call an inline kernel through a copy compiled for the way that this layout lies."""
+    if layout.by_lane:
+        kernel(Layout(True, False, layout.n_states, layout.n_states, layout.stride), argument)
+    elif layout.n_vectors == 1:
+        kernel(Layout(False, True, layout.n_states, 1, 1), argument)
+    else:
+        kernel(Layout(False, False, layout.n_states, layout.n_vectors, layout.stride), argument)
+
+
 cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexcept nogil:
-    """Call an inline kernel through a copy compiled for this layout."""
-    if not layout.by_lane:
-        if layout.n_vectors == 1:
-            kernel(Layout(False, True, layout.n_states, 1, 1), argument)
-        else:
-            kernel(Layout(False, False, layout.n_states, layout.n_vectors, layout.stride), argument)
+    """The same, and for its size too if that is small."""
+    if not layout.by_lane or layout.n_states in (1, 7) or layout.n_states > MAX_FIXED:
+        specialise_briefly(kernel, layout, argument)
     elif layout.n_states == 2:
         kernel(Layout(True, True, 2, 2, 2), argument)
     elif layout.n_states == 3:
@@ -48,10 +55,8 @@ cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexce
         kernel(Layout(True, True, 5, 5, 5), argument)
     elif layout.n_states == 6:
         kernel(Layout(True, True, 6, 6, 6), argument)
-    elif layout.n_states == MAX_FIXED:
-        kernel(Layout(True, True, MAX_FIXED, MAX_FIXED, MAX_FIXED), argument)
     else:
-        kernel(Layout(True, False, layout.n_states, layout.n_states, layout.stride), argument)
+        kernel(Layout(True, True, MAX_FIXED, MAX_FIXED, MAX_FIXED), argument)
 
 
 cdef inline int n_pieces(Layout layout) noexcept nogil:
@@ -76,6 +81,15 @@ cdef inline vd sum_states(Layout layout, vd partial) noexcept nogil:
 
 cdef inline vd max_states(Layout layout, vd partial) noexcept nogil:
     return partial if layout.by_lane else max_lanes(partial)
+
+
+cdef inline vd largest(Layout layout, const vd* row) noexcept nogil:
+    """Over the states; LOWEST if all are -inf."""
+    cdef vd top = splat(LOWEST)
+    cdef int k
+    for k in range(layout.n_vectors):
+        top = vmax(row[k], top)
+    return max_states(layout, top)
 
 
 cdef inline void deposit(Layout layout, double* totals, Py_ssize_t k, vd amount) noexcept nogil:

@@ -45,6 +45,8 @@ cdef struct Work:
     vd* density  # these two have a row for each step of a block
     vd* log_density
     vd* log_scale  # a vector for each step of a block
+    WideRow wide_density  # density and log_scale again, for steps in wide numbers
+    vd* wide_log_scale
     WideRow first, second  # the trail: two rows for each step
     char* wide_steps
     double* staging  # a block of observations or results for each lane

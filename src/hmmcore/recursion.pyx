@@ -99,6 +99,8 @@ cdef class Recursion:
         work.log_scale = carve(scratch, &used, BLOCK)
         work.density = carve(scratch, &used, BLOCK * row)
         work.log_density = carve(scratch, &used, BLOCK * row)
+        work.wide_density = WideRow(carve(scratch, &used, BLOCK * row), work.log_density)
+        work.wide_log_scale = carve(scratch, &used, BLOCK)
         work.interleaved = <double*>carve(scratch, &used, by_lane * self.staging_size())
         work.staging = <double*>carve(scratch, &used, self.staging_size() * n_pieces(layout) // LANES)
         work.extra = <double*>carve(scratch, &used, padded(self.n_extra) // LANES)

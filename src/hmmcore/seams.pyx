@@ -18,7 +18,7 @@ from hmmcore.simd cimport LANES, add_compensated, lane, splat, vd
 cdef enum:
     LONGEST_WAVE = 1 << 23
     WAVE_ENTRIES = 1 << 26  # steps times states
-    SERIAL_TRAIL = 1 << 24  # bytes
+    SERIAL_TRAIL = 1 << 23  # bytes
     N_PROBES = 8
     SHORTEST_PROBE = 8
 

@@ -88,6 +88,13 @@ PRIMITIVE vd mantissa_of(vd x) { return (vd)(((vbits)x & 0x000fffffffffffffULL) 
 /* 2^n for a whole n up to 1023; zero from -1023 down, and for NaN. */
 PRIMITIVE vd power_of_two(vd n) { return (vd)((vbits)(vmax(n, splat(-1023)) + (0x1p52 + 1023)) << 52); }
 
+/* x 2^floor(n); only the AVX-512 form takes a fraction. */
+#if defined(__AVX512F__)
+PRIMITIVE vd times_power_of_two(vd x, vd n) { return _mm512_scalef_pd(x, n); }
+#else
+PRIMITIVE vd times_power_of_two(vd x, vd n) { return x * power_of_two(n); }
+#endif
+
 /* The sum or maximum of the lanes, in every lane; a square of vectors transposed; an entry of a table of 2 LANES. */
 #define SHUFFLE __builtin_shufflevector
 #if LANES == 8
@@ -127,8 +134,8 @@ PRIMITIVE void transpose(vd *x) {
 #endif
 }
 
-PRIMITIVE vd lookup(const double *table, vd index) {
-    vbits whole = (vbits)(index + 0x1p52);
+PRIMITIVE vd lookup_by_low_bits(const double *table, vd index) {
+    vbits whole = (vbits)index;
 #if LANES == 8
     return _mm512_permutex2var_pd(((const vd *)table)[0], (__m512i)whole, ((const vd *)table)[1]);
 #elif LANES == 4
@@ -140,6 +147,16 @@ PRIMITIVE vd lookup(const double *table, vd index) {
     return (vd){table[whole[0] & 3], table[whole[1] & 3]};
 #endif
 }
+
+PRIMITIVE vd lookup(const double *table, vd index) { return lookup_by_low_bits(table, index + 0x1p52); }
+
+/* 2^(k / 16) */
+static const double ROOTS_OF_TWO[16] __attribute__((aligned(64), unused)) = {
+    1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+    1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927,
+    1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
+    1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
+};
 
 /* Subnormal results cost x86 up to fifty times the usual; the underflow guard makes it safe to flush them. */
 #if defined(X86)

@@ -20,10 +20,13 @@ cdef extern from "simd.h" nogil:
     vd exponent_of(vd x)
     vd mantissa_of(vd x)
     vd power_of_two(vd n)
+    vd times_power_of_two(vd x, vd n)
     vd sum_lanes(vd x)
     vd max_lanes(vd x)
     void transpose(vd* square)
     vd lookup(const double* table, vd index)
+    vd lookup_by_low_bits(const double* table, vd index)
+    const double* ROOTS_OF_TWO
     unsigned flush_subnormals()
     void restore_float_mode(unsigned mode)
 
@@ -73,10 +76,21 @@ cdef inline vd minus_multiple_of_ln2(vd x, vd n) noexcept nogil:
 
 
 cdef inline vd vexp(vd x) noexcept nogil:
-    """exp(x) for x < 709; zero below about -709."""
-    x = vmax(x, splat(-710))
-    cdef vd n = vfma(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER
-    return exp_near_zero(minus_multiple_of_ln2(x, n)) * power_of_two(n)
+    """exp(x) for x < 709; zero, or subnormal, below about -709."""
+    x = vmax(x, splat(-750))
+    cdef double rounder = ROUNDER / 16 if LANES == 8 else ROUNDER
+    cdef vd shifted = vfma(x, splat(LOG2_E), splat(rounder))
+    cdef vd n = shifted - rounder
+    cdef vd r = minus_multiple_of_ln2(x, n)
+    if LANES < 8:
+        return times_power_of_two(exp_near_zero(r), n)
+    # With a table of sixteen in two registers, n is a multiple of 1/16 and a shorter series will do.
+    cdef vd total = vfma(splat(0.0013889034639665864), r, splat(0.008333449934107185))
+    total = vfma(total, r, splat(0.04166666666495362))
+    total = vfma(total, r, splat(0.16666666665296223))
+    total = vfma(total, r, splat(0.5))
+    total = vfma(total, r, splat(1))
+    return times_power_of_two(vfma(total, r, splat(1)) * lookup_by_low_bits(ROOTS_OF_TWO, shifted), n)
 
 
 cdef inline vd vlog(vd x) noexcept nogil:

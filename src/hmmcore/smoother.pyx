@@ -14,7 +14,17 @@ from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport proportional, rows_of
-from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, specialise, sum_states
+from hmmcore.layout cimport (
+    MAX_FIXED,
+    Layout,
+    copy_row,
+    deposit,
+    n_pieces,
+    per_piece,
+    specialise,
+    specialise_briefly,
+    sum_states,
+)
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
@@ -76,7 +86,8 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     (<Steps*>argument).remaining = t + 1
 
 
-cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
+cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
+    cdef Steps* job = <Steps*>argument
     cdef Work* work = job.work
     cdef WideRow ratio = work.trace, filtered, weights, posterior
     cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
@@ -99,7 +110,7 @@ cdef inline void wide_steps(Layout layout, Steps* job) noexcept nogil:
                 link.mantissa[k] = ratio.mantissa[k] / total * link_weight(layout, job, job.remaining)
                 link.exponent[k] = ratio.exponent[k] - exponent
         multiply(layout, weights, beta, ratio)
-        divide(layout, ratio, total, exponent)
+        divide(layout, ratio, splat(1), exponent)  # any scale near one will do
         if job.counts:
             leave_for_counting(layout, job, filtered, link, weights.mantissa)
 
@@ -156,8 +167,9 @@ cdef inline void count_rows(Layout layout, const Steps* job, int source, int n_s
         target += 1
 
 
-cdef inline void count_transitions(Layout layout, const Steps* job) noexcept nogil:
+cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil:
     """dL/dQ += f r'^T over the block, as a matrix product in tiles."""
+    cdef const Steps* job = <Steps*>argument
     cdef int source = 0
     while source + 4 <= layout.n_states:
         count_rows(layout, job, source, 4)
@@ -208,10 +220,7 @@ cdef class Smoother(Filter):
         while job.remaining > 0:
             if work.wide_steps[work.step + job.remaining - 1]:
                 work.trace_is_wide = True
-                if layout.by_lane:
-                    wide_steps(layout_of(layout.n_states, True), &job)
-                else:
-                    wide_steps(layout_of(layout.n_states, False), &job)
+                specialise_briefly(wide_steps, layout, &job)
             else:
                 if work.trace_is_wide:
                     work.trace_is_wide = False
@@ -229,10 +238,7 @@ cdef class Smoother(Filter):
         cdef vd inside = per_piece(layout, job.inside, 0)
         cdef double opens[LANES]
         cdef Py_ssize_t k
-        if layout.by_lane:
-            count_transitions(layout_of(layout.n_states, True), job)
-        else:
-            count_transitions(layout_of(layout.n_states, False), job)
+        specialise_briefly(count_transitions, layout, <void*>job)
         if not all_less(splat(0), inside):
             for k in range(work.block.n_steps * layout.stride):
                 work.density[k] = if_equal(inside, splat(0), splat(0), work.density[k])

@@ -45,7 +45,7 @@ cdef Packed pack(const double[:, :] values, bint by_lane, Semiring semiring)
 
 cdef void sum_product(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
 cdef void max_plus(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
-cdef void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil
+cdef void wide_sum_product(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil
 cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
                      vd* out) noexcept nogil
 
@@ -88,3 +88,15 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, co
         max_plus(layout, matrix, values, out)
     else:
         sum_product(layout, matrix, values, out)
+
+
+cdef inline void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil:
+    """One step of the chain in wide numbers: each output takes the largest exponent among its terms."""
+    cdef Operands x = Operands(NULL, layout.n_states, pitch_of(layout, layout.n_vectors), matrix.exponents,
+                               matrix.exponents, values.exponent, values.exponent, out.exponent)
+    if layout.fixed:
+        tile(layout, MAX_PLUS, layout.n_vectors, x, out.exponent)
+        x.weights, x.values = matrix.mantissas, values.mantissa
+        tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
+    else:
+        wide_sum_product(layout, matrix, values, out)

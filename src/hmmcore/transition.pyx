@@ -119,8 +119,7 @@ cdef void max_plus(Layout layout, const Matrix* matrix, const vd* values, vd* ou
     all_tiles(layout, MAX_PLUS, matrix, Operands(NULL, 0, 0, matrix.weights, NULL, values, NULL, NULL), out)
 
 
-cdef void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil:
-    """sum_product in wide numbers: each output takes the largest exponent among its terms."""
+cdef void wide_sum_product(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil:
     cdef Matrix exponents = matrix[0]
     exponents.weights = matrix.exponents
     max_plus(layout, &exponents, values.exponent, out.exponent)

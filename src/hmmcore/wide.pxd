@@ -2,10 +2,9 @@
 # Zero has the exponent -inf. Recursions use them only on steps where a probability falls below SAFE.
 from libc.math cimport INFINITY
 
-from hmmcore.layout cimport Layout, max_states, sum_states
+from hmmcore.layout cimport Layout, largest, sum_states
 from hmmcore.simd cimport (
     LOG2_E,
-    LOWEST,
     TINY,
     exp_near_zero,
     exponent_of,
@@ -72,11 +71,8 @@ cdef inline void multiply(Layout layout, WideRow left, WideRow right, WideRow ou
 
 cdef inline vd wide_sum(Layout layout, WideRow row, vd* exponent) noexcept nogil:
     """The sum over states: returns its mantissa, which is positive even if the row is all zero."""
-    cdef vd top = splat(LOWEST), total = splat(0)
+    cdef vd top = largest(layout, row.exponent), total = splat(0)
     cdef int k
-    for k in range(layout.n_vectors):
-        top = vmax(row.exponent[k], top)
-    top = max_states(layout, top)
     for k in range(layout.n_vectors):
         total = vfma(row.mantissa[k], power_of_two(row.exponent[k] - top), total)
     exponent[0] = top

@@ -257,10 +257,9 @@ class RecursiveEstimator(Storable):
             if names is not progress.names and len(data.values):
                 progress = progress._replace(names=names)
             values, filtered = data.values, np.empty((len(data.values), self._n_states))
-            is_filled = np.diff(data.bounds) > 0
             # Entry 0 is for rows that continue a sequence, and the others for the sequences that begin here.
             continues = data.offsets is None and progress.seen.n_steps > 0
-            starts = NO_STARTS if continues else data.bounds[:-1][is_filled]
+            starts = NO_STARTS if continues else data.starts
             totals, first = np.zeros(len(starts) + 1), 0
             del self._records[progress.n_records :]
             while first < len(values):
@@ -274,8 +273,8 @@ class RecursiveEstimator(Storable):
             self._progress = progress
         if data.offsets is None:
             return UpdateResult(data, float(totals.sum()), filtered)
-        log_likelihoods = np.zeros(len(is_filled))
-        log_likelihoods[is_filled] = totals[1:]
+        log_likelihoods = np.zeros(len(data.offsets) - 1)
+        log_likelihoods[np.diff(data.offsets) > 0] = totals[1:]
         return UpdateResult(data, log_likelihoods, filtered)
 
     def _read(self, chunk: Any, lengths: ArrayLike | None, progress: _Progress) -> tuple[Sequences, _Progress]:

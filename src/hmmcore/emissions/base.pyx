@@ -10,8 +10,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.arrays cimport Series, series_of, zeros
-from hmmcore.layout cimport BLOCK, layout_of, max_states, padded, specialise
-from hmmcore.simd cimport LANES, LOG2_E, LOWEST, if_less, splat, vabs, vexp, vmax, vsqrt
+from hmmcore.layout cimport BLOCK, largest, layout_of, padded, specialise
+from hmmcore.simd cimport LANES, LOG2_E, if_less, splat, vabs, vexp, vsqrt
 from hmmcore.tables cimport on_grid
 
 
@@ -20,14 +20,6 @@ cdef struct Conversion:
     const vd* source
     vd* target
     vd* log_scale
-
-
-cdef inline vd largest(Layout layout, const vd* row) noexcept nogil:
-    cdef vd top = splat(LOWEST)
-    cdef int k
-    for k in range(layout.n_vectors):
-        top = vmax(row[k], top)
-    return max_states(layout, top)
 
 
 cdef inline void exponentiate(Layout layout, void* argument) noexcept nogil:
