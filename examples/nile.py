@@ -12,12 +12,12 @@ import hmmfast as hf
 
 years, flow = np.loadtxt(Path(__file__).with_name("nile.csv"), delimiter=",", skiprows=1, dtype=int, unpack=True)
 
-model = hf.HMM([[0.98, 0.02], [0.02, 0.98]], hf.Gaussian(means=[850, 1100], variances=130**2))
-posterior = model.smooth(flow).posterior
+result = hf.fit(flow, 2, family="gaussian")
+print(result.summary(), end="\n\n")
 
-for _, start, end, state in model.viterbi(flow).segments():
+posterior = result.model.smooth(flow).posterior
+for _, start, end, state in result.model.viterbi(flow).segments():
     print(
         f"{years[start]}-{years[end - 1]}: state {state}, mean flow {flow[start:end].mean():.0f}, "
         f"mean posterior probability {posterior[start:end, state].mean():.3f}"
     )
-print(f"log-likelihood {model.log_likelihood(flow):.2f}")

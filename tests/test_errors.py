@@ -16,6 +16,7 @@ TEXT = hf.HMM(Q, hf.Categorical([[0.5, 0.5]] * 2, symbols="AB"))
 SHARED = np.zeros(3, int)
 
 MISTAKES = [
+    (lambda: hf.HMM([[0.9, 0.09], [0.2, 0.8]], LOGS.emission), ValueError, r"transition\[0\].* sums to 0.99,"),
     (lambda: hf.HMM([[0.9, 0.1], [0.5, 0.4]], LOGS.emission), ValueError, r"transition\[1\].* sums to 0.9,"),
     (lambda: hf.HMM([[0, 0], [0.5, 0.5]], LOGS.emission), ValueError, r"transition\[0\].* sums to 0,"),
     (lambda: hf.HMM([[np.nan, 1], [0, 1]], LOGS.emission), ValueError, r"transition\[0\]\[0\] is nan"),

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hmmfast as hf
 from models import PAPER, example
@@ -92,3 +93,9 @@ def test_samples_repeat_with_their_seed_and_start_from_the_initial_law():
     assert set(sample.observations) == {"dry", "wet"} and model.log_likelihood(sample.observations) > -np.inf
     assert {model.sample(1, rng=seed).states[0] for seed in range(20)} == {1}
     assert len(model.sample(0).states) == 0
+
+
+def test_a_sparse_matrix_is_taken():
+    model, y = example("gaussian", 20, 100, "banded")
+    twin = hf.HMM(sparse.csr_array(model.transition), model.emission, model.initial)
+    assert twin.log_likelihood(y) == model.log_likelihood(y)

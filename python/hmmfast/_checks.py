@@ -14,9 +14,11 @@ from hmmcore._types import Integers as Integers
 Seed: TypeAlias = "int | np.random.Generator | None"
 
 MAX_STATES = 16_384
+MAX_LEARNED_STATES = 1024  # from a number of states: the search doubles it
+MAX_DENSE_PARAMETERS = 8192  # for whatever holds an (r, r) matrix
 MAX_ENTRIES = 2**35
 
-# An entry typed to two decimals is off by up to 0.005; no row of them is forgiven more than this in all.
+# An entry typed to two decimals is off by less than 0.005; no row of them is forgiven more than this in all.
 _ROUNDING_OF_ENTRY = 0.005
 _ROUNDING_OF_ROW = 0.025
 
@@ -62,7 +64,7 @@ def distributions(name: str, value: ArrayLike, dimensions: int) -> Floats:
     inexact = error > 2 * array.shape[-1] * np.finfo(np.float64).eps
     if not inexact.any():
         return array
-    wrong = error > min(_ROUNDING_OF_ENTRY * array.shape[-1], _ROUNDING_OF_ROW) + 1e-12
+    wrong = error > min(_ROUNDING_OF_ENTRY * array.shape[-1], _ROUNDING_OF_ROW) - 1e-12
     if wrong.any():
         row = int(wrong.argmax())
         where = f"{name}[{row}] (row {row})" if dimensions == 2 else name
@@ -111,3 +113,10 @@ def random_generator(rng: Seed) -> "np.random.Generator":
 def check_size(what: str, shape: tuple[int, ...]) -> None:
     if math.prod(shape) > MAX_ENTRIES:
         raise ValueError(f"{what} would have shape {shape}, which is over the limit of {MAX_ENTRIES:,} entries")
+
+
+def check_dense(what: str, n_parameters: int) -> None:
+    if n_parameters > MAX_DENSE_PARAMETERS:
+        raise ValueError(
+            f"{what} takes at most {MAX_DENSE_PARAMETERS:,} parameters, but the model has {n_parameters:,}"
+        )

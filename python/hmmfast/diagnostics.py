@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from hmmcore import markov
 from hmmcore.online import Scores
-from hmmfast._checks import Floats, Seed, check_size
+from hmmfast._checks import Floats, Seed, check_dense
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.poisson import Poisson
@@ -108,7 +108,7 @@ def _width(state: dict[str, Any]) -> float:
 def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
     """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
     q, emission, r = checked_model(model).transition, model.emission, len(model.parameters)
-    check_size("the Fisher information", (r, r, 64))
+    check_dense("diagnose", r)
     data = model._gather(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
     if len(data.values) == 0:
         raise ValueError("y has no observations")

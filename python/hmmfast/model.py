@@ -54,7 +54,7 @@ class HMM(Immutable):
 
     Parameters
     ----------
-    transition : (N, N)
+    transition : (N, N) array or SciPy sparse matrix
         `transition[i, j]` is the probability that state j follows state i.
     emission : Emission
     initial : (N,), optional
@@ -88,7 +88,7 @@ class HMM(Immutable):
     ) -> None:
         if getattr(transition, "shape", ())[:1] > (MAX_STATES,):
             raise ValueError(f"transition has {np.shape(transition)[0]} states, but the limit is {MAX_STATES}")
-        transition = distributions("transition", transition, 2)
+        transition = distributions("transition", getattr(transition, "toarray", lambda: transition)(), 2)
         n = len(transition)
         if transition.shape != (n, n):
             raise ValueError(f"transition has shape {transition.shape}, but it must be square")

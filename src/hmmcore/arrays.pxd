@@ -1,7 +1,8 @@
 cdef class Buffer:
     cdef double* data
     cdef Py_ssize_t size
-    cdef readonly object array
+    cdef object owner
+    cdef Py_ssize_t offset
 
 cdef Buffer zeros(Py_ssize_t size)
 cdef Buffer borrow(Py_ssize_t size)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cpython.buffer cimport PyBUF_STRIDED, PyBUF_STRIDED_RO, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_AsString
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 from hmmcore.simd cimport prefetch
@@ -10,6 +11,7 @@ from hmmcore.simd cimport prefetch
 
 cdef enum:
     CACHE_LINE = 64
+    SMALL_BUFFER = 1 << 16  # bytes
     LARGEST_KEPT = 1 << 22  # doubles
 
 ctypedef fused number:
@@ -29,15 +31,29 @@ cdef list spare = []
 
 
 cdef class Buffer:
-    """Doubles that start on a cache line. `array` is the same memory, for NumPy."""
+    """Doubles that start on a cache line."""
+
+    @property
+    def array(self):
+        """The same memory, for NumPy."""
+        return np.frombuffer(self.owner, np.float64, self.size, self.offset)
 
 
 cdef Buffer zeros(Py_ssize_t size):
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    array = np.zeros(size + CACHE_LINE // sizeof(double))
-    cdef double[::1] view = array
-    cdef Py_ssize_t skipped = (-<uintptr_t>&view[0] % CACHE_LINE) // sizeof(double)
-    buffer.array, buffer.data, buffer.size = array[skipped:skipped + size], &view[skipped], size
+    cdef Py_ssize_t n_bytes = size * <Py_ssize_t>sizeof(double) + CACHE_LINE
+    cdef unsigned char[::1] view
+    cdef char* memory
+    # A bytearray is quicker to make; NumPy asks for huge pages, and touches none until they are used.
+    if n_bytes < SMALL_BUFFER:
+        buffer.owner = bytearray(n_bytes)
+        memory = PyByteArray_AsString(buffer.owner)
+    else:
+        buffer.owner = np.zeros(n_bytes, np.uint8)
+        view = buffer.owner
+        memory = <char*>&view[0]
+    buffer.offset = -<uintptr_t>memory % CACHE_LINE
+    buffer.data, buffer.size = <double*>(memory + buffer.offset), size
     return buffer
 
 

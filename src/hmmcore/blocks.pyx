@@ -7,7 +7,7 @@ EM finds slow converge too; the estimate is the average of the iterates, which t
 
 import numpy as np
 
-from libc.math cimport pow
+from libc.math cimport isnan, pow
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport Buffer, zeros
@@ -36,6 +36,7 @@ cdef class Blocks(Online):
     cdef double* entry
     cdef double* statistics
     cdef double* visits
+    cdef double* shares  # of recent steps at which each column was observed
     cdef double* average
     cdef Buffer scratch, occupancy, inertia
 
@@ -52,6 +53,8 @@ cdef class Blocks(Online):
         self.statistics = self.variable("statistics", n + 1 + self.emission.n_statistics, n, width)
         self.visits = self.variable("visits", 1, n + 1, n + 1)
         self.average = self.variable("average", self.estimate.n_rows, n, width)
+        self.shares = self.variable("shares", 1, self.emission.n_columns, self.emission.n_columns)
+        self.variables["shares"][:] = 1
         self.smoother = Smoother.__new__(Smoother)
         self.smoother.bind(self.chain, self.emission, self.variables["waiting"])
         self.smoother.prepare(False)
@@ -90,16 +93,26 @@ cdef class Blocks(Online):
             return
         # Missing steps at the end say nothing, and would only add to the inertia.
         i = end * n_columns
-        while i > 0 and self.waiting[i - 1] != self.waiting[i - 1]:
+        while i > 0 and isnan(self.waiting[i - 1]):
             i -= 1
         cdef Piece piece = self.smoother.whole(0, (i + n_columns - 1) // n_columns)
         cdef Work work
+        self.note_shares(piece.length)
         if not self.clock.opens:
             piece.entry = self.entry
         self.clock.opens = False
         self.smoother.arrange(&work, False, self.period, self.scratch.data)
         work.pieces, work.n_pieces, work.statistics = &piece, 1, self.statistics
         self.smoother.run(&work, self.unwatched, 1)
+
+    cdef void note_shares(self, Py_ssize_t n_steps) noexcept nogil:
+        cdef Py_ssize_t t, column, present, n_columns = self.emission.n_columns
+        cdef double* shares = self.shares
+        for column in range(n_columns):
+            present = 0
+            for t in range(n_steps):
+                present += not isnan(self.waiting[t * n_columns + column])
+            shares[column] = max(shares[column] + (present - n_steps * shares[column]) / (8 * self.period), 1e-3)
 
     cdef void move(self) noexcept nogil:
         cdef Py_ssize_t row, i, at, n = self.n_states, width = self.estimate.width
@@ -121,7 +134,7 @@ cdef class Blocks(Online):
                     switches = self.visits[i] * (1 - self.average[i * width + i]) / n if i < n else 0
                     self.inertia.data[i] = self.visits[i] / max(GAIN, pow(switches, 0.4))
                 self.visits[i] += occupancy[i]
-            self.estimate.maximise(self.statistics, self.inertia.data)
+            self.estimate.maximise(self.statistics, self.inertia.data, self.shares)
             self.settle(self.visits)
             for row in range(self.estimate.n_rows):
                 for i in range(n):

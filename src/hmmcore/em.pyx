@@ -45,7 +45,7 @@ cdef class Steps:
 
     def maximise(self):
         """The raw table that `counts`, which the caller may have changed, lead to. Once for each E-step."""
-        self.estimate.maximise(self.statistics.data, self.inertia.data)
+        self.estimate.maximise(self.statistics.data, self.inertia.data, NULL)
         self.estimate.tidy()
         return self.estimate.written(self.estimate.raw.data)
 

@@ -7,7 +7,7 @@ cdef class Estimate:
     cdef Chain chain
     cdef Emission emission
     cdef Py_ssize_t n_states, n_rows, width
-    cdef Buffer raw, is_free, floors, units, previous
+    cdef Buffer raw, is_free, floors, units, previous, column_inertia
 
     cdef object view(self, Buffer table)
     cdef int read(self, table, double* out) except -1
@@ -18,7 +18,7 @@ cdef class Estimate:
     cdef void tidy(self) noexcept nogil
     cdef void raise_counts(self, const double* exposures, bint with_initial) noexcept nogil
     cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil
-    cdef void maximise(self, const double* counts, const double* inertia) noexcept nogil
+    cdef void maximise(self, const double* counts, const double* inertia, const double* shares) noexcept nogil
 
 
 cdef inline Py_ssize_t owner(Estimate estimate, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

@@ -41,6 +41,7 @@ cdef class Estimate:
         self.n_rows = emission.n_states + emission.n_parameters + 1
         self.raw, self.is_free, self.floors, self.units, self.previous = [
             zeros(self.n_rows * self.width) for _ in range(5)]
+        self.column_inertia = zeros(emission.n_columns * self.width)
         self.read(raw, self.raw.data)
         self.read(np.asarray(is_free, np.float64), self.is_free.data)
         self.read(floors, self.floors.data)
@@ -138,13 +139,20 @@ cdef class Estimate:
                 statistics[at] = statistics[at] * self.raw.data[at] if self.raw.data[at] > 0 else 0
                 occupancy[j] += statistics[at]
 
-    cdef void maximise(self, const double* counts, const double* inertia) noexcept nogil:
-        """The M-step from the adopted numbers, with an inertia for each owner. Call tidy() next."""
-        cdef Py_ssize_t i, n = self.n_states, width = self.width
+    cdef void maximise(self, const double* counts, const double* inertia, const double* shares) noexcept nogil:
+        """The M-step from the adopted numbers, with an inertia for each owner. Call tidy() next.
+
+        Each column of the observations has its share of that inertia, or all of it if `shares` is NULL.
+        """
+        cdef double* column_inertia = self.column_inertia.data
+        cdef Py_ssize_t i, column, n = self.n_states, width = self.width
         cdef double* raw = self.raw.data
         cdef double* initial = raw + (self.n_rows - 1) * width
         memcpy(self.previous.data, raw, self.raw.size * sizeof(double))
         for i in range(n):
             blend_counts(n, 1, counts + i * width, inertia[i], raw + i * width, raw + i * width)
         blend_counts(n, 1, counts + n * width, inertia[n], initial, initial)
-        self.emission.maximise(counts + (n + 1) * width, inertia, self.is_free.data + n * width, raw + n * width)
+        for column in range(self.emission.n_columns):
+            for i in range(n):
+                column_inertia[column * width + i] = inertia[i] * (shares[column] if shares != NULL else 1)
+        self.emission.maximise(counts + (n + 1) * width, column_inertia, self.is_free.data + n * width, raw + n * width)

@@ -69,6 +69,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=forget_helpers)
 
 
+def cpu_quota():
+    """The cores' worth of time that a container allows, which may be far fewer than the cores it shows."""
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as limits:
+            quota, period = map(int, limits.read().split())
+    except (OSError, ValueError):  # no such file, or the word "max"
+        return MAX_WORKERS
+    return (quota + period - 1) // period
+
+
+cdef int CPU_QUOTA = cpu_quota()
+
+
 cpdef int default_workers() except -1:
     """HMMFAST_NUM_THREADS, else OMP_NUM_THREADS, else the cores that this process may use."""
     if getenv("HMMFAST_NUM_THREADS") != NULL or getenv("OMP_NUM_THREADS") != NULL:
@@ -79,7 +92,7 @@ cpdef int default_workers() except -1:
                 return min(int(setting), MAX_WORKERS)
             if setting and name == "HMMFAST_NUM_THREADS":
                 raise ValueError(f"{name} is {setting!r}, but it must be a positive whole number")
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, CPU_QUOTA)
 
 
 cdef void serve(void* argument) noexcept nogil:

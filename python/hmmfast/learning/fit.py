@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import MAX_STATES, Floats, Seed, one_of, random_generator, real_number, whole_number, worker_count
+from hmmfast._checks import (
+    MAX_LEARNED_STATES,
+    Floats,
+    Seed,
+    one_of,
+    random_generator,
+    real_number,
+    whole_number,
+    worker_count,
+)
 from hmmfast._failures import check_observations
 from hmmfast._frames import names_in, picked
 from hmmfast._progress import progress_bar
@@ -89,7 +98,7 @@ def fit(
         data, example = start._gather(y, lengths), start.emission
         check_observations(example, data)
     else:
-        start = whole_number("start (a model or a number of states)", start, 1, MAX_STATES)
+        start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
         if fixed is not None:
             raise ValueError("fixed needs a start model, from which to take the values")
         data, example = read_training(y, lengths, family, symbols, shared_variance)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
-from hmmfast._checks import MAX_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
+from hmmfast._checks import MAX_LEARNED_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
 from hmmfast._frames import Names, names_in, picked
 from hmmfast._sequences import Sequences, as_chunk
@@ -109,7 +109,7 @@ class RecursiveEstimator(Storable):
             self._n_states, first = start.n_states, self._method_from(start, scheme)
             self._progress = _Progress(first, first.first_state, None, None, nothing, names=start.columns)
         else:
-            self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_STATES)
+            self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
             form = Form(family or ("gaussian" if symbols is None else "categorical"), bool(shared_variance), symbols)
             symbols, empty = form.symbols, warmup.Buffer(np.empty(0), 0, NO_STARTS)
             self._progress = _Progress(None, {}, form, empty, nothing)

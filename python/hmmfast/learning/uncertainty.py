@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._checks import Floats, Integers, check_dense
 from hmmfast.emissions.base import ratio
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.gaussian import Gaussian
@@ -53,6 +53,7 @@ def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
 def directions(model: HMM, is_free: Mask) -> Floats:
     """The same as the columns of a matrix."""
     found = moves(model, is_free)
+    check_dense("a standard error", len(found))
     basis = np.zeros((is_free.size, len(found)))
     for column, (rising, falling) in enumerate(found):
         basis[rising, column], basis[falling, column] = 1, -1

@@ -5,7 +5,7 @@ import numpy as np
 from hmmcore.blocks import Blocks
 from hmmcore.estimate import Estimate
 from hmmcore.newton import GaussNewton
-from hmmfast._checks import Floats
+from hmmfast._checks import Floats, check_dense
 from hmmfast.emissions.base import ratio
 from hmmfast.learning import uncertainty
 from hmmfast.learning.em import exposures
@@ -16,7 +16,6 @@ from hmmfast.model import HMM
 GIVEN_START_STEPS = 1000.0
 """How many observations a given start model counts for."""
 
-MAX_NEWTON_NUMBERS = 4096
 _LEAST_SCALE = 1e-6  # of its starting value, for a variance
 _PRIOR_EVENTS = 2
 
@@ -118,9 +117,7 @@ def working_method(
 ) -> Working:
     """For "auto", Gauss-Newton if it is affordable; the bar is higher where the states are known to be clear."""
     n_numbers = start.n_states * (start.n_states + len(start.emission._raw()))
-    if name == "newton" and n_numbers > MAX_NEWTON_NUMBERS:
-        raise ValueError(
-            f"method='newton' takes at most {MAX_NEWTON_NUMBERS:,} parameters, not {n_numbers:,}: use 'blocks'"
-        )
+    if name == "newton":
+        check_dense("method='newton'", n_numbers)
     is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 8))
     return (Newton if is_newton else Blockwise)(start, memory, visits)

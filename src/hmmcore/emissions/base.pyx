@@ -108,8 +108,9 @@ cdef class Emission:
 
     cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
                        double* out) noexcept nogil:
-        """The M-step, as if each state also had inertia[state] > 0 observations typical of its present parameters.
+        """The M-step, as if there had also been `inertia` observations typical of the present parameters.
 
+        That is a padded row of positive numbers for each column.
         The caller puts back the parameters that are not free, and applies floors.
         """
 

@@ -132,12 +132,12 @@ cdef class Gaussian(Emission):
                 for column in range(pool_column, pool_column + n_pooled_columns):
                     for i in range(pool_state, pool_state + n_pooled_states):
                         at, sums = column * self.width + i, statistics + 3 * column * self.width + i
-                        count = sums[0] + inertia[i]
+                        count = sums[0] + inertia[at]
                         shift = is_free[at] * sums[self.width] / count
                         out[at] = self.parameters.data[at] + shift
                         pooled_count += count
                         pooled_squares += (sums[2 * self.width] - shift * sums[self.width]
-                                           + inertia[i] * self.parameters.data[size + at])
+                                           + inertia[at] * self.parameters.data[size + at])
                 for column in range(pool_column, pool_column + n_pooled_columns):
                     for i in range(pool_state, pool_state + n_pooled_states):
                         out[size + column * self.width + i] = pooled_squares / pooled_count

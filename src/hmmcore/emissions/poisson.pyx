@@ -133,4 +133,4 @@ cdef class Poisson(Emission):
         for column in range(self.n_columns):
             for i in range(self.n_states):
                 at, sums = column * self.width + i, statistics + 2 * column * self.width + i
-                out[at] = (sums[self.width] + inertia[i] * self.parameters.data[at]) / (sums[0] + inertia[i])
+                out[at] = (sums[self.width] + inertia[at] * self.parameters.data[at]) / (sums[0] + inertia[at])
