@@ -230,5 +230,5 @@ def test_rare_spikes_get_a_state_that_is_spare():
 def test_a_column_that_is_seldom_observed(method):
     truth, y = example("gaussian", 2, 200_000, spacing=3, columns=2)
     y[np.random.default_rng(0).random(len(y)) > 0.05, 1] = np.nan
-    start = hf.HMM(truth.transition, hf.Gaussian(truth.emission.means + [0, 1], truth.emission.variances))
+    start = hf.HMM(truth.transition, hf.Gaussian(truth.emission.means + np.arange(2), truth.emission.variances))
     assert shortfall(one_pass(start, y, method=method).model, y, truth) < 1

@@ -134,7 +134,7 @@ class Search:
         return np.vstack([transition, emission, shares / n])
 
     def merged(self, climb: Climb, n_wanted: int, first: int | None = None) -> Floats:
-        """Pool the pair of states that loses least, until `n_wanted` are left. The first pair may have to hold `first`."""
+        """Pool the pair of states that loses least, until `n_wanted` are left; the first pair holds `first`."""
         n = climb.problem.n_states
         emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
         moves, groups = climb.counts[:n] + 0.01, np.eye(n)
