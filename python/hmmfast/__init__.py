@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hmmfast.regeneration import settling
 
 # Loaded on first use, so that a program that only decodes starts quickly.
-_SUBPACKAGES = ("continuous", "plot")
+_SUBPACKAGES = ("continuous", "distributed", "plot")
 _LAZY = {
     "diagnose": "diagnostics",
     "fit": "learning.fit",

@@ -120,7 +120,7 @@ def _offsets(lengths: ArrayLike, total: int) -> Integers:
     return offsets
 
 
-def _shaped(values: NDArray[Any], name: str, n_columns: int | None) -> NDArray[Any]:
+def shaped(values: NDArray[Any], name: str, n_columns: int | None) -> NDArray[Any]:
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} has shape {values.shape}, but it must be (T,) or (T, D); {_MANY_HINT}")
     if n_columns is None or n_columns == (values.shape[1] if values.ndim == 2 else 1):
@@ -131,16 +131,16 @@ def _shaped(values: NDArray[Any], name: str, n_columns: int | None) -> NDArray[A
     raise ValueError(f"{name} has shape {values.shape}, but the model takes {n_columns} column(s){hint}")
 
 
-def _concatenate(items: Any, encode: Encoder, n_columns: int | None) -> Sequences:
+def concatenate(items: Any, encode: Encoder, n_columns: int | None) -> Sequences:
     values = None
     if set(map(type, items)) == {np.ndarray}:
         with suppress(TypeError, ValueError):  # the loop below names the sequence at fault
-            values = _shaped(encode(np.concatenate(items), "y"), "y", n_columns)
+            values = shaped(encode(np.concatenate(items), "y"), "y", n_columns)
     if values is None:
-        parts = [_shaped(encode(item, f"y[{s}]"), f"y[{s}]", n_columns) for s, item in enumerate(items)]
+        parts = [shaped(encode(item, f"y[{s}]"), f"y[{s}]", n_columns) for s, item in enumerate(items)]
         n_columns = n_columns or max(part.shape[1] if part.ndim == 2 else 1 for part in parts)
         values = np.concatenate(
-            [_shaped(part, f"y[{s}]", n_columns).reshape(-1, n_columns) for s, part in enumerate(parts)]
+            [shaped(part, f"y[{s}]", n_columns).reshape(-1, n_columns) for s, part in enumerate(parts)]
         )
         values = values[:, 0] if all(part.ndim == 1 for part in parts) and n_columns == 1 else values
     labels = items[0].index.append([item.index for item in items[1:]]) if all(map(is_pandas, items)) else None
@@ -160,9 +160,9 @@ def gather(
         if is_batch(y, splits_text):
             if lengths is not None:
                 raise ValueError("lengths goes with concatenated observations, but y is a list of sequences")
-            return _concatenate(y, encode, n_columns)
+            return concatenate(y, encode, n_columns)
         labels = y.index if is_pandas(y) else None
-    values = _shaped(encode(y, "y"), "y", n_columns)
+    values = shaped(encode(y, "y"), "y", n_columns)
     return Sequences(values, None if lengths is None else _offsets(lengths, len(values)), labels)
 
 

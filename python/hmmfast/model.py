@@ -167,11 +167,14 @@ class HMM(Immutable):
         self, y: Any, lengths: ArrayLike | None = None, *, per_sequence: bool = False, workers: int | None = None
     ) -> float | Floats:
         """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
-        data = self._gather(y, lengths)
+        log_probs = self._log_likelihoods(self._gather(y, lengths), workers)
+        return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
+
+    def _log_likelihoods(self, data: Sequences, workers: int | None) -> LogProbs:
         log_probs = filtering.forward(self._chain, self._kernel, data.values, data.offsets, worker_count(workers))
         if has_failed(log_probs):
             check_observations(self.emission, data)
-        return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
+        return log_probs
 
     def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> FilterResult:
         """The law of each state given the observations so far."""
@@ -231,7 +234,9 @@ class HMM(Immutable):
         `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
         hold the states, such as an int8 memory map.
         """
-        data = self._gather(y, lengths)
+        return self._viterbi(self._gather(y, lengths), out, workers)
+
+    def _viterbi(self, data: Sequences, out: NDArray[Any] | None, workers: int | None) -> ViterbiResult:
         states = np.empty(len(data.values), np.int32) if out is None else _checked_path(out, data.values, self.n_states)
         return ViterbiResult(data, self._run(viterbi.viterbi, data, workers, states), states)
 

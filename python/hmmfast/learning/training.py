@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import Floats, one_of
+from hmmfast._checks import Floats, Integers, one_of
 from hmmfast._failures import check_observations
 from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
@@ -109,13 +109,16 @@ def count_observed(values: NDArray[Any]) -> int:
     return sum(int((~np.isnan(rows[t : t + chunk])).any(axis=1).sum()) for t in range(0, len(rows), chunk))
 
 
+def excerpt_rows(total: int, limit: int, n_stretches: int = 64) -> Integers:
+    firsts = np.linspace(0, total - limit // n_stretches, n_stretches).astype(np.int64)
+    return (firsts[:, None] + np.arange(limit // n_stretches)).ravel()
+
+
 def excerpt(data: Sequences, limit: int) -> Sequences:
     """At most about `limit` steps: all of the data, or stretches spread evenly over it."""
-    total, n_stretches = len(data.values), 64
-    if total <= limit:
+    if len(data.values) <= limit:
         return data
-    firsts = np.linspace(0, total - limit // n_stretches, n_stretches).astype(np.int64)
-    rows = (firsts[:, None] + np.arange(limit // n_stretches)).ravel()
+    rows = excerpt_rows(len(data.values), limit)
     sequence = np.searchsorted(data.bounds, rows, side="right")
     breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(sequence) != 0)) + 1
     return Sequences(data.values[rows], np.concatenate([[0], breaks, [len(rows)]]))

@@ -5,6 +5,8 @@ try:
 except ImportError:
     raise ImportError('plots need matplotlib: in the source folder of hmmfast, run pip install ".[plot]"') from None
 
+from hmmfast.plot._posterior import posterior
 from hmmfast.plot._series import series
+from hmmfast.plot._trace import trace
 
-__all__ = ["series"]
+__all__ = ["posterior", "series", "trace"]

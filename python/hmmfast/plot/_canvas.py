@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import Collection, PolyCollection
 from matplotlib.patches import Patch
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._checks import Floats
 
 MOST_NAMED = 20  # entries in a legend
 _MOST_PANELS = 32
@@ -38,24 +38,16 @@ def state_colours(n_states: int) -> Floats:
     return np.vstack([paired, others])[:n_states]
 
 
-def name_states(ax: Axes, states: Integers, colours: Floats) -> None:
-    if 0 < len(states) <= MOST_NAMED:
-        handles = [Patch(color=tuple(colours[state]), label=f"state {state}") for state in states]
-        ax.legend(
-            handles=handles,
-            ncols=min(len(states), 10),
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            frameon=False,
-            fontsize="small",
-            handlelength=1,
-            columnspacing=1.2,
-            borderaxespad=0,
-        )
+def add_legend(ax: Axes, names: list[str], colours: Floats, per_row: int = 10) -> None:
+    """Above the axes, where it hides nothing."""
+    if 0 < len(names) <= MOST_NAMED:
+        handles = [Patch(color=tuple(colour), label=name) for name, colour in zip(names, colours, strict=True)]
+        style: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 1, "borderaxespad": 0}
+        ax.legend(handles=handles, ncols=per_row, loc="lower left", bbox_to_anchor=(0, 1), **style)
 
 
 def boxes(ax: Axes, left: Floats, right: Floats, low: Floats, high: Floats, colours: Any) -> Collection:
     """Outlined, so that a box thinner than a pixel still shows."""
-    corners = np.stack([left, low, left, high, right, high, right, low], axis=1).reshape(-1, 4, 2)
-    shapes = PolyCollection(list(corners), facecolors=colours, edgecolors=colours, linewidths=0.8)
+    corners: Any = np.stack([left, low, left, high, right, high, right, low], axis=1).reshape(-1, 4, 2)
+    shapes = PolyCollection(corners, facecolors=colours, edgecolors=colours, linewidths=0.8)
     return ax.add_collection(shapes, autolim=False)

@@ -14,7 +14,7 @@ from hmmfast._checks import MAX_STATES, Floats, Integers, require
 from hmmfast._frames import is_pandas, is_polars, names_in, picked
 from hmmfast._sequences import Sequences, gather
 from hmmfast.learning.training import as_symbols, labels_in, read_codes
-from hmmfast.plot._canvas import MOST_NAMED, boxes, name_states, panels, state_colours
+from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
 from hmmfast.plot._timeline import Timeline, plain
 from hmmfast.results import ViterbiResult
 
@@ -55,7 +55,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
         if low <= high:
             span = high - low or abs(high) or 1
             panel.set_ylim(low - (0.05 + 1.3 * _STRIP) * span, high + 0.05 * span)
-    name_states(axes[0], visited, colours)
+    add_legend(axes[0], [f"state {state}" for state in visited], colours[visited])
     return axes[0]
 
 
@@ -112,24 +112,26 @@ def _draw(
     seen = np.flatnonzero(low == low)
     if len(seen):
         ax.update_datalim([(left[0], low[seen].min()), (right[-1], high[seen].max())])
-    if edges[-1] - edges[0] >= len(edges):
+    if edges[-1] - edges[0] < len(edges):
+        points = np.column_stack([timeline.at(edges[:-1]), low])
+        is_cut = np.isin(edges[1:-1], timeline.starts) | timeline.pauses(edges)
+        lines = LineCollection(list(_half_lines(points, is_cut)[seen]), colors=colours[state[seen]], linewidths=1)
+        body, dotted = ax.add_collection(lines, autolim=False), seen
+    else:
         seen = seen[np.argsort(-count[seen], kind="stable")]
-        return [strip, boxes(ax, left[seen], right[seen], low[seen], high[seen], colours[state[seen]])]
+        body = boxes(ax, left[seen], right[seen], low[seen], high[seen], colours[state[seen]])
+        # A box that is thin both ways would be snapped to nothing.
+        dotted = seen[(high - low)[seen] <= ax.dataLim.height / 100]
+    dots = ax.scatter([], [], s=6, linewidths=0, zorder=2.5)
+    middles = timeline.at(edges[bucket[dotted]]), (low[dotted] + high[dotted]) / 2
+    dots.set(offsets=np.column_stack(middles), facecolor=colours[state[dotted]])
+    return [strip, body, dots]
 
-    # Each step owns the line as far as halfway to its neighbours.
-    points = np.column_stack([timeline.at(edges[:-1]), low])
+
+def _half_lines(points: Floats, is_cut: NDArray[np.bool_]) -> Floats:
+    """(T, 3, 2): each point's share of the line, which reaches halfway to its neighbours unless it is cut there."""
     middles = (points[:-1] + points[1:]) / 2
-    is_cut = (
-        np.isin(edges[1:-1], timeline.starts)
-        | np.isnan(middles[:, 1])
-        | ~np.isclose(left[1:] - points[1:, 0], middles[:, 0] - points[1:, 0], rtol=0.1, atol=0)
-    )
-    before = np.vstack([points[:1], np.where(is_cut[:, None], points[1:], middles)])
-    after = np.vstack([np.where(is_cut[:, None], points[:-1], middles), points[-1:]])
-    lines = LineCollection(
-        list(np.stack([before, points, after], axis=1)[seen]), colors=colours[state[seen]], linewidths=1
-    )
-    (dots := ax.scatter([], [], s=5, linewidths=0, zorder=2.5)).set(
-        offsets=points[seen], facecolor=colours[state[seen]]
-    )
-    return [strip, ax.add_collection(lines, autolim=False), dots]
+    is_cut = (is_cut | np.isnan(middles[:, 1]))[:, None]
+    before = np.vstack([points[:1], np.where(is_cut, points[1:], middles)])
+    after = np.vstack([np.where(is_cut, points[:-1], middles), points[-1:]])
+    return np.stack([before, points, after], axis=1)

@@ -8,20 +8,22 @@ from matplotlib import dates, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
 
 from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
 
 N_BUCKETS = 2000  # more than a figure has pixels across
 _MOST_DIVIDERS = 200
+_PAUSE = 10  # typical steps; a long weekend or a chance lull is less
 
 
 class Timeline:
-    """Rows lie at their labels if those are rising numbers or times, and otherwise at their own numbers."""
+    """Rows lie at their labels if those are rising numbers or times, and otherwise at `steps` or their own numbers."""
 
-    def __init__(self, rows: Sequences) -> None:
+    def __init__(self, rows: Sequences, steps: Integers | None = None) -> None:
         self.length, self.starts, self._labels = len(rows.values), rows.starts, rows.labels
-        self._values: Any = None
+        self._values: Any = steps
         self._is_time, self._scale, self._origin = False, 1.0, 0.0
         labels = rows.labels.to_timestamp() if type(rows.labels).__name__ == "PeriodIndex" else rows.labels
         if labels is None or labels.dtype.kind not in "iufM" or not labels.is_monotonic_increasing:
@@ -38,13 +40,21 @@ class Timeline:
     def at(self, rows: Integers) -> Floats:
         return (rows if self._values is None else self._values[rows]) * self._scale + self._origin
 
+    def _gaps(self, edges: Integers) -> tuple[Floats, float]:
+        """From the last row of each bucket to the first of the next, and the typical such step."""
+        gaps = self.at(edges[1:-1]) - self.at(edges[1:-1] - 1)
+        return gaps, float(np.median(gaps[gaps > 0])) if gaps.any() else self._scale
+
+    def pauses(self, edges: Integers) -> NDArray[np.bool_]:
+        """Between which buckets the labels jump so far that the picture stays blank."""
+        gaps, typical = self._gaps(edges)
+        return gaps > _PAUSE * typical
+
     def cells(self, edges: Integers) -> tuple[Floats, Floats]:
-        """Where each bucket begins and ends: half a step beyond its rows, so that a long pause stays blank."""
-        first, last = self.at(edges[:-1]), self.at(edges[1:] - 1)
-        steps = first[1:] - last[:-1]
-        typical = float(np.median(steps[steps > 0])) if steps.any() else self._scale
-        halves = np.pad(np.where(steps > 5 * typical, typical, steps), 1, constant_values=typical) / 2
-        return first - halves[:-1], last + halves[1:]
+        """Where each bucket begins and ends: half a step beyond its rows."""
+        gaps, typical = self._gaps(edges)
+        halves = np.pad(np.where(self.pauses(edges), typical, gaps), 1, constant_values=typical) / 2
+        return self.at(edges[:-1]) - halves[:-1], self.at(edges[1:] - 1) + halves[1:]
 
     def buckets(self, left: float, right: float) -> Integers:
         """The row at which each bucket starts, then the end. They are equally wide; a few rows get one each."""
@@ -88,7 +98,7 @@ class Timeline:
             ax.xaxis_date(zone)
             ax.xaxis.set_major_locator(locator)
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
-        elif self._values is None:
+        elif self._values is None or self._labels is None:
             ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
             ax.xaxis.set_major_formatter(ticker.FuncFormatter(self._label_at))
         if (place := ax.get_subplotspec()) is None or place.is_last_row():

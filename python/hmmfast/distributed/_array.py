@@ -1,0 +1,164 @@
+"""One long sequence in a Dask Array: the graphs that join its chunks."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import Any, NoReturn
+
+import numpy as np
+from dask.array.core import Array
+from dask.base import optimize
+from dask.task_spec import TaskRef
+from numpy.typing import NDArray
+
+from hmmcore import filter as filtering
+from hmmfast._checks import Floats
+from hmmfast._failures import check_observations, explain
+from hmmfast._sequences import Sequences, shaped
+from hmmfast.distributed import _seams
+from hmmfast.distributed._graph import Graph, persisted
+from hmmfast.distributed._parts import Part, rows_from
+from hmmfast.distributed._seams import Recursion, Solved
+from hmmfast.errors import ImpossibleSequenceError
+from hmmfast.model import HMM, Expectations
+
+Inquiry = Floats | ImpossibleSequenceError | None
+"""The filter's state so far, or the error once it is found."""
+
+
+class LongSequence:
+    def __init__(self, model: HMM, data: Array) -> None:
+        if any(map(math.isnan, data.shape)):
+            data = data.copy().compute_chunk_sizes()
+        shaped(np.broadcast_to(0, data.shape), "y", model._kernel.n_columns)
+        (data,) = optimize(data.rechunk({1: -1}) if data.ndim == 2 else data)
+        self.model, self._lengths = model, tuple(map(int, data.chunks[0]))
+        graph, firsts = Graph(data), list(accumulate(self._lengths, initial=0))
+        filled = [index for index, length in enumerate(self._lengths) if length]
+        graph.map(_read, graph.share(model), [graph.inputs[i] for i in filled], [firsts[i] for i in filled])
+        self.parts = graph.bag(_read, len(filled))
+
+    def keep_for_fitting(self) -> None:
+        self.parts = persisted(self.parts)
+
+    def tasks(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> tuple[Graph, list[Any]]:
+        """For each part, a task that gives function(shared, data, *row)."""
+        graph = Graph(self.parts)
+        return graph, graph.map(_apply, graph.share((function, shared)), graph.inputs, *columns)
+
+    def each(self, function: Callable[..., Any], shared: Any) -> list[Any]:
+        graph, tasks = self.tasks(function, shared)
+        return graph.compute(tasks)
+
+    def _solve(self, recursion: Recursion) -> list[Solved]:
+        """If every guess holds, as it usually does, no chunk is read twice or waits for another."""
+        graph = Graph(self.parts)
+        guessed = graph.compute(_speculated(graph, recursion, graph.share(recursion), graph.inputs))
+        if recursion.all_fit(guessed):
+            return guessed
+        graph = Graph(self.parts)
+        return graph.compute(_joined(graph, recursion, graph.share(recursion), graph.inputs, guessed)[0])
+
+    def log_likelihoods(self) -> Floats:
+        total = math.fsum(chunk.log_prob for chunk in self._solve(Recursion("filter", self.model)))
+        if total == -np.inf:
+            self.each(check_observations, self.model.emission)
+        return np.array([total])
+
+    def expect(self, model: HMM) -> Expectations:
+        chunks, n = self._solve(Recursion("smoother", model)), model.n_states
+        if any(chunk.has_failed for chunk in chunks):
+            graph = Graph(self.parts)
+            (inquiry,) = graph.compute([_inquiry(graph, model, next(chunk for chunk in chunks if chunk.has_failed))])
+            _blame(inquiry, sum(self._lengths))
+        rows = np.sum([chunk.result for chunk in chunks], axis=0)
+        return Expectations(math.fsum(chunk.log_prob for chunk in chunks), rows[:n], rows[n], rows[n + 1 :])
+
+    def viterbi(self) -> Array:
+        graph, recursion = Graph(self.parts), Recursion("viterbi", self.model)
+        shared, parts = graph.share(recursion), graph.inputs[::-1]
+        chunks, seams = _joined(graph, recursion, shared, parts, _speculated(graph, recursion, shared, parts))
+        # No block is given out until the whole path is known to exist. A failure shows at the earliest chunk.
+        verdict = None
+        if parts:
+            verdict = graph.add(_judge, 0, seams[0], _inquiry(graph, self.model, seams[-1]), sum(self._lengths))
+        for index, length in enumerate(self._lengths):
+            graph.add(_states, index, chunks.pop() if length else None, verdict)
+        name = graph.name_of(_states)
+        return Array(graph.layered(name), name, (self._lengths,), meta=np.empty(0, np.int32))
+
+
+def _speculated(graph: Graph, recursion: Recursion, shared: TaskRef, parts: list[TaskRef]) -> list[TaskRef]:
+    if not parts:
+        return []
+    entries = graph.map(_seams.guess_exit, shared, parts[:-1])
+    closings: list[Any] = [None] * len(entries)
+    if recursion.has_trace:
+        closings = graph.map(_seams.guess_opening, shared, parts[1:], entries)
+    return graph.map(_seams.speculate, shared, parts, [None, *entries], [*closings, None])
+
+
+def _joined(
+    graph: Graph, recursion: Recursion, shared: TaskRef, parts: list[TaskRef], guessed: list[Any]
+) -> tuple[list[TaskRef], list[TaskRef]]:
+    """Each chunk solved from its true vectors, and the same without its result."""
+    swept: list[Any] = [None]
+    for index, part in enumerate(parts):
+        swept.append(graph.add(_seams.carry_sweep, index, shared, part, guessed[index], swept[-1]))
+    if not recursion.has_trace:
+        return swept[1:], swept[1:]
+    chunks: list[TaskRef] = []
+    seams: list[Any] = [None]
+    for index in reversed(range(len(parts))):
+        arguments = shared, parts[index], guessed[index], swept[index], seams[-1]
+        chunks.append(graph.add(_seams.carry_trace, index, *arguments))
+        seams.append(graph.add(_seams.seams_of, index, chunks[-1]))
+    return chunks[::-1], seams[:0:-1]
+
+
+def _inquiry(graph: Graph, model: HMM, witness: TaskRef | Solved) -> TaskRef:
+    """If `witness` has failed, filter from the start to find where."""
+    shared = graph.share(model)
+    inquiry = graph.add(_open_inquiry, 0, shared, witness)
+    for index, part in enumerate(graph.inputs):
+        inquiry = graph.add(_inquire, index, shared, part, inquiry)
+    return inquiry
+
+
+def _open_inquiry(model: HMM, witness: Solved) -> Inquiry:
+    return filtering.start_state(model._chain) if witness.has_failed else None
+
+
+def _inquire(model: HMM, part: Part, state: Inquiry) -> Inquiry:
+    if state is None:
+        return None
+    with rows_from(part.first_row):
+        check_observations(model.emission, part.data)
+    if isinstance(state, ImpossibleSequenceError):
+        return state
+    after, log_likelihood = filtering.resume(model._chain, model._kernel, part.data.values, state)
+    return after if log_likelihood > -np.inf else explain(model, part.data, log_likelihood, state, part.first_row)
+
+
+def _blame(inquiry: Inquiry, length: int) -> NoReturn:
+    raise inquiry if isinstance(inquiry, ImpossibleSequenceError) else ImpossibleSequenceError(0, length - 1)
+
+
+def _judge(latest: Solved, inquiry: Inquiry, length: int) -> None:
+    if latest.has_failed:
+        _blame(inquiry, length)
+
+
+def _states(chunk: Solved | None, verdict: None) -> NDArray[np.int32]:
+    return np.empty(0, np.int32) if chunk is None else chunk.result.astype(np.int32)
+
+
+def _read(model: HMM, chunk: NDArray[Any], first_row: int) -> Part:
+    with rows_from(first_row):
+        return Part(Sequences(model._gather(chunk, None).values), first_row)
+
+
+def _apply(call: tuple[Callable[..., Any], Any], part: Part, *arguments: Any) -> Any:
+    function, shared = call
+    with rows_from(part.first_row):
+        return function(shared, part.data, *arguments)

@@ -1,0 +1,141 @@
+"""EM with its E-step on the workers. The climb and the M-step are those of one machine."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array
+from dask.bag.core import Bag
+from dask.task_spec import List
+from numpy.typing import ArrayLike
+
+from hmmcore.em import Steps
+from hmmfast._checks import Floats, Integers, one_of, real_number, whole_number
+from hmmfast._failures import check_observations
+from hmmfast._progress import progress_bar
+from hmmfast._sequences import Sequences
+from hmmfast.distributed._array import LongSequence
+from hmmfast.distributed._bag import ManySequences, Outcome
+from hmmfast.distributed._inference import read
+from hmmfast.emissions.base import Emission
+from hmmfast.errors import ImpossibleSequenceError
+from hmmfast.learning.constraints import free_mask, with_shared_variance
+from hmmfast.learning.em import Problem
+from hmmfast.learning.families import Family, family_of
+from hmmfast.learning.fit import _SEARCH_STEPS, _Task
+from hmmfast.learning.result import FitResult
+from hmmfast.learning.training import count_observed, excerpt_rows
+from hmmfast.model import HMM, Expectations, model_of
+from hmmfast.parametric import ParametricHMM
+
+Remote = LongSequence | ManySequences
+
+
+def fit(
+    data: Array | Bag,
+    start: HMM,
+    *,
+    initial: str = "free",
+    fixed: str | Iterable[str] | ArrayLike | None = None,
+    shared_variance: bool = False,
+    max_iter: int = 5000,
+    tol: float = 1e-7,
+    progress: bool | None = None,
+) -> FitResult:
+    """As `hmmfast.fit` from a start model. Each pass sends a model to the workers and brings back its statistics.
+
+    The workers hold the data for as long as the result lives, since its `standard_errors` make more passes.
+    """
+    if not isinstance(start, HMM) or isinstance(start, ParametricHMM):
+        raise TypeError(f"start must be a plain HMM, such as hmmfast.fit finds on a sample, not {start!r:.80}")
+    is_stationary = one_of("initial", initial, ("free", "stationary")) == "stationary"
+    limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
+    remote = read(start, data)
+    remote.keep_for_fitting()
+    sizes = remote.each(_survey, start.emission)
+    if (n_observed := sum(observed for _, observed in sizes)) == 0:
+        raise ValueError("y has no observations to fit")
+    start = with_shared_variance(start) if shared_variance else start
+    family = _family(remote, start.emission, sizes)
+    with progress_bar(progress, "fit") as tick:
+        task = _RemoteTask(remote, family, start, is_stationary, fixed, tick)
+        result = task.result([task.constrained(task.form)], n_observed, *limits)
+    return _RemoteFit(result, remote)
+
+
+def _survey(emission: Emission, data: Sequences) -> tuple[int, int]:
+    check_observations(emission, data)
+    return len(data.values), count_observed(data.values)
+
+
+def _family(remote: Remote, example: Emission, sizes: list[tuple[int, int]]) -> Family:
+    """Its floors follow the scale of the same excerpt as on one machine, which is put together on a worker."""
+    bounds = list(accumulate((length for length, _ in sizes), initial=0))
+    rows = excerpt_rows(bounds[-1], _SEARCH_STEPS) if bounds[-1] > _SEARCH_STEPS else np.arange(bounds[-1])
+    shares = [rows[slice(*rows.searchsorted([first, end]))] - first for first, end in pairwise(bounds)]
+    graph, pieces = remote.tasks(_excerpt, _SEARCH_STEPS // sum(observed > 0 for _, observed in sizes) + 1, shares)
+    return graph.compute([graph.add(_measure, 0, example, List(*pieces))])[0]
+
+
+def _excerpt(n_spare: int, data: Sequences, rows: Integers) -> tuple[Floats, Floats]:
+    """The rows asked for; and if they are all missing, some that are not, in case that is so in every part."""
+    values = data.values[:, None] if data.values.ndim == 1 else data.values
+    spare = rows[:0] if count_observed(values[rows]) else np.flatnonzero((values == values).any(axis=1))[:n_spare]
+    return values[rows].astype(np.float64), values[spare].astype(np.float64)
+
+
+def _measure(example: Emission, pieces: list[Any]) -> Family:
+    pairs = (piece.value if isinstance(piece, Outcome) else piece for piece in pieces)
+    sample, spare = map(np.vstack, zip(*pairs, strict=True))
+    family = family_of(example, sample if count_observed(sample) else spare)
+    family.sample = np.empty((0, sample.shape[1]))
+    return family
+
+
+class _RemoteSteps(Steps):
+    """Steps on no observations, which take their counts from the workers."""
+
+    def __init__(self, problem: Problem, nothing: Sequences, remote: Remote) -> None:
+        super().__init__(problem.estimate, nothing.values, None, 1)
+        self._family, self._remote, self._has_started = problem.family, remote, False
+
+    def expect(self, raw: Floats) -> float:
+        super().expect(raw)
+        model = model_of(raw, self._family.emission(raw[raw.shape[1] : -1]), False)
+        try:
+            expected = self._remote.expect(model)
+        except ImpossibleSequenceError:
+            if not self._has_started:
+                raise
+            return -np.inf
+        self._has_started = True
+        transitions = expected.transition_gradient * model.transition
+        self.counts[:] = np.vstack([transitions, expected.first_states, expected.statistics])
+        self.occupancy[:] = expected.visits(model)
+        return expected.log_likelihood
+
+
+class _RemoteTask(_Task):
+    """With nothing to search: only the last climb."""
+
+    def __init__(
+        self, remote: Remote, family: Family, start: HMM, is_stationary: bool, fixed: Any, tick: Callable[[], Any]
+    ) -> None:
+        self.start, self.n, self.family, self.form = start, start.n_states, family, start._raw()
+        self.data, self.labels, self.is_stationary, self.workers = Sequences(family.sample), None, is_stationary, 1
+        self.is_free = free_mask(start, fixed, self.form)
+        self.problem = Problem(family, self.data, self.form, self.is_free, 1, tick, is_stationary)
+        self.problem.steps = _RemoteSteps(self.problem, self.data, remote)
+
+
+class _RemoteFit(FitResult):
+    def __init__(self, result: FitResult, remote: Remote) -> None:
+        self.__dict__.update(result.__dict__)
+        self.model, self._remote = result.model.with_columns(remote.model.columns), remote
+
+    def _expect(self, model: HMM) -> Expectations:
+        return self._remote.expect(model)
+
+    def pseudo_residuals(self) -> Floats:
+        raise TypeError("the data of this fit is on the workers: call model.pseudo_residuals on a part of it")

@@ -1,0 +1,136 @@
+"""The tasks that solve one long sequence a chunk at a time.
+
+Each chunk guesses the vectors at its two edges from the steps near them, and its neighbours are solved from those
+guesses, all at once. Then the true vectors are carried along the chunks and back. A chunk that started from the true
+ones is kept, and any other is solved again. So the guesses decide only how much runs in parallel.
+
+"Before" and "after" follow the sweep, which for Viterbi runs against time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore.stretch import Stretches
+from hmmfast._checks import Floats
+from hmmfast.distributed._parts import Part
+from hmmfast.model import HMM
+
+_SHORTEST_PROBE = 256
+_ALWAYS_AFFORDABLE = 1 << 14  # steps, which take less time than a task's own overhead
+
+
+@dataclass(frozen=True)
+class Solved:
+    """The vectors are those of hmmcore.stretch."""
+
+    entry: Floats | None
+    closing: Floats | None
+    log_prob: float
+    exit: Floats
+    opening: Floats
+    result: Any
+
+    @property
+    def has_failed(self) -> bool:
+        return self.log_prob == -np.inf
+
+    def __sizeof__(self) -> int:
+        return 4 * self.exit.nbytes + getattr(self.result, "nbytes", 0)
+
+
+class Recursion(Stretches):
+    """One that can be sent to a worker."""
+
+    def __init__(self, name: str, model: HMM) -> None:
+        super().__init__(name, model._chain, model._kernel)
+        self.name, self.model = name, model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recursion, (self.name, self.model)
+
+    def solved(self, values: NDArray[Any], entry: Floats | None, closing: Floats | None, with_trace: bool) -> Solved:
+        return Solved(entry, closing, *self.solve(values, entry, closing, with_trace))
+
+    def sweep_fits(self, guessed: Solved, before: Solved | None) -> bool:
+        if guessed.has_failed or before is None or guessed.entry is None:
+            return not guessed.has_failed
+        return self.sweeps_agree(before.exit, guessed.entry)
+
+    def trace_fits(self, guessed: Solved, after: Solved | None) -> bool:
+        if after is None or guessed.closing is None:
+            return True
+        return self.traces_agree(guessed.closing, after.opening, guessed.exit)
+
+    def all_fit(self, chunks: list[Solved]) -> bool:
+        neighbours = zip([None, *chunks], chunks, [*chunks[1:], None], strict=False)
+        return all(self.sweep_fits(one, before) and self.trace_fits(one, after) for before, one, after in neighbours)
+
+
+def _edges(part: Part, is_latest: bool) -> Iterator[NDArray[Any]]:
+    """Ever longer runs of the chunk's earliest or latest steps."""
+    values, length = part.data.values, _SHORTEST_PROBE
+    longest = max(len(values) // 4, min(len(values), _ALWAYS_AFFORDABLE))
+    while length < longest:
+        yield values[-length:] if is_latest else values[:length]
+        length *= 4
+    yield values[-longest:] if is_latest else values[:longest]
+
+
+def guess_exit(recursion: Recursion, part: Part) -> Floats:
+    """Start further and further from the edge, until that makes no difference."""
+    guess = None
+    for values in _edges(part, not recursion.runs_backward):
+        probe = recursion.solved(values, recursion.guessed_entry, None, False)
+        if probe.has_failed:
+            break
+        guess, previous = probe.exit, guess
+        if previous is not None and recursion.sweeps_agree(previous, guess):
+            break
+    return recursion.guessed_entry if guess is None else guess
+
+
+def guess_opening(recursion: Recursion, part: Part, entry: Floats) -> Floats | None:
+    guess = None
+    for values in _edges(part, recursion.runs_backward):
+        probe = recursion.solved(values, entry, recursion.guessed_closing, True)
+        if probe.has_failed:
+            break
+        guess, previous = probe.opening, guess
+        if previous is not None and recursion.traces_agree(previous, guess, entry):
+            break
+    return recursion.guessed_closing if guess is None else guess
+
+
+def speculate(recursion: Recursion, part: Part, entry: Floats | None, closing: Floats | None) -> Solved:
+    guessed = recursion.solved(part.data.values, entry, closing, True)
+    # Seams are compared up to a factor, and a guessed closing may be off by one that overflows the statistics.
+    has_overflowed = recursion.name == "smoother" and not np.isfinite(guessed.result).all()
+    return replace(guessed, log_prob=-np.inf) if has_overflowed else guessed
+
+
+def carry_sweep(recursion: Recursion, part: Part, guessed: Solved, before: Solved | None) -> Solved:
+    if before is not None and before.has_failed:
+        return before
+    if recursion.sweep_fits(guessed, before):
+        return seams_of(guessed)
+    return recursion.solved(part.data.values, before.exit if before else None, None, False)
+
+
+def carry_trace(
+    recursion: Recursion, part: Part, guessed: Solved, before: Solved | None, after: Solved | None
+) -> Solved:
+    for neighbour in (before, after):
+        if neighbour is not None and neighbour.has_failed:
+            return neighbour
+    if recursion.sweep_fits(guessed, before) and recursion.trace_fits(guessed, after):
+        return guessed
+    return recursion.solved(part.data.values, before.exit if before else None, after.opening if after else None, True)
+
+
+def seams_of(solved: Solved) -> Solved:
+    """All that a neighbour needs, so that results stay where they are."""
+    return replace(solved, result=None)

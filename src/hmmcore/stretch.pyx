@@ -1,0 +1,82 @@
+"""One stretch of a longer sequence, for a caller that holds the others elsewhere and joins the seams itself."""
+
+import numpy as np
+
+from hmmcore.arrays cimport Buffer, series_of, zeros
+from hmmcore.chain cimport Chain
+from hmmcore.emissions.base cimport Emission
+from hmmcore.filter cimport Filter
+from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, TRACE_OUT, Piece, Recursion, value_of
+from hmmcore.seams cimport solve
+from hmmcore.smoother cimport Smoother
+from hmmcore.viterbi cimport Viterbi
+
+RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
+
+
+cdef class Stretches:
+    """Stretches(name, chain, emission), for one of RECURSIONS. Safe to share between threads.
+
+    A sweep starts from an *entry* and ends with an *exit*; the trace comes back from a *closing* and ends with an
+    *opening*. Each is a vector of 2 N doubles, and None stands for the one at the sequence's own end.
+    """
+
+    cdef Recursion idle
+    cdef readonly bint runs_backward, has_trace
+    cdef readonly object guessed_entry, guessed_closing
+
+    def __init__(self, str name, Chain chain not None, Emission emission not None):
+        cdef Py_ssize_t size = 2 * chain.n_states
+        self.idle = RECURSIONS[name]()
+        self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
+        self.runs_backward, self.has_trace = self.idle.runs_backward, self.idle.final_closing != NULL
+        # Copies, since the engine takes its own guessed closing as leave to read past the piece.
+        self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry)
+        if self.has_trace:
+            self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing)
+
+    cdef const double* vector(self, const double[::1] values) except NULL:
+        """Its memory, which the caller keeps alive."""
+        if values is None or values.shape[0] != 2 * self.idle.n_states:
+            raise ValueError(f"a seam's vector must have {2 * self.idle.n_states} entries")
+        return &values[0]
+
+    def sweeps_agree(self, left, right):
+        return self.idle.sweeps_agree(self.vector(left), self.vector(right))
+
+    def traces_agree(self, left, right, swept):
+        """`swept` is the sweep's vector at the same seam."""
+        return self.idle.traces_agree(self.vector(left), self.vector(right), self.vector(swept))
+
+    def solve(self, observations, entry, closing, bint with_trace):
+        """On one thread. Returns the log-probability, the exit, the opening and the trace's result.
+
+        That result is the path, in the smallest type that holds it, or the statistics of hmmcore.smoother.expect as
+        one table. Viterbi's log-probability comes from its trace. If it is -inf, the rest means nothing.
+        """
+        cdef Recursion recursion = type(self.idle)()
+        recursion.bind(self.idle.chain, self.idle.emission, observations)
+        cdef Py_ssize_t n = recursion.n_states, length = recursion.observations.length
+        cdef Buffer seams = zeros(N_SEAMS * 2 * n), statistics
+        cdef double* totals = NULL
+        cdef Piece piece = recursion.whole(0, length)
+        if length == 0:
+            raise ValueError("a stretch needs at least one observation")
+        piece.seams, result = seams.data, None
+        if entry is not None:
+            piece.entry = self.vector(entry)
+        if not (with_trace and self.has_trace):
+            piece.closing = NULL
+        elif closing is not None:
+            piece.closing = self.vector(closing)
+        if piece.closing != NULL and isinstance(recursion, Viterbi):
+            result = np.empty(length, np.min_scalar_type(n - 1))
+            (<Viterbi>recursion).states = series_of(result, True)
+        elif piece.closing != NULL:
+            statistics = (<Smoother>recursion).new_statistics()
+            totals, result = statistics.data, statistics.array.reshape(-1, recursion.emission.width)[:, :n]
+        solve(recursion, &piece, totals, 1)
+        if totals != NULL:
+            result[:n][recursion.chain.transition == 0] = 0
+        vectors = seams.array.reshape(<int>N_SEAMS, -1)
+        return value_of(piece.tally), vectors[<int>SWEEP_OUT], vectors[<int>TRACE_OUT], result

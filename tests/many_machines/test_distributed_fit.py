@@ -1,0 +1,55 @@
+"""A fit on Dask takes the same steps as on one machine."""
+
+import dask.array as da
+import dask.bag as db
+import numpy as np
+import pytest
+
+import hmmfast as hf
+import hmmfast.distributed as hd
+from models import example
+
+
+def both_forms(y):
+    sequences = np.array_split(y, 7)
+    return [(da.from_array(y, (len(y) // 3, *y.shape[1:])), y), (db.from_sequence(sequences, npartitions=3), sequences)]
+
+
+@pytest.mark.parametrize(
+    ("family", "structure", "options"),
+    [
+        ("gaussian", "dense", {}),
+        ("gaussian", "periodic", {"shared_variance": True}),
+        ("poisson", "left_to_right", {"fixed": "initial"}),
+        ("categorical", "dense", {"initial": "stationary"}),
+        ("precomputed", "banded", {}),
+    ],
+)
+def test_the_steps_agree(family, structure, options):
+    start, y = example(family, 3, 6000, structure, missing=0.1, spacing=2)
+    for remote, local in both_forms(y):
+        found, expected = hd.fit(remote, start, max_iter=10, **options), hf.fit(local, start, max_iter=10, **options)
+        np.testing.assert_allclose(found.history, expected.history, 1e-12)
+        np.testing.assert_allclose(found.model._raw(), expected.model._raw(), 1e-8, 1e-12)
+        assert (found.reason, found.n_parameters) == (expected.reason, expected.n_parameters)
+        assert found.bic == pytest.approx(expected.bic, rel=1e-12)
+
+
+def test_standard_errors():
+    start, y = example("gaussian", 2, 3000, spacing=3)
+    for remote, local in both_forms(y):
+        found = hd.fit(remote, start)
+        assert found.converged
+        np.testing.assert_allclose(found.standard_errors(), hf.fit(local, start).standard_errors(), 1e-5)
+    with pytest.raises(TypeError, match="on the workers"):
+        found.pseudo_residuals()
+
+
+@pytest.mark.parametrize("observed", [np.s_[:], np.s_[2100:2200]])
+def test_a_collapsing_variance_meets_the_same_floor(observed):
+    rng, y = np.random.default_rng(0), np.full(300_000, np.nan)
+    y[observed] = np.where(np.arange(len(y)) // 20 % 2, 5, rng.normal(size=len(y)))[observed]
+    start = hf.HMM([[0.9, 0.1], [0.1, 0.9]], hf.Gaussian([0, 5], [1, 0.01]))
+    found, expected = hd.fit(da.from_array(y, 100_000), start, max_iter=6), hf.fit(y, start, max_iter=6)
+    assert "collapsed" in found.reason
+    np.testing.assert_allclose(found.model.emission.variances, expected.model.emission.variances, 1e-9)
