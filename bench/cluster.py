@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import dask.bag as db
 import numpy as np
+from dask import delayed
 from distributed import Client, LocalCluster, wait
 
 import hmmfast as hf
@@ -25,7 +26,7 @@ def model_of(structure: str, n: int) -> hf.HMM:
     transition = {
         "forgetting": 0.99 * np.eye(n) + 0.01 / n,
         "periodic": (shift + shift.T) / 2,
-        "left-to-right": np.diag(np.r_[np.full(n - 1, 1 - 2e-6), 1]) + 2e-6 * np.eye(n, k=1),
+        "left-to-right": np.diag(np.r_[np.full(n - 1, 1 - 2e-5), 1]) + 2e-5 * np.eye(n, k=1),
     }[structure]
     return hf.HMM(transition, hf.Gaussian(np.arange(n), 1), np.full(n, 1 / n))
 
@@ -62,14 +63,17 @@ def main() -> None:
     with cluster, Client(cluster) as client:
         for structure in ("forgetting", "periodic", "left-to-right"):
             model = model_of(structure, options.states)
-            y = model.sample(options.steps, 0).observations
+            y = model.sample(options.steps // (1 if structure == "forgetting" else 8), 0).observations
             chunks = np.array_split(y, options.chunks)
             futures = client.scatter(chunks)
-            remote = da.concatenate([da.from_delayed(f, c.shape, c.dtype) for f, c in zip(futures, chunks, strict=True)])
-            compare(client, f"Array, {structure}", model, remote.persist(), y, options.passes)
+            remote = da.concatenate(
+                [da.from_delayed(f, c.shape, c.dtype) for f, c in zip(futures, chunks, strict=True)]
+            )
+            compare(client, f"Array, {structure}, {len(y):,} steps", model, remote.persist(), y, options.passes)
             if structure == "forgetting":
                 batches = [np.array_split(chunk, len(chunk) // 1000) for chunk in chunks]
-                bag = db.from_delayed([client.submit(list, future) for future in client.scatter(batches)]).persist()
+                held = client.scatter(batches)
+                bag = db.from_delayed(list(map(delayed(list), held))).persist()
                 sequences = [sequence for batch in batches for sequence in batch]
                 compare(client, "Bag, 1,000 steps each", model, bag, sequences, options.passes)
 

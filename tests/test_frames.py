@@ -64,6 +64,14 @@ def test_columns_are_picked_by_name(frame):
         MODEL.viterbi([ordered(frame), frame({"a": [1.0], "B": [2.0]})])
 
 
+@pytest.mark.parametrize("model", [MODEL, hf.HMM(PAPER.transition, hf.Gaussian([0, 3], 1), columns=["a"])])
+def test_a_row_of_a_frame_is_one_observation(model):
+    stream, frame = hf.Filter(model), shuffled(pd.DataFrame, Y[:5])
+    for _, row in frame.iterrows():
+        stream.update(row)
+    assert stream.log_likelihood == pytest.approx(model.log_likelihood(frame), rel=1e-14)
+
+
 def test_awkward_names():
     with pytest.raises(ValueError, match="2 columns named 'a'"):
         MODEL.viterbi(pd.DataFrame(np.ones((2, 3)), columns=["a", "b", "a"]))

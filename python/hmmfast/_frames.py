@@ -24,6 +24,12 @@ def _is_frame(value: Any) -> bool:
     return (is_pandas(value) or is_polars(value)) and len(value.shape) == 2
 
 
+def _is_row(y: Any, names: Names) -> bool:
+    """As `frame.iloc[t]` gives it: a pandas Series with the columns for its index."""
+    is_labelled = is_pandas(y) and y.ndim == 1 and y.index.nlevels == 1 and y.index.dtype.kind in "OU"
+    return is_labelled and all(name in y.index for name in names)
+
+
 def _starts_batch(y: Any) -> bool:
     return isinstance(y, list | tuple) and len(y) > 0 and len(getattr(y[0], "shape", ())) > 0
 
@@ -76,6 +82,8 @@ def picked(y: Any, names: Names | None, argument: str = "y") -> Any:
         return [
             item if type(item) is np.ndarray else picked(item, names, f"{argument}[{s}]") for s, item in enumerate(y)
         ]
+    if _is_row(y, names):
+        y = y.to_frame().T.infer_objects()
     if not _is_frame(y):
         return y
     present = list(y.columns)

@@ -1,5 +1,7 @@
 """A fit on Dask takes the same steps as on one machine."""
 
+import pickle
+
 import dask.array as da
 import dask.bag as db
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import hmmfast as hf
 import hmmfast.distributed as hd
+from hmmfast.distributed._graph import Graph
 from models import example
 
 
@@ -33,6 +36,15 @@ def test_the_steps_agree(family, structure, options):
         np.testing.assert_allclose(found.model._raw(), expected.model._raw(), 1e-8, 1e-12)
         assert (found.reason, found.n_parameters) == (expected.reason, expected.n_parameters)
         assert found.bic == pytest.approx(expected.bic, rel=1e-12)
+
+
+def test_only_statistics_come_back(monkeypatch):
+    start, y = example("gaussian", 3, 100_000)
+    results, compute = [], Graph.compute
+    monkeypatch.setattr(Graph, "compute", lambda *call: results.append(compute(*call)) or results[-1])
+    for remote, _ in both_forms(y):
+        hd.fit(remote, start, max_iter=3)
+    assert max(len(pickle.dumps(result)) for result in results) < y.nbytes / 100
 
 
 def test_standard_errors():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -57,7 +58,9 @@ class LongSequence:
         if recursion.all_fit(guessed):
             return guessed
         graph = Graph(self.parts)
-        return graph.compute(_joined(graph, recursion, graph.share(recursion), graph.inputs, guessed)[0])
+        seams = list(map(_seams.seams_of, guessed))
+        carried = graph.compute(_joined(graph, recursion, graph.share(recursion), graph.inputs, seams))
+        return [replace(true, result=_seams.result_of(one, true)) for one, true in zip(guessed, carried, strict=True)]
 
     def log_likelihoods(self) -> Floats:
         total = math.fsum(chunk.log_prob for chunk in self._solve(Recursion("filter", self.model)))
@@ -77,13 +80,14 @@ class LongSequence:
     def viterbi(self) -> Array:
         graph, recursion = Graph(self.parts), Recursion("viterbi", self.model)
         shared, parts = graph.share(recursion), graph.inputs[::-1]
-        chunks, seams = _joined(graph, recursion, shared, parts, _speculated(graph, recursion, shared, parts))
+        guessed = _speculated(graph, recursion, shared, parts)
+        carried = _joined(graph, recursion, shared, parts, guessed)
         # No block is given out until the whole path is known to exist. A failure shows at the earliest chunk.
         verdict = None
         if parts:
-            verdict = graph.add(_judge, 0, seams[0], _inquiry(graph, self.model, seams[-1]), sum(self._lengths))
+            verdict = graph.add(_judge, 0, carried[0], _inquiry(graph, self.model, carried[-1]), sum(self._lengths))
         for index, length in enumerate(self._lengths):
-            graph.add(_states, index, chunks.pop() if length else None, verdict)
+            graph.add(_states, index, verdict, *((guessed.pop(), carried.pop()) if length else ()))
         name = graph.name_of(_states)
         return Array(graph.layered(name), name, (self._lengths,), meta=np.empty(0, np.int32))
 
@@ -100,20 +104,18 @@ def _speculated(graph: Graph, recursion: Recursion, shared: TaskRef, parts: list
 
 def _joined(
     graph: Graph, recursion: Recursion, shared: TaskRef, parts: list[TaskRef], guessed: list[Any]
-) -> tuple[list[TaskRef], list[TaskRef]]:
-    """Each chunk solved from its true vectors, and the same without its result."""
+) -> list[TaskRef]:
+    """Each chunk as it is from its true vectors."""
     swept: list[Any] = [None]
     for index, part in enumerate(parts):
         swept.append(graph.add(_seams.carry_sweep, index, shared, part, guessed[index], swept[-1]))
     if not recursion.has_trace:
-        return swept[1:], swept[1:]
-    chunks: list[TaskRef] = []
-    seams: list[Any] = [None]
+        return swept[1:]
+    traced: list[Any] = [None]
     for index in reversed(range(len(parts))):
-        arguments = shared, parts[index], guessed[index], swept[index], seams[-1]
-        chunks.append(graph.add(_seams.carry_trace, index, *arguments))
-        seams.append(graph.add(_seams.seams_of, index, chunks[-1]))
-    return chunks[::-1], seams[:0:-1]
+        arguments = shared, parts[index], guessed[index], swept[index], traced[-1]
+        traced.append(graph.add(_seams.carry_trace, index, *arguments))
+    return traced[:0:-1]
 
 
 def _inquiry(graph: Graph, model: HMM, witness: TaskRef | Solved) -> TaskRef:
@@ -149,8 +151,8 @@ def _judge(latest: Solved, inquiry: Inquiry, length: int) -> None:
         _blame(inquiry, length)
 
 
-def _states(chunk: Solved | None, verdict: None) -> NDArray[np.int32]:
-    return np.empty(0, np.int32) if chunk is None else chunk.result.astype(np.int32)
+def _states(verdict: None, *solved: Solved) -> NDArray[np.int32]:
+    return _seams.result_of(*solved).astype(np.int32) if solved else np.empty(0, np.int32)
 
 
 def _read(model: HMM, chunk: NDArray[Any], first_row: int) -> Part:

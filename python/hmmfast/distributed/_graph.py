@@ -48,7 +48,19 @@ class Graph:
         if not tasks:
             return []
         run = get_scheduler() or dask.threaded.get
-        return list(run(self.layered(self._token), [task.key for task in tasks]))
+        graph, client = self.layered(self._token), getattr(run, "__self__", None)
+        if hasattr(client, "who_has"):
+            graph.layers[self._token].annotations = self._placement(client)
+        return list(run(graph, [task.key for task in tasks]))
+
+    def _placement(self, client: Any) -> dict[str, Any]:
+        """Tie tasks to the workers that hold their data, while those live. Dask would copy it to an idle one."""
+        holders = client.who_has(futures) if (futures := client.futures_of(self._source)) else {}
+        homes = {
+            key: [worker for needed in task.dependencies for worker in holders.get(needed, ())] or None
+            for key, task in self._tasks.items()
+        }
+        return {"workers": homes.get, "allow_other_workers": True}
 
     def bag(self, function: Callable[..., Any], count: int) -> Bag:
         """Of the tasks that run `function`, each of which gives a list."""

@@ -123,14 +123,19 @@ def carry_sweep(recursion: Recursion, part: Part, guessed: Solved, before: Solve
 def carry_trace(
     recursion: Recursion, part: Part, guessed: Solved, before: Solved | None, after: Solved | None
 ) -> Solved:
+    """It has a result only if it was solved again; see `result_of`."""
     for neighbour in (before, after):
         if neighbour is not None and neighbour.has_failed:
-            return neighbour
+            return seams_of(neighbour)
     if recursion.sweep_fits(guessed, before) and recursion.trace_fits(guessed, after):
-        return guessed
+        return seams_of(guessed)
     return recursion.solved(part.data.values, before.exit if before else None, after.opening if after else None, True)
 
 
 def seams_of(solved: Solved) -> Solved:
     """All that a neighbour needs, so that results stay where they are."""
     return replace(solved, result=None)
+
+
+def result_of(guessed: Solved, carried: Solved) -> Any:
+    return guessed.result if carried.result is None else carried.result

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
+from hmmfast.results import import_pandas
 
 N_BUCKETS = 2000  # more than a figure has pixels across
 _MOST_DIVIDERS = 200
@@ -31,7 +32,8 @@ class Timeline:
         if self.length < 2 or labels.hasnans or labels[0] == labels[-1]:
             return
         if labels.dtype.kind == "M":
-            self._is_time, self._values = True, labels.values.view(np.int64)
+            labels = import_pandas().DatetimeIndex(labels)
+            self._is_time, self._values = True, labels.asi8
             self._scale = np.timedelta64(1, labels.unit) / np.timedelta64(1, "D")
             self._origin = float(dates.date2num(np.datetime64(0, "s")))
         elif np.isfinite([float(labels[0]), float(labels[-1])]).all():

@@ -51,6 +51,10 @@ class FixedLagSmoother(Stream[_Window]):
         )
         return stream
 
+    def __repr__(self) -> str:
+        counts = f"lag={self._lag}, n_seen={self._progress.n_seen}, pending={self.pending}"
+        return f"FixedLagSmoother({self._model.n_states} states, {counts})"
+
     @property
     def lag(self) -> int:
         return self._lag
