@@ -47,6 +47,14 @@ def test_only_statistics_come_back(monkeypatch):
     assert max(len(pickle.dumps(result)) for result in results) < y.nbytes / 100
 
 
+def test_a_value_too_large_to_fit_is_named():
+    start, y = example("gaussian", 2, 700)
+    y[650] = 1e200
+    for (remote, _), place in zip(both_forms(y), ["650,", "50 of sequence 6,"], strict=True):
+        with pytest.raises(ValueError, match=rf"1e\+200 at index {place}"):
+            hd.fit(remote, start)
+
+
 def test_standard_errors():
     start, y = example("gaussian", 2, 3000, spacing=3)
     for remote, local in both_forms(y):

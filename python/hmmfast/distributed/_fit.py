@@ -25,7 +25,7 @@ from hmmfast.learning.em import Problem
 from hmmfast.learning.families import Family, family_of
 from hmmfast.learning.fit import _SEARCH_STEPS, _Task
 from hmmfast.learning.result import FitResult
-from hmmfast.learning.training import count_observed, excerpt_rows
+from hmmfast.learning.training import check_magnitude, count_observed, excerpt_rows
 from hmmfast.model import HMM, Expectations, model_of
 from hmmfast.parametric import ParametricHMM
 
@@ -66,6 +66,8 @@ def fit(
 
 def _survey(emission: Emission, data: Sequences) -> tuple[int, int]:
     check_observations(emission, data)
+    if emission.n_states is not None:
+        check_magnitude(data)
     return len(data.values), count_observed(data.values)
 
 

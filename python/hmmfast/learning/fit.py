@@ -106,7 +106,7 @@ def fit(
     if n_observed == 0:
         raise ValueError("y has no observations to fit")
     if example.n_states is not None:
-        check_magnitude(data.values)
+        check_magnitude(data)
 
     with progress_bar(progress, "fit") as tick:
         if isinstance(start, ParametricHMM):

@@ -94,11 +94,15 @@ def read_training(
     return data, example
 
 
-def check_magnitude(values: NDArray[Any]) -> None:
+def check_magnitude(data: Sequences) -> None:
     """For the values of a family that is to be fitted."""
-    if values.dtype == np.float64 and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST_VALUE:
+    values = data.values
+    if values.size == 0 or values.dtype != np.float64:
+        return
+    if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST_VALUE:
         place = tuple(np.argwhere(np.abs(values) > LARGEST_VALUE)[0])
-        raise ValueError(f"y has {values[place]} at index {place[0]}, but a fit takes values up to {LARGEST_VALUE}")
+        where = data.place_of(int(place[0]))
+        raise ValueError(f"y has {values[place]} at {where}, but a fit takes values up to {LARGEST_VALUE}")
 
 
 def count_observed(values: NDArray[Any]) -> int:
