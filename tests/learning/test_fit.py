@@ -134,6 +134,7 @@ def test_a_probability_that_starts_near_zero_comes_back():
         (["means[1]", "transition[0,2]"], [1, 7]),
         ("variances", [9, 10, 11]),
         (np.arange(12) == 3, [3]),
+        ([0, 6], [0, 6]),
     ],
 )
 def test_fixed_parameters(fixed, indices):

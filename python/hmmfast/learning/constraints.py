@@ -1,5 +1,6 @@
 """What a fit is told beyond the data: fixed parameters, a shared variance, and states that are known."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,16 @@ from hmmfast.model import HMM, model_of
 
 def read_fixed(fixed: Any, model: HMM) -> tuple[Mask, list[str]]:
     """Which of the model's parameters `fixed` picks, and the names in it that pick none."""
+    if isinstance(fixed, Mapping) or not isinstance(fixed, Iterable | None):
+        raise TypeError(f"fixed must be names, positions or a mask, with the values in the start model, not {fixed!r}")
     items = [fixed] if isinstance(fixed, str) else [] if fixed is None else list(fixed)
     is_fixed = np.zeros(len(model.parameters), bool)
     if not all(isinstance(item, str) for item in items):
-        mask = np.asarray(items)
-        if mask.dtype != bool or mask.shape != is_fixed.shape:
-            raise ValueError(
-                f"fixed must be names, or a boolean mask over the {len(is_fixed)} parameters, not {fixed!r}"
-            )
-        return mask, []
+        try:
+            is_fixed[np.asarray(items)] = True
+        except IndexError:
+            raise ValueError(f"fixed is {fixed!r}, which does not index the {len(is_fixed)} parameters") from None
+        return is_fixed, []
     names = [name.replace(" ", "") for name in model.parameter_names] if items else []
     others = []
     for item in items:

@@ -71,7 +71,7 @@ def fit(
         Whether the law of the first state is estimated, or is the chain's stationary law.
     fixed
         What keeps its value in `start`: names such as "transition", "initial", "emission", "means" or "means[0]", or
-        a boolean mask over `start.parameters`.
+        positions in `start.parameters`, or a boolean mask over them.
     shared_variance : bool
         One variance for all states, in each column.
     known_states : (T,)
@@ -170,7 +170,7 @@ class _Task:
         finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, _ROUGH)
         if n > 1 and restarts != 0:
             finalists = distinct(finalists + self.regroup(search, finalists[0], affordable), _ROUGH)
-            if search.data is not self.data and step_cost(len(self.data.values), n) < _SEARCH_SECONDS:
+            if search.data is not self.data and step_cost(len(self.data.values), n) < _SEARCH_SECONDS / 10:
                 # The excerpt may have missed a state.
                 whole = Search(self.family, self.data, search.rng, worker_count(self.workers), self.tick)
                 best = whole.climb(finalists[0].raw).run(100, 10 * _ROUGH)
