@@ -1,6 +1,6 @@
 """EM with its E-step on the workers. The climb and the M-step are those of one machine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,11 +20,12 @@ from hmmfast.distributed._bag import ManySequences, Outcome
 from hmmfast.distributed._inference import read
 from hmmfast.emissions.base import Emission
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.constraints import free_mask, with_shared_variance
+from hmmfast.learning.candidates import SEARCH_STEPS
+from hmmfast.learning.constraints import with_shared_variance
 from hmmfast.learning.em import Problem
 from hmmfast.learning.families import Family, family_of
-from hmmfast.learning.fit import _SEARCH_STEPS, _Task
 from hmmfast.learning.result import FitResult
+from hmmfast.learning.task import Task
 from hmmfast.learning.training import check_magnitude, count_observed, excerpt_rows
 from hmmfast.model import HMM, Expectations, model_of
 from hmmfast.parametric import ParametricHMM
@@ -59,8 +60,9 @@ def fit(
     start = with_shared_variance(start) if shared_variance else start
     family = _family(remote, start.emission, sizes)
     with progress_bar(progress, "fit") as tick:
-        task = _RemoteTask(remote, family, start, is_stationary, fixed, tick)
-        result = task.result([task.constrained(task.form)], n_observed, *limits)
+        task = Task(family, Sequences(family.sample), start, is_stationary, fixed, None, 1, tick)
+        task.problem.steps = _RemoteSteps(task.problem, task.data, remote)
+        result = task.result([task.climb(task.form)], n_observed, *limits)
     return _RemoteFit(result, remote)
 
 
@@ -74,9 +76,9 @@ def _survey(emission: Emission, data: Sequences) -> tuple[int, int]:
 def _family(remote: Remote, example: Emission, sizes: list[tuple[int, int]]) -> Family:
     """Its floors follow the scale of the same excerpt as on one machine, which is put together on a worker."""
     bounds = list(accumulate((length for length, _ in sizes), initial=0))
-    rows = excerpt_rows(bounds[-1], _SEARCH_STEPS) if bounds[-1] > _SEARCH_STEPS else np.arange(bounds[-1])
+    rows = excerpt_rows(bounds[-1], SEARCH_STEPS) if bounds[-1] > SEARCH_STEPS else np.arange(bounds[-1])
     shares = [rows[slice(*rows.searchsorted([first, end]))] - first for first, end in pairwise(bounds)]
-    graph, pieces = remote.tasks(_excerpt, _SEARCH_STEPS // sum(observed > 0 for _, observed in sizes) + 1, shares)
+    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // sum(observed > 0 for _, observed in sizes) + 1, shares)
     return graph.compute([graph.add(_measure, 0, example, List(*pieces))])[0]
 
 
@@ -116,19 +118,6 @@ class _RemoteSteps(Steps):
         self.counts[:] = np.vstack([transitions, expected.first_states, expected.statistics])
         self.occupancy[:] = expected.visits(model)
         return expected.log_likelihood
-
-
-class _RemoteTask(_Task):
-    """With nothing to search: only the last climb."""
-
-    def __init__(
-        self, remote: Remote, family: Family, start: HMM, is_stationary: bool, fixed: Any, tick: Callable[[], Any]
-    ) -> None:
-        self.start, self.n, self.family, self.form = start, start.n_states, family, start._raw()
-        self.data, self.labels, self.is_stationary, self.workers = Sequences(family.sample), None, is_stationary, 1
-        self.is_free = free_mask(start, fixed, self.form)
-        self.problem = Problem(family, self.data, self.form, self.is_free, 1, tick, is_stationary)
-        self.problem.steps = _RemoteSteps(self.problem, self.data, remote)
 
 
 class _RemoteFit(FitResult):

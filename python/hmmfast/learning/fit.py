@@ -1,14 +1,12 @@
 """Maximum likelihood on a batch of data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._checks import (
     MAX_LEARNED_STATES,
-    Floats,
     Seed,
     one_of,
     random_generator,
@@ -19,23 +17,16 @@ from hmmfast._checks import (
 from hmmfast._failures import check_observations
 from hmmfast._frames import names_in, picked
 from hmmfast._progress import progress_bar
-from hmmfast._sequences import Sequences
-from hmmfast.emissions.base import Emission
-from hmmfast.learning.constraints import free_mask, known_labels, labelled_start, with_shared_variance
-from hmmfast.learning.em import Climb, Problem
+from hmmfast.learning.candidates import SEARCH_STEPS, candidates
+from hmmfast.learning.constraints import known_labels, with_shared_variance
 from hmmfast.learning.families import family_of
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
-from hmmfast.learning.search import Search, distinct, improves, race, renumbered, step_cost
+from hmmfast.learning.search import Search
+from hmmfast.learning.task import Task
 from hmmfast.learning.training import Symbols, as_sample, check_magnitude, count_observed, excerpt, read_training
-from hmmfast.model import HMM, model_of
+from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
-
-_SEARCH_STEPS = 1 << 17  # of the data; the starts race on an excerpt this long
-_SEARCH_SECONDS = (
-    0.7  # roughly, for the starts and again for each round of regrouping, unless the least search takes longer
-)
-_ROUGH = 1e-3  # nats: the tolerance while maxima are only being compared
 
 
 def fit(
@@ -116,121 +107,14 @@ def fit(
         if isinstance(start, HMM) and shared_variance:
             start = with_shared_variance(start)
             example = start.emission
-        task = _Task(example, data, start, is_stationary, fixed, known_states, random_generator(rng), workers, tick)
-        result = task.result(task.candidates(restarts), n_observed, *limits)
+        part = excerpt(data, SEARCH_STEPS)
+        part = part if count_observed(part.values) else data
+        search = Search(family_of(example, as_sample(part)), part, random_generator(rng), worker_count(workers), tick)
+        n = start.n_states if isinstance(start, HMM) else start
+        form = start if isinstance(start, HMM) else search.climb(search.quantile_start(n)).raw
+        labels = None if known_states is None else known_labels(known_states, data, n)
+        task = Task(search.family, data, form, is_stationary, fixed, labels, worker_count(workers), tick)
+        result = task.result(candidates(task, search, restarts, limits[0]), n_observed, *limits)
     if names is not None:
         result.model = result.model.with_columns(names)
     return result
-
-
-class _Task:
-    def __init__(
-        self,
-        example: Emission,
-        data: Sequences,
-        start: int | HMM,
-        is_stationary: bool,
-        fixed: Any,
-        known_states: Any,
-        rng: "np.random.Generator",
-        workers: int | None,
-        tick: Callable[[], Any],
-    ) -> None:
-        self.start = start if isinstance(start, HMM) else None
-        self.n = start.n_states if isinstance(start, HMM) else start
-        self.data, self.is_stationary, self.workers, self.tick = data, is_stationary, workers, tick
-        self.labels = None if known_states is None else known_labels(known_states, data, self.n)
-        part = excerpt(data, _SEARCH_STEPS)
-        if count_observed(part.values) == 0:
-            part = data
-        self.family = family_of(example, as_sample(part))
-        self.search = Search(self.family, part, rng, worker_count(workers), tick)
-        form = self.search.quantile_start(self.n) if self.start is None else self.start._raw()
-        self.family.tied(form[self.n : -1])
-        self.form, self.is_free = form, free_mask(self.start, fixed, form)
-        if self.labels is not None:
-            data = Sequences(np.column_stack([data.values, self.labels]), data.offsets)
-        self.problem = Problem(
-            self.family, data, form, self.is_free, worker_count(workers), tick, is_stationary, self.labels is not None
-        )
-
-    def constrained(self, raw: Floats) -> Climb:
-        return Climb(self.problem, self.problem.steps.tidied(raw, self.form))
-
-    def candidates(self, restarts: int | None) -> list[Climb]:
-        """Climbs on all of the data and under every constraint, best first."""
-        n, search = self.n, self.search
-        if self.start is not None:
-            others = search.starts(n, restarts or 0) if self.family.size else ()
-            climbs = [self.constrained(raw) for raw in (self.form, *others)]
-            return race(climbs, 2, 10, 300, _ROUGH) if len(climbs) > 1 else climbs
-
-        affordable = _SEARCH_SECONDS / step_cost(len(search.data.values), n)
-        count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
-        finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, _ROUGH)
-        if n > 1 and restarts != 0:
-            finalists = distinct(finalists + self.regroup(search, finalists[0], affordable), _ROUGH)
-            if search.data is not self.data and step_cost(len(self.data.values), n) < _SEARCH_SECONDS / 10:
-                # The excerpt may have missed a state.
-                whole = Search(self.family, self.data, search.rng, worker_count(self.workers), self.tick)
-                best = whole.climb(finalists[0].raw).run(100, 10 * _ROUGH)
-                finalists = distinct([best, *self.regroup(whole, best, 0)], _ROUGH)[:1]
-
-        # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
-        close = [climb.raw for climb in finalists if not improves(finalists[0], climb, 3 * np.log(n))][:6]
-        if self.labels is not None:
-            close = labelled_start(self.family, self.data, self.labels, close[0])
-        elif len(self.data.bounds) == 2 and not self.is_stationary and affordable > 200 * n:
-            close += [np.vstack([raw[:-1], corner + 1e-6]) for raw in close[:2] for corner in np.eye(n)]
-        climbs = [self.constrained(raw) for raw in close]
-        return race(climbs, 3, 20, 300, _ROUGH / 10) if len(climbs) > 1 else climbs
-
-    def regroup(self, search: Search, best: Climb, affordable: float) -> list[Climb]:
-        """Split and merge states, in as many ways as there is time for, until a round brings no gain."""
-        found: list[Climb] = []
-        n_exchanges = int(min(4 * self.n * self.n, affordable / 80))
-        for _ in range(self.n + 2):
-            climbs = [search.regrouped(best, self.n, 20, _ROUGH, is_sticky) for is_sticky in (True, False)]
-            climbs += [search.exchanged(best, index % 2 == 0, _ROUGH) for index in range(n_exchanges)]
-            if self.n > 2:
-                # Two states that share one job are best merged first.
-                fewer = search.climb(search.merged(best, self.n - 1)).run(10, _ROUGH)
-                climbs.append(search.regrouped(fewer, self.n, 20, _ROUGH))
-            found += race(climbs, 2 + n_exchanges // 20, 10, 200, _ROUGH)
-            leader = max(found, key=Climb.rank)
-            if not improves(leader, best, 0.01 if affordable > 2000 else 1):
-                break
-            best = leader
-        return found
-
-    def result(self, climbs: list[Climb], n_observed: int, max_iter: int, tolerance: float) -> FitResult:
-        finished = []
-        for climb in climbs:
-            # A climb can collapse late, and then the next must be tried.
-            finished.append((climb.finish(max_iter, tolerance), climb))
-            if climb.rank()[0]:
-                break
-        has_arrived, best = max(finished, key=lambda pair: pair[1].rank())
-        n, raw, is_free = self.n, best.raw, self.is_free
-        if best.log_likelihood == -np.inf:
-            model_of(raw, self.family.emission(raw[n:-1]), self.is_stationary)._expect(self.data, self.workers)
-            raise ValueError("known_states is impossible under the start model's zeros")
-        if self.start is None and self.labels is None:
-            raw = renumbered(raw, self.family.order(raw[n:-1]))
-        defect = best.defect()
-        # A given model may have a state that its structure keeps out of reach.
-        is_sound = defect is None or (self.start is not None and "empty" in defect)
-        reason = "the likelihood stopped rising" if has_arrived else f"max_iter ({max_iter}) was reached"
-        model = model_of(raw, self.family.emission(raw[n:-1]), self.is_stationary)
-        reason += f", and {defect}" if defect else ""
-        return FitResult(
-            model,
-            best.history,
-            has_arrived and is_sound,
-            reason,
-            self.data,
-            self.labels,
-            is_free,
-            n_observed,
-            not is_sound,
-        )

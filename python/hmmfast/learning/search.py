@@ -1,6 +1,7 @@
 """The search for the highest maximum: many starts, the losers dropped early, then states split and merged."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,10 @@ class Search:
     ) -> None:
         self.family, self.data, self.rng, self._workers, self._tick = family, data, rng, workers, tick
         self._problems: dict[int, Problem] = {}
-        self._observed = family.sample[~np.isnan(family.sample).all(axis=1)]
+
+    @cached_property
+    def _observed(self) -> Floats:
+        return self.family.sample[~np.isnan(self.family.sample).all(axis=1)]
 
     def climb(self, raw: Floats) -> Climb:
         n = raw.shape[1]
@@ -73,7 +77,9 @@ class Search:
         if stride == 1:
             return self
         values, offsets, _ = self.data
-        data = Sequences(np.ascontiguousarray(values[::stride]), None if offsets is None else -(-offsets // stride))
+        return self.on(Sequences(values[::stride].copy(), None if offsets is None else -(-offsets // stride)))
+
+    def on(self, data: Sequences) -> "Search":
         return Search(self.family, data, self.rng, self._workers, self._tick)
 
     def quantile_start(self, n: int) -> Floats:
@@ -102,9 +108,10 @@ class Search:
         return raw
 
     def starts(self, n: int, count: int) -> Iterator[Floats]:
+        if count == 0:
+            return
+        yield self.quantile_start(n)
         widths = [width for width in (16, 1, 128, 4, 1, 1024, 48) if width == 1 or 4 * n * width <= len(self._observed)]
-        if count > 0:
-            yield self.quantile_start(n)
         for index in range(count - 1):
             yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
 
