@@ -7,11 +7,21 @@ import itertools
 import sys
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import hmmfast as hf
 from workloads import learnable_model
 
 LENGTH = 100_000
+
+
+def renumbered(truth: hf.HMM, estimate: hf.HMM) -> hf.HMM:
+    """Categorical states can have nearly equal means, and so come back in another order."""
+    if not isinstance(truth.emission, hf.Categorical):
+        return truth
+    order = linear_sum_assignment(cdist(estimate.emission.probs, truth.emission.probs))[1]
+    return hf.HMM(truth.transition[order][:, order], hf.Categorical(truth.emission.probs[order]))
 
 
 def one_run(family: str, n: int, stay: float, rng: np.random.Generator) -> tuple[float, np.ndarray]:
@@ -23,7 +33,7 @@ def one_run(family: str, n: int, stay: float, rng: np.random.Generator) -> tuple
     model = estimator.model
     maximum = max(hf.fit(y, start, tol=1e-3, max_iter=300).log_likelihood for start in (truth, model))
     shortfall = (maximum - model.log_likelihood(y)) / len(truth.parameters)
-    return shortfall, np.abs(model.parameters - truth.parameters) <= 1.96 * estimator.standard_errors()
+    return shortfall, np.abs(model.parameters - renumbered(truth, model).parameters) <= 1.96 * estimator.standard_errors()
 
 
 def main(seed: int = 0, n_runs: int = 20) -> None:

@@ -30,7 +30,8 @@ class Task:
         tick: Callable[[], Any],
     ) -> None:
         self.family, self.data, self.labels, self.is_stationary = family, data, labels, is_stationary
-        self.start, self.form = (start, start._raw()) if isinstance(start, HMM) else (None, start)
+        self.start = start if isinstance(start, HMM) else None
+        self.form = start._raw() if isinstance(start, HMM) else start
         self.is_free = free_mask(self.start, fixed, self.form)
         if labels is not None:
             data = Sequences(np.column_stack([data.values, labels]), data.offsets)
