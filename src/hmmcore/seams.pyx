@@ -19,7 +19,8 @@ cdef enum:
     LONGEST_WAVE = 1 << 23
     WAVE_ENTRIES = 1 << 26  # steps times states
     SERIAL_TRAIL = 1 << 23  # bytes
-    N_PROBES = 8
+    FEW_PROBES = 8
+    MANY_PROBES = 32
     SHORTEST_PROBE = 8
 
 cdef enum Kind:
@@ -141,28 +142,30 @@ cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept
 cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1:
     """Sweep a few stretches from two different starts until each pair merges. Zero if that takes too long."""
     cdef double serial_cost = whole.length * recursion.step_cost(False)
-    cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (N_PROBES // LANES)
+    # Forgetting is slower in some states than in others, so sample more of them where that costs next to nothing.
+    cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
+    cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (n_probes // LANES)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
     cdef Py_ssize_t limit = <Py_ssize_t>min(serial_cost / probe_cost / 10, longest / recursion.overlap_margin)
     if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
         return 0
     cdef Py_ssize_t index, done = 0, size = 2 * recursion.n_states, stage = SHORTEST_PROBE
-    cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (N_PROBES // 2)
-    cdef Buffer seams = zeros(N_PROBES * N_SEAMS * size)
-    cdef Piece probes[N_PROBES]
-    for index in range(N_PROBES):
+    cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
+    cdef Buffer seams = zeros(n_probes * N_SEAMS * size)
+    cdef Piece probes[MANY_PROBES]
+    for index in range(n_probes):
         probes[index] = Piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0, index % 2 * 3, 0,
                               recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, Tally(0, 0, 1, 0))
-    cdef Round tasks = round_of(recursion, probes, N_PROBES, True, NULL)
+    cdef Round tasks = round_of(recursion, probes, n_probes, True, NULL)
     cdef bint merged
     while done < limit:
         stage = min(stage, limit - done)
-        for index in range(N_PROBES):
+        for index in range(n_probes):
             probes[index].length = stage
         tasks.launch(0, 1)
         done += stage
         merged = True
-        for index in range(N_PROBES):
+        for index in range(n_probes):
             probes[index].start += stage
             probes[index].lead, probes[index].entry = 0, probes[index].seams + <int>SWEEP_OUT * size
             if index % 2:
@@ -195,7 +198,7 @@ cdef Parts speculate(Recursion recursion, Piece* whole, Py_ssize_t overlap, doub
     cdef Parts parts = cut(recursion, whole, length, SPECULATED, statistics, workers)
     cdef Piece* piece
     # A few more steps cost a long piece little, and save repairs.
-    overlap = max(overlap, length // 32)
+    overlap = max(overlap, length // 24)
     for index in range(parts.count):
         piece = parts.pieces + index
         if index > 0:
