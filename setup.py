@@ -49,6 +49,7 @@ def translated_modules() -> list[Extension]:
         include_path=[str(SOURCE)],
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=SHARED_UTILITY,
+        nthreads=os.cpu_count(),
         quiet=True,
     )
 
@@ -81,7 +82,9 @@ class BuildKernels(build_ext):
         return super().copy_file(source, target, *args, **options)
 
 
-setup(
-    ext_modules=[variant for module in translated_modules() for variant in variants(module)],
-    cmdclass={"build_ext": BuildKernels},
-)
+# Cython translates in worker processes, which may import this file.
+if __name__ == "__main__":
+    setup(
+        ext_modules=[variant for module in translated_modules() for variant in variants(module)],
+        cmdclass={"build_ext": BuildKernels},
+    )

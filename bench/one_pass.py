@@ -33,7 +33,9 @@ def one_run(family: str, n: int, stay: float, rng: np.random.Generator) -> tuple
     model = estimator.model
     maximum = max(hf.fit(y, start, tol=1e-3, max_iter=300).log_likelihood for start in (truth, model))
     shortfall = (maximum - model.log_likelihood(y)) / len(truth.parameters)
-    return shortfall, np.abs(model.parameters - renumbered(truth, model).parameters) <= 1.96 * estimator.standard_errors()
+    return shortfall, np.abs(
+        model.parameters - renumbered(truth, model).parameters
+    ) <= 1.96 * estimator.standard_errors()
 
 
 def main(seed: int = 0, n_runs: int = 20) -> None:
