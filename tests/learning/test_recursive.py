@@ -232,3 +232,10 @@ def test_a_column_that_is_seldom_observed(method):
     y[np.random.default_rng(0).random(len(y)) > 0.05, 1] = np.nan
     start = hf.HMM(truth.transition, hf.Gaussian(truth.emission.means + np.arange(2), truth.emission.variances))
     assert shortfall(one_pass(start, y, method=method).model, y, truth) < 1
+
+
+def test_labels_may_come_after_a_gap():
+    estimator = hf.RecursiveEstimator(2, "categorical")
+    estimator.update([None] * 40)
+    estimator.update("abba" * 10)
+    assert (estimator.model.emission.symbols, estimator.n_seen) == ("ab", 80)

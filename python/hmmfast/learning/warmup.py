@@ -11,7 +11,7 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb
-from hmmfast.learning.families import LARGEST_VALUE, family_of
+from hmmfast.learning.families import family_of
 from hmmfast.learning.search import Search, improves, race, renumbered, with_pace
 from hmmfast.learning.training import as_sample, excerpt
 from hmmfast.model import HMM, model_of
@@ -86,7 +86,7 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
         is_final = needs_every_state or buffer.length >= plan.longest
         if not needs_every_state and data is not whole:
             # The strays may be what the spare state is for.
-            search = search_of(whole._replace(values=np.clip(whole.values, -LARGEST_VALUE, LARGEST_VALUE)))
+            search = search_of(whole)
             best = _explore(search, n, None)[0]
         best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:
@@ -105,12 +105,12 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
 def _without_strays(data: Sequences) -> Sequences:
     """A few readings far beyond all the others, made missing: a batch fit would give them a state for good."""
     values = as_sample(data)
-    n_strays, is_stray = 1 + len(values) // 1500, np.abs(values) > LARGEST_VALUE
+    n_strays, is_stray = 1 + len(values) // 1500, np.zeros(values.shape, bool)
     for index, column in enumerate(values.T):
         seen = column[column == column]
         if len(seen) > 100:
             low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
-            is_stray[:, index] |= (low < high) & (np.abs(column - (low + high) / 2) > high - low)
+            is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > high - low)
     return data._replace(values=np.where(is_stray, np.nan, values)) if is_stray.any() else data
 
 

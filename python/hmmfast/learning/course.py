@@ -1,0 +1,150 @@
+"""How a recursive estimator gets from one moment to the next: its warm-up, its refits, and its method in between."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmcore import filter as filtering
+from hmmfast._checks import Floats, Integers
+from hmmfast._failures import check_observations, first_impossible
+from hmmfast._frames import Names, names_in, picked
+from hmmfast._sequences import Sequences, as_chunk
+from hmmfast.errors import ImpossibleSequenceError
+from hmmfast.learning import warmup
+from hmmfast.learning.method import Method, Seen, State
+from hmmfast.learning.scores import NO_STARTS, starts_within
+from hmmfast.learning.training import check_magnitude, count_observed, count_symbols
+from hmmfast.learning.unaided import Form, first_new_symbol, widened
+from hmmfast.learning.working import Working, working_method
+from hmmfast.model import HMM
+
+_LONGEST_PIECE = 1 << 20
+
+
+class Progress(NamedTuple):
+    """One moment. An update replaces it whole, so that readers need no lock and an error loses nothing."""
+
+    method: Method | None
+    """None until the first fit."""
+    state: State
+    form: Form | None
+    """None if a start model was given."""
+    buffer: warmup.Buffer | None
+    """None once the warm-up is over."""
+    seen: Seen
+    position: int = 0
+    """Within the current sequence."""
+    n_records: int = 0
+    names: Names | None = None
+    """Of the columns."""
+
+
+class Course:
+    def __init__(self, n_states: int, method_name: str, memory: float) -> None:
+        self.n_states, self.method_name, self.memory = n_states, method_name, memory
+        self._plan = warmup.Plan(n_states, memory)
+
+    def running(self, progress: Progress) -> tuple[Method, State]:
+        """Before the first fit, one is made for the occasion."""
+        if progress.method is None:
+            progress = self._refitted(progress, 1)
+        if progress.method is None:
+            raise ValueError("there is no estimate yet, since no observation has been seen")
+        return progress.method, progress.state
+
+    def model_at(self, progress: Progress) -> HMM:
+        method, state = self.running(progress)
+        model = method.estimate(state)
+        model = model if progress.form is None else progress.form.labelled(model)
+        return model if model.columns == progress.names else model.with_columns(progress.names)
+
+    def read(self, progress: Progress, chunk: Any, lengths: ArrayLike | None) -> tuple[Progress, Sequences]:
+        """The chunk as numbers, and the progress with what it shows of the columns and the alphabet."""
+        names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
+        chunk, form, seen = picked(chunk, names), progress.form, progress.seen
+        if form is None:
+            start = self.running(progress)[0].start
+            data = start._gather(as_chunk(chunk, start._kernel.n_columns, start.emission._splits_text), lengths)
+        else:
+            had_columns = form.columns is not None
+            data, form = form.read(chunk, lengths, is_first=int(seen.n_missing[0]) == seen.n_steps)
+            if len(data.values) and (progress.buffer is not None or form.grows):
+                check_observations(form.example(count_symbols(data.values) if form.grows else 0), data)
+                check_magnitude(data)
+            if not had_columns and form.columns is not None:
+                progress = progress._replace(buffer=warmup.Buffer(np.empty((0, *form.columns)), 0, NO_STARTS))
+        return progress._replace(form=form, names=names if len(data.values) else progress.names), data
+
+    def prepared(self, progress: Progress, values: NDArray[Any]) -> tuple[Progress, int]:
+        """Make room if the first of `values` is a new symbol, and count those that can be taken in one piece."""
+        method, state, form, buffer, *_ = progress
+        count = min(len(values), _LONGEST_PIECE)
+        if buffer is not None:
+            count = min(count, self._plan.next_fit(buffer.length) - buffer.length)
+        if form is not None and form.grows and isinstance(method, Working):
+            n_symbols = len(method.start.emission._raw())
+            if values[0].item() >= n_symbols:
+                n_symbols, visits = int(values[0].item()) + 1, method.worth(state)
+                model = widened(method.estimate(state), n_symbols, visits)
+                method = working_method(self.method_name, model, self.memory, visits, method.name == "newton")
+                carried = {name: state[name] for name in ("filter", "n_sequences")}
+                progress = progress._replace(method=method, state=method.first_state | carried)
+            count = first_new_symbol(values[:count], n_symbols)
+        return progress, count
+
+    def advanced(
+        self, progress: Progress, values: NDArray[Any], starts: Integers, filtered: Floats, workers: int
+    ) -> tuple[Progress | None, Floats]:
+        """Take a prepared piece, as Method.advance does. None stands for the next progress if it is impossible."""
+        method, state, _, buffer, seen, position, *_ = progress
+        if method is None:
+            filtered[:], parts = 1 / self.n_states, np.zeros(len(starts) + 1)
+        else:
+            state, parts = method.advance(state, values, starts, filtered)
+            if parts.min() == -np.inf:
+                return None, parts
+        missing = np.isnan(values.reshape(len(values), -1)).sum(axis=0) if values.dtype.kind == "f" else 0
+        progress = progress._replace(
+            state=state,
+            buffer=buffer and buffer.extended(values, starts),
+            seen=Seen(seen.n_steps + len(values), seen.n_missing + missing),
+            position=len(values) - int(starts[-1]) if len(starts) else position + len(values),
+        )
+        if buffer is not None and buffer.length + len(values) == self._plan.next_fit(buffer.length):
+            progress = self._refitted(progress, workers)
+        return progress, parts
+
+    def _refitted(self, progress: Progress, workers: int) -> Progress:
+        """Start the recursion again, from a batch fit to the buffer."""
+        method, state, form, buffer, *_ = progress
+        assert form is not None and buffer is not None
+        if count_observed(buffer.values) == 0:
+            return progress._replace(buffer=warmup.Buffer(buffer.storage[:0], 0, NO_STARTS))
+        example = form.example(count_symbols(buffer.values) if form.grows else 0)
+        current = None if method is None else method.estimate(state)
+        fitted = warmup.refit(buffer, example, self.n_states, self._plan, current, workers)
+        method = working_method(self.method_name, fitted.model, self.memory, fitted.visits, fitted.is_ambiguous)
+        state = method.first_state | {"n_sequences": np.array([[max(len(buffer.starts), 1.0)]])}
+        recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
+        caught_up, log_likelihood = filtering.resume(fitted.model._chain, fitted.model._kernel, recent, state["filter"])
+        if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
+            state["filter"] = caught_up
+        return progress._replace(method=method, state=state, buffer=None if fitted.is_final else buffer)
+
+    def failure(self, progress: Progress, data: Sequences, rows: slice, starts: Integers) -> ImpossibleSequenceError:
+        """For the piece of `data` that `advanced` could not take."""
+        method, state = self.running(progress)
+        check_observations(method.start.emission, data)
+
+        def advance(before: tuple[State, int], part: NDArray[Any]) -> tuple[State, int] | None:
+            end = before[1] + len(part)
+            laws = np.empty((len(part), self.n_states))
+            after, parts = method.advance(before[0], part, starts_within(starts, before[1], end), laws)
+            return None if parts.min() == -np.inf else (after, end)
+
+        offset = first_impossible(advance, (state, 0), data.values[rows])
+        if data.offsets is None:
+            return ImpossibleSequenceError(0, progress.position + offset)
+        sequence = int(data.offsets.searchsorted(rows.start + offset, side="right")) - 1
+        return ImpossibleSequenceError(sequence, rows.start + offset - int(data.offsets[sequence]))
