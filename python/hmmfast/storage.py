@@ -3,7 +3,9 @@
 import importlib
 import math
 import os
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -49,24 +51,43 @@ class Storable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `hmmfast.load` reads back exactly. If that fails, any earlier file is left whole."""
-        import json
+        content = dumps(self)
+        with atomic_file(path) as file:
+            file.write(content)
 
-        text = json.dumps({"format": "hmmfast", "version": FORMAT_VERSION, **_encode(self)}, allow_nan=False)
-        target = os.path.realpath(path)
-        partial = f"{target}.{os.urandom(4).hex()}.partial"
-        try:
-            with open(partial, "x", encoding="utf-8") as file:
-                file.write(text + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            if os.path.exists(target):
-                os.chmod(partial, os.stat(target).st_mode)
-            os.replace(partial, target)
-        except OSError as error:
-            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-        finally:
-            if os.path.exists(partial):
-                os.remove(partial)
+
+def dumps(value: Storable, **notes: Any) -> bytes:
+    """The content of its file. `notes` are further fields, for a class whose `_restore` passes over them."""
+    import json
+
+    document = {"format": "hmmfast", "version": FORMAT_VERSION, **_encode(value), **notes}
+    return json.dumps(document, allow_nan=False).encode() + b"\n"
+
+
+@contextmanager
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only if the block ends without an error."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe must not be replaced
+        with open(path, "wb") as device:
+            yield device
+        return
+    target = os.path.realpath(path)
+    partial = f"{target}.{os.urandom(4).hex()}.partial"
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(target):
+            os.chmod(partial, os.stat(target).st_mode)
+        os.replace(partial, target)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, partial):
+            raise
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if os.path.exists(partial):
+            os.remove(partial)
 
 
 class Immutable(Storable):

@@ -1,0 +1,7 @@
+"""python -m hmmfast"""
+
+import sys
+
+from hmmfast.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,163 @@
+"""The commands, their options and their help."""
+
+import codecs
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from typing import Any
+
+from hmmfast._checks import MAX_STATES
+from hmmfast._version import __version__
+from hmmfast.cli.writers import FORMATS
+
+_COMMANDS = {
+    "segment": (
+        "fit a model, decode the data with it, and print the segments",
+        "hmmfast segment examples/nile.csv --states 2 --time year",
+        "hmmfast segment counts.txt --states 3 --family poisson --plot counts.png",
+        "hmmfast segment tracks.csv --states 2 --column speed --by animal -o segments.parquet",
+    ),
+    "fit": (
+        "fit a model by maximum likelihood, and save it",
+        "hmmfast fit examples/nile.csv --states 2 -o model.json",
+        "hmmfast fit traces/ --states 4 --column x --column y -o model.json",
+    ),
+    "decode": (
+        "find the most probable states under a saved model",
+        "hmmfast decode model.json genome.fa.gz -o segments.bed",
+        "hmmfast decode model.json traces/ -o segments.csv",
+        "hmmfast decode model.json signal.npy -o states.npy --posteriors posteriors.npy",
+    ),
+    "learn": (
+        "estimate a model in one pass, from files or an endless pipe",
+        "hmmfast learn huge.parquet --states 3 -o model.json",
+        "tail -f sensor.log | hmmfast learn - --states 3 --checkpoint run.json -o model.json",
+    ),
+    "sample": ("draw a sequence from a saved model", "hmmfast sample model.json -n 1000 --seed 1 --with-states"),
+    "info": ("show the version and instruction set, or a saved model", "hmmfast info", "hmmfast info model.json"),
+}
+_SEGMENTS = "A segment table has the columns sequence,start,end,state: zero-based, with the end excluded.\n\n"
+
+
+def _whole_number(least: int, most: int = 1 << 62) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (text.replace("_", "").isdecimal() and least <= int(text) <= most):
+            bounds = f"of at least {least}" if most == 1 << 62 else f"from {least} to {most}"
+            raise ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
+        return int(text)
+
+    return convert
+
+
+def _delimiter(text: str) -> str:
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise ArgumentTypeError(f"{text!r} is not one character, 'tab' or 'space'")
+    return delimiter
+
+
+def _decimal(text: str) -> str:
+    if (mark := {"point": ".", "comma": ","}.get(text.lower(), text)) not in (".", ","):
+        raise ArgumentTypeError(f"{text!r} is neither 'point' nor 'comma'")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+        return codecs.lookup(text).name
+    except LookupError:
+        raise ArgumentTypeError(f"{text!r} is not a known encoding") from None
+
+
+def _add_data(parser: ArgumentParser, has_labels: bool) -> None:
+    parser.add_argument(
+        "data",
+        nargs="+",
+        metavar="DATA",
+        help="CSV, TSV, a list of numbers, Parquet, .npy or FASTA, gzipped or not; a folder; or - for standard input",
+    )
+    add = parser.add_argument_group("reading tables").add_argument
+    add("--column", "-c", dest="columns", action="append", metavar="C", help="a name, or a number from 1; repeatable")
+    add("--by", metavar="C", help="the column that says which sequence a row belongs to")
+    if has_labels:
+        add("--time", metavar="C", help="a column whose labels are carried into the results")
+    add("--delimiter", type=_delimiter, metavar="D", help="such as ';' or tab (default: from the first rows)")
+    add("--decimal", type=_decimal, metavar="{point,comma}", help="the decimal mark (default: from the first rows)")
+    add("--header", type=_whole_number(0), metavar="ROW", help="the row of names, or 0 for none (default: found)")
+    add("--empty-rows", choices=("gap", "skip"), help="(default: gap if the table holds only observations)")
+    add("--encoding", type=_encoding, metavar="E", help="of text without a byte-order mark (default: UTF-8)")
+
+
+def _add_model_form(parser: ArgumentParser) -> Any:
+    add = parser.add_argument_group("the model").add_argument
+    add("--states", "-k", type=_whole_number(1, MAX_STATES), required=True, metavar="N", help="how many hidden states")
+    add("--family", type=str.lower, metavar="F", help="gaussian (the default for numbers), poisson or categorical")
+    add("--shared-variance", action="store_true", help="one variance for all Gaussian states")
+    return add
+
+
+def _add_search(add: Any) -> None:
+    add("--initial", choices=("free", "stationary"), default="free", help="the law of the first state (default: free)")
+    add("--restarts", type=_whole_number(0), metavar="N", help="further starts to try (default: more for less data)")
+    add("--seed", type=_whole_number(0), default=0, metavar="N", help="of those starts (default: 0)")
+
+
+def _add_output(parser: ArgumentParser, text: str, has_formats: bool) -> Any:
+    add = parser.add_argument_group("results").add_argument
+    add("--output", "-o", metavar="FILE", help=f"{text} (default: standard output)")
+    if has_formats:
+        add("--format", type=str.lower, choices=FORMATS, help="(default: from the output's name, else csv)")
+    return add
+
+
+def _add_results(parser: ArgumentParser) -> Any:
+    add = _add_output(parser, ".csv, .tsv, .bed or .parquet gets segments, and .npy states", True)
+    add("--steps", action="store_true", help="a row for each step, in place of segments")
+    add("--posteriors", metavar="FILE", help="each state's probability at each step, given the whole sequence")
+    add("--plot", metavar="FILE", help="a picture of the series coloured by state: .png, .svg or .pdf")
+    return add
+
+
+def _examples(lines: Any) -> str:
+    return "examples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        "hmmfast",
+        description="Fast, exact hidden Markov models.",
+        epilog=_SEGMENTS + _examples(entry[1] for entry in _COMMANDS.values()),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"hmmfast {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    segment, fit, decode, learn, sample, info = (
+        subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            epilog=_SEGMENTS * (name in ("segment", "decode")) + _examples(examples),
+            formatter_class=RawDescriptionHelpFormatter,
+        )
+        for name, (summary, *examples) in _COMMANDS.items()
+    )
+    for command in (decode, sample, info):
+        command.add_argument("model", nargs="?" if command is info else None, metavar="MODEL", help="from fit or learn")
+    for command in (segment, fit, decode, learn):
+        _add_data(command, command in (segment, decode))
+    for command in (segment, fit):
+        _add_search(_add_model_form(command))
+    _add_model_form(learn)("--memory", type=float, metavar="STEPS", help="follow parameters that drift, over this span")
+
+    _add_results(segment)("--save-model", metavar="FILE", help="keep the fitted model too")
+    _add_results(decode)
+    _add_output(fit, "the model, as JSON", False)
+    add = _add_output(learn, "the model, as JSON", False)
+    add("--checkpoint", metavar="FILE", help="saved as the run goes, and resumed from if it exists")
+    add("--every", type=float, default=1.0, metavar="SECONDS", help="between checkpoints (default: 1)")
+    sample.add_argument("-n", type=_whole_number(1), required=True, help="the number of steps")
+    sample.add_argument("--seed", type=_whole_number(0), metavar="N", help="(default: a new sample each time)")
+    _add_output(sample, ".csv, .tsv, .parquet or .npy", True)(
+        "--with-states", action="store_true", help="add a column of the hidden states to a table"
+    )
+    return parser

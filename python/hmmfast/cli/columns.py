@@ -1,0 +1,128 @@
+"""Which of a table's columns hold the observations, the sequences' names and the labels."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmfast._checks import Floats
+from hmmfast.cli.report import InputError, listed
+
+_AXIS_NAME = re.compile(r"(.*[\W_])?(t|time|timestamp|date|year|index|step|row|pos|position|frame)([\W_].*)?", re.I)
+
+
+@dataclass
+class Request:
+    """What the options and the model ask of each input."""
+
+    columns: Sequence[str] = ()
+    by: str | None = None
+    time: str | None = None
+    known_columns: Sequence[str] = ()
+    """The model's names for its columns, which hold only for a table that has names."""
+    n_columns: int | None = None
+    as_text: bool | None = False
+    """Whether the observations are labels; None lets the column decide."""
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    empty_rows: str | None = None
+    encoding: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (*(self.columns or self.known_columns), self.by, self.time) if name is not None]
+
+
+class Preview(NamedTuple):
+    """A table's columns, as far as its first rows show them."""
+
+    names: list[str] | None
+    is_text: list[bool]
+    first_values: Callable[[int], Floats]
+
+    def title(self, column: int) -> str:
+        return repr(self.names[column]) if self.names and self.names[column] else str(column + 1)
+
+    def is_axis(self, column: int) -> bool:
+        """Whether it counts the rows or tells their time: it moves in even steps, or is so named and only rises."""
+        steps = np.diff(self.first_values(column))
+        if self.names and _AXIS_NAME.fullmatch(self.names[column]) and (steps > 0).all():
+            return True
+        return len(steps) >= 4 and bool((abs(steps - steps[0]) < abs(steps[0]) / 100).all())
+
+
+class Choice(NamedTuple):
+    observed: list[int]
+    by: int | None
+    time: int | None
+    names: list[str] | None
+    """Of the observed columns."""
+    titles: dict[int, str]
+    """Of each chosen column, for messages."""
+
+
+def plain(name: str) -> str:
+    """Without case, spacing or the punctuation that joins words."""
+    return re.sub(r"[\s_.]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _find(wanted: str, preview: Preview) -> int | None:
+    for form in (str, plain):
+        matches = [column for column, name in enumerate(preview.names or ()) if form(name) == form(wanted)]
+        if len(matches) > 1:
+            numbers = listed(column + 1 for column in matches)
+            raise InputError(f"columns {numbers} are all named {wanted!r}: give the number of the one you mean")
+        if matches:
+            return matches[0]
+    return int(wanted) - 1 if wanted.isdecimal() and 1 <= int(wanted) <= len(preview.is_text) else None
+
+
+def _require(wanted: str, preview: Preview, hint: str = "") -> int:
+    column = _find(wanted, preview)
+    if column is not None:
+        return column
+    if preview.names is None:
+        raise InputError(f"there is no header to name {wanted!r}: give a number from 1 to {len(preview.is_text)}")
+    raise InputError(f"there is no column {wanted!r}{hint}; the columns are {listed(preview.names)}")
+
+
+def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list[int]:
+    """The observations when nothing names them, provided that there is only one way to read the table."""
+    free = [column for column in range(len(preview.is_text)) if column not in taken]
+    count = request.n_columns or 1
+    if len(free) == count:
+        return free
+    candidates = [column for column in free if preview.is_text[column] or not preview.is_axis(column)]
+    fitting = [column for column in candidates if preview.is_text[column] == bool(request.as_text)]
+    if request.as_text is None and not fitting:
+        fitting = candidates
+    if len(fitting) == count:
+        return fitting
+    titles = ", ".join(map(preview.title, free[:12])) + ", ..." * (len(free) > 12)
+    if len(free) < count:
+        raise InputError(f"the model takes {count} column(s), but there are only {len(free)} to read")
+    wanted = "column holds" if count == 1 else f"{count} columns hold"
+    raise InputError(f"say with --column which {wanted} the observations; the columns are {titles}")
+
+
+def choose(preview: Preview, request: Request) -> Choice:
+    by, time = (None if name is None else _require(name, preview) for name in (request.by, request.time))
+    if request.columns:
+        parts = [[name] if _find(name, preview) is not None else name.split(",") for name in request.columns]
+        observed = [_require(name.strip(), preview) for part in parts for name in part]
+    elif request.known_columns and preview.names is not None:
+        hint = ", which the model reads (--column names another)"
+        observed = [_require(name, preview, hint) for name in request.known_columns]
+    else:
+        observed = _unnamed(preview, request, {by, time})
+    if len(observed) != (request.n_columns or len(observed)):
+        raise InputError(f"the model takes {request.n_columns} column(s), but --column names {len(observed)}")
+    if len(set(observed)) < len(observed):
+        raise InputError("--column names the same column twice")
+    names = None if preview.names is None else [preview.names[column] for column in observed]
+    titles = {column: preview.title(column) for column in (*observed, by, time) if column is not None}
+    return Choice(observed, by, time, names if names and all(names) and len(set(names)) == len(names) else None, titles)

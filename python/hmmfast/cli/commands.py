@@ -1,0 +1,238 @@
+"""segment, fit, decode, sample and info. Each returns the exit status."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import hmmfast as hf
+from hmmfast.cli.batches import Batch, pieces
+from hmmfast.cli.columns import Request
+from hmmfast.cli.decoding import Paths, Posteriors, on_codes
+from hmmfast.cli.inputs import Inputs
+from hmmfast.cli.outputs import Sink, picture_sinks, result_sink
+from hmmfast.cli.report import InputError, progress, say, shown
+from hmmfast.cli.sources import display_name
+from hmmfast.cli.spool import Spool
+from hmmfast.cli.training import Training
+from hmmfast.cli.writers import ArrayWriter, Names, format_of, output_file, table_writer
+from hmmfast.storage import dumps
+
+
+def load_model(path: str) -> hf.HMM:
+    """A checkpoint stands for its model."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if b"{" not in file.read(64):
+                raise ValueError(f"{path} is not a model; the model comes first, as fit or learn wrote it")
+    loaded = hf.load(path)
+    model = getattr(loaded, "model", loaded)
+    if not isinstance(model, hf.HMM):
+        raise ValueError(f"{path} holds a {type(loaded).__name__}, not a hidden Markov model")
+    return model
+
+
+def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
+    request = Request(
+        **{f.name: value for f in fields(Request) if (value := getattr(options, f.name, None)) is not None}
+    )
+    if model is not None:
+        request.n_columns, request.known_columns = model._kernel.n_columns, model.columns or ()
+    inputs = Inputs(options.data, request, None if model is None else model.emission, getattr(options, "family", None))
+    written = [getattr(options, name, None) for name in ("output", "posteriors", "plot", "checkpoint", "save_model")]
+    targets = [os.path.realpath(path) for path in written if path not in (None, "-", os.devnull)]
+    if len(set(targets)) < len(targets) or written[1:].count("-") > (written[0] not in (None, "-")):
+        raise ValueError("two outputs go to the same place")
+    for target in filter(os.path.isfile, targets):
+        for path in filter(os.path.isfile, [*inputs.paths, getattr(options, "model", "")]):
+            if os.path.samefile(path, target):
+                raise ValueError(f"{display_name(path)} is both an input and an output, and would be overwritten")
+    return inputs
+
+
+@contextmanager
+def _flushed_together(files: list[Any]) -> Iterator[None]:
+    """So that a full disk shows before the first of them is put in place."""
+    yield
+    for file in filter(None, files):
+        file.flush()
+
+
+class _Results:
+    """Opens the outputs before any work is done, so that a bad name is known at once."""
+
+    def __init__(self, options: Namespace, inputs: Inputs, n_states: int, stack: ExitStack) -> None:
+        form = options.format or format_of(options.output)
+        posterior_form = options.posteriors and format_of(options.posteriors)
+        if posterior_form == "bed" or (form == "bed" and options.steps):
+            raise ValueError("BED holds segments only: use .csv, .tsv, .parquet or .npy for a row to each step")
+        files = [stack.enter_context(output_file(options.output))]
+        files += [path and stack.enter_context(output_file(path)) for path in (options.posteriors, options.plot)]
+        stack.enter_context(_flushed_together(files))
+        dtype = np.int8 if n_states <= 128 else np.int32
+        self._of_states = [stack.enter_context(result_sink(files[0], form, options.steps, dtype))]
+        self._of_posteriors, self._of_observations = list[Sink](), list[Sink]()
+        if options.posteriors:
+            self._of_posteriors.append(stack.enter_context(result_sink(files[1], posterior_form, True, np.float64)))
+        if options.plot:
+            observations, states = stack.enter_context(picture_sinks(files[2], options.plot, inputs))
+            self._of_observations.append(observations)
+            self._of_states.append(states)
+        self._sinks = self._of_states, self._of_posteriors, self._of_observations
+        # Files of different formats may hold their labels as different types.
+        self._is_alone = len(inputs.paths) == 1
+
+    def _made(self, model: hf.HMM, batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
+        """Each result, with the position in `_sinks` of those that take it."""
+        with ExitStack() as cleanup:
+            stages: list[Callable[[Batch, bool], Iterable[Batch]]] = [Paths(model)]
+            stages += [Posteriors(model, cleanup)] if self._of_posteriors else [lambda *_: ()]
+            stages += [lambda piece, _: [piece]] if self._of_observations else []
+            for piece, ends in pieces(batches):
+                if piece.labels is not None and not self._is_alone and piece.labels.type != "string":
+                    piece = piece._replace(labels=piece.labels.cast("string"))
+                try:
+                    for kind, stage in enumerate(stages):
+                        yield from ((kind, result) for result in stage(piece, ends))
+                except hf.ImpossibleSequenceError as error:
+                    raise InputError(
+                        "the model gives this observation probability zero, after those before it",
+                        f"index {error.index} of sequence {shown(piece.names[error.sequence])}",
+                    ) from None
+
+    def add(self, model: hf.HMM, batches: Iterable[Batch]) -> None:
+        """One input. Among several, its results wait until all of it is known to be sound."""
+        with Spool[tuple[int, Batch]]() as waiting:
+            results: Iterable[tuple[int, Batch]] = self._made(model, batches)
+            if not self._is_alone:
+                for result in results:
+                    waiting.append(result, result[1].nbytes)
+                results = waiting
+            for kind, batch in results:
+                for sink in self._sinks[kind]:
+                    sink(batch)
+
+
+@contextmanager
+def counted(inputs: Inputs, title: str) -> Iterator[None]:
+    with progress(title, inputs.size if sys.stderr.isatty() else None, "B") as inputs.count:
+        yield
+
+
+def for_each(paths: list[str], action: Callable[[str], Any]) -> list[str]:
+    """Reports each input that is at fault, and returns the others. Raises if there are none."""
+    sound = []
+    for path in paths:
+        try:
+            action(path)
+            sound.append(path)
+        except InputError as error:
+            if len(paths) == 1:
+                raise ValueError(error.about(display_name(path))) from None
+            say(f"error: {error.about(display_name(path))}")
+    if not sound:
+        raise ValueError(f"none of the {len(paths):,} inputs could be used")
+    return sound
+
+
+def _status(sound: list[str], paths: list[str]) -> int:
+    if len(sound) < len(paths):
+        say(f"error: {len(paths) - len(sound):,} of {len(paths):,} inputs failed, and are left out of the results")
+    return int(len(sound) < len(paths))
+
+
+def decode(options: Namespace) -> int:
+    model = load_model(options.model)
+    inputs, coded = inputs_of(options, model), on_codes(model)
+    with ExitStack() as stack:
+        results = _Results(options, inputs, model.n_states, stack)
+        with counted(inputs, "decode"):
+            sound = for_each(inputs.paths, lambda path: results.add(coded, inputs.batches(path)))
+    return _status(sound, inputs.paths)
+
+
+def segment(options: Namespace) -> int:
+    inputs = inputs_of(options, None)
+    with ExitStack() as stack:
+        model_file = options.save_model and stack.enter_context(output_file(options.save_model))
+        results = _Results(options, inputs, options.states, stack)
+        training = stack.enter_context(Training(inputs))
+        with counted(inputs, "read"):
+            sound = for_each(inputs.paths, training.add)
+        model = training.fit(options)
+        if model_file:
+            model_file.write(dumps(model))
+            model_file.flush()
+        add = partial(results.add, on_codes(model))
+        for_each(sound, lambda path: add(training.batches(path)))
+    return _status(sound, inputs.paths)
+
+
+def fit(options: Namespace) -> int:
+    inputs = inputs_of(options, None)
+    with output_file(options.output) as file, Training(inputs) as training:
+        with counted(inputs, "read"):
+            sound = for_each(inputs.paths, training.add)
+        if len(sound) < len(inputs.paths):
+            raise ValueError("no model was fitted, since it would not be the model of all the inputs")
+        file.write(dumps(training.fit(options)))
+    return 0
+
+
+def sample(options: Namespace) -> int:
+    model, form = load_model(options.model), options.format or format_of(options.output)
+    if form == "bed":
+        raise ValueError("BED holds segments only: use .csv, .tsv, .parquet or .npy for a sample")
+    if options.output and os.path.isfile(options.output) and os.path.samefile(options.output, options.model):
+        raise ValueError(f"{options.model} is both an input and an output, and would be overwritten")
+    symbols = getattr(model.emission, "symbols", None)
+    n_columns = model._kernel.n_columns
+    names = model.columns or ([f"y{d}" for d in range(n_columns)] if n_columns > 1 else ["y"])
+    with output_file(options.output) as file, ExitStack() as stack:
+        array, writer = None, stack.enter_context(table_writer(file, form))
+        for observations, states in _draws(on_codes(model), options.n, np.random.default_rng(options.seed)):
+            if form == "npy":
+                rows = observations if symbols is None else np.array(list(symbols))[observations]
+                array = array or ArrayWriter(file, rows.dtype)
+                array.write(rows)
+                continue
+            columns: Any = observations.reshape(len(states), -1).T
+            columns = columns if symbols is None else [Names(list(map(str, symbols)), observations)]
+            table = dict(zip(names, columns, strict=True))
+            writer.write(
+                table | ({"true_state" if "state" in table else "state": states} if options.with_states else {})
+            )
+        if array is not None:
+            array.finish()
+    return 0
+
+
+def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
+    """One sequence, in parts that each go on from the last state of the one before."""
+    size = (1 << 20) // model._kernel.n_columns + 1
+    for first in range(0, n, size):
+        drawn = model.sample(min(size, n - first), rng)
+        yield drawn
+        model = hf.HMM(model.transition, model.emission, model.transition[drawn.states[-1]])
+
+
+def info(options: Namespace) -> int:
+    if options.model is None:
+        print("\n".join(f"{name.replace('_', ' ')}: {value}" for name, value in hf.info()._asdict().items()))
+        return 0
+    model = load_model(options.model)
+    print(f"{type(model.emission).__name__} HMM, {model.n_states} states")
+    for name, value in (model._fields() | model.emission._fields()).items():
+        if name != "emission" and value is not None:
+            print(
+                f"{name}:\n{np.array2string(value, precision=6)}"
+                if isinstance(value, np.ndarray)
+                else f"{name}: {value}"
+            )
+    return 0

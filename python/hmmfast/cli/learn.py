@@ -1,0 +1,168 @@
+"""learn: recursive estimation in one pass, with a checkpoint from which a killed run goes on.
+
+A checkpoint is the estimator's own file with one more field, which says how much of each input file it has seen.
+"""
+
+import json
+import os
+import time
+import zlib
+from argparse import Namespace
+from contextlib import closing
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+import hmmfast as hf
+from hmmfast.cli.batches import Batch
+from hmmfast.cli.commands import counted, inputs_of
+from hmmfast.cli.report import InputError, say
+from hmmfast.cli.sources import ahead, display_name, is_pipe
+from hmmfast.cli.symbols import Symbols
+from hmmfast.cli.training import named
+from hmmfast.cli.writers import output_file
+from hmmfast.storage import atomic_file, dumps
+
+_FIELD = "command_line"
+_ROWS_AT_A_TIME = 1 << 18
+
+
+class _Learner:
+    def __init__(self, options: Namespace) -> None:
+        self._options, self.inputs = options, inputs_of(options, None)
+        self.inputs.follows_pipes = True
+        self.estimator: Any = None
+        self._files: dict[str, list[int]] = {}
+        """For each file, the steps taken from it and their checksum."""
+        self._coming: tuple[int, dict[str, list[int]]] = -1, {}
+        """The entry for the update under way, and the `n_seen` at which it holds: a signal may come at any moment."""
+        self._n_saved, self._due = 0, 0.0
+        if options.checkpoint is not None and os.path.exists(options.checkpoint):
+            self._resume(options.checkpoint)
+
+    def _resume(self, path: str) -> None:
+        self.estimator, options, inputs = hf.load(path), self._options, self.inputs
+        if not isinstance(self.estimator, hf.RecursiveEstimator):
+            raise ValueError(f"{path} is not a checkpoint of learn")
+        with open(path, "rb") as file:
+            record = json.load(file).get(_FIELD, {})
+        settings = self.estimator._settings
+        if not record:  # saved from Python
+            model = self.estimator.model
+            record = {"family": type(model.emission).__name__.lower(), "n_columns": model._kernel.n_columns}
+            record |= {"symbols": getattr(model.emission, "symbols", None), "columns": model.columns or ()}
+        stored = {"states": self.estimator._n_states, "family": record["family"]}
+        stored |= {name: settings[name] for name in ("memory", "shared_variance")}
+        for name, value in stored.items():
+            if getattr(options, name) not in (None, False, value):
+                raise ValueError(
+                    f"--{name.replace('_', '-')} is {getattr(options, name)}, but the checkpoint {path} has {value}: "
+                    "give the same options, or another checkpoint to start afresh"
+                )
+        self._files, self._n_saved = record.get("files", {}), self.estimator.n_seen
+        symbols = record["symbols"]
+        if symbols is not None:
+            inputs.symbols = Symbols(symbols, grows=settings["symbols"] is None and isinstance(settings["start"], int))
+        inputs.family, inputs.request.as_text = str(stored["family"]), symbols is not None
+        inputs.request.n_columns, inputs.request.known_columns = record["n_columns"], record["columns"]
+        say(f"resuming from {path}, after {self._n_saved:,} observations")
+
+    def _account(self) -> None:
+        if self.estimator is not None and self.estimator.n_seen == self._coming[0]:
+            self._files |= self._coming[1]
+
+    def save(self, is_last: bool = False) -> None:
+        path, started = self._options.checkpoint, time.monotonic()
+        if path is None or self.estimator is None or self.estimator.n_seen == self._n_saved:
+            return
+        if is_last or started >= self._due:
+            self._account()
+            record: dict[str, Any] = {"files": self._files, "columns": self.inputs.request.known_columns}
+            record |= {"family": self.inputs.family, "n_columns": self.inputs.request.n_columns}
+            record["symbols"] = self.inputs.symbols and list(self.inputs.symbols.labels)
+            with atomic_file(path) as file:
+                file.write(dumps(self.estimator, **{_FIELD: record}))
+            self._n_saved = self.estimator.n_seen
+            self._due = started + max(self._options.every, 5 * (time.monotonic() - started))
+
+    def _update(self, batch: Batch, continues: bool) -> None:
+        options, symbols, values = self._options, self.inputs.symbols, batch.values
+        if self.estimator is None:
+            self.estimator = hf.RecursiveEstimator(
+                options.states,
+                self.inputs.family,
+                memory=options.memory,
+                shared_variance=options.shared_variance,
+                symbols=None if symbols is None or symbols.grows else "".join(map(str, symbols.labels)),
+            )
+        if symbols is not None and (symbols.grows or not isinstance(symbols.labels[0], str)):
+            values = np.array([*symbols.labels, None], object)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+        self.estimator.update(values, None if continues else batch.lengths)
+
+    def read(self, path: str) -> None:
+        """A file is taken up where the checkpoint left it. A pipe goes on with the sequence that it was feeding."""
+        key = None if is_pipe(path) else os.path.realpath(path)
+        n_known, known_checksum = self._files.get(key or "", (0, 0))
+        n_read, checksum = 0, 0
+        with closing(ahead(self.inputs.batches(path), 1, self.save)) as batches:
+            for batch in batches:
+                for part in _parts(batch, n_known - n_read):
+                    continues = part.start > 0 or (key is None and n_read == 0 and len(self.inputs.paths) == 1)
+                    n_read += len(part.values)
+                    checksum = zlib.crc32(np.ascontiguousarray(part.values, np.float64).data, checksum) if key else 0
+                    if n_read == n_known and checksum != known_checksum:
+                        raise _changed(n_known)
+                    if n_read > n_known:
+                        n_seen = len(part.values) + (self.estimator.n_seen if self.estimator else 0)
+                        self._coming = n_seen, {key: [n_read, checksum]} if key else {}
+                        self._update(part, continues and len(part.names) == 1)
+                        self._account()
+                        self.save()
+        if n_read < n_known:
+            raise _changed(n_known)
+
+
+def _changed(n_known: int) -> InputError:
+    return InputError(
+        f"its first {n_known:,} observations are not those that the checkpoint took from it; to learn from it as "
+        "new data, give it another name or send it down a pipe"
+    )
+
+
+def _parts(batch: Batch, n_known: int) -> list[Batch]:
+    """Short enough to save often, and cut after `n_known` rows. One that begins within a sequence stays in it."""
+    total = len(batch.values)
+    edges = {min(max(n_known, 0), total), *range(0, total, _ROWS_AT_A_TIME)} - {total}
+    edges |= {int(batch.bounds[batch.bounds.searchsorted(edge, side="right")]) for edge in edges}
+    return [batch.rows(first, end) for first, end in pairwise(sorted(edges | {total}))]
+
+
+def learn(options: Namespace) -> int:
+    for target in (options.output, options.checkpoint):
+        if target not in (None, "-") and (os.path.isdir(target) or not _has_writable_folder(target)):
+            raise ValueError(f"{target} cannot be written: it must name a file in a folder that you may write to")
+    learner = _Learner(options)
+    inputs, status = learner.inputs, 0
+    try:
+        with counted(inputs, "learn"):
+            for path in inputs.paths:
+                learner.read(path)
+    except InputError as error:
+        raise ValueError(error.about(display_name(path))) from None
+    except KeyboardInterrupt:
+        # That is how an endless pipe ends, so the estimate so far is the result.
+        if learner.estimator is None or not any(map(is_pipe, inputs.paths)):
+            raise
+        say(f"stopped after {learner.estimator.n_seen:,} observations")
+        status = 130
+    finally:
+        learner.save(is_last=True)
+    model = named(learner.estimator.model, inputs)
+    with output_file(options.output) as file:
+        file.write(dumps(model))
+    return status
+
+
+def _has_writable_folder(path: str) -> bool:
+    return is_pipe(path) or os.access(os.path.dirname(os.path.realpath(path)), os.W_OK)

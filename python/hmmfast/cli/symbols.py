@@ -1,0 +1,55 @@
+"""Labels in a file, as the numbers of a model's symbols."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast.cli.cells import MISSING, MISSING_LABELS
+from hmmfast.emissions.alphabet import Label
+
+UNKNOWN = -1
+MOST_SYMBOLS = 1 << 16
+
+
+class Symbols:
+    """A model's own, or those met so far, numbered in order of arrival."""
+
+    def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
+        self.labels, self.grows = list(labels), grows
+        self._codes = {str(label): code for code, label in enumerate(labels)}
+        self._folded = {text.casefold(): code for text, code in self._codes.items()}
+
+    def _code(self, text: str) -> float:
+        folded = text.casefold()
+        # An apostrophe is how our own CSV keeps a label from being a formula.
+        for key in (text, text.removeprefix("'")):
+            if key in self._codes:
+                return self._codes[key]
+        # A letter's case may be all that tells two new symbols apart, but a word's is not.
+        if folded in self._folded and (len(text) > 1 or not self.grows):
+            return self._folded[folded]
+        if folded in (MISSING_LABELS if self.grows else MISSING):
+            return np.nan
+        if not self.grows or len(self.labels) == MOST_SYMBOLS:
+            return UNKNOWN
+        self._codes[text] = self._folded[folded] = len(self.labels)
+        self.labels.append(text)
+        return self._codes[text]
+
+    def encode(self, column: Any) -> NDArray[np.float32]:
+        """Of an Arrow array or of numbers. What is no symbol becomes UNKNOWN."""
+        if isinstance(column, np.ndarray):
+            numbers, which = np.unique(column, return_inverse=True)
+            labels = {label: code for code, label in enumerate(self.labels)}
+            codes = [
+                labels[number] if number in labels else self._code(str(number).removesuffix(".0"))
+                for number in numbers.tolist()
+            ]
+        else:
+            from hmmfast.cli.arrow import distinct
+
+            texts, which = distinct(column)  # type: ignore[assignment]
+            codes = [self._code(text) for text in texts]
+        return np.array(codes, np.float32)[which]

@@ -1,0 +1,93 @@
+"""The two loops over text that would otherwise cost the command line more than decoding does."""
+
+import numpy as np
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef enum:
+    NO_CODE = 255
+
+SKIPPED = NO_CODE
+
+
+def translate(const uint8_t[::1] text not None, const uint8_t[::1] table not None):
+    """Each byte's entry in the table, leaving out those whose entry is SKIPPED."""
+    if table.shape[0] != 256:
+        raise ValueError("the table must have 256 entries")
+    result = np.empty(text.shape[0] + 1, np.uint8)
+    cdef uint8_t[::1] codes = result
+    cdef uint8_t* out = &codes[0]
+    cdef uint8_t code
+    cdef Py_ssize_t i, count = 0
+    with nogil:
+        for i in range(text.shape[0]):
+            code = table[text[i]]
+            out[count] = code
+            count += code != NO_CODE
+    return result[:count]
+
+
+cdef inline int count_digits(uint64_t value) noexcept nogil:
+    cdef int count = 1
+    while value >= 10:
+        value, count = value // 10, count + 1
+    return count
+
+
+cdef int measure(column, int64_t[::1] widths) except -1:
+    """Add each cell's length, with its separator, to its row's."""
+    cdef const int64_t[:] numbers
+    cdef Py_ssize_t row, size
+    if len(column) != widths.shape[0]:
+        raise ValueError("the columns differ in length")
+    if isinstance(column, list):
+        for row in range(widths.shape[0]):
+            PyUnicode_AsUTF8AndSize((<list>column)[row], &size)
+            widths[row] += size + 1
+        return 0
+    numbers = column
+    for row in range(widths.shape[0]):
+        if numbers[row] < 0:
+            raise ValueError("a column of numbers must not be negative")
+        widths[row] += count_digits(numbers[row]) + 1
+    return 0
+
+
+cdef int prepend(column, uint8_t closing, int64_t[::1] ends, uint8_t* out) except -1:
+    """Write each cell and its closing byte just before its row's entry in `ends`, and move that back."""
+    cdef const int64_t[:] numbers = None if isinstance(column, list) else column
+    cdef const char* text
+    cdef Py_ssize_t row, size, at
+    cdef uint64_t value
+    for row in range(ends.shape[0]):
+        at = ends[row] - 1
+        out[at] = closing
+        if numbers is None:
+            text = PyUnicode_AsUTF8AndSize((<list>column)[row], &size)
+            at -= size
+            memcpy(out + at, text, size)
+        else:
+            value = numbers[row]
+            while True:
+                at -= 1
+                out[at], value = c"0" + value % 10, value // 10
+                if value == 0:
+                    break
+        ends[row] = at
+    return 0
+
+
+def join_rows(columns, str separator):
+    """Lines of UTF-8 text, from columns that are lists of strings or int64 arrays of natural numbers."""
+    widths = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        measure(column, widths)
+    ends = widths.cumsum()
+    lines = np.empty(widths.sum() + 1, np.uint8)
+    cdef uint8_t[::1] out = lines
+    for position, column in enumerate(reversed(columns)):
+        prepend(column, ord(separator if position else "\n"), ends, &out[0])
+    return lines[:len(lines) - 1].tobytes()
