@@ -24,6 +24,8 @@ class Request:
     known_columns: Sequence[str] = ()
     """The model's names for its columns, which hold only for a table that has names."""
     n_columns: int | None = None
+    symbols: Sequence[str] = ()
+    """The model's, in lower case, which tell a first row of data from a header."""
     as_text: bool | None = False
     """Whether the observations are labels; None lets the column decide."""
     delimiter: str | None = None
@@ -48,11 +50,20 @@ class Preview(NamedTuple):
         return repr(self.names[column]) if self.names and self.names[column] else str(column + 1)
 
     def is_axis(self, column: int) -> bool:
-        """Whether it counts the rows or tells their time: it moves in even steps, or is so named and only rises."""
-        steps = np.diff(self.first_values(column))
-        if self.names and _AXIS_NAME.fullmatch(self.names[column]) and (steps > 0).all():
-            return True
-        return len(steps) >= 4 and bool((abs(steps - steps[0]) < abs(steps[0]) / 100).all())
+        """Whether it counts the rows or tells their time: by its name, or by moving in even steps."""
+        steps = self._steps(column)
+        return self.tells_time(column) or (
+            len(steps) >= 4 and bool((abs(steps - steps[0]) < abs(steps[0]) / 100).all())
+        )
+
+    def tells_time(self, column: int) -> bool:
+        if self.is_text[column] or not (self.names and _AXIS_NAME.fullmatch(self.names[column])):
+            return False
+        return len(steps := self._steps(column)) > 0 and bool((steps > 0).all())
+
+    def _steps(self, column: int) -> Floats:
+        values = self.first_values(column)
+        return np.diff(values[np.isfinite(values)])
 
 
 class Choice(NamedTuple):
@@ -94,7 +105,7 @@ def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list
     """The observations when nothing names them, provided that there is only one way to read the table."""
     free = [column for column in range(len(preview.is_text)) if column not in taken]
     count = request.n_columns or 1
-    if len(free) == count:
+    if len(free) == count and not any(map(preview.tells_time, free)):
         return free
     candidates = [column for column in free if preview.is_text[column] or not preview.is_axis(column)]
     fitting = [column for column in candidates if preview.is_text[column] == bool(request.as_text)]

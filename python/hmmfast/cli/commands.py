@@ -193,7 +193,7 @@ def sample(options: Namespace) -> int:
         raise ValueError(f"{options.model} is both an input and an output, and would be overwritten")
     symbols = getattr(model.emission, "symbols", None)
     n_columns = model._kernel.n_columns
-    names = model.columns or ([f"y{d}" for d in range(n_columns)] if n_columns > 1 else ["y"])
+    names = model.columns or ([f"value_{d}" for d in range(n_columns)] if n_columns > 1 else ["value"])
     with output_file(options.output) as file, ExitStack() as stack:
         array, writer = None, stack.enter_context(table_writer(file, form))
         for observations, states in _draws(on_codes(model), options.n, np.random.default_rng(options.seed)):

@@ -6,6 +6,7 @@ Each takes the pieces of one input in turn, with whether the piece's last sequen
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from hmmcore import smoother
 from hmmfast._sequences import as_numbers
 from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
+from hmmfast.cli.gaps import GapDecoder
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.model import HMM
-from hmmfast.streams.decoder import Decoder
 
 
 def on_codes(model: HMM) -> HMM:
@@ -41,12 +42,12 @@ class Paths:
             if ends:
                 yield piece._replace(values=self._model.viterbi(piece.values, _lengths(piece)).states)
                 return
-            self._decoder, self._n_given = Decoder(self._model), 0
+            self._decoder, self._n_given = GapDecoder(self._model), 0
         if piece.labels is not None:
             self._labels.append(piece.labels)
-        for states in (self._decoder.update(piece.values), *([self._decoder.finish()] if ends else [])):
+        for states in chain(self._decoder.update(piece.values), self._decoder.finish() if ends else ()):
             while len(states):
-                count, labels = min(len(states), 8 * BATCH_VALUES), None
+                count, labels = min(len(states), 4 * BATCH_VALUES), None
                 if self._labels:
                     count = min(count, len(held := self._labels.popleft()))
                     labels = held[:count]

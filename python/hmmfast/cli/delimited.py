@@ -92,16 +92,17 @@ class Table:
     """Made from the start of the text; `rows` then reads all of it."""
 
     choice: Choice
+    _has_noted = False
 
     def __init__(self, chunks: Iterator[bytes], request: Request, note: Callable[[str], None]) -> None:
         head = b""
         for chunk in chunks:
             head += chunk
-            if len(head) >= _SAMPLE_BYTES or head.count(b"\n") >= _LEAST_SAMPLE:
+            if len(head) >= _SAMPLE_BYTES or head.count(b"\n") > _LEAST_SAMPLE:
                 break
         if b"\r" in head and b"\n" not in head:
             head, chunks = head.replace(b"\r", b"\n"), _line_feeds(chunks)
-        if b"\0" in head[:64] or head.startswith((b"PK\x03\x04", b"BZh9", b"\x28\xb5\x2f\xfd")):
+        if head.count(b"\0", 0, 1024) > 8 or head.startswith((b"PK\x03\x04", b"BZh9", b"\x28\xb5\x2f\xfd")):
             raise InputError("it is not text, FASTA, Parquet, .npy or gzip (save a workbook as CSV first)")
         lines = list(islice(io.BytesIO(head[:_SAMPLE_BYTES]), SAMPLE_LINES))
         if len(lines) >= _LEAST_SAMPLE and not lines[-1].endswith(b"\n"):
@@ -151,7 +152,9 @@ class Table:
             return self._request.empty_rows == "gap"
         if self._layout.width > 1 and (self._has_keys or not has_delimiters):
             return False
-        self._note(f"empty rows, such as row {row}, count as missing observations (--empty-rows skip leaves them out)")
+        if not self._has_noted:
+            self._has_noted = True
+            self._note(f"empty rows, such as row {row}, count as missing observations (--empty-rows skip drops them)")
         return True
 
     def rows(self) -> Iterator[Rows]:

@@ -6,7 +6,8 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
@@ -63,6 +64,7 @@ class Inputs:
             request.as_text = None if family in (None, "categorical") else False
         elif isinstance(emission, Categorical) and emission.symbols is not None:
             self.symbols = Symbols(emission.symbols)
+            request.symbols = [str(symbol).casefold() for symbol in emission.symbols]
             request.as_text = any(isinstance(symbol, str) for symbol in emission.symbols)
 
     @property
@@ -95,6 +97,21 @@ class Inputs:
         if is_empty:
             raise InputError("it holds no data")
 
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """An input that fails within this has no say in the form of the model."""
+        form, n_symbols = (
+            (replace(self.request), self.family, self.symbols),
+            len(self.symbols.labels) if self.symbols else 0,
+        )
+        try:
+            yield
+        except InputError:
+            self.request, self.family, self.symbols = form
+            if self.symbols is not None:
+                self.symbols = Symbols(self.symbols.labels[:n_symbols], self.symbols.grows)
+            raise
+
     def _read(self, path: str, stack: ExitStack) -> Iterator[Batch]:
         if path == "-" and sys.stdin.isatty():
             say("reading standard input; Ctrl-D ends it")
@@ -126,14 +143,8 @@ class Inputs:
             return self._fasta(path, head, text, stack)
         from hmmfast.cli.delimited import Table
 
-        noted: set[None] = set()
-
-        def note(message: str) -> None:
-            if not noted:
-                noted.add(None)
-                say(f"note: {display_name(path)}: {message}")
-
-        return self._table(path, Table(chain([head], text), self.request, note), "")
+        table = Table(chain([head], text), self.request, lambda note: say(f"note: {display_name(path)}: {note}"))
+        return self._table(path, table, "")
 
     def _fasta(self, path: str, head: bytes, rest: Iterator[bytes], stack: ExitStack) -> Iterator[Batch]:
         request, emission = self.request, self._emission

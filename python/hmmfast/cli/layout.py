@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from hmmfast.cli.cells import is_missing, is_numeric, is_word
 from hmmfast.cli.columns import Request, plain
 from hmmfast.cli.report import InputError
 
-SAMPLE_LINES = 200
+SAMPLE_LINES = 100
 NO_DELIMITER = "\x1f"  # for a table of one column
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?")
@@ -69,12 +69,12 @@ def _delimiter(lines: list[str], request: Request) -> str:
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.I):
         return declared[1]
     filled = [line for line in lines if line.strip()]
-    later = filled[len(filled) // 2 :]
+    later = filled[len(filled) // 2 :][-20:]
     # Commas and spaces also occur within cells, so they come last.
     for delimiter in "\t;|, ":
         if 2 * sum(delimiter in line.strip(" \r\n") for line in later) < len(later):
             continue
-        sample = _filled(later[-20:], delimiter)
+        sample = _filled(later, delimiter)
         if max((len(record.cells) for record in sample), default=1) == 1:
             continue
         if delimiter == "," and _has_decimal_commas(filled, request):
@@ -87,10 +87,12 @@ def _delimiter(lines: list[str], request: Request) -> str:
 
 def _has_decimal_commas(lines: list[str], request: Request) -> bool:
     """Whether the commas in these lines are within numbers, not between them."""
+    if request.decimal == "." or any("." in line for line in lines[len(lines) // 2 :]):
+        return False
     rows = [line.split() for line in lines]
     is_data = [all(_DECIMAL_COMMA.fullmatch(cell) or is_missing(cell) for cell in row) for row in rows]
     first = is_data.index(True) if any(is_data) else len(rows)
-    if 10 * sum(is_data) < 9 * (len(rows) - first) or first > len(rows) // 2 or request.decimal == ".":
+    if 10 * sum(is_data) < 9 * (len(rows) - first) or first > len(rows) // 2:
         return False
     if first > 0:
         return "," not in lines[first - 1]
@@ -127,17 +129,21 @@ def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def _header_of_words(sample: list[Record], width: int) -> Record | None:
+def _header_of_words(sample: list[Record], width: int, symbols: Sequence[str]) -> Record | None:
     """In a table with no numbers, the header is known by not coming again."""
     full = [record for record in sample if len(record.cells) == width and all(record.cells)]
     counts = Counter((column, _shape(cell)) for record in full for column, cell in enumerate(record.cells))
     header = None
     for record in full:
-        if any(counts[column, _shape(cell)] > 1 for column, cell in enumerate(record.cells)):
+        comes_again = any(counts[column, _shape(cell)] > 1 for column, cell in enumerate(record.cells))
+        if comes_again or any(cell.casefold() in symbols or is_missing(cell) for cell in record.cells):
             break
         if header is None or record.row > header.row + 1 or " " in header.cells[0]:
             header = record
-    return None if header is None or (width == 1 and len(header.cells[0]) == 1 == len(full[-1].cells[0])) else header
+    if header is None or symbols or width > 1:
+        return header
+    first, last = header.cells[0], full[-1].cells[0]
+    return None if len(first) == 1 == len(last) and first.isupper() == last.isupper() else header
 
 
 def _header(sample: list[Record], width: int, is_text: list[bool], request: Request) -> tuple[Record | None, int]:
@@ -155,7 +161,7 @@ def _header(sample: list[Record], width: int, is_text: list[bool], request: Requ
                 return record, record.row
     numeric = [column for column in range(width) if not is_text[column]]
     if not numeric:
-        header = _header_of_words(sample, width)
+        header = _header_of_words(sample, width, request.symbols)
         return header, header.row if header else 0
     above = _preamble(sample, width, numeric)
     if not above:
@@ -164,7 +170,7 @@ def _header(sample: list[Record], width: int, is_text: list[bool], request: Requ
     if len(above) > 1 and above[-2].row + 1 == header.row:
         # Under a row of bare names, a row of words is a bad value or a row of units, and will be reported as such.
         upper = above[-2].cells
-        if len(upper) == width and all(re.fullmatch(r"\w[\w.-]*", cell) and is_word(cell) for cell in upper):
+        if len(set(upper)) == width and all(re.fullmatch(r"\w[\w.-]*", cell) and is_word(cell) for cell in upper):
             header = above[-2]
     is_title = len(header.cells) < width - 1 or (width > 1 and sum(map(bool, header.cells)) == 1 and header.cells[0])
     return None if is_title and not is_comment(header.cells) else header, header.row
@@ -233,6 +239,8 @@ def layout_of(lines: list[str], request: Request) -> Layout:
             return Layout(delimiter, 1, None, sample[first].row - 1, [], [False], is_list=True)
     header, n_skipped = _header(sample, width, is_text, request)
     body = [record for record in sample if record.row > n_skipped and len(record.cells) == width]
+    if sample[-1].row <= n_skipped and len(lines) < SAMPLE_LINES:
+        raise InputError("it holds no data below the header")
     names = None if header is None else _names(header, width, body)
     if header is not None:
         n_skipped += sum(cell.count("\n") for cell in header.cells)

@@ -1,5 +1,6 @@
 """What decoding can write: segments, a row for each step, or a picture."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -10,7 +11,7 @@ from hmmfast._checks import Integers
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
-from hmmfast.cli.spool import Shelf
+from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.writers import ArrayWriter, Columns, Names, TableWriter, table_writer
 
 Sink = Callable[[Batch], None]
@@ -106,12 +107,27 @@ def picture_sinks(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[
     from matplotlib.figure import Figure
 
     from hmmfast import plot
+    from hmmfast.plot._timeline import plain
 
     figure, form = Figure(layout="constrained"), path.rpartition(".")[2].lower()
     if form not in (forms := figure.canvas.get_supported_filetypes()):
         raise ValueError(f"cannot tell a picture format from the name {path}: end it in .{', .'.join(forms)}")
-    with Shelf(np.float64) as observations, Shelf(np.int32) as path_states:
-        yield lambda batch: observations.append(batch.values), lambda batch: path_states.append(batch.values)
+    with Shelf(np.float64) as observations, Shelf(np.int32) as path_states, Spool[Any]() as times:
+        firsts: list[int] = []
+
+        def observe(batch: Batch) -> None:
+            if batch.labels is not None:
+                firsts.append(observations.length)
+                times.append(batch.labels, batch.labels.nbytes)
+            observations.append(batch.values)
+
+        def time_at(position: float, _: int) -> str:
+            if not (0 <= position < observations.length and position % 1 == 0):
+                return ""
+            part = bisect_right(firsts, position) - 1
+            return plain(times[part][int(position) - firsts[part]].cast("string").as_py() or "")
+
+        yield observe, lambda batch: path_states.append(batch.values)
         with observations.mapped() as y, path_states.mapped() as states:
             n_columns = y[0].size
             if n_columns > _MOST_PANELS:
@@ -121,7 +137,11 @@ def picture_sinks(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[
             panels = list(figure.subplots(n_columns, sharex=True, squeeze=False)[:, 0])
             plot.series(y, states, ax=panels)
             for panel, name in zip(panels, inputs.column_names, strict=False):
-                panel.set_ylabel(name, parse_math=False)
+                panel.set_ylabel(plain(name))
             if inputs.symbols is not None and len(labels := inputs.symbols.labels) <= _MOST_TICKS:
-                panels[0].set_yticks(range(len(labels)), list(map(str, labels)), parse_math=False)
+                panels[0].set_yticks(range(len(labels)), list(map(plain, labels)))
+            if firsts:
+                panels[-1].locator_params("x", nbins=6, integer=True)
+                panels[-1].xaxis.set_major_formatter(time_at)
+                panels[-1].set_xlabel(plain(inputs.request.time))
             figure.savefig(file, format=form, dpi=130)

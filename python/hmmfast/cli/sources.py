@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, TypeVar
 
-CHUNK_BYTES = 1 << 22
+CHUNK_BYTES = 1 << 21
 _PIPE_PATIENCE = 0.1  # seconds for which a chunk waits to fill
 
 Item = TypeVar("Item")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
+from numpy.typing import NDArray
 
 import hmmfast as hf
 from hmmfast._checks import Integers
@@ -13,6 +14,7 @@ from hmmfast.cli.batches import Batch
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
+from hmmfast.cli.symbols import Symbols
 
 
 def named(model: hf.HMM, inputs: Inputs) -> hf.HMM:
@@ -25,6 +27,8 @@ class Training(ExitStack):
         super().__init__()
         self._inputs = inputs
         self._shelf: Shelf | None = None
+        self._n_rows = 0
+        """Of the inputs that were read to the end."""
         self._batches = self.enter_context(Spool[Batch]())
         self._starts: list[Integers] = []
         self._places: dict[str, tuple[int, range]] = {}
@@ -32,18 +36,18 @@ class Training(ExitStack):
 
     def add(self, path: str) -> None:
         """An input that raises leaves nothing behind."""
-        first_row, first_batch, starts = self._shelf.length if self._shelf else 0, len(self._batches), []
-        try:
+        first_row, first_batch, starts = self._n_rows, len(self._batches), []
+        if self._shelf is not None:
+            self._shelf.length = first_row
+        with self._inputs.on_trial():
             for batch in self._inputs.batches(path):
-                if self._shelf is None:
+                if self._shelf is None or (first_row == 0 and not starts):
                     self._shelf = self.enter_context(Shelf(np.float32 if self._inputs.symbols else np.float64))
                 starts.append(self._shelf.length + batch.bounds[int(batch.start > 0) : -1])
                 self._shelf.append(batch.values)
                 self._batches.append(bare := batch._replace(values=np.empty(0)), bare.nbytes)
-        except BaseException:
-            if self._shelf is not None:
-                self._shelf.length = first_row
-            raise
+        assert self._shelf is not None
+        self._n_rows = self._shelf.length
         self._starts += starts
         self._places[path] = first_row, range(first_batch, len(self._batches))
 
@@ -58,7 +62,7 @@ class Training(ExitStack):
         from hmmfast.learning.training import as_symbols, count_observed
 
         assert self._shelf is not None
-        symbols, labels = self._inputs.symbols, None
+        symbols, labels, self._shelf.length = self._inputs.symbols, None, self._n_rows
         with self._shelf.mapped() as values:
             if (n_observed := count_observed(values)) < options.states:
                 raise ValueError(f"the data has {n_observed} observed value(s), too few for {options.states} states")
@@ -67,6 +71,7 @@ class Training(ExitStack):
                 labels = as_symbols(symbols.labels)
                 position = {label: code for code, label in enumerate(labels)}
                 _renumber(values, np.array([position[label] for label in symbols.labels]))
+                self._inputs.symbols = Symbols(labels)
             result = hf.fit(
                 values,
                 options.states,
@@ -85,7 +90,7 @@ class Training(ExitStack):
         return named(result.model, self._inputs)
 
 
-def _renumber(codes: "np.typing.NDArray[np.float32]", new_codes: Integers) -> None:
+def _renumber(codes: NDArray[np.float32], new_codes: Integers) -> None:
     if (new_codes == np.arange(len(new_codes))).all():
         return
     for first in range(0, len(codes), 1 << 20):

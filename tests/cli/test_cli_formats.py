@@ -1,0 +1,142 @@
+"""FASTA, .npy and Parquet in; each kind of result out."""
+
+import csv
+import gzip
+import io
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from cli_support import BASES, LEVELS, segments_of, series, table
+from pyarrow import parquet
+
+import hmmfast as hf
+from hmmcore.text import join_rows
+from hmmfast.cli import gaps
+
+Y = series(300)
+Y[[5, 100]] = np.nan
+
+
+def bases(length, seed):
+    return "".join(BASES.sample(length, rng=seed).observations)
+
+
+def codes(text):
+    return np.array(["ACGT".find(letter) if letter in "ACGT" else np.nan for letter in text.upper()])
+
+
+@pytest.mark.parametrize("form", ["plain", "crlf", "one line", "gzip"])
+def test_fasta_to_bed(run, batching, form):
+    records = {"chr1": bases(900, 0) + "N" * 2000 + bases(700, 1).lower() + "RYn-", "empty": "", "chrM": "G"}
+    records |= {f"read{k}": bases(30, k) for k in range(40)}
+    width, text = 10_000 if form == "one line" else 60, ""
+    for name, letters in records.items():
+        text += f">{name} a > b\n" + "".join(letters[t : t + width] + "\n" for t in range(0, len(letters), width))
+    content = {"crlf": text.replace("\n", " \r\n"), "gzip": gzip.compress(text.encode())}.get(form, text.rstrip())
+    assert run("decode bases.json genome -o out.bed", {"genome": content}) == (0, "", "")
+    sequences = {name: codes(letters) for name, letters in records.items() if letters}
+    assert Path("out.bed").read_text() == segments_of(BASES, sequences, "\t", "")
+
+
+def test_a_bad_letter_in_fasta_is_named(run, batching):
+    text = ">a\n" + ("ACGT" * 10 + "\n") * 20 + ">b\n" + "ACGT" * 200 + "E\n"
+    assert "x.fa, row 23, column 801: 'E' is neither" in run("decode bases.json x.fa", {"x.fa": text}).err
+    assert "needs a categorical model" in run("decode levels.json x.fa").err
+
+
+def test_records_of_one_name_in_two_files_stay_apart(run):
+    out = run("decode bases.json a.fa b.fa", {"a.fa": ">x\nAAA\n", "b.fa": ">x\nAAA\n>y\nAA\n"}).out
+    assert out.splitlines()[1:] == ["x,0,3,0", "b.fa:x,0,3,0", "y,0,2,0"]
+
+
+def test_gaps_are_counted_rather_than_held_and_change_no_state(monkeypatch):
+    monkeypatch.setattr(gaps, "PROBE_STEPS", 4)
+    rng, n_shortened = np.random.default_rng(0), 0
+    for _ in range(300):
+        # Small whole weights, with equal sums in every row, make ties.
+        n = rng.integers(2, 5)
+        weights = rng.choice([0, 1, 1, 2], (n, n)) + np.roll(np.eye(n), 1, axis=1)
+        np.fill_diagonal(weights, rng.choice([0, 16], p=[0.2, 0.8]))
+        weights[np.arange(n), np.roll(np.arange(n), -1)] += weights.sum(axis=1).max() - weights.sum(axis=1)
+        probs = rng.choice([0.25, 0.5, 0.75], n)
+        emission = hf.Categorical(np.column_stack([probs, 1 - probs]))
+        model = hf.HMM(weights / weights.sum(axis=1, keepdims=True), emission, np.full(n, 1 / n))
+        parts = [np.full(size, np.nan) if size > 8 else rng.integers(2, size=size) for size in rng.integers(1, 25, 8)]
+        decoder, y = gaps.GapDecoder(model), np.concatenate(parts)
+        states = [states for part in parts for states in decoder.update(part)] + list(decoder.finish())
+        np.testing.assert_array_equal(np.concatenate(states), model.viterbi(y).states)
+        n_shortened += decoder._decoder.n_seen < len(y)
+    assert n_shortened > 50
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "f4"])
+def test_npy_in_and_out(run, batching, dtype):
+    np.save("y.npy", Y.astype(dtype))
+    Path("y.npy.gz").write_bytes(gzip.compress(Path("y.npy").read_bytes()))
+    for name in ("y.npy", "y.npy.gz"):
+        assert run(f"decode levels.json {name} -o states.npy") == (0, "", "")
+        np.testing.assert_array_equal(np.load("states.npy"), LEVELS.viterbi(Y.astype(dtype)).states)
+
+
+def test_npy_faults(run):
+    np.save("objects.npy", np.array([1.0, None]))
+    np.save("cube.npy", np.zeros((2, 2, 2)))
+    np.save("bad.npy", [0.0, 1.0, np.inf])
+    err = run("decode levels.json objects.npy cube.npy bad.npy").err
+    for message in ("objects.npy: it is cut short, or is not", "its shape is (2, 2, 2)", "row 2 (counting from 0)"):
+        assert message in err
+
+
+def test_parquet_in_and_out(run, batching):
+    days, names = np.datetime64("2024-01-01") + np.arange(300), pa.array(["b", "a"] * 150).dictionary_encode()
+    columns = {"day": days, "Value": pa.array(Y, from_pandas=True), "id": names}
+    parquet.write_table(pa.table(columns), "y.parquet", row_group_size=70)
+    assert run("decode levels.json y.parquet --by id").out == segments_of(LEVELS, {"b": Y[::2], "a": Y[1::2]})
+    assert run("decode levels.json y.parquet --time day -o out.parquet").status == 0
+    written, expected = parquet.read_table("out.parquet"), LEVELS.viterbi(Y).segments()
+    for name in ("start", "end", "state"):
+        np.testing.assert_array_equal(written[name], expected[name])
+    np.testing.assert_array_equal(written["first_label"], days[expected.start])
+    np.testing.assert_array_equal(written["last_label"], days[expected.end - 1])
+    assert "cut.parquet: it" in run("decode levels.json cut.parquet", {"cut.parquet": b"PAR1 and no more"}).err
+
+
+def test_posteriors_are_the_smoothed_ones(run, batching):
+    lengths = [250, 3, 2, 45]
+    names, indices = np.repeat(list("abcd"), lengths), np.concatenate([np.arange(length) for length in lengths])
+    text = "id,step,value\n" + "".join(f"{name},{t},{y}\n" for t, (name, y) in enumerate(zip(names, Y, strict=True)))
+    assert run("decode levels.json y.csv --by id --posteriors p.npy", {"y.csv": text}).status == 0
+    np.testing.assert_allclose(np.load("p.npy"), LEVELS.smooth(Y, lengths).posterior, rtol=1e-12)
+
+    out = run("decode levels.json y.csv --by id --time step --steps --posteriors p.csv.gz").out
+    rows = list(csv.DictReader(io.StringIO(gzip.decompress(Path("p.csv.gz").read_bytes()).decode())))
+    assert [[float(row["posterior_0"]), float(row["posterior_1"])] for row in rows] == np.load("p.npy").tolist()
+    assert [(row["sequence"], int(row["index"])) for row in rows] == list(zip(names, indices, strict=True))
+    steps = zip(names, indices, LEVELS.viterbi(Y, lengths).states, range(300), strict=True)
+    assert out.splitlines() == ["sequence,index,state,label", *(",".join(map(str, step)) for step in steps)]
+
+
+def test_a_label_that_looks_like_a_formula_stays_text(run):
+    labels = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "-2.5", 'a "b", c']
+    text = "id,value\n" + "".join('"{}",0.1\n'.format(label.replace('"', '""')) for label in labels)
+    rows = list(csv.reader(io.StringIO(run("decode levels.json y.csv --by id --time id", {"y.csv": text}).out)))[1:]
+    expected = ["'=1+1", "'@SUM(A1)", "'-2+3", "'+cmd", "-2.5", 'a "b", c']
+    assert [row[0] for row in rows] == [row[4] for row in rows] == expected
+    run("decode levels.json y.csv --by id -o out.parquet")
+    assert parquet.read_table("out.parquet")["sequence"].to_pylist() == labels
+
+
+def test_plot(run):
+    text = table(Y, "hour,value").replace("\n0,", "\nnoon,")
+    assert run("decode levels.json y.csv --time hour --plot y.svg", {"y.csv": text}).status == 0
+    picture = Path("y.svg").read_text()
+    assert all(f"<!-- {text} -->" in picture for text in ("value", "hour", "noon", "state 0", "state 1"))
+
+
+def test_join_rows():
+    numbers = np.array([0, 9, 10, 2**63 - 1])
+    assert join_rows([["", "é", "b", "c"], numbers], ",").decode() == f",0\né,9\nb,10\nc,{2**63 - 1}\n"
+    with pytest.raises(ValueError, match="differ in length"):
+        join_rows([["a"], numbers], ",")

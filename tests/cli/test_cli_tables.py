@@ -1,0 +1,161 @@
+"""Text tables as people save them."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+from cli_support import LEVELS, segments_of, series, table
+
+import hmmfast as hf
+
+Y = series(400)
+Y[[0, 7, 150, 151, 399]] = np.nan
+CLEAN = table(Y)
+BODY = CLEAN.partition("\n")[2]
+CELLS = ["NA" if np.isnan(y) else str(y) for y in Y]
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "double spaced": CLEAN.replace("\n", "\r\r\n"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "gzip in two members": gzip.compress(CLEAN[:999].encode()) + gzip.compress(CLEAN[999:].encode()),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs and decimal commas": CLEAN.replace(",", "\t").replace(".", ","),
+    "quoted": re.sub(r"(?m)^(.*),(.*)$", r'"\1","\2"', CLEAN),
+    "quoted decimal commas": re.sub(r"(?m),(-?\d+)\.(\d+)$", r',"\1,\2"', CLEAN),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "aligned": "".join(f"{t:>6} {y:>10}\n" for t, y in [("step", "value"), *enumerate(CELLS)]),
+    "title": "Flow at the dam, 2024\n\n" + CLEAN,
+    "padded title": "Flow,\n,\n" + CLEAN,
+    "export details": "Station,4711\nExported,2024-01-05\n\n" + CLEAN,
+    "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "header case": " Step , VALUE \n" + BODY,
+    "header as a comment": "# step,value\n" + BODY,
+    "no header": BODY,
+    "row names as R writes them": '"value"\n' + "".join(f'"{t}",{y}\n' for t, y in enumerate(CELLS)),
+    "empty rows": CLEAN.replace("\n20,", "\n\n,\n  \n20,") + ",\n\n,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators in the data": "step,value\n" + BODY.replace("\n", ",\n"),
+    "no last line end": CLEAN[:-1],
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "notes over two lines": "step,value,note\n" + BODY.replace("\n", ',"a\nb, c"\n'),
+    "notes in another encoding": ("step,value,note\n" + BODY.replace("\n", ',5" \xb5\n')).encode("latin-1"),
+    **{f"missing as {word}": CLEAN.replace(",\n", f",{word}\n") for word in ("NA", "#N/A", " n/a ", "nULL", "-")},
+    "list": "\n".join(CELLS),
+    "list with decimal commas": "value\n" + "\n".join(CELLS).replace(".", ","),
+    "list as pandas writes it": "value\n" + "\n".join(CELLS).replace("NA", '""'),
+    "list on one line": " ".join(CELLS),
+    "list with commas": ", ".join(CELLS) + "\n",
+    "list wrapped": "".join(" ".join(CELLS[t : t + 13]) + "\n" for t in range(0, 400, 13)),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_spelling_gives_the_clean_result(run, batching, name):
+    LEVELS.with_columns(None).save("unnamed.json")
+    for model in ("levels.json", "unnamed.json"):
+        assert run(f"decode {model} y.csv", {"y.csv": SPELLINGS[name]}) == (0, segments_of(LEVELS, {"0": Y}), "")
+
+
+def test_a_blank_line_in_a_single_column_is_a_gap(run, batching):
+    y = Y[:-1]
+    files = {"data.csv": "value\n" + "\n".join(CELLS[:-1]).replace("NA", "") + "\n\n\n"}
+    status, out, err = run("decode levels.json data.csv", files)
+    assert (status, out) == (0, segments_of(LEVELS, {"0": y}))
+    assert err.count("row 2, count as missing") == 1
+    assert run("decode levels.json data.csv --empty-rows skip") == (0, segments_of(LEVELS, {"0": y[y == y]}), "")
+
+
+def test_columns_are_matched_by_name_and_a_row_of_gaps_stays(run, batching):
+    model = hf.HMM(LEVELS.transition, hf.Gaussian([[0, 5], [2, -5]], 4.0), columns=["x", "y"])
+    model.save("pair.json")
+    values = model.sample(200, rng=1).observations
+    values[30], values[60, 1] = np.nan, np.nan
+    text = "Y,X\n" + "".join(f"{y},{x}\n" for x, y in values).replace("nan", "")
+    assert run("decode pair.json data.csv", {"data.csv": text})[:2] == (0, segments_of(model, {"0": values}))
+
+
+@pytest.mark.parametrize("written", ["1,234.50", "1.234,50", "1 234,5", "1'234.5"])
+def test_thousands(run, written):
+    hf.HMM(LEVELS.transition, hf.Gaussian([1.0, 1234.5], 1.0)).save("wide.json")
+    text = f"day;value\nMo;1\nTu;{written}\nWe;1\n"
+    assert run("decode wide.json data.csv", {"data.csv": text}).out.endswith("0,0,1,0\n0,1,2,1\n0,2,3,0\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("\n300,", "\n\n300,about "), "row 303, column 'value': 'about"),
+        (CLEAN.replace("\n0,\n", "\n0,error\n"), "row 2, column 'value': 'error' is not a number"),
+        ("value\nerror\n1.5\n2.5\n3.5\n", "row 2, column 'value': 'error' is not a number"),
+        ("1.5x\n1.5\n2.5\n3.5\n", "row 1: '1.5x' could be the header or data"),
+        (CLEAN.replace("\n150,\n", "\n\n\n150,inf\n"), "row 154, column 'value': inf is not a finite number"),
+        (CLEAN.replace("\n150,\n", "\n150\n"), "row 152: '150' has 1 cell(s)"),
+        (CLEAN.replace("\n150,\n", "\n150,1,5\n"), "row 152: '150,1,5' has 3 cell(s)"),
+        (CLEAN.replace("\n150,\n", '\n150,"1\n'), "row 152"),
+        (CLEAN + "Total,412.5\n", "row 402: 'Total' marks a summary"),
+        ("step;value\n0;963\n1;1,120\n2;1,160\n", "row 3, column 'value': in '1,120' the ',' could mark"),
+        ("1,5\n2,25\n0,75\n", "could be one number with a decimal comma or two numbers"),
+        ("a,b\n1.5,7\n0.5,3\n2.5,4\n", "say with --column"),
+        ("year\n1871\n1872\n1873\n", "say with --column"),
+        ("step,value\n", "no data"),
+        ("", "no data"),
+        (gzip.compress(CLEAN.encode())[:-40], "cut short"),
+        (b"PK\x03\x04 a workbook", "save a workbook as CSV"),
+    ],
+    ids=lambda value: value if len(value) < 60 else "",
+)
+def test_a_fault_is_named(run, batching, text, message):
+    LEVELS.with_columns(None).save("unnamed.json")
+    status, _, err = run("decode unnamed.json data.csv", {"data.csv": text})
+    assert status == 1
+    assert err.startswith("hmmfast: error: data.csv")
+    assert message in err
+
+
+def test_options_settle_what_is_ambiguous(run):
+    hf.HMM(LEVELS.transition, hf.Gaussian([1.0, 1120.0], 1.0)).save("wide.json")
+    files = {"data.csv": "step;value\n0;1\n1;1,120\n"}
+    assert run("decode wide.json data.csv --decimal point", files).out.endswith("0,0,1,0\n0,1,2,1\n")
+    assert run("decode wide.json data.csv --decimal comma").out.endswith("state\n0,0,2,0\n")
+    assert run("decode wide.json data.csv --header 1", {"data.csv": "7\n1\n1\n"}).out.endswith("state\n0,0,2,0\n")
+
+
+def test_a_column_that_the_model_reads_must_be_there(run):
+    status, _, err = run("decode levels.json data.csv", {"data.csv": table(Y, "step,other")})
+    assert status == 1
+    assert "there is no column 'value'" in err
+    for column in ("Other", "2"):
+        assert run(f"decode levels.json data.csv --column {column}").out == segments_of(LEVELS, {"0": Y})
+
+
+@pytest.mark.parametrize("is_interleaved", [False, True])
+def test_by_gathers_sequences_and_time_labels_them(run, batching, is_interleaved):
+    lengths = {"b": 200, "007": 1, "a": 7, "7": 90, **{f"s{k}": 3 for k in range(30)}}
+    sequences = {name: series(length, seed) for seed, (name, length) in enumerate(lengths.items())}
+    rows = [(name, t, y) for name, values in sequences.items() for t, y in enumerate(values)]
+    rows.sort(key=lambda row: row[1] * is_interleaved)
+    text = "id,when,value\n" + "".join(f"{name},{name}/{t},{y}\n" for name, t, y in rows)
+    plain = [line.split(",") for line in segments_of(LEVELS, sequences).splitlines()[1:]]
+    expected = [f"{name},{a},{b},{state},{name}/{a},{name}/{int(b) - 1}" for name, a, b, state in plain]
+    out = run("decode levels.json data.csv --by ID --time when", {"data.csv": text}).out
+    assert out.splitlines() == ["sequence,start,end,state,first_label,last_label", *expected]
+
+
+def test_labels_in_another_encoding_are_refused_until_it_is_named(run):
+    files = {"data.csv": "id,value\nZo\xeb,0.1\nZo\xe9,0.2\n".encode("cp1252")}
+    assert "row 2, column 'id'" in run("decode levels.json data.csv --by id", files).err
+    assert run("decode levels.json data.csv --by id --encoding cp1252").out.endswith("Zo\xeb,0,1,0\nZo\xe9,0,1,0\n")
+
+
+def test_words_as_symbols(run, batching):
+    model = hf.HMM(LEVELS.transition, hf.Categorical([[0.9, 0.1], [0.2, 0.8]], ["light rain", "none"]))
+    model.save("weather.json")
+    words = [*model.sample(150, rng=0).observations.tolist(), None, "none"]
+    cells = [word.upper() if t % 3 == 0 else word for t, word in enumerate(word or "NA" for word in words)]
+    text = "\n".join(["weather", *cells, ""])
+    assert run("decode weather.json data.csv", {"data.csv": text}).out == segments_of(model, {"0": words})
+    assert "row 154, column 'weather': 'fog' is not one" in run("decode weather.json x", {"x": text + "fog\n"}).err
