@@ -47,6 +47,9 @@ SPELLINGS = {
     "list": "\n".join(CELLS),
     "list with decimal commas": "value\n" + "\n".join(CELLS).replace(".", ","),
     "list as pandas writes it": "value\n" + "\n".join(CELLS).replace("NA", '""'),
+    "list double spaced": "\r\r\n".join(CELLS),
+    "list after blank lines": "\n\n" + "\n".join(CELLS),
+    "list under a title": "Flow, 2024\n\nvalue\n" + "\n".join(CELLS),
     "list on one line": " ".join(CELLS),
     "list with commas": ", ".join(CELLS) + "\n",
     "list wrapped": "".join(" ".join(CELLS[t : t + 13]) + "\n" for t in range(0, 400, 13)),
@@ -96,6 +99,8 @@ def test_thousands(run, written):
         (CLEAN.replace("\n150,\n", "\n150\n"), "row 152: '150' has 1 cell(s)"),
         (CLEAN.replace("\n150,\n", "\n150,1,5\n"), "row 152: '150,1,5' has 3 cell(s)"),
         (CLEAN.replace("\n150,\n", '\n150,"1\n'), "row 152"),
+        ("t,v\n1,1\n2,2\n\nt,v\n3,1\n4,2\n5,1\n6,7\n", "row 5, column 'v': 'v' is not a number"),
+        ("the day,the flow\n1 May,error\n2 May,1\n3 May,1\n4 May,2\n", "row 2, column 'the flow': 'error'"),
         (CLEAN + "Total,412.5\n", "row 402: 'Total' marks a summary"),
         ("step;value\n0;963\n1;1,120\n2;1,160\n", "row 3, column 'value': in '1,120' the ',' could mark"),
         ("1,5\n2,25\n0,75\n", "could be one number with a decimal comma or two numbers"),
@@ -114,6 +119,17 @@ def test_a_fault_is_named(run, batching, text, message):
     assert status == 1
     assert err.startswith("hmmfast: error: data.csv")
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [("0\n0.5\n0.25\n", "row 1 is read as data"), ("The flow\nv\n0\n0.5\n0\n", "row 2, 'v', is read as")],
+)
+def test_a_doubtful_first_row_is_noted(run, text, note):
+    LEVELS.with_columns(None).save("unnamed.json")
+    status, out, err = run("decode unnamed.json y.csv", {"y.csv": text})
+    assert (status, out.splitlines()[1:]) == (0, ["0,0,3,0"])
+    assert note in err
 
 
 def test_options_settle_what_is_ambiguous(run):

@@ -24,7 +24,7 @@ from hmmfast.cli.batches import Rows
 from hmmfast.cli.columns import Choice, Preview, Request, choose
 from hmmfast.cli.layout import NO_DELIMITER, SAMPLE_LINES, Layout, Record, is_comment, layout_of, records
 from hmmfast.cli.report import InputError, shown
-from hmmfast.cli.sources import ahead
+from hmmfast.cli.sources import ahead, with_line_feeds
 
 LONGEST_LINE = 1 << 24
 _SAMPLE_BYTES = 1 << 20
@@ -36,10 +36,6 @@ _SUMMARY = re.compile(rb"(?:^|[,;\t|\"])\s*((?:grand )?totals?|sum|mean|average)
 def _text_lines(block: bytes) -> io.StringIO:
     # Bytes that are not UTF-8 matter only if they are in a cell that is used.
     return io.StringIO(block.decode(errors="replace"), newline=None)
-
-
-def _line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    return (chunk.replace(b"\r", b"\n") for chunk in chunks)
 
 
 def _one_to_a_line(chunks: Iterable[bytes], delimiter: bytes) -> Iterator[bytes]:
@@ -100,8 +96,8 @@ class Table:
             head += chunk
             if len(head) >= _SAMPLE_BYTES or head.count(b"\n") > _LEAST_SAMPLE:
                 break
-        if b"\r" in head and b"\n" not in head:
-            head, chunks = head.replace(b"\r", b"\n"), _line_feeds(chunks)
+        chunks = with_line_feeds(head, chunks)
+        head = next(chunks)
         if head.count(b"\0", 0, 1024) > 8 or head.startswith((b"PK\x03\x04", b"BZh9", b"\x28\xb5\x2f\xfd")):
             raise InputError("it is not text, FASTA, Parquet, .npy or gzip (save a workbook as CSV first)")
         lines = list(islice(io.BytesIO(head[:_SAMPLE_BYTES]), SAMPLE_LINES))
@@ -115,6 +111,8 @@ class Table:
         self._layout, self._request, self._note = layout, request, note
         self._preview = Preview(layout.names, layout.is_text, self._first_values)
         self.choice = choose(self._preview, request)
+        if layout.doubt is not None:
+            note(layout.doubt)
         self.as_text = self._holds_labels() if request.as_text is None else request.as_text
         self._decimal = request.decimal or (None if self.as_text else self._decimal_in(layout.sample))
 

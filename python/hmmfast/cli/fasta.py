@@ -1,5 +1,6 @@
 """FASTA records as the numbers of their symbols."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,10 +17,15 @@ _MISSING, _INVALID = SKIPPED - 2, SKIPPED - 1
 _LONGEST_TITLE = 1 << 24
 
 
+def is_fasta(head: bytes) -> bool:
+    """Bases with no title above them count too."""
+    return re.match(rb"\s*(>|[ACGTUN]{20})", head, re.I) is not None
+
+
 def alphabet_of(head: bytes) -> str:
     """Bases, unless the first residues hold too many letters that no base has."""
     lines = head[: 1 << 16].upper().splitlines()
-    letters = b"".join(line.strip() for line in lines if not line.startswith((b">", b";")))
+    letters = b"".join(line.strip() for line in lines if not line.startswith(b">"))
     return AMINO_ACIDS if 20 * sum(map(letters.count, b"EFILPQ")) > len(letters) else BASES
 
 
@@ -57,12 +63,12 @@ class _Reader:
             if len(codes):
                 spans.append((position, end))
                 start = start if parts else self._length
-                names.append(self._name)
+                names.append(self._name or "0")
                 parts.append(codes)
                 self._length += len(codes)
             if title < 0:
                 break
-            if (text[title - 1] not in b"\r\n" if title else self._column) and self._name:
+            if (text[title - 1] not in b"\r\n" if title else self._column) and (self._name or parts):
                 raise self._invalid(text, title)
             position = text.find(b"\n", title) + 1
             if position == 0:

@@ -18,7 +18,7 @@ from hmmfast.cli import fasta
 from hmmfast.cli.batches import Batch, Rows, stretch
 from hmmfast.cli.columns import Choice, Request
 from hmmfast.cli.report import InputError, listed, say, shown
-from hmmfast.cli.sources import ahead, as_utf8, chunks_of, display_name, is_pipe
+from hmmfast.cli.sources import ahead, as_utf8, chunks_of, display_name, is_pipe, with_line_feeds
 from hmmfast.cli.symbols import MOST_SYMBOLS, UNKNOWN, Symbols
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
@@ -139,7 +139,7 @@ class Inputs:
             return self._table(path, reader, " (counting from 0)")
         text = as_utf8(head, chunks, self.request.encoding)
         head = next(text, b"")
-        if head.lstrip().startswith(b">"):
+        if fasta.is_fasta(head):
             return self._fasta(path, head, text, stack)
         from hmmfast.cli.delimited import Table
 
@@ -156,9 +156,7 @@ class Inputs:
         is_of_bases = isinstance(emission, Categorical) and emission.probs.shape[1] == len(fasta.BASES)
         if self.symbols is None and not is_of_bases:
             raise InputError("it is FASTA, which needs a categorical model whose symbols are its letters")
-        chunks: Iterator[bytes] = chain([head], rest)
-        if b"\r" in head and b"\n" not in head:
-            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+        chunks = with_line_feeds(head, rest)
         batches = fasta.read_fasta(chunks, fasta.BASES if self.symbols is None else self.symbols.labels)
         if len(head) > 1 << 20:
             batches = stack.enter_context(closing(ahead(batches, 1)))

@@ -4,18 +4,17 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from hmmfast.cli.cells import is_missing, is_numeric, is_word
 from hmmfast.cli.columns import Request, plain
-from hmmfast.cli.report import InputError
+from hmmfast.cli.report import InputError, shown
 
 SAMPLE_LINES = 100
 NO_DELIMITER = "\x1f"  # for a table of one column
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?")
+_MISTYPED = re.compile(r"[-+(]?\.?\d|#\w+.*[!?]$")  # a number with a slip in it, or a spreadsheet's error
 _COMMENT = ("# ", "```")
 
 
@@ -35,6 +34,8 @@ class Layout(NamedTuple):
     is_text: list[bool]
     is_list: bool = False
     """Whether the values run along the lines, as one series."""
+    doubt: str | None = None
+    """A reading of the first rows that the user should be told of."""
 
 
 def records(lines: Iterable[str], delimiter: str, first_row: int = 1) -> Iterator[Record]:
@@ -58,11 +59,10 @@ def _filled(lines: list[str], delimiter: str) -> list[Record]:
     return [record for record in records(lines, delimiter) if any(record.cells)]
 
 
-def _usual_width(sample: list[Record]) -> tuple[int, float]:
-    """The commonest number of cells in the later rows, which are past any title, and the share that have it."""
+def _usual_width(sample: list[Record]) -> int:
+    """The commonest number of cells in the later rows, which are past any title."""
     later = [len(record.cells) for record in sample[len(sample) // 2 :] if not is_comment(record.cells)] or [1]
-    width, count = Counter(later).most_common(1)[0]
-    return width, count / len(later)
+    return Counter(later).most_common(1)[0][0]
 
 
 def _delimiter(lines: list[str], request: Request) -> str:
@@ -178,26 +178,32 @@ def _header(sample: list[Record], width: int, is_text: list[bool], request: Requ
 
 def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Record]:
     """The rows down to the last one of words before the numbers begin."""
+    later = [record.cells for record in sample[len(sample) // 2 :] if len(record.cells) == width][:10]
+    shapes = {column: {_shape(cells[column]) for cells in later} for column in range(width) if column not in numeric}
+
+    def has_labels_of_data(cells: list[str]) -> bool:
+        return all(_shape(cells[column]) in shapes[column] for column in shapes)
 
     def is_heading(cells: list[str]) -> bool:
         if len(cells) != width or is_comment(cells):
-            return any(map(is_word, cells)) and (len(cells) < width or not is_numeric(cells[-1]) or is_comment(cells))
+            return is_comment(cells) or (any(map(is_word, cells)) and (len(cells) < width or not is_numeric(cells[-1])))
         if width > 1 and cells == ["", *map(str, range(width - 1))]:  # as pandas names its columns
             return True
         words = [cells[column] for column in numeric if is_word(cells[column])]
-        is_mistyped = bool(words) and all(re.match(r"[-+(]?\.?\d|#\w+.*[!?]$", word) for word in words)
-        return bool(words) and not is_mistyped and not any(is_numeric(cells[column]) for column in numeric)
+        if all(_MISTYPED.match(word) for word in words) or any(is_numeric(cells[column]) for column in numeric):
+            return False
+        return not (shapes and len(sample) > 2 and has_labels_of_data(cells))
 
-    end, has_numbers = 0, False
-    for position, (row, cells) in enumerate(islice(sample, SAMPLE_LINES // 2)):
+    end, has_details = 0, False
+    for position, (row, cells) in enumerate(sample[: SAMPLE_LINES // 2]):
         if is_heading(cells):
-            # Details of an export can hold numbers too. An empty row parts them from a full header.
-            if not has_numbers or (width > 1 and row > sample[position - 1].row + 1 and len(cells) == width):
-                end, has_numbers = position + 1, False
+            # The details of an export can hold numbers too. An empty row parts them from a full header.
+            if not has_details or (row > sample[position - 1].row + 1 and len(cells) == width):
+                end, has_details = position + 1, False
         elif len(cells) == width and any(is_numeric(cells[column]) for column in numeric):
-            if has_numbers and position - end > 10:
+            if has_labels_of_data(cells) and not any(is_word(cells[column]) for column in numeric):
                 break
-            has_numbers = True
+            has_details = True
     if end == 0 and any(is_word(cell) for column, cell in enumerate(sample[0].cells) if column in numeric):
         raise InputError(
             f"{', '.join(sample[0].cells)!r:.80} could be the header or data: give --header {sample[0].row}, or "
@@ -220,24 +226,54 @@ def _names(header: Record, width: int, body: list[Record]) -> list[str] | None:
     return (names + [""] * width)[:width]
 
 
+def _list_start(sample: list[Record], delimiter: str, width: int) -> int | None:
+    """The row at which values begin to run along the lines, if that is what they do."""
+    first = next((position for position, record in enumerate(sample) if not any(map(is_word, record.cells))), None)
+    if first is None:
+        return None
+    rows = [record.cells for record in sample[first:]]
+    if len(rows) == 1:
+        is_list = width > 1 and (first == 0 or len(sample[first - 1].cells) != width)
+    elif delimiter == " ":
+        n_uneven = sum(len(cells) != width for cells in rows)
+        is_list = first == 0 and n_uneven > (0 if width > 4 else len(rows) // 10)
+    else:
+        is_list = first == 0 and width > 2 and len(rows[-1]) < width and all(not cells[-1] for cells in rows[:-1])
+    return sample[first].row if is_list else None
+
+
+def _doubt(sample: list[Record], header: Record | None, request: Request) -> str | None:
+    first, *rest = sample
+    if header is None:
+        is_numbering = first.cells == [str(column) for column in range(len(first.cells))]
+        if is_numbering and rest and all("." in cell or not cell for record in rest for cell in record.cells):
+            return (
+                f"row {first.row} is read as data (if it is a header, as pandas writes one, give --header {first.row})"
+            )
+    elif len(header.cells) == 1 and not request.names:
+        above = [record for record in sample if record.row == header.row - 1 and not is_comment(record.cells)]
+        if above:
+            return f"row {header.row}, {shown(header.cells[0])}, is read as the header, and what is above it as a title"
+    return None
+
+
 def layout_of(lines: list[str], request: Request) -> Layout:
     """`lines` keep their ends."""
     if not any(line.strip() for line in lines):
         raise InputError("it holds no data")
+    if re.match(r"\s*\[\s*[-+.\d]", lines[0]) and lines[0].count("[") == 1 and not re.search(r"\].*\S", lines[0]):
+        lines = [line.replace("[", "").replace("]", "") for line in lines]  # as Python prints a list
     delimiter = request.delimiter or _delimiter(lines, request)
     sample = _filled(lines, delimiter)
     if not sample:
         raise InputError("it holds no data")
-    width, share = _usual_width(sample)
+    width = _usual_width(sample)
     is_text = _text_columns(sample, width)
-    with suppress(StopIteration):
-        first = next(position for position, record in enumerate(sample) if not any(map(is_word, record.cells)))
-        lengths = {len(record.cells) for record in sample[first:]}
-        is_ragged = delimiter == " " and first == 0 and len(lengths) > 1 and (share < 0.9 or width > 4)
-        is_one_line = first == len(sample) - 1 and width > 1 and (first == 0 or len(sample[first - 1].cells) != width)
-        if (is_ragged or is_one_line) and not request.columns and (request.n_columns or 1) == 1:
-            return Layout(delimiter, 1, None, sample[first].row - 1, [], [False], is_list=True)
+    if not request.columns and (request.n_columns or 1) == 1 and (row := _list_start(sample, delimiter, width)):
+        return Layout(delimiter, 1, None, row - 1, [], [False], is_list=True)
     header, n_skipped = _header(sample, width, is_text, request)
+    if n_skipped == 0 and request.header is None:
+        n_skipped = next(position for position, line in enumerate(lines) if line.strip())
     body = [record for record in sample if record.row > n_skipped and len(record.cells) == width]
     if sample[-1].row <= n_skipped and len(lines) < SAMPLE_LINES:
         raise InputError("it holds no data below the header")
@@ -249,4 +285,5 @@ def layout_of(lines: list[str], request: Request) -> Layout:
         if any(record.cells[len(is_text) - 1] for record in body) or (names is None and len(is_text) < width):
             break
         is_text.pop()
-    return Layout(delimiter, width, names and names[: len(is_text)], n_skipped, body, is_text)
+    doubt = None if request.header is not None else _doubt(sample, header, request)
+    return Layout(delimiter, width, names and names[: len(is_text)], n_skipped, body, is_text, doubt=doubt)

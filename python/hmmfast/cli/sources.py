@@ -59,6 +59,15 @@ def as_utf8(head: bytes, rest: Iterator[bytes], encoding: str | None) -> Iterato
     return chunks if encoding is None else map(str.encode, codecs.iterdecode(chunks, encoding))
 
 
+def with_line_feeds(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    """Lines end in LF or CRLF, where they ended in CR alone or in the CRCRLF of a CSV written twice over on Windows."""
+    chunks = chain([head], rest)
+    if b"\r" not in head or (b"\n" in head and b"\r\r\n" not in head[:4096]):
+        return chunks
+    replacement = b"" if b"\n" in head else b"\n"
+    return (chunk.replace(b"\r", replacement) for chunk in chunks)
+
+
 def ahead(items: Iterable[Item], depth: int, idle: Callable[[], Any] | None = None) -> Generator[Item, None, None]:
     """The same items, made by another thread up to `depth` in advance. `idle` is called while none comes."""
     made: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(depth)

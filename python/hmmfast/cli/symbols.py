@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast.cli.cells import MISSING, MISSING_LABELS
+from hmmfast.cli.cells import MISSING, MISSING_LABELS, is_numeric
 from hmmfast.emissions.alphabet import Label
 
 UNKNOWN = -1
@@ -42,7 +42,9 @@ class Symbols:
         """Of an Arrow array or of numbers. What is no symbol becomes UNKNOWN."""
         if isinstance(column, np.ndarray):
             numbers, which = np.unique(column, return_inverse=True)
-            labels = {label: code for code, label in enumerate(self.labels)}
+            labels: dict[Any, int] = {label: code for code, label in enumerate(self.labels)}
+            if not self.grows and all(isinstance(label, str) and not is_numeric(label) for label in labels):
+                labels = {code: code for code in labels.values()}  # numbers cannot be these labels, so they are codes
             codes = [
                 labels[number] if number in labels else self._code(str(number).removesuffix(".0"))
                 for number in numbers.tolist()

@@ -36,7 +36,7 @@ class Training(ExitStack):
 
     def add(self, path: str) -> None:
         """An input that raises leaves nothing behind."""
-        first_row, first_batch, starts = self._n_rows, len(self._batches), []
+        first_row, first_batch, starts = self._n_rows, len(self._batches), list[Integers]()
         if self._shelf is not None:
             self._shelf.length = first_row
         with self._inputs.on_trial():
