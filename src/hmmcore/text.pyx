@@ -1,4 +1,4 @@
-"""The two loops over text that would otherwise cost the command line more than decoding does."""
+"""The loops over text that would otherwise cost the command line more than decoding does."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 
 cdef enum:
     NO_CODE = 255
+    STRIDE = 192
 
 SKIPPED = NO_CODE
 
@@ -21,20 +22,37 @@ def translate(const uint8_t[::1] text not None, const uint8_t[::1] table not Non
     cdef uint8_t[::1] codes = result
     cdef uint8_t* out = &codes[0]
     cdef uint8_t code
-    cdef Py_ssize_t i, count = 0
+    cdef Py_ssize_t i, length = 0
     with nogil:
         for i in range(text.shape[0]):
             code = table[text[i]]
-            out[count] = code
-            count += code != NO_CODE
-    return result[:count]
+            out[length] = code
+            length += code != NO_CODE
+    return result[:length]
+
+
+def count(const uint8_t[::1] text not None, uint8_t wanted):
+    """How often a byte occurs."""
+    cdef const uint8_t* start = &text[0]
+    cdef Py_ssize_t i, first = 0, total = 0
+    cdef uint8_t found
+    with nogil:
+        # Counts that fit a byte let the compiler compare a whole register at a time.
+        while first + STRIDE <= text.shape[0]:
+            found = 0
+            for i in range(STRIDE):
+                found += start[first + i] == wanted
+            first, total = first + STRIDE, total + found
+        for i in range(first, text.shape[0]):
+            total += start[i] == wanted
+    return total
 
 
 cdef inline int count_digits(uint64_t value) noexcept nogil:
-    cdef int count = 1
+    cdef int n_digits = 1
     while value >= 10:
-        value, count = value // 10, count + 1
-    return count
+        value, n_digits = value // 10, n_digits + 1
+    return n_digits
 
 
 cdef int measure(column, int64_t[::1] widths) except -1:

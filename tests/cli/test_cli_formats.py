@@ -12,7 +12,7 @@ from cli_support import BASES, LEVELS, segments_of, series, table
 from pyarrow import parquet
 
 import hmmfast as hf
-from hmmcore.text import join_rows
+from hmmcore.text import count, join_rows
 from hmmfast.cli import gaps
 
 Y = series(300)
@@ -133,6 +133,11 @@ def test_plot(run):
     assert run("decode levels.json y.csv --time hour --plot y.svg", {"y.csv": text}).status == 0
     picture = Path("y.svg").read_text()
     assert all(f"<!-- {text} -->" in picture for text in ("value", "hour", "noon", "state 0", "state 1"))
+
+
+def test_count():
+    for text in (b"", b"\n" * 1000, np.random.default_rng(0).bytes(5000)):
+        assert count(text, ord("\n")) == text.count(b"\n")
 
 
 def test_join_rows():

@@ -34,6 +34,7 @@ SPELLINGS = {
     "declared separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "header case": " Step , VALUE \n" + BODY,
     "header as a comment": "# step,value\n" + BODY,
+    "row of no units": "step,value\n,-\n" + BODY,
     "no header": BODY,
     "row names as R writes them": '"value"\n' + "".join(f'"{t}",{y}\n' for t, y in enumerate(CELLS)),
     "empty rows": CLEAN.replace("\n20,", "\n\n,\n  \n20,") + ",\n\n,\n",

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from hmmcore.text import count
 from hmmfast._checks import Floats
 from hmmfast._info import info
 from hmmfast.cli import cells
@@ -73,15 +74,11 @@ def _blocks(chunks: Iterable[bytes], padding: bytes) -> Iterator[bytes]:
 
 def _outside_quotes(before: bytes, chunk: bytes, end: int) -> int:
     """The last line end up to `end` that is not within a quoted cell. A stray quotation mark is passed over."""
-    n_quotes, cut = before.count(b'"') + _count(chunk, '"') - chunk.count(b'"', end), end
+    n_quotes, cut = before.count(b'"') + count(chunk, ord('"')) - chunk.count(b'"', end), end
     while n_quotes % 2 and cut > max(end - (1 << 16), 0):
         start = chunk.rfind(b"\n", 0, cut - 1) + 1
         n_quotes, cut = n_quotes - chunk.count(b'"', start, cut), start
     return end if n_quotes % 2 and cut else cut
-
-
-def _count(block: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
 
 
 class Table:
@@ -94,7 +91,7 @@ class Table:
         head = b""
         for chunk in chunks:
             head += chunk
-            if len(head) >= _SAMPLE_BYTES or head.count(b"\n") > _LEAST_SAMPLE:
+            if len(head) >= _SAMPLE_BYTES or count(head, ord("\n")) > _LEAST_SAMPLE:
                 break
         chunks = with_line_feeds(head, chunks)
         head = next(chunks)
@@ -104,17 +101,28 @@ class Table:
         if len(lines) >= _LEAST_SAMPLE and not lines[-1].endswith(b"\n"):
             lines.pop()
         layout = layout_of([line.decode(errors="replace").rstrip("\r\n") + "\n" for line in lines], request)
-        self._chunks: Iterator[bytes] = chain([head[sum(map(len, lines[: layout.n_skipped])) :]], chunks)
+        n_skipped, list_delimiter = layout.n_skipped, layout.delimiter.encode() if layout.is_list else None
         if layout.is_list:
-            self._chunks = _one_to_a_line(self._chunks, layout.delimiter.encode())
             layout = Layout(NO_DELIMITER, 1, None, 0, [], [False])
         self._layout, self._request, self._note = layout, request, note
         self._preview = Preview(layout.names, layout.is_text, self._first_values)
         self.choice = choose(self._preview, request)
+        if self._opens_with_dashes():
+            self._layout = layout._replace(n_skipped=(n_skipped := n_skipped + 1))
+        self._chunks: Iterator[bytes] = chain([head[sum(map(len, lines[:n_skipped])) :]], chunks)
+        if list_delimiter is not None:
+            self._chunks = _one_to_a_line(self._chunks, list_delimiter)
         if layout.doubt is not None:
             note(layout.doubt)
         self.as_text = self._holds_labels() if request.as_text is None else request.as_text
         self._decimal = request.decimal or (None if self.as_text else self._decimal_in(layout.sample))
+
+    def _opens_with_dashes(self) -> bool:
+        """A row of units for columns that have none looks like missing values, but lacks the key that a step has."""
+        layout = self._layout
+        if layout.names is None or not layout.sample or layout.sample[0].row != layout.n_skipped + 1:
+            return False
+        return not "".join(layout.sample[0].cells).strip("-\u2013") and self._has_keys
 
     def _first_values(self, column: int) -> Floats:
         values = []
@@ -173,7 +181,7 @@ class Table:
     def _numbered(self) -> Iterator[tuple[bytes, range]]:
         row, block = self._layout.n_skipped + 1, b""
         for block in _blocks(self._chunks, b" \t\r\n\x1a" + self._layout.delimiter.encode()):
-            lines = range(row, row + _count(block, "\n"))
+            lines = range(row, row + count(block, ord("\n")))
             yield block, lines
             row = lines.stop
         *earlier, last = block[-4096:].splitlines() or [b""]

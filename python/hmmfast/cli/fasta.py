@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.text import SKIPPED, translate
+from hmmcore.text import SKIPPED, count, translate
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.report import InputError, listed
 
@@ -90,7 +90,7 @@ class _Reader:
         return batch
 
     def _place(self, text: bytes, position: int) -> tuple[int, int]:
-        n_lines = int(np.count_nonzero(np.frombuffer(text, np.uint8, position) == ord("\n")))
+        n_lines = count(memoryview(text)[:position], ord("\n"))
         return self._row + n_lines, position - text.rfind(b"\n", 0, position) - 1 + (0 if n_lines else self._column)
 
     def _invalid(self, text: bytes, position: int) -> InputError:
