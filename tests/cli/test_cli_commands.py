@@ -144,6 +144,16 @@ def test_learn_follows_a_pipe_and_resumes_after_being_killed(start):
     np.testing.assert_array_equal(hf.load("model.json").parameters, learnt_from(y))
 
 
+def test_stopping_an_endless_pipe_writes_the_model(start):
+    process = start("learn - --states 2 --checkpoint run.json --every 0.05 -o model.json")
+    process.stdin.write(lines(Y).encode())
+    process.stdin.flush()
+    wait_for(lambda: os.path.exists("run.json") and hf.load("run.json").n_seen == len(Y))
+    process.terminate()
+    assert process.wait(60) == 130
+    np.testing.assert_array_equal(hf.load("model.json").parameters, learnt_from(Y))
+
+
 def test_learn_takes_up_a_file_where_it_left_it(run, batching):
     command = "learn a.txt b.txt --states 2 --checkpoint run.json"
     assert run(command, {"a.txt": lines(Y[:200]), "b.txt": lines(Y[200:333])}).status == 0
