@@ -40,5 +40,5 @@ def test_an_unknown_instruction_set_is_refused():
 
 
 def test_import_loads_no_optional_package():
-    loaded = run("-c", "import sys, hmmfast; print(*sys.modules)").stdout.split()
-    assert "hmmfast" in loaded and not {"scipy", "pandas", "tqdm"} & set(loaded)
+    loaded = run("-c", "import sys; from hmmfast import *; print(*sys.modules)").stdout.split()
+    assert "hmmfast" in loaded and not {"scipy", "pandas", "tqdm", "pyarrow", "matplotlib", "dask"} & set(loaded)

@@ -3,40 +3,53 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hmmfast._info import info
+import hmmcore  # noqa: F401  (chooses the instruction set)
 from hmmfast._version import __version__
-from hmmfast.emissions.base import Emission
-from hmmfast.emissions.categorical import Categorical
-from hmmfast.emissions.gaussian import Gaussian
-from hmmfast.emissions.poisson import Poisson
-from hmmfast.emissions.precomputed import Precomputed
-from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.model import HMM
-from hmmfast.storage import load
-from hmmfast.streams.decoder import Decoder
-from hmmfast.streams.filter import Filter
-from hmmfast.streams.smoother import FixedLagSmoother
 
 if TYPE_CHECKING:
+    from hmmfast._info import info
     from hmmfast.diagnostics import diagnose
+    from hmmfast.emissions.base import Emission
+    from hmmfast.emissions.categorical import Categorical
+    from hmmfast.emissions.gaussian import Gaussian
+    from hmmfast.emissions.poisson import Poisson
+    from hmmfast.emissions.precomputed import Precomputed
+    from hmmfast.errors import ImpossibleSequenceError
     from hmmfast.learning.fit import fit
     from hmmfast.learning.gradient import Domain, Gain
     from hmmfast.learning.recursive import RecursiveEstimator
     from hmmfast.learning.selection import select
+    from hmmfast.model import HMM
     from hmmfast.parametric import ParametricHMM
     from hmmfast.regeneration import settling
+    from hmmfast.storage import load
+    from hmmfast.streams.decoder import Decoder
+    from hmmfast.streams.filter import Filter
+    from hmmfast.streams.smoother import FixedLagSmoother
 
-# Loaded on first use, so that a program that only decodes starts quickly.
+# Each name is loaded on first use, so that a program starts as quickly as what it needs allows.
 _SUBPACKAGES = ("continuous", "distributed", "plot")
 _LAZY = {
+    "info": "_info",
     "diagnose": "diagnostics",
+    "Emission": "emissions.base",
+    "Categorical": "emissions.categorical",
+    "Gaussian": "emissions.gaussian",
+    "Poisson": "emissions.poisson",
+    "Precomputed": "emissions.precomputed",
+    "ImpossibleSequenceError": "errors",
     "fit": "learning.fit",
     "Domain": "learning.gradient",
     "Gain": "learning.gradient",
     "RecursiveEstimator": "learning.recursive",
     "select": "learning.selection",
+    "HMM": "model",
     "ParametricHMM": "parametric",
     "settling": "regeneration",
+    "load": "storage",
+    "Decoder": "streams.decoder",
+    "Filter": "streams.filter",
+    "FixedLagSmoother": "streams.smoother",
 }
 
 __all__ = [
