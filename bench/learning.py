@@ -17,8 +17,13 @@ N_ITERATIONS = 6
 
 def their_iteration(model: hf.HMM, y: np.ndarray, lengths: np.ndarray | None = None) -> Callable[[], object]:
     """One E-step and M-step, without the checks and the set-up of `fit`."""
-    peer, column = hmmlearn_model(model), y.reshape(-1, 1)
-    return lambda: peer._do_mstep(peer._do_estep(column, lengths)[0])
+
+    def iterate() -> None:
+        peer = hmmlearn_model(model)
+        with np.errstate(invalid="ignore"):  # it divides by zero for a state that the data misses
+            peer._do_mstep(peer._do_estep(y.reshape(-1, 1), lengths)[0])
+
+    return iterate
 
 
 def one_pass(n: int, family: str, y: np.ndarray) -> hf.HMM:

@@ -1,4 +1,4 @@
-"""The code in the README, the manual and the examples runs."""
+"""The code in the README, the main pages of the manual and the Nile example runs."""
 
 import re
 import runpy

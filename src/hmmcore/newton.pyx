@@ -55,7 +55,7 @@ cdef class GaussNewton(Online):
     cdef Buffer storage, scratch
 
     def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
-        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 32.0)))
+        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 64.0)))
         cdef Py_ssize_t e, m, n = self.n_states, r = self.n_parameters, last = self.estimate.n_rows - 1
         if visits.shape[0] != n + 1 or r < n:
             raise ValueError("visits and the Jacobian must cover the states and the initial law")

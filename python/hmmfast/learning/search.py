@@ -30,10 +30,10 @@ def renumbered(raw: Floats, order: Integers) -> Floats:
 
 
 def with_pace(raw: Floats, factor: float) -> Floats:
-    """A start whose sticky chain switches `factor` times as often."""
+    """A start whose chain, if it is sticky, switches `factor` times as often."""
     n = raw.shape[1]
     moves = raw[:n] * (1 - np.eye(n)) * factor
-    moves /= np.maximum(moves.sum(axis=1, keepdims=True) / 0.99, 1)
+    moves /= np.maximum(moves.sum(axis=1, keepdims=True) / (1 - 1e-4), 1)
     return np.vstack([moves + np.diag(1 - moves.sum(axis=1)), raw[n:-1], np.full(n, 1 / n)])
 
 
@@ -74,10 +74,10 @@ class Search:
         return max(1, int(min(longest, len(observed) / 4096, 1.3 * (apart - noise) / drift if drift > 0 else longest)))
 
     def thinned(self, stride: int) -> "Search":
-        if stride == 1:
-            return self
-        values, offsets, _ = self.data
-        return self.on(Sequences(values[::stride].copy(), None if offsets is None else -(-offsets // stride)))
+        """Every stride-th step, cut into sequences: twin states forget too slowly for one to fill the lanes."""
+        values = np.ascontiguousarray(self.data.values[::stride])
+        cuts = np.linspace(0, len(values), min(16, len(values) // 256) + 1).astype(np.int64)
+        return self.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
 
     def on(self, data: Sequences) -> "Search":
         return Search(self.family, data, self.rng, self._workers, self._tick)

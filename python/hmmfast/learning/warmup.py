@@ -123,7 +123,7 @@ def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, boo
     penalty, has_spare = (n + search.family.size / 2) * math.log(len(thin.data.values)), False  # BIC's, for one state
     for attempt in range(n + 2 if n > 1 else 0):
         fewer = thin.climb(thin.merged(best, n - 1)).run(2, 0)
-        if improves(fewer, best, -5 * penalty):
+        if improves(fewer, best, -5 * penalty) and not improves(fewer, best, -penalty):
             fewer.run(12, tolerance, 1)
         has_spare = best.defect() is not None or improves(fewer, best, -penalty)
         # A spare state is put to use elsewhere. Even without one, the first fit may have its states misplaced.
@@ -134,4 +134,4 @@ def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, boo
             best = max(best, challenger, key=Climb.rank)
             break
         best = challenger
-    return (best if stride == 1 else search.climb(with_pace(best.raw, 1 / stride))), not has_spare
+    return search.climb(with_pace(best.next_raw, 1 / stride)), not has_spare

@@ -119,5 +119,5 @@ def working_method(
     n_numbers = start.n_states * (start.n_states + len(start.emission._raw()))
     if name == "newton":
         check_dense("method='newton'", n_numbers)
-    is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 8))
+    is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 12))
     return (Newton if is_newton else Blockwise)(start, memory, visits)
