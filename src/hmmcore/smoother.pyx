@@ -128,8 +128,8 @@ cdef void leave_for_counting(Layout layout, const Steps* job, WideRow filtered, 
         for k in range(layout.n_vectors):
             slot[k] = splat(0)
             for i in range(layout.n_states):
-                # Only a structural zero of Q, whose count nobody reads, can reach the cap.
-                exponent = vmin(per_piece(layout, <double*>filtered.exponent, i) + link.exponent[k], splat(1000))
+                # A term is at most 1 / Q, so only an entry that is zero or all but subnormal reaches the cap.
+                exponent = vmin(per_piece(layout, <double*>filtered.exponent, i) + link.exponent[k], splat(1020))
                 deposit(layout, job.work.statistics + i * job.width, k,
                         per_piece(layout, <double*>filtered.mantissa, i) * link.mantissa[k] * power_of_two(exponent))
     flatten(layout, filtered)

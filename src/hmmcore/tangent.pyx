@@ -162,7 +162,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
             share = (<double*>filtered.mantissa)[terms[e].row] * inverses[terms[e].state]
             if is_wide:
                 exponent = (<double*>filtered.exponent)[terms[e].row] + (<double*>inverse.exponent)[terms[e].state]
-                share *= lane(power_of_two(splat(min(exponent, 1000.0))), 0)
+                share *= lane(power_of_two(splat(min(exponent, 1020.0))), 0)
             log_slopes[terms[e].target] += terms[e].coefficient * share
     if is_wide:
         flatten(layout, filtered)

@@ -62,7 +62,7 @@ def test_a_revived_state_keeps_its_derivative():
     np.testing.assert_allclose(model.tangent(y).scores.sum(axis=0), model.gradient(y), rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("rare", [1e-12, 1e-200, 1e-300])
+@pytest.mark.parametrize("rare", [1e-12, 1e-200, 1e-305])
 def test_the_slope_in_a_rare_switch_that_happened_once(rare):
     model = hf.HMM([[1 - rare, rare], [rare, 1 - rare]], hf.Gaussian([0, 60], [1, 1]))
     y = np.repeat([0, 60], 30)
