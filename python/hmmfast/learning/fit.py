@@ -24,7 +24,15 @@ from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.search import Search
 from hmmfast.learning.task import Task
-from hmmfast.learning.training import Symbols, as_sample, check_magnitude, count_observed, excerpt, read_training
+from hmmfast.learning.training import (
+    Symbols,
+    as_sample,
+    check_magnitude,
+    contradicts,
+    count_observed,
+    excerpt,
+    read_training,
+)
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
 
@@ -84,7 +92,7 @@ def fit(
     names = (start.columns if isinstance(start, HMM) else None) or names_in(y)
     y = picked(y, names)
     if isinstance(start, HMM):
-        if symbols is not None or str(family).lower() not in ("none", type(start.emission).__name__.lower()):
+        if symbols is not None or contradicts(family, start):
             raise ValueError("family and symbols go with a number of states: a start model has its own")
         data, example = start._gather(y, lengths), start.emission
         check_observations(example, data)

@@ -13,7 +13,7 @@ from hmmfast.learning.gradient import Domain, Gain, Gradient, checked_scheme
 from hmmfast.learning.method import Method, Seen
 from hmmfast.learning.rebuilding import ParametricGradient, ParametricNewton
 from hmmfast.learning.scores import NO_STARTS, starts_within
-from hmmfast.learning.training import Symbols
+from hmmfast.learning.training import Symbols, contradicts
 from hmmfast.learning.unaided import Form
 from hmmfast.learning.working import working_method
 from hmmfast.model import HMM, checked_model
@@ -79,11 +79,7 @@ class RecursiveEstimator(Storable):
             raise ValueError("method='gradient' needs a start model, and takes a gain in place of memory")
         nothing = Seen(0, np.zeros(1, np.int64))
         if isinstance(start, HMM):
-            if (
-                shared_variance
-                or symbols is not None
-                or str(family).lower() not in ("none", type(start.emission).__name__.lower())
-            ):
+            if shared_variance or symbols is not None or contradicts(family, start):
                 raise ValueError("family, shared_variance and symbols go with a number of states: a model has its own")
             self._n_states, first = start.n_states, self._method_from(start, scheme)
             self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns)

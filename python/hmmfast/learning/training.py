@@ -12,6 +12,7 @@ from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
 from hmmfast.emissions.base import Emission
 from hmmfast.learning.families import FAMILY_NAMES, LARGEST_VALUE, example_of
+from hmmfast.model import HMM
 
 MAX_SYMBOLS = 1 << 20
 
@@ -66,6 +67,11 @@ def check_family(family: str, symbols: Symbols, shared_variance: bool) -> str:
         if is_given and family != owner:
             raise ValueError(f"{option} is for the {owner} family, but family is {family!r}")
     return family
+
+
+def contradicts(family: str | None, model: HMM) -> bool:
+    """Whether a family is named that is not the model's own."""
+    return str(family).lower() not in ("none", type(model.emission).__name__.lower())
 
 
 def read_codes(y: Any, lengths: ArrayLike | None, symbols: Symbols) -> tuple[Sequences, int]:
