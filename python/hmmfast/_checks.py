@@ -13,7 +13,8 @@ from hmmcore._types import Integers as Integers
 # Quoted, since numpy.random is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"
 
-MAX_STATES = 16_384
+MAX_STATES = 16_384  # for whatever holds an (N, N) matrix
+MAX_SPARSE_STATES = 65_536
 MAX_LEARNED_STATES = 1024  # from a number of states: the search doubles it
 MAX_DENSE_PARAMETERS = 8192  # for whatever holds an (r, r) matrix
 MAX_ENTRIES = 2**35
@@ -58,18 +59,24 @@ def distributions(name: str, value: ArrayLike, dimensions: int) -> Floats:
     array = real_array(name, value, dimensions)
     require(array >= 0, name, array, "a probability, which cannot be negative")
     with np.errstate(over="ignore"):
-        sums = array.sum(axis=-1, keepdims=True)
+        sums = array.sum(axis=-1)
+    divisors = normalisers(name, sums, array.shape[-1])
+    return array if divisors is None else frozen(array / divisors[..., None])
+
+
+def normalisers(name: str, sums: Floats, n_entries: int) -> Floats | None:
+    """What to divide rows with these sums by, or None if there is no need."""
     error = np.abs(sums - 1)
     # A row that is normalised already keeps its bits, so that saving and loading is exact.
-    inexact = error > 2 * array.shape[-1] * np.finfo(np.float64).eps
+    inexact = error > 2 * n_entries * np.finfo(np.float64).eps
     if not inexact.any():
-        return array
-    wrong = error > min(_ROUNDING_OF_ENTRY * array.shape[-1], _ROUNDING_OF_ROW) - 1e-12
+        return None
+    wrong = error > min(_ROUNDING_OF_ENTRY * n_entries, _ROUNDING_OF_ROW) - 1e-12
     if wrong.any():
-        row = int(wrong.argmax())
-        where = f"{name}[{row}] (row {row})" if dimensions == 2 else name
-        raise ValueError(f"{where} sums to {sums.flat[row]:.6g}, but probabilities must sum to 1")
-    return frozen(np.where(inexact, array / sums, array))
+        index = np.unravel_index(wrong.argmax(), wrong.shape)
+        where = f"{name}{''.join(f'[{i}]' for i in index)} (row {index[-1]})" if index else name
+        raise ValueError(f"{where} sums to {sums[index]:.6g}, but probabilities must sum to 1")
+    return np.where(inexact, sums, 1)
 
 
 def whole_number(name: str, value: object, minimum: int, maximum: int = 2**62) -> int:

@@ -61,9 +61,10 @@ def explain(
     if state is None or sequences.offsets is not None:
         state, n_before = filtering.start_state(model._chain), 0
 
-    def advance(before: Floats, chunk: NDArray[Any]) -> Floats | None:
-        after, log_likelihood = filtering.resume(model._chain, model._kernel, chunk, before)
-        return None if log_likelihood == -np.inf else after
+    def advance(before: tuple[Floats, int], chunk: NDArray[Any]) -> tuple[Floats, int] | None:
+        after, log_likelihood = filtering.resume(model._chain.later(before[1]), model._kernel, chunk, before[0])
+        return None if log_likelihood == -np.inf else (after, before[1] + len(chunk))
 
     first, end = sequences.bounds[sequence : sequence + 2]
-    return ImpossibleSequenceError(sequence, n_before + first_impossible(advance, state, sequences.values[first:end]))
+    index = first_impossible(advance, (state, first), sequences.values[first:end])
+    return ImpossibleSequenceError(sequence, n_before + index)

@@ -30,6 +30,7 @@ from hmmfast._failures import check_observations, explain, has_failed
 from hmmfast._frames import Names, checked_names, picked
 from hmmfast._parameters import Parameters, probability_rows
 from hmmfast._sequences import Sequences, gather
+from hmmfast._transitions import is_sparse, sparse_transition, step_transitions
 from hmmfast.emissions.base import Emission, ratio
 from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, total_of
 from hmmfast.storage import Immutable
@@ -65,11 +66,11 @@ class HMM(Immutable):
     Notes
     -----
     Each call takes observations `y` of shape (T,) or (T, D), in which NaN is missing. Many sequences are either
-    concatenated, with `lengths`, or a list of arrays or strings. `workers` caps the threads, and never changes a
-    bit of the result. Data of probability zero raises ImpossibleSequenceError, except in `log_likelihood`.
+    concatenated, with `lengths`, or a list of arrays or strings. `transitions`, of shape (T, N, N), replaces the
+    model's matrix step by step: entry t leads into step t. `workers` caps the threads, and never changes a bit of the
+    result. Data of probability zero raises ImpossibleSequenceError, except in `log_likelihood`.
     """
 
-    transition: Floats
     emission: Emission
     initial: Floats
     n_states: int
@@ -77,6 +78,8 @@ class HMM(Immutable):
     _is_stationary: bool
     _chain: Chain
     _kernel: Kernel
+    _sparse: Any = None
+    _steps: Floats | None = None
 
     def __init__(
         self,
@@ -86,26 +89,47 @@ class HMM(Immutable):
         *,
         columns: Iterable[str] | None = None,
     ) -> None:
-        if getattr(transition, "shape", ())[:1] > (MAX_STATES,):
-            raise ValueError(f"transition has {np.shape(transition)[0]} states, but the limit is {MAX_STATES}")
-        transition = distributions("transition", getattr(transition, "toarray", lambda: transition)(), 2)
-        n = len(transition)
-        if transition.shape != (n, n):
-            raise ValueError(f"transition has shape {transition.shape}, but it must be square")
+        if is_sparse(transition):
+            rows = sparse_transition(transition)
+            self._set(_sparse=rows)
+        else:
+            if getattr(transition, "shape", ())[:1] > (MAX_STATES,):
+                raise ValueError(f"transition has {np.shape(transition)[0]} states, but the limit is {MAX_STATES}")
+            rows = distributions("transition", transition, 2)
+            self._set(transition=rows)
+        n = rows.shape[0]
+        if rows.shape != (n, n):
+            raise ValueError(f"transition has shape {rows.shape}, but it must be square")
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(means, variances), not {emission!r:.80}")
         if emission.n_states not in (n, None):
             raise ValueError(f"emission has {emission.n_states} states, but transition has {n}")
-        law = frozen(_markov.stationary_law(transition)) if initial is None else distributions("initial", initial, 1)
+        if initial is None and n > MAX_STATES:
+            raise ValueError(f"transition has {n} states; above {MAX_STATES}, give the first state's law as initial=")
+        if initial is None:
+            law = frozen(_markov.stationary_law(rows if self._sparse is None else rows.toarray()))
+        else:
+            law = distributions("initial", initial, 1)
         if len(law) != n:
             raise ValueError(f"initial has {len(law)} states, but transition has {n}")
-        self._set(transition=transition, emission=emission, initial=law, n_states=n, _is_stationary=initial is None)
-        self._set(_chain=Chain(transition, law), _kernel=emission._kernel(n))
+        self._set(emission=emission, initial=law, n_states=n, _is_stationary=initial is None)
+        self._set(_chain=Chain(rows, law), _kernel=emission._kernel(n))
         self._set(columns=checked_names(columns, self._kernel.n_columns))
+
+    @cached_property
+    def transition(self) -> Floats:
+        """As an array, which a model with a sparse matrix makes only when it is asked for."""
+        if self._sparse.shape[0] > MAX_STATES:
+            raise ValueError(
+                f"this needs transition as an array, for which the limit is {MAX_STATES} states, "
+                f"but the model has {self._sparse.shape[0]}"
+            )
+        return frozen(self._sparse.toarray())
 
     def _fields(self) -> dict[str, Any]:
         initial = None if self._is_stationary else self.initial
-        return {"transition": self.transition, "emission": self.emission, "initial": initial, "columns": self.columns}
+        transition = self.transition if self._sparse is None else self._sparse
+        return {"transition": transition, "emission": self.emission, "initial": initial, "columns": self.columns}
 
     def with_columns(self, names: Iterable[str] | None) -> Self:
         """The same model with these names for its columns, or with none."""
@@ -147,6 +171,18 @@ class HMM(Immutable):
             y = picked(y, self.columns)
         return gather(y, lengths, self._kernel.n_columns, self.emission._encode, self.emission._splits_text)
 
+    def _under(self, transitions: ArrayLike | None, length: int, data: Sequences | None = None) -> Self:
+        """This model, for one call, with a matrix for each step in place of its own."""
+        if transitions is None:
+            return self
+        twin, steps = object.__new__(type(self)), step_transitions(transitions, self.n_states, length, data)
+        twin._set(**self.__dict__ | {"_steps": steps, "_chain": Chain.varying(steps, self.initial)})
+        return twin
+
+    def _given(self, y: Any, lengths: ArrayLike | None, transitions: ArrayLike | None) -> tuple[Self, Sequences]:
+        data = self._gather(y, lengths)
+        return self if transitions is None else self._under(transitions, len(data.values), data), data
+
     def _run(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
         log_probs = recursion(self._chain, self._kernel, data.values, data.offsets, worker_count(workers), *results)
         if has_failed(log_probs):
@@ -155,19 +191,38 @@ class HMM(Immutable):
 
     @overload
     def log_likelihood(
-        self, y: Any, lengths: ArrayLike | None = ..., *, per_sequence: Literal[False] = ..., workers: int | None = ...
+        self,
+        y: Any,
+        lengths: ArrayLike | None = ...,
+        *,
+        per_sequence: Literal[False] = ...,
+        transitions: ArrayLike | None = ...,
+        workers: int | None = ...,
     ) -> float: ...
 
     @overload
     def log_likelihood(
-        self, y: Any, lengths: ArrayLike | None = ..., *, per_sequence: Literal[True], workers: int | None = ...
+        self,
+        y: Any,
+        lengths: ArrayLike | None = ...,
+        *,
+        per_sequence: Literal[True],
+        transitions: ArrayLike | None = ...,
+        workers: int | None = ...,
     ) -> Floats: ...
 
     def log_likelihood(
-        self, y: Any, lengths: ArrayLike | None = None, *, per_sequence: bool = False, workers: int | None = None
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        per_sequence: bool = False,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
     ) -> float | Floats:
         """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
-        log_probs = self._log_likelihoods(self._gather(y, lengths), workers)
+        model, data = self._given(y, lengths, transitions)
+        log_probs = model._log_likelihoods(data, workers)
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
     def _log_likelihoods(self, data: Sequences, workers: int | None) -> LogProbs:
@@ -176,12 +231,19 @@ class HMM(Immutable):
             check_observations(self.emission, data)
         return log_probs
 
-    def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> FilterResult:
+    def filter(
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
+    ) -> FilterResult:
         """The law of each state given the observations so far."""
-        data = self._gather(y, lengths)
+        model, data = self._given(y, lengths, transitions)
         shape = len(data.values), self.n_states
         rows = np.empty(shape), np.empty(shape)
-        return FilterResult(data, self._run(filtering.forward, data, workers, *rows), *rows)
+        return FilterResult(data, model._run(filtering.forward, data, workers, *rows), *rows)
 
     def _wide_filter(self, data: Sequences, workers: int | None) -> tuple[LogProbs, Floats]:
         """The four results of hmmcore.filter.forward: filtered and predicted laws, then their exponents."""
@@ -192,49 +254,75 @@ class HMM(Immutable):
         posterior = np.empty((len(data.values), self.n_states))
         return SmoothResult(data, self._run(smoother.smooth, data, workers, posterior), posterior)
 
-    def _smooth_at_lag(self, values: NDArray[Any], predicted: Floats, lag: int, workers: int | None) -> Floats:
+    def _smooth_at_lag(
+        self, values: NDArray[Any], predicted: Floats, lag: int, workers: int | None, time: int = 0
+    ) -> Floats:
         """For as many steps as `predicted`, which is mantissas and then exponents, has rows."""
         posterior = np.empty((len(values), self.n_states))
-        smoother.smooth_at_lag(self._chain, self._kernel, values, predicted, lag, worker_count(workers), posterior)
+        chain = self._chain.later(time)
+        smoother.smooth_at_lag(chain, self._kernel, values, predicted, lag, worker_count(workers), posterior)
         return posterior[: len(predicted)]
 
     def smooth(
-        self, y: Any, lengths: ArrayLike | None = None, *, lag: int | None = None, workers: int | None = None
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        lag: int | None = None,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
     ) -> SmoothResult:
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
-        data = self._gather(y, lengths)
+        model, data = self._given(y, lengths, transitions)
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
-            return self._smooth(data, workers)
+            return model._smooth(data, workers)
         posterior = np.empty((len(data.values), self.n_states))
-        log_probs, laws = self._wide_filter(data, workers)
+        log_probs, laws = model._wide_filter(data, workers)
         for rows in data.slices():
-            posterior[rows] = self._smooth_at_lag(data.values[rows], np.hstack([*laws[1::2, rows]]), lag, workers)
+            predicted = np.hstack([*laws[1::2, rows]])
+            posterior[rows] = model._smooth_at_lag(data.values[rows], predicted, lag, workers, rows.start)
         return SmoothResult(data, log_probs, posterior)
 
     def sample_paths(
-        self, y: Any, n: int = 1, rng: Seed = None, *, lengths: ArrayLike | None = None, workers: int | None = None
+        self,
+        y: Any,
+        n: int = 1,
+        rng: Seed = None,
+        *,
+        lengths: ArrayLike | None = None,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
     ) -> NDArray[np.int32]:
         """(n, T): independent paths from the posterior."""
-        data, generator = self._gather(y, lengths), random_generator(rng)
+        (model, data), generator = self._given(y, lengths, transitions), random_generator(rng)
         shape = whole_number("n", n, 0), len(data.values)
         check_size("the paths", shape)
-        paths, arrivals = np.empty(shape, np.int32), self.transition.T.copy()
-        filtered, exponents = self._wide_filter(data, workers)[1][::2]
+        paths, steps = np.empty(shape, np.int32), model._steps
+        if steps is None:
+            steps = np.broadcast_to(np.asfortranarray(self.transition), (len(data.values), *self.transition.shape))
+        filtered, exponents = model._wide_filter(data, workers)[1][::2]
         for path in paths:
             uniforms = generator.random(len(path))
             for rows in data.slices():
-                path[rows] = markov.walk_back(arrivals, filtered[rows], exponents[rows], uniforms[rows])
+                path[rows] = markov.walk_back(steps[rows], filtered[rows], exponents[rows], uniforms[rows])
         return paths
 
     def viterbi(
-        self, y: Any, lengths: ArrayLike | None = None, *, out: NDArray[Any] | None = None, workers: int | None = None
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        out: NDArray[Any] | None = None,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
     ) -> ViterbiResult:
         """The most probable path; of equally probable ones, the lexicographically smallest.
 
         `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
         hold the states, such as an int8 memory map.
         """
-        return self._viterbi(self._gather(y, lengths), out, workers)
+        model, data = self._given(y, lengths, transitions)
+        return model._viterbi(data, out, workers)
 
     def _viterbi(self, data: Sequences, out: NDArray[Any] | None, workers: int | None) -> ViterbiResult:
         states = np.empty(len(data.values), np.int32) if out is None else _checked_path(out, data.values, self.n_states)
@@ -254,15 +342,23 @@ class HMM(Immutable):
             source, target = np.divmod(rows[moves], n)
             np.add.at(start, (target, columns[moves]), self.initial[source] * values[moves])
             start = self._stationary_sensitivity().T @ start
-        return rows, columns, values, start
+        in_use = slice(0 if self._steps is None else np.searchsorted(rows, n * n), None)
+        return rows[in_use], columns[in_use], values[in_use], start
 
-    def tangent(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> TangentResult:
+    def tangent(
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
+    ) -> TangentResult:
         """The predictive filter, its derivative in `parameters`, and each observation's score. O(T N^2 r)."""
-        data = self._gather(y, lengths)
+        model, data = self._given(y, lengths, transitions)
         length, n, r = len(data.values), self.n_states, len(self._parameters.theta)
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
-        return TangentResult(data, self._run(tangent.tangent, data, workers, self._jacobian(), *arrays), *arrays)
+        return TangentResult(data, model._run(tangent.tangent, data, workers, model._jacobian(), *arrays), *arrays)
 
     def _expect(self, data: Sequences, workers: int | None) -> Expectations:
         log_probs, *counts = smoother.expect(
@@ -279,19 +375,34 @@ class HMM(Immutable):
             initial = np.zeros(self.n_states)
         return np.vstack([transition, self.emission._raw_gradient(expected.statistics), initial])
 
-    def gradient(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> Floats:
+    def gradient(
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
+    ) -> Floats:
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
-        return self._parameters.pull_back(self._raw_gradient(self._expect(self._gather(y, lengths), workers)).ravel())
+        model, data = self._given(y, lengths, transitions)
+        return self._parameters.pull_back(self._raw_gradient(model._expect(data, workers)).ravel())
 
-    def pseudo_residuals(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> Floats:
+    def pseudo_residuals(
+        self,
+        y: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
+    ) -> Floats:
         """Each observation's quantile in its one-step forecast, as a normal deviate. NaN where y is missing.
 
         Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
         """
         from scipy.special import logsumexp, ndtri_exp
 
-        data = self._gather(y, lengths)
-        mantissas, exponents = self._wide_filter(data, workers)[1][1::2]
+        model, data = self._given(y, lengths, transitions)
+        mantissas, exponents = model._wide_filter(data, workers)[1][1::2]
         with np.errstate(divide="ignore"):
             weights = (np.log(mantissas) + np.log(2) * exponents)[:, :, None]
             values = data.values.reshape(len(weights), 1, self._kernel.n_columns).astype(np.float64)
@@ -302,13 +413,18 @@ class HMM(Immutable):
         residuals = np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
         return np.where(np.isnan(values[:, 0]), np.nan, residuals).reshape(data.values.shape)
 
-    def sample(self, n: int, rng: Seed = None, *, workers: int | None = None) -> Sample:
+    def sample(
+        self, n: int, rng: Seed = None, *, transitions: ArrayLike | None = None, workers: int | None = None
+    ) -> Sample:
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
         generator, n = random_generator(rng), whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n, self._kernel.n_columns))
-        table = _markov.cumulative(np.vstack([self.transition, self.initial]))
-        states = markov.walk(table, self.n_states, generator.random(n))
+        if transitions is None and (self._sparse is None or self.n_states <= 64):
+            table = _markov.cumulative(np.vstack([self.transition, self.initial]))
+            states = markov.walk(table, self.n_states, generator.random(n))
+        else:
+            states = self._under(transitions, n)._chain.walk(generator.random(n))
         return Sample(self.emission._sample(states, generator), states)
 
 

@@ -129,6 +129,8 @@ def _encode(value: Any) -> Any:
         return {"type": name, **_encode(value._fields())}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else _encode(value.tolist())
+    if hasattr(value, "tocsr"):
+        return {"type": "sparse", **_encode({"values": value.data, "columns": value.indices, "starts": value.indptr})}
     if isinstance(value, dict):
         return {key: _encode(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -149,6 +151,10 @@ def _decode(value: Any) -> Any:
         return fields
     if name == "float":
         return float(fields["value"])
+    if name == "sparse":
+        from scipy.sparse import csr_array
+
+        return csr_array((fields["values"], fields["columns"], fields["starts"]), 2 * (len(fields["starts"]) - 1,))
     if name not in _MODULES:
         raise ValueError(f"{name!r} is not a type that this release knows")
     module = importlib.import_module(f"hmmfast.{_MODULES[name]}")

@@ -1,12 +1,12 @@
 from hmmcore.arrays cimport Buffer
-from hmmcore.tables cimport Table
-from hmmcore.transition cimport Matrix, Packed
+from hmmcore.moves cimport Moves
+from hmmcore.sparse cimport Sparse
+from hmmcore.transition cimport Matrix
 
 
 cdef enum Direction:
     FORWARD  # sums over the state now, for each next state
     BACKWARD  # sums over the next state, for each state now
-    BEST  # maximises over the next state, for each state now
 
 cdef enum Boundary:
     INITIAL  # the first state's law
@@ -20,16 +20,22 @@ cdef enum Boundary:
 
 cdef class Chain:
     cdef readonly int n_states
-    cdef readonly object transition, initial
-    cdef const double[:, ::1] values
+    cdef readonly object initial
+    cdef object dense
+    cdef Sparse sparse
     cdef Py_ssize_t n_nonzero
+    cdef const double* law
+    cdef double* values  # of a chain that changes
+    cdef const double[:, :, ::1] steps  # of one that varies
+    cdef bint varies
     cdef Buffer boundaries
     cdef list packed
-    cdef void* sums[4]  # the first four of them, for use without the GIL
-    cdef Table scores, logs
+    cdef void* sums[4]  # the same, for use without the GIL
+    cdef Moves best
 
+    cdef int set_boundaries(self, initial) except -1
     cdef double* boundary(self, Boundary which) noexcept nogil
-    cdef Packed packing(self, Direction direction, bint by_lane)
     cdef const Matrix* matrix(self, Direction direction, bint by_lane) except NULL
+    cdef Moves moves(self)
     cdef void set_initial(self, const double* law) noexcept nogil
     cdef void assign(self, const double* transition, Py_ssize_t pitch) noexcept nogil

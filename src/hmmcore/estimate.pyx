@@ -49,7 +49,7 @@ cdef class Estimate:
         for at in range(self.raw.size):
             if self.raw.data[at] == 0 and self.kind(at // self.width) != LOCATION:
                 self.is_free.data[at] = 0
-        self.chain = Chain(np.array(raw[:self.n_states]), raw[self.n_rows - 1])
+        self.chain = Chain(np.array(raw[:self.n_states]), raw[self.n_rows - 1], changes=True)
         self.adopt()
 
     cdef object view(self, Buffer table):

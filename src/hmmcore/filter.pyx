@@ -14,7 +14,17 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport FORWARD, INITIAL, UNIFORM
-from hmmcore.layout cimport MAX_FIXED, Layout, copy_row, largest, per_state, specialise, specialise_briefly, sum_states
+from hmmcore.layout cimport (
+    MAX_FIXED,
+    Layout,
+    copy_row,
+    largest,
+    per_state,
+    specialise_briefly,
+    specialise_briefly_if,
+    specialise_if,
+    sum_states,
+)
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of
 from hmmcore.rounds cimport run_alone
 from hmmcore.simd cimport (
@@ -38,7 +48,7 @@ cdef double NEGLIGIBLE_EXPONENT = -500
 
 cdef struct Steps:
     Work* work
-    const Matrix* matrix
+    Matrix matrix
     const double* padding
     int next  # the step of the block that comes next
     Py_ssize_t slot  # of the block's first step in the trail
@@ -57,7 +67,7 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     """Go on to the end of the block, or up to a step that needs wide numbers."""
     cdef Steps job = (<Steps*>argument)[0]
     cdef Work work = job.work[0]
-    cdef Matrix matrix = job.matrix[0]
+    cdef Matrix matrix = job.matrix
     cdef vd registers[3][MAX_FIXED]
     cdef vd tally[4]
     cdef vd* predicted = &registers[0][0] if layout.fixed else work.sweep.mantissa
@@ -79,7 +89,7 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
             normaliser += joint[k]
         normaliser = sum_states(layout, normaliser)
         inverse = splat(1.0) / normaliser
-        step(layout, SUM_PRODUCT, &matrix, joint, ahead)
+        step(layout, SUM_PRODUCT, &matrix, t, joint, ahead)
         smallest = splat(INFINITY)
         for k in range(layout.n_vectors):
             smallest = vmin(ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k), smallest)
@@ -129,7 +139,7 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Take at least one step, and go on to the end of the block or until plain numbers will do."""
     cdef Steps* job = <Steps*>argument
     cdef Work work = job.work[0]
-    cdef Matrix matrix = job.matrix[0]
+    cdef Matrix matrix = job.matrix
     cdef WideRow predicted = work.sweep, density, filtered, second
     cdef vd normaliser, exponent
     cdef bint is_wide = True
@@ -149,7 +159,7 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
                     second.exponent[k] = if_less(splat(-INFINITY), predicted.exponent[k], density.exponent[k],
                                                  splat(-INFINITY))
         # The step need not wait for the normaliser.
-        wide_step(layout, &matrix, filtered, predicted)
+        wide_step(layout, &matrix, t, filtered, predicted)
         divide(layout, predicted, normaliser, exponent)
         normalise(layout, predicted)
         if job.with_rows:
@@ -200,7 +210,8 @@ cdef class Filter(Recursion):
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.forward[by_lane] = self.chain.matrix(FORWARD, by_lane)
+        if not self.chain.varies:
+            self.forward[by_lane] = self.chain.matrix(FORWARD, by_lane)
         return 0
 
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
@@ -209,8 +220,8 @@ cdef class Filter(Recursion):
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:
         """Filter the block. Its rows go to the trail, and work.wide_steps says which have exponents."""
         cdef Layout layout = work.block.layout
-        cdef Steps job = Steps(work, self.forward[layout.by_lane], self.emission.padding.data, 0,
-                               work.step if for_smoother else 0, with_rows, for_smoother)
+        cdef Steps job = Steps(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
+                               self.emission.padding.data, 0, work.step if for_smoother else 0, with_rows, for_smoother)
         cdef bint has_densities = False, has_logs = False
         memset(work.wide_steps + job.slot, False, work.block.n_steps)
         if work.sweep_is_wide:
@@ -221,14 +232,14 @@ cdef class Filter(Recursion):
                 if not has_densities:
                     has_densities = True
                     self.emission.density(work.block, work.density, work.log_scale)
-                specialise(plain_steps, layout, &job)
+                specialise_if(not self.chain.varies, plain_steps, layout, &job)
                 if job.next == work.block.n_steps:
                     return
             if not has_logs:
                 has_logs = True
                 self.emission.log_density(work.block, work.wide_density.exponent)
                 specialise_briefly(widen_densities, layout, &job)
-            specialise_briefly(wide_steps, layout, &job)
+            specialise_briefly_if(not self.chain.varies, wide_steps, layout, &job)
 
     cdef void sweep(self, Work* work) noexcept nogil:
         cdef bint writes = self.filtered != NULL and work.step >= 0

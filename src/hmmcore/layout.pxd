@@ -31,20 +31,20 @@ cdef inline Layout layout_of(int n_states, bint by_lane) noexcept nogil:
     return Layout(by_lane, False, n_states, n_vectors, n_vectors + (n_vectors % 16 == 0))
 
 
-cdef inline void specialise_briefly(Kernel kernel, Layout layout, void* argument) noexcept nogil:
+cdef inline void specialise_briefly_if(bint may_fix, Kernel kernel, Layout layout, void* argument) noexcept nogil:
     """Call an inline kernel through a copy compiled for the way that this layout lies."""
     if layout.by_lane:
         kernel(Layout(True, False, layout.n_states, layout.n_states, layout.stride), argument)
-    elif layout.n_vectors == 1:
+    elif may_fix and layout.n_vectors == 1:
         kernel(Layout(False, True, layout.n_states, 1, 1), argument)
     else:
         kernel(Layout(False, False, layout.n_states, layout.n_vectors, layout.stride), argument)
 
 
-cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexcept nogil:
+cdef inline void specialise_if(bint may_fix, Kernel kernel, Layout layout, void* argument) noexcept nogil:
     """The same, and for its size too if that is small."""
-    if not layout.by_lane or layout.n_states in (1, 7) or layout.n_states > MAX_FIXED:
-        specialise_briefly(kernel, layout, argument)
+    if not may_fix or not layout.by_lane or layout.n_states in (1, 7) or layout.n_states > MAX_FIXED:
+        specialise_briefly_if(may_fix, kernel, layout, argument)
     elif layout.n_states == 2:
         kernel(Layout(True, True, 2, 2, 2), argument)
     elif layout.n_states == 3:
@@ -57,6 +57,14 @@ cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexce
         kernel(Layout(True, True, 6, 6, 6), argument)
     else:
         kernel(Layout(True, True, MAX_FIXED, MAX_FIXED, MAX_FIXED), argument)
+
+
+cdef inline void specialise_briefly(Kernel kernel, Layout layout, void* argument) noexcept nogil:
+    specialise_briefly_if(True, kernel, layout, argument)
+
+
+cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexcept nogil:
+    specialise_if(True, kernel, layout, argument)
 
 
 cdef inline int n_pieces(Layout layout) noexcept nogil:

@@ -99,20 +99,19 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
     return result
 
 
-def walk_back(const double[:, ::1] arrivals not None, const double[:, ::1] filtered not None,
+def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] filtered not None,
               const double[:, ::1] exponents not None, const double[::1] uniforms not None):
     """One path from the posterior, drawn from its last state to its first.
 
-    arrivals[j, i] is Q[i, j]; the filtered laws are mantissas and binary exponents.
+    transitions[t] leads into step t; the filtered laws are mantissas and binary exponents.
     """
     cdef Py_ssize_t t, i, length = filtered.shape[0], n = filtered.shape[1]
-    if not (0 < n == arrivals.shape[0] == arrivals.shape[1] == exponents.shape[1]
-            and length == exponents.shape[0] == uniforms.shape[0]):
+    if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1]
+            and length == transitions.shape[0] == exponents.shape[0] == uniforms.shape[0]):
         raise ValueError("the chain, the filter and the uniform numbers do not match")
     result = np.empty(length, np.int32)
     cdef int32_t[::1] states = result
-    cdef double[::1] cumulative = np.empty(n), ones = np.ones(n)
-    cdef const double* onward = &ones[0]
+    cdef double[::1] cumulative = np.empty(n), onward = np.ones(n)
     cdef double total, top
     cdef bint is_wide
     with nogil:
@@ -129,5 +128,6 @@ def walk_back(const double[:, ::1] arrivals not None, const double[:, ::1] filte
                 for i in range(n):
                     cumulative[i] = total = total + exp2(cumulative[i] - top)
             states[t] = choose(&cumulative[0], n, uniforms[t] * total)
-            onward = &arrivals[states[t], 0]
+            for i in range(n):
+                onward[i] = transitions[t, i, states[t]]
     return result

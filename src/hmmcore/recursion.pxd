@@ -6,6 +6,8 @@ from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.layout cimport Layout
 from hmmcore.simd cimport LN2, vd
 from hmmcore.threads cimport Tasks
+from hmmcore.transition cimport Matrix
+from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
 
 
@@ -53,6 +55,7 @@ cdef struct Work:
     double* interleaved
     double* statistics
     double* extra
+    Varying varying
 
 cdef class Recursion:
     cdef Chain chain
@@ -60,6 +63,7 @@ cdef class Recursion:
     cdef Series observations
     cdef int n_states
     cdef bint runs_backward, has_wide_trail
+    cdef bint never_forgets  # so that splitting need not be tried
     cdef const double* start_entry
     cdef const double* guessed_entry
     cdef const double* final_closing  # NULL if there is no trace
@@ -81,6 +85,7 @@ cdef class Recursion:
     cdef Py_ssize_t arrange(self, Work* work, bint by_lane, Py_ssize_t n_steps, double* scratch) noexcept nogil
     cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil
+    cdef Matrix matrix_for(self, Work* work, const Matrix* packed, int shift, bint transposed) noexcept nogil
     cdef void load(self, Work* work) noexcept nogil
     cdef void store(self, const Work* work, const vd* rows, double* out) noexcept nogil
     cdef void run(self, Work* work, Tasks tasks, int worker) noexcept nogil

@@ -5,7 +5,7 @@ trail, carrying another. The filter is a sweep alone; the smoother and Viterbi a
 """
 
 from libc.math cimport NAN
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport series_of
 from hmmcore.layout cimport BLOCK, deinterleave, interleave, layout_of, n_pieces, padded
@@ -52,6 +52,8 @@ cdef class Recursion:
             raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
         if self.observations.n_columns != emission.n_columns:
             raise ValueError(f"the observations have {self.observations.n_columns} columns, not {emission.n_columns}")
+        if chain.varies and chain.steps.shape[0] < self.observations.length:
+            raise ValueError(f"transitions has {chain.steps.shape[0]} steps, not {self.observations.length}")
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -74,6 +76,8 @@ cdef class Recursion:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""
         cdef double n_vectors = layout_of(self.n_states, by_lane).n_vectors
         cdef double n_terms = min(self.n_states * n_vectors, 8.0 * self.chain.n_nonzero)
+        if self.chain.varies:
+            n_terms = 4.0 * self.chain.n_nonzero * (4 if by_lane else 1)
         if by_lane:
             return self.effort * (3 + 3 * n_vectors * self.emission.cost + 0.16 * n_terms)
         return self.effort * (10 + 3 * n_vectors * self.emission.cost + 0.3 * n_terms)
@@ -104,6 +108,7 @@ cdef class Recursion:
         work.interleaved = <double*>carve(scratch, &used, by_lane * self.staging_size())
         work.staging = <double*>carve(scratch, &used, self.staging_size() * n_pieces(layout) // LANES)
         work.extra = <double*>carve(scratch, &used, padded(self.n_extra) // LANES)
+        work.varying.rows = carve(scratch, &used, 2 * self.n_states * row * self.chain.varies)
         work.wide_steps = <char*>carve(scratch, &used, n_steps // <Py_ssize_t>sizeof(vd) + 1)
         work.first.mantissa, work.second.mantissa = carve(scratch, &used, trail), carve(scratch, &used, trail)
         work.first.exponent = carve(scratch, &used, wide_trail)
@@ -119,6 +124,19 @@ cdef class Recursion:
         """The earliest time in the block. Blocks and their trails are in order of time, whichever way a sweep runs."""
         cdef Py_ssize_t position = work.pieces[piece].start + work.step
         return -position - work.block.n_steps if self.runs_backward else position
+
+    cdef Matrix matrix_for(self, Work* work, const Matrix* packed, int shift, bint transposed) noexcept nogil:
+        """The block's view of the chain. If that varies, step t uses the matrix that leads into step t + shift."""
+        cdef Matrix matrix
+        cdef int p
+        if not self.chain.varies:
+            return packed[0]
+        work.varying.values, work.varying.last = &self.chain.steps[0, 0, 0], self.chain.steps.shape[0] - 1
+        for p in range(n_pieces(work.block.layout)):
+            work.varying.times[p] = self.first_time(work, min(p, work.n_pieces - 1)) + shift
+        memset(&matrix, 0, sizeof(Matrix))
+        matrix.varying, matrix.transposed = &work.varying, transposed
+        return matrix
 
     cdef void load(self, Work* work) noexcept nogil:
         """Point the block at its observations. An idle lane gets missing ones."""

@@ -147,7 +147,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (n_probes // LANES)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
     cdef Py_ssize_t limit = <Py_ssize_t>min(serial_cost / probe_cost / 10, longest / recursion.overlap_margin)
-    if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
+    if recursion.never_forgets or serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
         return 0
     cdef Py_ssize_t index, done = 0, size = 2 * recursion.n_states, stage = SHORTEST_PROBE
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
@@ -258,7 +258,9 @@ cdef int solve(Recursion recursion, Piece* whole, double* statistics, int worker
         whole.closing = NULL
     if whole.closing == NULL:
         return run_alone(recursion, whole, NULL)
-    longest = max(SERIAL_TRAIL // recursion.trail_size(False), 256)
+    # A trail that leaves the cache costs less than sweeping twice, if the steps are dear.
+    cdef Py_ssize_t trail = recursion.trail_size(False)
+    longest = max((MAX_TRAIL if recursion.step_cost(False) > trail / 4 else SERIAL_TRAIL) // trail, 64)
     if whole.length <= longest:
         return run_alone(recursion, whole, statistics)
     return cut(recursion, whole, longest, SERIAL, statistics, workers).join()

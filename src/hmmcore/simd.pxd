@@ -41,6 +41,11 @@ cdef extern from *:
 
     void prefetch "__builtin_prefetch"(const void* address) nogil
     int first_lane "__builtin_ctz"(unsigned lanes) nogil
+    int leading_zeros "__builtin_clz"(unsigned lanes) nogil
+
+
+cdef inline int last_lane(unsigned lanes) noexcept nogil:
+    return 31 - leading_zeros(lanes)
 
 
 cdef inline bint all_less(vd a, vd b) noexcept nogil:

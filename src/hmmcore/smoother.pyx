@@ -21,14 +21,15 @@ from hmmcore.layout cimport (
     deposit,
     n_pieces,
     per_piece,
-    specialise,
     specialise_briefly,
+    specialise_briefly_if,
+    specialise_if,
     sum_states,
 )
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
-from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
+from hmmcore.transition cimport SUM_PRODUCT, count_tiles, step, wide_step
 from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
@@ -37,22 +38,32 @@ cdef double PLAIN_RATIO = 500
 
 cdef struct Steps:
     Work* work
-    const Matrix* matrix
+    Matrix matrix
+    const Matrix* forward
     int remaining  # the steps of the block not yet traced
     Py_ssize_t width
     bint counts  # the r' of each step replaces its u on the trail
     const double* inside  # by lane: 1 where the block counts, else 0
-    const double* continues  # the same, but 0 also if the block's last step ends a sequence
+    const double* continues  # by lane: 0 if the block's last step ends a sequence, else 1
+    int ending  # that step, if it ends one in any lane; else -1
 
 
 cdef inline vd link_weight(Layout layout, const Steps* job, int t) noexcept nogil:
-    return per_piece(layout, job.continues if t == job.work.block.n_steps - 1 else job.inside, 0)
+    cdef vd inside = per_piece(layout, job.inside, 0)
+    return inside * per_piece(layout, job.continues, 0) if t == job.ending else inside
+
+
+cdef inline void end_sequences(Layout layout, const Steps* job, vd* row, double value) noexcept nogil:
+    """Nothing follows a last step, so its beta is one whatever the rows of Q sum to."""
+    cdef int k
+    for k in range(layout.n_vectors):
+        row[k] = if_equal(per_piece(layout, job.continues, 0), splat(0), splat(value), row[k])
 
 
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef Steps job = (<Steps*>argument)[0]
     cdef Work work = job.work[0]
-    cdef Matrix matrix = job.matrix[0]
+    cdef Matrix matrix = job.matrix
     cdef vd registers[2][MAX_FIXED]
     cdef vd* ratio = &registers[0][0] if layout.fixed else work.trace.mantissa
     cdef vd* beta = &registers[1][0] if layout.fixed else work.spare
@@ -67,7 +78,9 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         filtered = work.first.mantissa + (work.step + t) * layout.stride
         weights = work.second.mantissa + (work.step + t) * layout.stride
         posterior = work.density + t * layout.stride
-        step(layout, SUM_PRODUCT, &matrix, ratio, beta)
+        step(layout, SUM_PRODUCT, &matrix, t, ratio, beta)
+        if t == job.ending:
+            end_sequences(layout, &job, beta, 1)
         # The sum is one but for rounding. Dividing by it keeps every probability at most one.
         total = filtered[0] * beta[0]
         for k in range(1, layout.n_vectors):
@@ -100,7 +113,10 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
         weights = row_of(layout, work.second, work.step + job.remaining)
         posterior = WideRow(work.density + job.remaining * layout.stride, work.log_density)
         normalise(layout, ratio)
-        wide_step(layout, job.matrix, ratio, beta)
+        wide_step(layout, &job.matrix, job.remaining, ratio, beta)
+        if job.remaining == job.ending:
+            end_sequences(layout, job, beta.mantissa, 1)
+            end_sequences(layout, job, beta.exponent, 0)
         multiply(layout, filtered, beta, posterior)
         total = wide_sum(layout, posterior, &exponent)
         divide(layout, posterior, total, exponent)
@@ -180,6 +196,23 @@ cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil
         count_rows(layout, job, layout.n_states - 1, 1)
 
 
+cdef inline void count_listed(Layout layout, void* argument) noexcept nogil:
+    """The same over the tiles of a sparse chain."""
+    cdef const Steps* job = <Steps*>argument
+    cdef const Matrix* matrix = job.forward
+    cdef int index, entry, target, end
+    for index in range(count_tiles(layout, matrix.width)):
+        end = min((index + 1) * matrix.width, layout.n_vectors)
+        for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
+            target = index * matrix.width
+            while target + 4 <= end:
+                count_tile(layout, job, matrix.sources[entry], 1, target, 4)
+                target += 4
+            while target < end:
+                count_tile(layout, job, matrix.sources[entry], 1, target, 1)
+                target += 1
+
+
 cdef class Smoother(Filter):
     """Statistics are padded rows: N of dL/dQ, one of the posterior at the start, then the emission's."""
 
@@ -194,7 +227,8 @@ cdef class Smoother(Filter):
         return zeros(self.n_statistics)
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
+        if not self.chain.varies:
+            self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
         return Filter.prepare(self, by_lane)
 
     cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
@@ -208,24 +242,25 @@ cdef class Smoother(Filter):
         cdef double inside[LANES]
         cdef double continues[LANES]
         cdef int p
-        cdef Steps job = Steps(work, self.backward[layout.by_lane], work.block.n_steps, self.emission.width, False,
-                               &inside[0], &continues[0])
+        cdef Steps job = Steps(work, self.matrix_for(work, self.backward[layout.by_lane], 1, True),
+                               self.forward[layout.by_lane], work.block.n_steps, self.emission.width, False, &inside[0],
+                               &continues[0], -1)
         for p in range(n_pieces(layout)):
-            inside[p] = continues[p] = in_body(work, p)
+            inside[p], continues[p] = in_body(work, p), 1
             if inside[p]:
                 job.counts = work.statistics != NULL
-                if (work.pieces[p].closing == self.final_closing
-                        and work.pieces[p].length + work.pieces[p].tail == work.step + work.block.n_steps):
-                    continues[p] = 0
+            if (p < work.n_pieces and work.pieces[p].closing == self.final_closing
+                    and work.pieces[p].length + work.pieces[p].tail == work.step + work.block.n_steps):
+                continues[p], job.ending = 0, work.block.n_steps - 1
         while job.remaining > 0:
             if work.wide_steps[work.step + job.remaining - 1]:
                 work.trace_is_wide = True
-                specialise_briefly(wide_steps, layout, &job)
+                specialise_briefly_if(not self.chain.varies, wide_steps, layout, &job)
             else:
                 if work.trace_is_wide:
                     work.trace_is_wide = False
                     flatten(layout, work.trace)
-                specialise(plain_steps, layout, &job)
+                specialise_if(not self.chain.varies, plain_steps, layout, &job)
         if self.posterior != NULL:
             self.store(work, work.density, self.posterior)
         if job.counts:
@@ -238,7 +273,12 @@ cdef class Smoother(Filter):
         cdef vd inside = per_piece(layout, job.inside, 0)
         cdef double opens[LANES]
         cdef Py_ssize_t k
-        specialise_briefly(count_transitions, layout, <void*>job)
+        if self.chain.varies:
+            pass
+        elif 8 * self.chain.n_nonzero < <Py_ssize_t>self.n_states * self.n_states and job.forward.floor < 0:
+            specialise_briefly(count_listed, layout, <void*>job)
+        else:
+            specialise_briefly(count_transitions, layout, <void*>job)
         if not all_less(splat(0), inside):
             for k in range(work.block.n_steps * layout.stride):
                 work.density[k] = if_equal(inside, splat(0), splat(0), work.density[k])
@@ -286,7 +326,7 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers):
     """The E-step, in memory that does not grow with T. Returns, in this order:
 
     - the log-likelihood of each sequence;
-    - (N, N) d log L / d Q, zero where Q is; times Q, these are the expected numbers of transitions;
+    - (N, N) d log L / d Q, zero where Q is or if it varies; times Q, these are the expected numbers of transitions;
     - (N,) the expected number of sequences that start in each state;
     - (S, N) the emission's sufficient statistics.
     """
@@ -296,4 +336,4 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers):
     cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)
     rows = statistics.array.reshape(-1, emission.width)[:, :n]
-    return log_likelihoods, np.where(chain.transition > 0, rows[:n], 0), rows[n], rows[n + 1:]
+    return log_likelihoods, np.where(not chain.varies and chain.transition > 0, rows[:n], 0), rows[n], rows[n + 1:]

@@ -7,10 +7,13 @@ neighbours share.
 
 from libc.math cimport INFINITY
 
-from hmmcore.chain cimport BEST, NO_SCORE, Chain
+from hmmcore.chain cimport NO_SCORE, Chain
 from hmmcore.emissions.base cimport Emission
+from hmmcore.layout cimport layout_of
+from hmmcore.moves cimport Choices, take_choices
 from hmmcore.recursion cimport Work
 from hmmcore.simd cimport LANES, if_less, splat, vd, vmax
+from hmmcore.sparse cimport Entries
 from hmmcore.tables cimport Rows
 
 
@@ -64,8 +67,30 @@ cdef inline void choose_tile(Rows moves, const Candidates* live, int first, int 
         (<vd*>scores)[at + k], (<vd*>live.chosen)[at + k] = best[k], chosen[k]
 
 
-cdef inline void choose(Rows moves, const Candidates* live, int first, int end, double* scores) noexcept nogil:
+cdef void choose_listed(Entries moves, const Candidates* live, int first, int end, double* scores) noexcept nogil:
+    cdef double candidate, floor = -INFINITY
+    cdef int rank, state, over_floor = -1
+    cdef Py_ssize_t at
+    for rank in range(first, end):
+        candidate = live.scores[rank] + moves.row_floors[live.states[rank]]
+        if candidate > floor:
+            floor, over_floor = candidate, rank
+    for state in range(moves.size):
+        scores[state], live.chosen[state] = floor, over_floor
+    for rank in range(first, end):
+        for at in range(moves.starts[live.states[rank]], moves.starts[live.states[rank] + 1]):
+            candidate, state = live.scores[rank] + moves.values[at], moves.columns[at]
+            if candidate > scores[state] or candidate == scores[state] and rank < live.chosen[state]:
+                scores[state], live.chosen[state] = candidate, rank
+
+
+cdef inline void choose(const Choices* choices, const Candidates* live, int first, int end,
+                        double* scores) noexcept nogil:
     """Give each next state the first of its best predecessors among ranks first to end - 1, or -1 if it has none."""
+    if choices.is_listed:
+        choose_listed(choices.listed, live, first, end, scores)
+        return
+    cdef Rows moves = choices.rows
     cdef int at = 0, n_vectors = moves.pitch // LANES
     while at + 4 <= n_vectors:
         choose_tile(moves, live, first, end, at, 4, scores)
@@ -123,7 +148,7 @@ cdef class Survivors(Recursion):
         return self.prepare(False)
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.chain.packing(BEST, False)
+        self.moves = self.chain.moves()
         return self.emission.prepare_scores()
 
     cdef void enter(self, int row) noexcept nogil:
@@ -131,8 +156,8 @@ cdef class Survivors(Recursion):
         cdef Frontier* frontier = &self.frontier
         cdef int state
         frontier.n_paths, frontier.n_settled = 0, frontier.n_seen
+        take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(row), <vd*>frontier.scores)
         for state in range(self.n_states):
-            frontier.scores[state] = self.chain.scores.rows.values[row * self.chain.scores.rows.pitch + state]
             frontier.order[frontier.n_paths], frontier.shared[state] = state, frontier.n_seen
             frontier.n_paths += frontier.scores[state] > -INFINITY
 
@@ -142,7 +167,7 @@ cdef class Survivors(Recursion):
                                           <int64_t*>work.extra + 2 * width, work.extra + 3 * width,
                                           <int64_t*>work.extra + 4 * width)
         cdef Frontier frontier = self.frontier
-        cdef Rows moves = self.chain.scores.rows
+        cdef const Choices* moves = &self.moves.scores
         cdef int t, first, last
         if self.failed:
             return

@@ -20,7 +20,9 @@ cdef class Table:
 
 cdef Table blank_table(Py_ssize_t n_rows, Py_ssize_t n_columns)
 cdef Table table_of(const double[:, :] values, double padding)
-cdef object path_scores(probabilities)
+cdef vd path_score(vd probability, vd logarithm) noexcept nogil
+cpdef object path_scores(probabilities)
+cpdef object logarithms(probabilities)
 
 
 cdef inline vd on_grid(vd bits) noexcept nogil:

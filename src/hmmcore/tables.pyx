@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs, log2, rint
-from libc.stdint cimport int64_t
+from libc.stdint cimport uint64_t
 
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport padded
-from hmmcore.simd cimport splat
+from hmmcore.simd cimport LOG2_E, first_lane, lanes_less, splat, vabs, vlog, vmin, vround
 
-cdef int[6] PRIMES = [2, 3, 5, 7, 11, 13]
-cdef int64_t DENOMINATOR = 2 ** 10 * 3 ** 3 * 5 ** 6 * 7
+cdef double DENOMINATOR = 2 ** 10 * 3 ** 3 * 5 ** 6 * 7
 
 
 cdef class Table:
@@ -46,36 +44,64 @@ cdef Table table_of(const double[:, :] values, double padding):
 
 
 cdef inline double rounded_log(double x) noexcept nogil:
-    return lane(on_grid(splat(log2(x))), 0)
+    return lane(on_grid(vlog(splat(x)) * LOG2_E), 0)
 
 
-cdef double factored_log(int64_t whole) noexcept nogil:
+cdef double[6] PRIME_LOGS = [rounded_log(prime) for prime in (2, 3, 5, 7, 11, 13)]
+
+
+cdef inline double take_out(uint64_t* whole, uint64_t prime, int index) noexcept nogil:
     cdef double total = 0
-    cdef int prime
-    for prime in PRIMES:
-        while whole % prime == 0:
-            whole //= prime
-            total += rounded_log(prime)
-    return total + rounded_log(whole)
+    while whole[0] % prime == 0:
+        whole[0] //= prime
+        total += PRIME_LOGS[index]
+    return total
 
 
-cdef object path_scores(probabilities):
-    """Base-2 logarithms on the grid.
+cdef double factored_log(uint64_t whole) noexcept nogil:
+    cdef double total = take_out(&whole, 2, 0)
+    total += take_out(&whole, 3, 1)
+    total += take_out(&whole, 5, 2)
+    total += take_out(&whole, 7, 3)
+    total += take_out(&whole, 11, 4)
+    total += take_out(&whole, 13, 5)
+    return total + rounded_log(whole) if whole > 1 else total
+
+
+cdef double LOG_DENOMINATOR = factored_log(<uint64_t>DENOMINATOR)
+
+
+cdef vd path_score(vd probability, vd logarithm) noexcept nogil:
+    """The base-2 logarithm on the grid.
 
     A simple fraction is scored by its prime factors, so that products that are equal on paper, such as 0.9 * 0.4
     and 0.6 * 0.6, tie exactly here too.
     """
-    scores = np.array(probabilities, dtype=np.float64, order="C")
-    cdef double[::1] entries = scores.reshape(-1)
-    cdef double numerator, whole, denominator = factored_log(DENOMINATOR)
-    cdef Py_ssize_t i
-    for i in range(entries.shape[0]):
-        numerator = entries[i] * DENOMINATOR
-        whole = rint(numerator)
-        if numerator == 0:
-            entries[i] = -INFINITY
-        elif fabs(numerator - whole) <= 1e-15 * whole:
-            entries[i] = factored_log(<int64_t>whole) - denominator
-        else:
-            entries[i] = rounded_log(entries[i])
-    return scores
+    cdef vd score = on_grid(logarithm * LOG2_E), numerator = vmin(probability, splat(2)) * DENOMINATOR
+    cdef vd whole = vround(numerator)
+    cdef unsigned simple = lanes_less(vabs(numerator - whole), 1e-15 * whole) & lanes_less(probability, splat(2))
+    cdef int index
+    while simple:
+        index, simple = first_lane(simple), simple & (simple - 1)
+        (<double*>&score)[index] = factored_log(<uint64_t>lane(whole, index)) - LOG_DENOMINATOR
+    return score
+
+
+cdef object converted(probabilities, bint to_scores):
+    given = np.asarray(probabilities, np.float64)
+    cdef Buffer result = zeros(padded(given.size))
+    entries = result.array[:given.size].reshape(given.shape)
+    entries[...] = given
+    cdef vd* vectors = <vd*>result.data
+    cdef Py_ssize_t k
+    for k in range(result.size // LANES):
+        vectors[k] = path_score(vectors[k], vlog(vectors[k])) if to_scores else vlog(vectors[k])
+    return entries
+
+
+cpdef object path_scores(probabilities):
+    return converted(probabilities, True)
+
+
+cpdef object logarithms(probabilities):
+    return converted(probabilities, False)

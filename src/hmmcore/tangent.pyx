@@ -23,6 +23,7 @@ from hmmcore.rounds cimport Round
 from hmmcore.simd cimport LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax
 from hmmcore.threads cimport default_workers
 from hmmcore.transition cimport SUM_PRODUCT, Operands, dense_step, tile
+from hmmcore.varying cimport gather_matrix
 from hmmcore.wide cimport WideRow, flatten, plain, row_of
 
 
@@ -81,7 +82,8 @@ cdef class Tangent(Filter):
             self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], position(n, raw[e] % n, theta[e]), values[e])
             self.n_transition_terms += raw[e] < n * n
         self.transition = zeros(n * width)
-        self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
+        if not self.chain.varies:
+            self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
         self.start = zeros(self.n_chunks * n * LANES)
         self.spread(&first[0, 0], <vd*>self.start.data)
         self.n_extra = (1 + self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
@@ -133,7 +135,11 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef vd* slopes
     cdef vd score
     cdef double share, exponent
-    join(n, layout.n_vectors, filtered, is_wide, <vd*>recursion.transition.data, <vd*>derivative.joint, inverse)
+    cdef const vd* transition = <vd*>recursion.transition.data
+    if recursion.chain.varies:
+        gather_matrix(layout, &work.varying, t, False)
+        transition = work.varying.rows
+    join(n, layout.n_vectors, filtered, is_wide, transition, <vd*>derivative.joint, inverse)
     if is_wide:
         law = <double*>(work.spare + 2 * layout.stride)
         for i in range(layout.n_vectors):

@@ -3,11 +3,13 @@ from libc.math cimport INFINITY
 from hmmcore.arrays cimport Buffer
 from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
 from hmmcore.simd cimport LANES, power_of_two, splat, vd, vfma, vmax
+from hmmcore.sparse cimport Sparse
+from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
 
 
 cdef enum:
-    TILE = MAX_FIXED  # output vectors accumulated together, in registers
+    TILE = MAX_FIXED  # the most output vectors that are accumulated together, in registers
 
 cdef enum Semiring:
     SUM_PRODUCT
@@ -16,11 +18,15 @@ cdef enum Semiring:
 
 cdef struct Matrix:
     # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
+    int width  # of a tile, in vectors
     int* tile_starts
     int* sources
     double* weights
     double* mantissas
     double* exponents
+    Py_ssize_t floor  # where, among the weights, a padded row of the floor's sources and one of its targets begin; or -1
+    const Varying* varying  # if set, it stands for all of the above
+    bint transposed
 
 cdef struct Operands:
     const int* sources  # NULL for 0, 1, 2, ...
@@ -38,19 +44,20 @@ cdef class Packed:
     cdef Buffer indices, storage
     cdef Py_ssize_t size
 
-    cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride,
-                   double absent) noexcept nogil
+    cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil
+    cdef void split(self) noexcept nogil
 
-cdef Packed pack(const double[:, :] values, bint by_lane, Semiring semiring)
+cdef Packed pack(Sparse sparse, bint by_lane)
 
-cdef void sum_product(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
-cdef void max_plus(Layout layout, const Matrix* matrix, const vd* values, vd* out) noexcept nogil
-cdef void wide_sum_product(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil
+cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void wide_sum_product(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil
 cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
                      vd* out) noexcept nogil
 
 
-cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
+                         vd* out) noexcept nogil:
     """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
     cdef vd total[TILE]
     cdef vd value, weight, exponent
@@ -61,37 +68,47 @@ cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, v
         source = entry if x.sources == NULL else x.sources[entry]
         value = per_piece(layout, <const double*>x.values, source)
         for k in range(width):
-            weight = per_state(layout, x.weights + entry * x.pitch, k)
+            weight = per_state(of_weights, x.weights + entry * x.pitch, k)
             if semiring == MAX_PLUS:
                 total[k] = vmax(value + weight, total[k])
             elif semiring == SUM_PRODUCT:
                 total[k] = vfma(value, weight, total[k])
             else:
                 exponent = (per_piece(layout, <const double*>x.exponents, source)
-                            + per_state(layout, x.weight_exponents + entry * x.pitch, k))
+                            + per_state(of_weights, x.weight_exponents + entry * x.pitch, k))
                 total[k] = vfma(value * weight, power_of_two(exponent - x.out_exponents[k]), total[k])
     for k in range(width):
         out[k] = total[k]
+
+
+cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    """With weights that all pieces share."""
+    tile_of(layout, layout, semiring, width, x, out)
 
 
 cdef inline Py_ssize_t pitch_of(Layout layout, int width) noexcept nogil:
     return width * (LANES // n_pieces(layout))
 
 
-cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, const vd* values, vd* out) noexcept nogil:
-    """One step of the chain, in plain numbers."""
+cdef inline int count_tiles(Layout layout, int width) noexcept nogil:
+    return (layout.n_vectors + width - 1) // width
+
+
+cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, int t, const vd* values,
+                      vd* out) noexcept nogil:
+    """One step of the chain, in plain numbers: the one that leads into step t of the block, or back out of it."""
     cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
     if layout.fixed:
         tile(layout, semiring, layout.n_vectors,
              Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
     elif semiring == MAX_PLUS:
-        max_plus(layout, matrix, values, out)
+        max_plus(layout, matrix, t, values, out)
     else:
-        sum_product(layout, matrix, values, out)
+        sum_product(layout, matrix, t, values, out)
 
 
-cdef inline void wide_step(Layout layout, const Matrix* matrix, WideRow values, WideRow out) noexcept nogil:
-    """One step of the chain in wide numbers: each output takes the largest exponent among its terms."""
+cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    """The same in wide numbers: each output takes the largest exponent among its terms."""
     cdef Operands x = Operands(NULL, layout.n_states, pitch_of(layout, layout.n_vectors), matrix.exponents,
                                matrix.exponents, values.exponent, values.exponent, out.exponent)
     if layout.fixed:
@@ -99,4 +116,4 @@ cdef inline void wide_step(Layout layout, const Matrix* matrix, WideRow values, 
         x.weights, x.values = matrix.mantissas, values.mantissa
         tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
     else:
-        wide_sum_product(layout, matrix, values, out)
+        wide_sum_product(layout, matrix, t, values, out)

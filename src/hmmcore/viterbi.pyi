@@ -2,7 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hmmcore._types import Integers, LogProbs, Observations
+from hmmcore._types import Floats, Integers, LogProbs, Observations
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission
 
@@ -13,4 +13,14 @@ def viterbi(
     offsets: Integers | None,
     workers: int,
     states: NDArray[Any],
+) -> LogProbs: ...
+def viterbi_forward(
+    log_transition: Floats,
+    log_initial: Floats,
+    emission: Emission,
+    observations: Observations,
+    offsets: Integers | None,
+    workers: int,
+    states: NDArray[Any],
+    prefers_last: bool,
 ) -> LogProbs: ...

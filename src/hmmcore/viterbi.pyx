@@ -9,17 +9,21 @@ back-pointers, so the sweep is two operations for each transition. Scores are mu
 are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
 """
 
+import numpy as np
+
 from libc.math cimport INFINITY
 from libc.string cimport memcmp
 
-from hmmcore.arrays cimport series_of
+from hmmcore.arrays cimport series_of, zeros
 from hmmcore.batch cimport run_sequences
-from hmmcore.chain cimport BEST, NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
+from hmmcore.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.layout cimport BLOCK, MAX_FIXED, Layout, copy_row, deinterleave, max_states, n_pieces, specialise
+from hmmcore.layout cimport BLOCK, MAX_FIXED, Layout, copy_row, deinterleave, max_states, n_pieces, specialise_if
+from hmmcore.moves cimport Choices, moves_of, spell_out, vary
 from hmmcore.recursion cimport Tally, Work, in_body
 from hmmcore.simd cimport (
     LANES,
+    LOG2_E,
     LOWEST,
     add_compensated,
     first_lane,
@@ -27,95 +31,129 @@ from hmmcore.simd cimport (
     if_less,
     lane,
     lanes_less,
+    last_lane,
     max_lanes,
     splat,
     vd,
     vmax,
 )
-from hmmcore.tables cimport Rows, take_row
+from hmmcore.sparse cimport Sparse, sparse_of
+from hmmcore.tables cimport GRID_ROUNDER, path_scores, take_row
 from hmmcore.transition cimport MAX_PLUS, step
 
 
+cdef enum:
+    # Up to this length, or from this many states, viterbi_forward gains little by splitting a sequence.
+    SHORT_SEQUENCE = 4096
+    MANY_STATES = 128
+
 cdef struct Steps:
     Work* work
-    const Matrix* matrix
+    Matrix matrix
+    int first, direction  # of the sweep, through the block
+    bint prefers_last, is_unrounded
     vd* scores  # the block's rows on the trail
     vd* log_density
-    Rows transition_scores
-    Rows transition_logs
+    Choices moves, move_logs
+    const double* initial
     vd* path  # the trace's results: the states of each step, and the log-probability of them
     vd* log_prob
 
 
 cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
     cdef Steps job = (<Steps*>argument)[0]
-    cdef Matrix matrix = job.matrix[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* future = &registers[0][0] if layout.fixed else job.work.sweep.mantissa
     cdef vd* row
     cdef vd* scores
     cdef vd top
-    cdef int t, k
+    cdef int _i, k, t = job.first
     if layout.fixed:
         copy_row(layout, job.work.sweep.mantissa, future)
-    for t in reversed(range(job.work.block.n_steps)):
+    for _i in range(job.work.block.n_steps):
         row = job.scores + t * layout.stride
         scores = &registers[1][0] if layout.fixed else row
         top = splat(LOWEST)
         for k in range(layout.n_vectors):
             row[k] = scores[k] = future[k] + row[k]
             top = vmax(scores[k], top)
-        top = max_states(layout, top)
-        step(layout, MAX_PLUS, &matrix, scores, future)
+        top = splat(0) if job.is_unrounded else max_states(layout, top)
+        step(layout, MAX_PLUS, &(<Steps*>argument).matrix if not layout.fixed else &job.matrix, t, scores, future)
         for k in range(layout.n_vectors):
             future[k] -= top
+        t += job.direction
     if layout.fixed:
         copy_row(layout, future, job.work.sweep.mantissa)
 
 
-cdef inline void trace_by_state(Layout layout, Steps job) noexcept nogil:
-    cdef int t, k, previous = <int>lane(job.work.trace.mantissa[0], 0), state
-    cdef unsigned below, all_lanes = (1 << LANES) - 1
+cdef inline bint spell_moves(Layout layout, const Steps* job, int t, vd previous) noexcept nogil:
+    """Put the scores and the logarithms of the moves in the first two spare rows, unless tables hold them."""
+    cdef vd* rows = job.work.spare
+    if layout.fixed or job.matrix.varying == NULL and not job.moves.is_listed:
+        return False
+    if job.matrix.varying != NULL:
+        vary(layout, job.matrix.varying, job.initial, t, previous, rows, rows + layout.stride)
+    else:
+        spell_out(layout, &job.moves, previous, rows)
+        spell_out(layout, &job.move_logs, previous, rows + layout.stride)
+    return True
+
+
+cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
+    cdef int _i, k, previous = <int>lane(job.work.trace.mantissa[0], 0), state, n_steps = job.work.block.n_steps
+    cdef int t = n_steps - 1 - job.first
+    cdef unsigned equal
     cdef const vd* scores
     cdef const vd* moves
+    cdef const double* logs
     cdef double log_prob = 0
+    cdef bint takes_last
     cdef vd best
-    for t in range(job.work.block.n_steps):
-        scores = job.scores + t * layout.stride
-        moves = <const vd*>(job.transition_scores.values + previous * job.transition_scores.pitch)
+    for _i in range(n_steps):
+        scores, takes_last = job.scores + t * layout.stride, job.prefers_last and previous < layout.n_states
+        if spell_moves(layout, job, t, splat(previous)):
+            moves, logs = job.work.spare, <const double*>(job.work.spare + layout.stride)
+        else:
+            moves = <const vd*>(job.moves.rows.values + previous * job.moves.rows.pitch)
+            logs = job.move_logs.rows.values + previous * job.move_logs.rows.pitch
         best = splat(-INFINITY)
         for k in range(layout.n_vectors):
             best = vmax(moves[k] + scores[k], best)
         best = max_lanes(best)
         state = 0
         for k in range(layout.n_vectors):
-            below = lanes_less(moves[k] + scores[k], best)
-            if below != all_lanes:
-                state = min(k * LANES + first_lane(~below), layout.n_states - 1)
-                break
-        log_prob += (job.transition_logs.values[previous * job.transition_logs.pitch + state]
-                     + (<double*>(job.log_density + t * layout.stride))[state])
+            equal = lanes_less(moves[k] + scores[k], best) ^ ((1 << LANES) - 1)
+            if equal:
+                state = min(k * LANES + (last_lane(equal) if takes_last else first_lane(equal)), layout.n_states - 1)
+                if not takes_last:
+                    break
+        log_prob += logs[state] + (<double*>(job.log_density + t * layout.stride))[state]
         if lane(best, 0) == -INFINITY:
             log_prob = -INFINITY
         (<double*>job.path)[t] = previous = state
+        t -= job.direction
     job.work.trace.mantissa[0] = splat(previous)
     job.log_prob[0] = splat(log_prob)
 
 
-cdef inline void trace_by_lane(Layout layout, Steps job) noexcept nogil:
+cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogil:
+    cdef Steps job = shared[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* moves = &registers[0][0] if layout.fixed else job.work.spare
-    cdef vd* logs = registers[1]
+    cdef vd* logs = &registers[1][0] if layout.fixed else job.work.spare + layout.stride
     cdef vd previous = job.work.trace.mantissa[0], log_prob = splat(0), best, state, candidate, term
     cdef double terms[LANES]
     cdef const vd* scores
     cdef const vd* log_density
-    cdef int t, k, p, chosen
-    for t in range(job.work.block.n_steps):
+    cdef int _i, k, p, chosen, n_steps = job.work.block.n_steps, t = n_steps - 1 - job.first
+    cdef bint is_spelt
+    for _i in range(n_steps):
         scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
-        take_row(layout, job.transition_scores, previous, moves)
+        is_spelt = spell_moves(layout, shared, t, previous)
+        if not is_spelt:
+            take_row(layout, job.moves.rows, previous, moves)
         if layout.fixed:
-            take_row(layout, job.transition_logs, previous, logs)
+            take_row(layout, job.move_logs.rows, previous, logs)
         best = term = splat(-INFINITY)
         state = splat(0)
         for k in range(layout.n_vectors):
@@ -124,31 +162,47 @@ cdef inline void trace_by_lane(Layout layout, Steps job) noexcept nogil:
             if layout.fixed:
                 term = if_less(best, candidate, logs[k] + log_density[k], term)
             best = vmax(candidate, best)
+        if job.prefers_last:
+            candidate = if_less(previous, splat(layout.n_states), best, splat(INFINITY))
+            for k in range(layout.n_vectors):
+                state = if_equal(moves[k] + scores[k], candidate, splat(k), state)
+                if layout.fixed:
+                    term = if_equal(moves[k] + scores[k], candidate, logs[k] + log_density[k], term)
         if not layout.fixed:
             for p in range(LANES):
                 chosen = <int>lane(state, p)
-                terms[p] = (job.transition_logs.values[<int>lane(previous, p) * job.transition_logs.pitch + chosen]
-                            + (<const double*>(log_density + chosen))[p])
-            term = if_equal(best, splat(-INFINITY), best, (<vd*>terms)[0])
+                terms[p] = (<const double*>(log_density + chosen))[p] + (
+                    (<const double*>(logs + chosen))[p] if is_spelt
+                    else job.move_logs.rows.values[<int>lane(previous, p) * job.move_logs.rows.pitch + chosen])
+            term = (<vd*>terms)[0]
+        if job.prefers_last or not layout.fixed:
+            term = if_equal(best, splat(-INFINITY), best, term)
         log_prob += term
         job.path[t] = previous = state
+        t -= job.direction
     job.work.trace.mantissa[0] = previous
     job.log_prob[0] = log_prob
 
 
 cdef inline void trace_block(Layout layout, void* argument) noexcept nogil:
     if layout.by_lane:
-        trace_by_lane(layout, (<Steps*>argument)[0])
+        trace_by_lane(layout, <Steps*>argument)
     else:
-        trace_by_state(layout, (<Steps*>argument)[0])
+        trace_by_state(layout, <Steps*>argument)
 
 
-cdef inline Steps steps_of(Viterbi recursion, Work* work) noexcept nogil:
-    # The trail is filled from its far end, so that it is in order of time however the blocks are broken.
-    cdef Py_ssize_t slot = work.trail_length - work.step - work.block.n_steps if work.keeps_trail else 0
-    cdef Py_ssize_t at = slot * work.block.layout.stride
-    return Steps(work, recursion.best[work.block.layout.by_lane], work.first.mantissa + at, work.second.mantissa + at,
-                 recursion.chain.scores.rows, recursion.chain.logs.rows, work.log_scale, work.spare)
+cdef inline void set_steps(Viterbi recursion, Work* work, Steps* job) noexcept nogil:
+    # A backward sweep fills the trail from its far end, so that it is in order of time however the blocks are broken.
+    cdef Py_ssize_t slot = work.trail_length - work.step - work.block.n_steps if recursion.runs_backward else work.step
+    cdef Py_ssize_t at = slot * work.block.layout.stride if work.keeps_trail else 0
+    job.work, job.matrix = work, recursion.matrix_for(work, recursion.best[work.block.layout.by_lane], 0, True)
+    job.first = work.block.n_steps - 1 if recursion.runs_backward else 0
+    job.direction = -1 if recursion.runs_backward else 1
+    job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
+    job.scores, job.log_density = work.first.mantissa + at, work.second.mantissa + at
+    job.initial, job.path, job.log_prob = recursion.chain.law, work.log_scale, work.wide_log_scale
+    if not recursion.chain.varies:
+        job.moves, job.move_logs = recursion.moves.scores, recursion.moves.logs
 
 
 cdef class Viterbi(Recursion):
@@ -162,8 +216,11 @@ cdef class Viterbi(Recursion):
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.best[by_lane] = self.chain.matrix(BEST, by_lane)
-        return self.emission.prepare_scores()
+        if not self.chain.varies:
+            if self.moves is None:
+                self.moves = self.chain.moves()
+            self.best[by_lane] = self.moves.matrix(by_lane)
+        return 0 if self.is_unrounded else self.emission.prepare_scores()
 
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
@@ -172,19 +229,26 @@ cdef class Viterbi(Recursion):
         return left[0] == right[0]
 
     cdef void sweep(self, Work* work) noexcept nogil:
-        cdef Steps job = steps_of(self, work)
+        cdef Steps job
+        cdef Py_ssize_t t, stride = work.block.layout.stride
+        set_steps(self, work, &job)
         self.emission.log_density(work.block, job.log_density)
-        self.emission.score(work.block, job.log_density, job.scores)
-        specialise(sweep_block, work.block.layout, &job)
+        if self.is_unrounded:
+            for t in range(work.block.n_steps):
+                copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
+        else:
+            self.emission.score(work.block, job.log_density, job.scores)
+        specialise_if(not self.chain.varies, sweep_block, work.block.layout, &job)
 
     cdef void trace(self, Work* work) noexcept nogil:
-        cdef Steps job = steps_of(self, work)
+        cdef Steps job
         cdef double* paths[LANES]
         cdef double staged[LANES][BLOCK + LANES]
         cdef Tally* tally
         cdef vd total, error
         cdef int p
-        specialise(trace_block, work.block.layout, &job)
+        set_steps(self, work, &job)
+        specialise_if(not self.chain.varies, trace_block, work.block.layout, &job)
         paths[0] = <double*>job.path
         if work.block.layout.by_lane:
             for p in range(LANES):
@@ -198,12 +262,57 @@ cdef class Viterbi(Recursion):
                 add_compensated(&total, &error, splat(lane(job.log_prob[0], p)))
                 tally.total, tally.error = lane(total, 0), lane(error, 0)
 
+    cdef object decode(self, offsets, int workers, states):
+        self.states = series_of(states, True)
+        if self.states.length != self.observations.length:
+            raise ValueError(f"states has length {self.states.length}, not {self.observations.length}")
+        if self.states.view.itemsize < 4 and self.n_states > 128 and np.iinfo(states.dtype).max < self.n_states - 1:
+            raise ValueError(f"states is {states.dtype}, which cannot hold {self.n_states} states")
+        return run_sequences(self, offsets, NULL, workers)
+
 
 def viterbi(Chain chain, Emission emission, observations, offsets, int workers, states):
     """Fill `states`, any integer array of shape (T,) that holds N - 1. Returns each path's log-probability."""
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(chain, emission, observations)
-    recursion.states = series_of(states, True)
-    if recursion.states.length != recursion.observations.length:
-        raise ValueError(f"states has length {recursion.states.length}, not {recursion.observations.length}")
-    return run_sequences(recursion, offsets, NULL, workers)
+    return recursion.decode(offsets, workers, states)
+
+
+def scores_of(logs):
+    """path_scores, from natural logarithms."""
+    rounded = (logs * LOG2_E + GRID_ROUNDER) - GRID_ROUNDER
+    return np.where(np.abs(logs) < 8, path_scores(np.exp(np.clip(logs, -8, 8))), rounded)
+
+
+def viterbi_forward(log_transition, log_initial, Emission emission, observations, offsets, int workers, states,
+                    bint prefers_last):
+    """viterbi() from natural logarithms, with the ties of a decoder that traces back from the last step.
+
+    That step takes the first of its best states, and so do the others unless `prefers_last`. Unless a sequence is long
+    enough to split, the scores are added as such a decoder adds them, so that even its rounding is the same.
+    """
+    log_transition, log_initial = np.ascontiguousarray(log_transition, float), np.asarray(log_initial, float)
+    cdef Py_ssize_t n = len(log_initial)
+    if log_transition.shape != (n, n) or log_initial.shape != (n,):
+        raise ValueError(f"log_transition has shape {log_transition.shape}, but log_initial has {log_initial.shape}")
+    if not (log_transition.max(initial=0) < INFINITY and log_initial.max(initial=0) < INFINITY):
+        raise ValueError("log_transition and log_initial must be finite or -inf")
+    cdef Sparse logs = sparse_of(log_transition, -INFINITY, True).transposed()
+    cdef Chain frame = Chain.__new__(Chain)
+    frame.set_boundaries(np.zeros(n))
+    frame.n_nonzero = logs.entries.starts[n]
+    cdef Viterbi recursion = Viterbi.__new__(Viterbi)
+    recursion.bind(frame, emission, observations)
+    bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)
+    lengths = np.diff(bounds)
+    recursion.runs_backward, recursion.prefers_last = False, prefers_last
+    recursion.never_forgets = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
+    recursion.moves = moves_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
+    recursion.first_scores = zeros(2 * n)
+    recursion.first_scores.array[:n] = log_initial if recursion.is_unrounded else scores_of(log_initial)
+    recursion.start_entry = recursion.first_scores.data
+    log_probs = np.atleast_1d(recursion.decode(offsets, workers, states))
+    # The trace ends at the first step, and so has not counted its law.
+    opened = (lengths > 0) & (log_probs > -INFINITY)
+    log_probs[opened] += log_initial[states[bounds[:len(lengths)][opened]]]
+    return log_probs if offsets is not None else float(log_probs[0])

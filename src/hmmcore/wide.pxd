@@ -8,6 +8,7 @@ from hmmcore.simd cimport (
     TINY,
     exp_near_zero,
     exponent_of,
+    if_equal,
     if_less,
     mantissa_of,
     minus_multiple_of_ln2,
@@ -41,6 +42,13 @@ cdef inline void normalise(Layout layout, WideRow row) noexcept nogil:
         value = row.mantissa[k]
         row.exponent[k] = if_less(value, splat(TINY), splat(-INFINITY), row.exponent[k] + exponent_of(value))
         row.mantissa[k] = if_less(value, splat(TINY), splat(0), mantissa_of(value))
+
+
+cdef inline void split_number(vd x, vd* mantissa, vd* exponent) noexcept nogil:
+    """Exactly, even if it is subnormal."""
+    cdef vd boost = if_less(x, splat(TINY), splat(64), splat(0))
+    x = x * power_of_two(boost)
+    mantissa[0], exponent[0] = mantissa_of(x), if_equal(x, splat(0), splat(-INFINITY), exponent_of(x) - boost)
 
 
 cdef inline vd plain(WideRow row, int k) noexcept nogil:

@@ -1,0 +1,79 @@
+"""A chain as Viterbi reads it: scores to compare, and logarithms to report."""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+
+from hmmcore.layout cimport n_pieces, per_piece, per_state
+from hmmcore.simd cimport LANES, lane, splat, vlog
+from hmmcore.tables cimport Table, path_score, table_of
+from hmmcore.transition cimport Packed, pack
+from hmmcore.varying cimport matrix_at
+
+
+cdef class Moves:
+    cdef const Matrix* matrix(self, bint by_lane) except NULL:
+        """For the sweep, which runs against the trace."""
+        cdef Packed packed
+        if self.packed[by_lane] is None:
+            packed = pack(self.sparse_scores.transposed(), by_lane)
+            if self.packed[by_lane] is None:  # another thread may be running on its own by now
+                self.packed[by_lane] = packed
+        packed = self.packed[by_lane]
+        return &packed.matrix
+
+
+cdef Choices choices_of(Sparse sparse, first, list owners) except *:
+    cdef Py_ssize_t n = sparse.entries.size
+    cdef bint is_listed = sparse.entries.columns != NULL
+    rows = np.zeros((2 if is_listed else n + 2, n))
+    rows[len(rows) - 2] = first
+    if not is_listed:
+        rows[:n] = sparse.values.reshape(n, n)
+    cdef Table table = table_of(rows, -INFINITY)
+    owners += [table, sparse if is_listed else None]
+    return Choices(table.rows, sparse.entries, is_listed)
+
+
+cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs):
+    """Row i of the matrices is for a trace that has come from state i, and `first` is for its first state."""
+    cdef Moves moves = Moves.__new__(Moves)
+    moves.sparse_scores, moves.owners, moves.packed = scores, [], [None, None]
+    moves.scores = choices_of(scores, first_scores, moves.owners)
+    moves.logs = moves.scores if logs is scores else choices_of(logs, first_logs, moves.owners)
+    return moves
+
+
+cdef void spell_out(Layout layout, const Choices* choices, vd previous, vd* out) noexcept nogil:
+    """Listed choices, as a whole row."""
+    cdef Entries listed = choices.listed
+    cdef Py_ssize_t at, p, row, pieces = n_pieces(layout), n = layout.n_states
+    cdef double floors[LANES]
+    for p in range(pieces):
+        floors[p] = listed.row_floors[min(<Py_ssize_t>lane(previous, p), n - 1)]
+    for at in range(layout.n_vectors):
+        out[at] = per_piece(layout, floors, 0) + per_state(layout, listed.column_floors, at)
+    for p in range(pieces):
+        row = <Py_ssize_t>lane(previous, p)
+        if row < n:
+            for at in range(listed.starts[row], listed.starts[row + 1]):
+                (<double*>out)[listed.columns[at] * pieces + p] = listed.values[at]
+        else:
+            for at in range(n):
+                (<double*>out)[at * pieces + p] = choices.rows.values[(row - n) * choices.rows.pitch + at]
+
+
+cdef void vary(Layout layout, const Varying* varying, const double* initial, int t, vd previous, vd* scores,
+               vd* logs) noexcept nogil:
+    """Both rows at step t of the block, for transitions that change over time."""
+    cdef Py_ssize_t i, p, row, pieces = n_pieces(layout), n = layout.n_states
+    cdef const double* law
+    scores[layout.n_vectors - 1] = splat(0)
+    for p in range(pieces):
+        row = <Py_ssize_t>lane(previous, p)
+        law = matrix_at(layout, varying, p, t) + row * n if row < n else initial
+        for i in range(n):
+            (<double*>scores)[i * pieces + p] = law[i] if row <= n else 1
+    for i in range(layout.n_vectors):
+        logs[i] = vlog(scores[i])
+        scores[i] = path_score(scores[i], logs[i])
