@@ -14,7 +14,7 @@ HEADER = SOURCE / "hmmcore" / "simd.h"
 
 # Modules that need no vector code are compiled once. The second is Cython's own memoryview support.
 SHARED_UTILITY = "hmmcore._cyutility"
-SCALAR_MODULES = {SHARED_UTILITY, "hmmcore.cpu", "hmmcore.markov", "hmmcore.text", "hmmcore.threads"}
+SCALAR_MODULES = {SHARED_UTILITY, "hmmcore.api", "hmmcore.cpu", "hmmcore.markov", "hmmcore.text", "hmmcore.threads"}
 SCALAR_MODULES |= {
     f"hmmcore.continuous.{name}" for name in ("brackets", "gaussian", "knots", "laplace", "newton", "paths")
 }

@@ -11,7 +11,12 @@ def smooth(
     posterior: Floats,
 ) -> LogProbs: ...
 def expect(
-    chain: Chain, emission: Emission, observations: Observations, offsets: Integers | None, workers: int
+    chain: Chain,
+    emission: Emission,
+    observations: Observations,
+    offsets: Integers | None,
+    workers: int,
+    posterior: Floats | None = None,
 ) -> tuple[LogProbs, Floats, Floats, Floats]: ...
 def smooth_at_lag(
     chain: Chain,

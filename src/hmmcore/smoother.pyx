@@ -322,8 +322,8 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
         count * (min(lag, length) + 8.0) * recursion.step_cost(True) / LANES, workers)
 
 
-def expect(Chain chain, Emission emission, observations, offsets, int workers):
-    """The E-step, in memory that does not grow with T. Returns, in this order:
+def expect(Chain chain, Emission emission, observations, offsets, int workers, posterior=None):
+    """The E-step, in memory that does not grow with T. Fills `posterior` if it is given, and returns, in this order:
 
     - the log-likelihood of each sequence;
     - (N, N) d log L / d Q, zero where Q is or if it varies; times Q, these are the expected numbers of transitions;
@@ -332,6 +332,8 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers):
     """
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
+    if posterior is not None:
+        recursion.posterior = rows_of(recursion, posterior)
     cdef int n = chain.n_states
     cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)

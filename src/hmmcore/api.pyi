@@ -1,0 +1,30 @@
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmcore._types import Floats
+
+def forward(
+    log_densities: Floats,
+    transition: Floats,
+    initial: Floats,
+    filtered: Floats | None = None,
+    lengths: ArrayLike | None = None,
+    workers: int = 0,
+) -> float: ...
+def smooth(
+    log_densities: Floats,
+    transition: Floats,
+    initial: Floats,
+    posterior: Floats,
+    counts: Floats | None = None,
+    lengths: ArrayLike | None = None,
+    workers: int = 0,
+) -> float: ...
+def viterbi(
+    log_densities: Floats,
+    transition: Floats,
+    initial: Floats,
+    states: NDArray[np.int32],
+    lengths: ArrayLike | None = None,
+    workers: int = 0,
+) -> float: ...
