@@ -24,6 +24,7 @@ cdef class Chain:
     cdef object dense
     cdef Sparse sparse
     cdef Py_ssize_t n_nonzero
+    cdef bint is_mixing  # every state led well to every other when it was made: a hint for plans
     cdef const double* law
     cdef double* values  # of a chain that changes
     cdef const double[:, :, ::1] steps  # of one that varies

@@ -12,6 +12,8 @@ from hmmcore.moves cimport moves_of
 from hmmcore.sparse cimport Entries, column_of, sparse_of
 from hmmcore.transition cimport Packed, pack
 
+cdef double MIXING = 2.0 ** -100
+
 
 cdef tuple compressed(matrix):
     """The arrays of a SciPy matrix by rows, in order and without zeros."""
@@ -53,6 +55,7 @@ cdef class Chain:
             values = self.dense
             self.values = &values[0, 0]
         self.n_nonzero = self.sparse.entries.starts[n] + 2 * n * self.sparse.entries.has_floor
+        self.is_mixing = self.dense is not None and self.dense.min() > MIXING
 
     cdef int set_boundaries(self, initial) except -1:
         self.initial = np.ascontiguousarray(initial, dtype=np.float64)
@@ -75,10 +78,7 @@ cdef class Chain:
         if self.varies:
             raise ValueError("a chain that varies has no one transition matrix")
         if self.dense is None:
-            dense = np.zeros((self.n_states, self.n_states))
-            rows = np.repeat(np.arange(self.n_states), np.diff(self.sparse.starts))
-            dense[rows, self.sparse.columns] = self.sparse.values
-            self.dense = dense
+            self.dense = self.sparse.dense()
         return self.dense
 
     @staticmethod

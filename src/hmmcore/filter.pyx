@@ -13,19 +13,16 @@ from libc.math cimport INFINITY, fabs, ldexp, log2
 from libc.string cimport memcpy, memset
 
 from hmmcore.batch cimport run_sequences
-from hmmcore.chain cimport FORWARD, INITIAL, UNIFORM
+from hmmcore.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM
 from hmmcore.layout cimport (
     MAX_FIXED,
     Layout,
     copy_row,
-    largest,
     per_state,
-    specialise_briefly,
-    specialise_briefly_if,
-    specialise_if,
+    specialise_for,
     sum_states,
 )
-from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of
+from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of, widen_densities
 from hmmcore.rounds cimport run_alone
 from hmmcore.simd cimport (
     LOWEST,
@@ -40,7 +37,7 @@ from hmmcore.simd cimport (
     vmin,
 )
 from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
-from hmmcore.wide cimport SAFE, WideRow, divide, flatten, multiply, normalise, row_of, wide_exp, wide_sum
+from hmmcore.wide cimport MAX_FIXED_WIDE, SAFE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 cdef double SEAM_TOLERANCE = 2.0 ** -43
 cdef double NEGLIGIBLE_EXPONENT = -500
@@ -123,18 +120,6 @@ cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexc
     return True
 
 
-cdef inline void widen_densities(Layout layout, void* argument) noexcept nogil:
-    """From the block's log-densities, which give way to the exponents."""
-    cdef Work work = (<Steps*>argument).work[0]
-    cdef WideRow row
-    cdef int t, k
-    for t in range((<Steps*>argument).next, work.block.n_steps):
-        row = row_of(layout, work.wide_density, t)
-        work.wide_log_scale[t] = largest(layout, row.exponent)
-        for k in range(layout.n_vectors):
-            wide_exp(row.exponent[k] - work.wide_log_scale[t], row, k)
-
-
 cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Take at least one step, and go on to the end of the block or until plain numbers will do."""
     cdef Steps* job = <Steps*>argument
@@ -214,6 +199,9 @@ cdef class Filter(Recursion):
             self.forward[by_lane] = self.chain.matrix(FORWARD, by_lane)
         return 0
 
+    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
+        return self.chain.matrix(BACKWARD if backward else FORWARD, by_lane)
+
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
         return proportional(self.n_states, left, right, NULL)
 
@@ -232,14 +220,13 @@ cdef class Filter(Recursion):
                 if not has_densities:
                     has_densities = True
                     self.emission.density(work.block, work.density, work.log_scale)
-                specialise_if(not self.chain.varies, plain_steps, layout, &job)
+                specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
                 if job.next == work.block.n_steps:
                     return
             if not has_logs:
                 has_logs = True
-                self.emission.log_density(work.block, work.wide_density.exponent)
-                specialise_briefly(widen_densities, layout, &job)
-            specialise_briefly_if(not self.chain.varies, wide_steps, layout, &job)
+                widen_densities(self.emission, work, job.next)
+            specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
 
     cdef void sweep(self, Work* work) noexcept nogil:
         cdef bint writes = self.filtered != NULL and work.step >= 0
@@ -274,7 +261,7 @@ cdef Filter filter_of(Chain chain, Emission emission, observations, tuple result
     recursion.bind(chain, emission, observations)
     if results:
         recursion.filtered, recursion.predicted = rows_of(recursion, results[0]), rows_of(recursion, results[1])
-        recursion.effort = 1.5
+        recursion.effort, recursion.leaves_rows = 1.5, True
     if len(results) > 2:
         recursion.filtered_exponents = rows_of(recursion, results[2])
         recursion.predicted_exponents = rows_of(recursion, results[3])

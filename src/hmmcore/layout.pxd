@@ -31,40 +31,40 @@ cdef inline Layout layout_of(int n_states, bint by_lane) noexcept nogil:
     return Layout(by_lane, False, n_states, n_vectors, n_vectors + (n_vectors % 16 == 0))
 
 
-cdef inline void specialise_briefly_if(bint may_fix, Kernel kernel, Layout layout, void* argument) noexcept nogil:
-    """Call an inline kernel through a copy compiled for the way that this layout lies."""
-    if layout.by_lane:
+cdef inline void specialise_for(bint any_size, int most, Kernel kernel, Layout layout, void* argument) noexcept nogil:
+    """Call an inline kernel through a copy compiled for the way that this layout lies.
+
+    Unless `any_size`, that copy is also for its size: one vector by state, or by lane up to `most`, a constant.
+    """
+    cdef int n = layout.n_states if layout.by_lane and not any_size else 0
+    if n == 2 and most >= 2:
+        kernel(Layout(True, True, 2, 2, 2), argument)
+    elif n == 3 and most >= 3:
+        kernel(Layout(True, True, 3, 3, 3), argument)
+    elif n == 4 and most >= 4:
+        kernel(Layout(True, True, 4, 4, 4), argument)
+    elif n == 5 and most >= 5:
+        kernel(Layout(True, True, 5, 5, 5), argument)
+    elif n == 6 and most >= 6:
+        kernel(Layout(True, True, 6, 6, 6), argument)
+    elif n == 7 and most >= 7:
+        kernel(Layout(True, True, 7, 7, 7), argument)
+    elif n == 8 and most >= 8:
+        kernel(Layout(True, True, 8, 8, 8), argument)
+    elif layout.by_lane:
         kernel(Layout(True, False, layout.n_states, layout.n_states, layout.stride), argument)
-    elif may_fix and layout.n_vectors == 1:
+    elif layout.n_vectors == 1 and not any_size:
         kernel(Layout(False, True, layout.n_states, 1, 1), argument)
     else:
         kernel(Layout(False, False, layout.n_states, layout.n_vectors, layout.stride), argument)
 
 
-cdef inline void specialise_if(bint may_fix, Kernel kernel, Layout layout, void* argument) noexcept nogil:
-    """The same, and for its size too if that is small."""
-    if not may_fix or not layout.by_lane or layout.n_states in (1, 7) or layout.n_states > MAX_FIXED:
-        specialise_briefly_if(may_fix, kernel, layout, argument)
-    elif layout.n_states == 2:
-        kernel(Layout(True, True, 2, 2, 2), argument)
-    elif layout.n_states == 3:
-        kernel(Layout(True, True, 3, 3, 3), argument)
-    elif layout.n_states == 4:
-        kernel(Layout(True, True, 4, 4, 4), argument)
-    elif layout.n_states == 5:
-        kernel(Layout(True, True, 5, 5, 5), argument)
-    elif layout.n_states == 6:
-        kernel(Layout(True, True, 6, 6, 6), argument)
-    else:
-        kernel(Layout(True, True, MAX_FIXED, MAX_FIXED, MAX_FIXED), argument)
-
-
 cdef inline void specialise_briefly(Kernel kernel, Layout layout, void* argument) noexcept nogil:
-    specialise_briefly_if(True, kernel, layout, argument)
+    specialise_for(False, 0, kernel, layout, argument)
 
 
 cdef inline void specialise(Kernel kernel, Layout layout, void* argument) noexcept nogil:
-    specialise_if(True, kernel, layout, argument)
+    specialise_for(False, MAX_FIXED, kernel, layout, argument)
 
 
 cdef inline int n_pieces(Layout layout) noexcept nogil:

@@ -18,7 +18,7 @@ cdef class Moves:
     cdef Sparse sparse_scores
     cdef list owners, packed
 
-    cdef const Matrix* matrix(self, bint by_lane) except NULL
+    cdef const Matrix* matrix(self, bint as_traced, bint by_lane) except NULL
 
 cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs)
 cdef void spell_out(Layout layout, const Choices* choices, vd previous, vd* out) noexcept nogil

@@ -11,25 +11,30 @@ from hmmcore.transition cimport Packed, pack
 from hmmcore.varying cimport matrix_at
 
 
+cdef enum:
+    MOST_TABULATED = 128  # states: up to here, a row is quicker read than spelt out
+
+
 cdef class Moves:
-    cdef const Matrix* matrix(self, bint by_lane) except NULL:
-        """For the sweep, which runs against the trace."""
+    cdef const Matrix* matrix(self, bint as_traced, bint by_lane) except NULL:
+        """A step in the direction of the trace, or else of the sweep."""
+        cdef int slot = 2 * as_traced + by_lane
         cdef Packed packed
-        if self.packed[by_lane] is None:
-            packed = pack(self.sparse_scores.transposed(), by_lane)
-            if self.packed[by_lane] is None:  # another thread may be running on its own by now
-                self.packed[by_lane] = packed
-        packed = self.packed[by_lane]
+        if self.packed[slot] is None:
+            packed = pack(self.sparse_scores if as_traced else self.sparse_scores.transposed(), by_lane)
+            if self.packed[slot] is None:  # another thread may be running on its own by now
+                self.packed[slot] = packed
+        packed = self.packed[slot]
         return &packed.matrix
 
 
 cdef Choices choices_of(Sparse sparse, first, list owners) except *:
     cdef Py_ssize_t n = sparse.entries.size
-    cdef bint is_listed = sparse.entries.columns != NULL
+    cdef bint is_listed = sparse.entries.columns != NULL and n > MOST_TABULATED
     rows = np.zeros((2 if is_listed else n + 2, n))
     rows[len(rows) - 2] = first
     if not is_listed:
-        rows[:n] = sparse.values.reshape(n, n)
+        rows[:n] = sparse.dense()
     cdef Table table = table_of(rows, -INFINITY)
     owners += [table, sparse if is_listed else None]
     return Choices(table.rows, sparse.entries, is_listed)
@@ -38,7 +43,7 @@ cdef Choices choices_of(Sparse sparse, first, list owners) except *:
 cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs):
     """Row i of the matrices is for a trace that has come from state i, and `first` is for its first state."""
     cdef Moves moves = Moves.__new__(Moves)
-    moves.sparse_scores, moves.owners, moves.packed = scores, [], [None, None]
+    moves.sparse_scores, moves.owners, moves.packed = scores, [], [None] * 4
     moves.scores = choices_of(scores, first_scores, moves.owners)
     moves.logs = moves.scores if logs is scores else choices_of(logs, first_logs, moves.owners)
     return moves

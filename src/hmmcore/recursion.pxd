@@ -63,7 +63,9 @@ cdef class Recursion:
     cdef Series observations
     cdef int n_states
     cdef bint runs_backward, has_wide_trail
-    cdef bint never_forgets  # so that splitting need not be tried
+    cdef bint maximises  # its numbers are scores, not wide probabilities
+    cdef bint leaves_rows  # a result for each step
+    cdef bint is_serial  # it must not be split
     cdef const double* start_entry
     cdef const double* guessed_entry
     cdef const double* final_closing  # NULL if there is no trace
@@ -79,6 +81,9 @@ cdef class Recursion:
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil
     cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil
 
+    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL
+    cdef bint open_trace(self, const double* closing, double* vector) except -1
+
     cdef double step_cost(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t trail_size(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t staging_size(self) noexcept nogil
@@ -92,6 +97,7 @@ cdef class Recursion:
     cdef bint run_sweep(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil
     cdef void run_trace(self, Work* work, Tasks tasks, int worker) noexcept nogil
 
+cdef void widen_densities(Emission emission, Work* work, int first) noexcept nogil
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil
 cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noexcept nogil
 

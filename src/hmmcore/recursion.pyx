@@ -8,8 +8,9 @@ from libc.math cimport NAN
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport series_of
-from hmmcore.layout cimport BLOCK, deinterleave, interleave, layout_of, n_pieces, padded
+from hmmcore.layout cimport BLOCK, deinterleave, interleave, largest, layout_of, n_pieces, padded, specialise_for
 from hmmcore.simd cimport LANES, flush_subnormals, restore_float_mode, splat
+from hmmcore.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
 
 
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil:
@@ -26,6 +27,31 @@ cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noex
     for i in range(layout.n_states):
         vector[i] = (<double*>row.mantissa)[i * pitch + piece]
         vector[layout.n_states + i] = (<double*>row.exponent)[i * pitch + piece]
+
+
+cdef struct Widening:
+    Work* work
+    int first
+
+
+cdef inline void widen(Layout layout, void* argument) noexcept nogil:
+    cdef Work* work = (<Widening*>argument).work
+    cdef WideRow rows = work.wide_density, row
+    cdef vd* log_scales = work.wide_log_scale
+    cdef vd top
+    cdef int t, k
+    for t in range((<Widening*>argument).first, work.block.n_steps):
+        row = row_of(layout, rows, t)
+        log_scales[t] = top = largest(layout, row.exponent)
+        for k in range(layout.n_vectors):
+            wide_exp(row.exponent[k] - top, row, k)
+
+
+cdef void widen_densities(Emission emission, Work* work, int first) noexcept nogil:
+    """Fill work.wide_density and work.wide_log_scale, from step `first` of the block."""
+    cdef Widening job = Widening(work, first)
+    emission.log_density(work.block, work.wide_density.exponent)
+    specialise_for(False, MAX_FIXED_WIDE, widen, work.block.layout, &job)
 
 
 cdef inline void record(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:
@@ -71,6 +97,15 @@ cdef class Recursion:
 
     cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
         return False
+
+    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
+        """The chain's step, forward or backward in time, in this recursion's numbers."""
+        raise NotImplementedError
+
+    cdef bint open_trace(self, const double* closing, double* vector) except -1:
+        """What a trace that has this closing weighs the states by. True if no step of the chain comes between."""
+        memcpy(vector, closing, 2 * self.n_states * sizeof(double))
+        return closing == self.final_closing
 
     cdef double step_cost(self, bint by_lane) noexcept nogil:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""

@@ -13,6 +13,7 @@ from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, TRACE_IN, TRACE_OUT, Seam, Tally, value_of
 from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round, add_to, round_of, run_alone
 from hmmcore.simd cimport LANES, add_compensated, lane, splat, vd
+from hmmcore.transfer cimport connect, repays_transfer, transfer_cost
 
 
 cdef enum:
@@ -22,10 +23,12 @@ cdef enum:
     FEW_PROBES = 8
     MANY_PROBES = 32
     SHORTEST_PROBE = 8
+    LONGEST_CONNECTED = 4104
 
 cdef enum Kind:
     WAVES  # each is solved in its turn
     SPECULATED  # all have been run already, from guesses
+    CONNECTED  # all have been run already, from true entries
     SERIAL  # each is swept in its turn, and traced on the way back
 
 cdef double WORTH_SPLITTING = 10e3  # nanoseconds
@@ -56,6 +59,8 @@ cdef class Parts:
     cdef bint trace_fits(self, Py_ssize_t index) noexcept nogil:
         if index == self.count - 1 or self.whole.closing == NULL:
             return True
+        if self.kind == CONNECTED and not self.recursion.maximises:
+            return True
         return self.pieces[index].closing != NULL and self.recursion.traces_agree(
             self.seam(index, TRACE_IN), self.seam(index + 1, TRACE_OUT), self.seam(index, SWEEP_OUT))
 
@@ -85,7 +90,7 @@ cdef class Parts:
         cdef Buffer statistics
         cdef int seam
         for index in range(self.count):
-            if self.kind != SPECULATED or not self.sweep_fits(index):
+            if self.kind in (WAVES, SERIAL) or self.kind == SPECULATED and not self.sweep_fits(index):
                 self.run_from_truth(index)
             if value_of(self.pieces[index].tally) == -INFINITY:
                 self.whole.tally.total = -INFINITY
@@ -110,9 +115,10 @@ cdef class Parts:
 
 
 cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers):
-    """Pieces of the given length, but for the last, which ends as `whole` does."""
+    """Pieces of the given length, but for the last, which ends as `whole` does. If CONNECTED, it is one step."""
     cdef Parts parts = Parts.__new__(Parts)
-    cdef Py_ssize_t index, count = (whole.length + length - 1) // length
+    cdef Py_ssize_t index, covered = whole.length - (kind == CONNECTED)
+    cdef Py_ssize_t count = (covered + length - 1) // length + (kind == CONNECTED)
     cdef Py_ssize_t seams = N_SEAMS * 2 * recursion.n_states
     cdef const double* closing = recursion.guessed_closing if kind != SERIAL and whole.closing != NULL else NULL
     parts.recursion, parts.whole, parts.count, parts.kind = recursion, whole, count, kind
@@ -122,8 +128,10 @@ cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, 
     parts.pieces = <Piece*>(parts.storage.data + count * seams)
     parts.repaired = <char*>(parts.pieces + count)
     for index in range(count):
-        parts.pieces[index] = Piece(whole.start + index * length, min(length, whole.length - index * length), 0, 0,
-                                    whole.entry, closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
+        parts.pieces[index] = Piece(whole.start + min(index * length, covered), min(length, covered - index * length), 0,
+                                    0, whole.entry, closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
+    if kind == CONNECTED:
+        parts.pieces[count - 1].length = 1
     parts.pieces[count - 1].closing = whole.closing
     return parts
 
@@ -144,36 +152,43 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef double serial_cost = whole.length * recursion.step_cost(False)
     # Forgetting is slower in some states than in others, so sample more of them where that costs next to nothing.
     cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
-    cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (n_probes // LANES)
+    cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
+    cdef double budget = serial_cost / 10
+    if repays_transfer(recursion, whole.length):
+        # Probes that never merge are likely to be in wide numbers, too.
+        budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
-    cdef Py_ssize_t limit = <Py_ssize_t>min(serial_cost / probe_cost / 10, longest / recursion.overlap_margin)
-    if recursion.never_forgets or serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
+    cdef Py_ssize_t limit = <Py_ssize_t>min(max(budget / probe_cost, 96), longest / recursion.overlap_margin)
+    if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
         return 0
-    cdef Py_ssize_t index, done = 0, size = 2 * recursion.n_states, stage = SHORTEST_PROBE
+    cdef Py_ssize_t index, first, done, stage, slowest = 0, size = 2 * recursion.n_states
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
     cdef Buffer seams = zeros(n_probes * N_SEAMS * size)
     cdef Piece probes[MANY_PROBES]
     for index in range(n_probes):
         probes[index] = Piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0, index % 2 * 3, 0,
                               recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, Tally(0, 0, 1, 0))
-    cdef Round tasks = round_of(recursion, probes, n_probes, True, NULL)
+    cdef Round tasks = round_of(recursion, probes, FEW_PROBES, True, NULL)
     cdef bint merged
-    while done < limit:
-        stage = min(stage, limit - done)
-        for index in range(n_probes):
-            probes[index].length = stage
-        tasks.launch(0, 1)
-        done += stage
-        merged = True
-        for index in range(n_probes):
-            probes[index].start += stage
-            probes[index].lead, probes[index].entry = 0, probes[index].seams + <int>SWEEP_OUT * size
-            if index % 2:
-                merged &= recursion.sweeps_agree(probes[index - 1].entry, probes[index].entry)
-        if merged:
-            return <Py_ssize_t>(done * recursion.overlap_margin)
-        stage = max(<Py_ssize_t>SHORTEST_PROBE, done // 3)
-    return 0
+    # A few at a time, so that a recursion that never forgets wastes little.
+    for first in range(0, n_probes, FEW_PROBES):
+        tasks.pieces, done, merged, stage = probes + first, 0, False, max(<Py_ssize_t>SHORTEST_PROBE, slowest)
+        while not merged:
+            stage = min(stage, limit - done)
+            if stage == 0:
+                return 0
+            for index in range(first, first + FEW_PROBES):
+                probes[index].length = stage
+            tasks.launch(0, 1)
+            done, merged = done + stage, True
+            for index in range(first, first + FEW_PROBES):
+                probes[index].start += stage
+                probes[index].lead, probes[index].entry = 0, probes[index].seams + <int>SWEEP_OUT * size
+                if index % 2:
+                    merged &= recursion.sweeps_agree(probes[index - 1].entry, probes[index].entry)
+            stage = max(<Py_ssize_t>SHORTEST_PROBE, done // 3)
+        slowest = done
+    return <Py_ssize_t>(slowest * recursion.overlap_margin)
 
 
 cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t overlap) noexcept nogil:
@@ -243,6 +258,29 @@ cdef bint solve_in_lanes(Recursion recursion, Piece* whole, double* statistics, 
     return True
 
 
+cdef bint solve_by_transfer(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:
+    """For a recursion that forgets slowly or never. False if that would not repay, or not be exact."""
+    if not repays_transfer(recursion, whole.length):
+        return False
+    cdef Py_ssize_t length = min(piece_length(recursion, whole.length, SHORTEST_PROBE), <Py_ssize_t>LONGEST_CONNECTED)
+    cdef Parts parts = cut(recursion, whole, length, CONNECTED, statistics, workers)
+    cdef Py_ssize_t index, last = parts.count - 1
+    cdef double log_scale = 0
+    cdef Round tasks
+    if not connect(recursion, parts.pieces, parts.count, &log_scale, workers):
+        return False
+    if whole.closing != NULL or recursion.leaves_rows and recursion.final_closing == NULL:
+        tasks = round_of(recursion, parts.pieces, parts.count, True, statistics)
+        tasks.launch(whole.length * recursion.step_cost(True) / LANES, workers)
+        tasks.collect()
+    else:
+        run_alone(recursion, parts.pieces + last, NULL)
+    for index in range(0 if recursion.maximises else last):
+        parts.pieces[index].tally = Tally(log_scale if index == 0 else 0, 0, 1, 0)
+    parts.join()
+    return True
+
+
 cdef int solve(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:
     """Do what run_alone would, as fast as the data allows.
 
@@ -252,10 +290,12 @@ cdef int solve(Recursion recursion, Piece* whole, double* statistics, int worker
     cdef Py_ssize_t longest = min(<int>LONGEST_WAVE, max(WAVE_ENTRIES // recursion.n_states, 1 << 14))
     if whole.length > longest:
         return cut(recursion, whole, even_length(whole.length, longest), WAVES, statistics, workers).join()
-    if solve_in_lanes(recursion, whole, statistics, workers):
+    if not recursion.is_serial and solve_in_lanes(recursion, whole, statistics, workers):
         return 0
     if whole.closing == recursion.guessed_closing:
         whole.closing = NULL
+    if not recursion.is_serial and solve_by_transfer(recursion, whole, statistics, workers):
+        return 0
     if whole.closing == NULL:
         return run_alone(recursion, whole, NULL)
     # A trail that leaves the cache costs less than sweeping twice, if the steps are dear.

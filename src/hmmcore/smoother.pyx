@@ -22,15 +22,14 @@ from hmmcore.layout cimport (
     n_pieces,
     per_piece,
     specialise_briefly,
-    specialise_briefly_if,
-    specialise_if,
+    specialise_for,
     sum_states,
 )
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
 from hmmcore.transition cimport SUM_PRODUCT, count_tiles, step, wide_step
-from hmmcore.wide cimport WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
+from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
@@ -219,7 +218,7 @@ cdef class Smoother(Filter):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Filter.bind(self, chain, emission, observations)
         self.final_closing, self.guessed_closing = chain.boundary(NO_FUTURE), chain.boundary(UNKNOWN_FUTURE)
-        self.effort = 2
+        self.effort, self.leaves_rows = 2, True
         return 0
 
     cdef Buffer new_statistics(self):
@@ -255,12 +254,12 @@ cdef class Smoother(Filter):
         while job.remaining > 0:
             if work.wide_steps[work.step + job.remaining - 1]:
                 work.trace_is_wide = True
-                specialise_briefly_if(not self.chain.varies, wide_steps, layout, &job)
+                specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
             else:
                 if work.trace_is_wide:
                     work.trace_is_wide = False
                     flatten(layout, work.trace)
-                specialise_if(not self.chain.varies, plain_steps, layout, &job)
+                specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
         if self.posterior != NULL:
             self.store(work, work.density, self.posterior)
         if job.counts:

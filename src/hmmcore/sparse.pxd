@@ -20,6 +20,7 @@ cdef class Sparse:
     cdef Table padded_floors
     cdef double absent
 
+    cdef object dense(self)
     cdef Sparse transposed(self)
     cdef Sparse mapped(self, function)
 

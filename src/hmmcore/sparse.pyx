@@ -15,6 +15,14 @@ cdef enum:
 cdef class Sparse:
     """Owns the memory of its Entries. `absent` is the semiring's zero: 0, or -inf for logarithms."""
 
+    cdef object dense(self):
+        cdef Py_ssize_t n = self.entries.size
+        if self.columns is None:
+            return self.values.reshape(n, n)
+        matrix = (np.multiply if self.absent == 0 else np.add).outer(*self.floors)
+        matrix[np.repeat(np.arange(n), np.diff(self.starts)), self.columns] = self.values
+        return matrix
+
     cdef Sparse transposed(self):
         cdef Entries old = self.entries
         cdef int row, n = old.size

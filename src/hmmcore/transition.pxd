@@ -2,7 +2,7 @@ from libc.math cimport INFINITY
 
 from hmmcore.arrays cimport Buffer
 from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
-from hmmcore.simd cimport LANES, power_of_two, splat, vd, vfma, vmax
+from hmmcore.simd cimport LANES, LOWEST, splat, times_power_of_two, vd, vfma, vmax
 from hmmcore.sparse cimport Sparse
 from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
@@ -56,29 +56,47 @@ cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssi
                      vd* out) noexcept nogil
 
 
+cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
+    return vmax(left, right) if semiring == MAX_PLUS else left + right
+
+
+cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x, int entry,
+                            vd* total) noexcept nogil:
+    cdef int k, source = entry if x.sources == NULL else x.sources[entry]
+    cdef vd value = per_piece(layout, <const double*>x.values, source), weight, exponent
+    for k in range(width):
+        weight = per_state(of_weights, x.weights + entry * x.pitch, k)
+        if semiring == MAX_PLUS:
+            total[k] = vmax(value + weight, total[k])
+        elif semiring == SUM_PRODUCT:
+            total[k] = vfma(value, weight, total[k])
+        elif not of_weights.by_lane or x.weight_exponents[entry * x.pitch + k] > -INFINITY:
+            exponent = (per_piece(layout, <const double*>x.exponents, source)
+                        + per_state(of_weights, x.weight_exponents + entry * x.pitch, k))
+            exponent -= vmax(x.out_exponents[k], splat(LOWEST))
+            total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])
+
+
 cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                          vd* out) noexcept nogil:
     """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
     cdef vd total[TILE]
-    cdef vd value, weight, exponent
-    cdef int entry, source, k
-    for k in range(width):
+    # A narrow tile keeps several sums, so that each term need not wait for the one before.
+    cdef int n_sums = 1 if width > 4 or layout.fixed and layout.by_lane and width < 4 else 2 if width > 1 else 4
+    cdef int entry = 0, part, k
+    for k in range(n_sums * width):
         total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
-    for entry in range(x.n_sources):
-        source = entry if x.sources == NULL else x.sources[entry]
-        value = per_piece(layout, <const double*>x.values, source)
-        for k in range(width):
-            weight = per_state(of_weights, x.weights + entry * x.pitch, k)
-            if semiring == MAX_PLUS:
-                total[k] = vmax(value + weight, total[k])
-            elif semiring == SUM_PRODUCT:
-                total[k] = vfma(value, weight, total[k])
-            else:
-                exponent = (per_piece(layout, <const double*>x.exponents, source)
-                            + per_state(of_weights, x.weight_exponents + entry * x.pitch, k))
-                total[k] = vfma(value * weight, power_of_two(exponent - x.out_exponents[k]), total[k])
+    while entry + n_sums <= x.n_sources:
+        for part in range(n_sums):
+            add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
+        entry += n_sums
+    for part in range(n_sums - 1):
+        if entry + part < x.n_sources:
+            add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
     for k in range(width):
-        out[k] = total[k]
+        if n_sums == 4:
+            total[0], total[1] = either(semiring, total[0], total[2]), either(semiring, total[1], total[3])
+        out[k] = either(semiring, total[k], total[width + k]) if n_sums > 1 else total[k]
 
 
 cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:

@@ -2,7 +2,7 @@
 
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.simd cimport vlog
+from hmmcore.simd cimport power_of_two, vlog
 from hmmcore.sparse cimport Entries, column_of
 from hmmcore.tables cimport path_score
 from hmmcore.varying cimport gather_matrix

@@ -12,14 +12,24 @@ are exact: ties stay ties, and seams match bit for bit. The log-probability is s
 import numpy as np
 
 from libc.math cimport INFINITY
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from hmmcore.arrays cimport series_of, zeros
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.layout cimport BLOCK, MAX_FIXED, Layout, copy_row, deinterleave, max_states, n_pieces, specialise_if
-from hmmcore.moves cimport Choices, moves_of, spell_out, vary
+from hmmcore.layout cimport (
+    BLOCK,
+    MAX_FIXED,
+    Layout,
+    copy_row,
+    deinterleave,
+    layout_of,
+    max_states,
+    n_pieces,
+    specialise_for,
+)
+from hmmcore.moves cimport Choices, moves_of, spell_out, take_choices, vary
 from hmmcore.recursion cimport Tally, Work, in_body
 from hmmcore.simd cimport (
     LANES,
@@ -211,6 +221,7 @@ cdef class Viterbi(Recursion):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
         self.runs_backward, self.overlap_margin = True, 2.5
+        self.maximises = self.leaves_rows = True
         self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
         self.final_closing, self.guessed_closing = chain.boundary(NO_PAST), chain.boundary(UNKNOWN_PAST)
         return 0
@@ -219,8 +230,22 @@ cdef class Viterbi(Recursion):
         if not self.chain.varies:
             if self.moves is None:
                 self.moves = self.chain.moves()
-            self.best[by_lane] = self.moves.matrix(by_lane)
+            self.best[by_lane] = self.moves.matrix(False, by_lane)
         return 0 if self.is_unrounded else self.emission.prepare_scores()
+
+    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
+        self.prepare(by_lane)
+        return self.moves.matrix(backward != self.runs_backward, by_lane)
+
+    cdef bint open_trace(self, const double* closing, double* vector) except -1:
+        cdef Buffer row = zeros(self.emission.width)
+        if not self.chain.varies:
+            self.prepare(False)
+            take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(closing[0]), <vd*>row.data)
+        elif closing == self.final_closing:
+            row.array[:self.n_states] = path_scores(self.chain.initial)
+        memcpy(vector, row.data, self.n_states * sizeof(double))
+        return True
 
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
@@ -238,7 +263,7 @@ cdef class Viterbi(Recursion):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
         else:
             self.emission.score(work.block, job.log_density, job.scores)
-        specialise_if(not self.chain.varies, sweep_block, work.block.layout, &job)
+        specialise_for(self.chain.varies, MAX_FIXED, sweep_block, work.block.layout, &job)
 
     cdef void trace(self, Work* work) noexcept nogil:
         cdef Steps job
@@ -248,7 +273,7 @@ cdef class Viterbi(Recursion):
         cdef vd total, error
         cdef int p
         set_steps(self, work, &job)
-        specialise_if(not self.chain.varies, trace_block, work.block.layout, &job)
+        specialise_for(self.chain.varies, MAX_FIXED, trace_block, work.block.layout, &job)
         paths[0] = <double*>job.path
         if work.block.layout.by_lane:
             for p in range(LANES):
@@ -306,7 +331,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)
     lengths = np.diff(bounds)
     recursion.runs_backward, recursion.prefers_last = False, prefers_last
-    recursion.never_forgets = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
+    recursion.is_serial = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
     recursion.moves = moves_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
     recursion.first_scores = zeros(2 * n)
     recursion.first_scores.array[:n] = log_initial if recursion.is_unrounded else scores_of(log_initial)

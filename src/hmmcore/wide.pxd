@@ -25,6 +25,9 @@ from hmmcore.simd cimport (
 cdef extern from *:
     const double SAFE "0x1p-450"  # a product of two numbers this small is still far from underflow
 
+cdef enum:
+    MAX_FIXED_WIDE = 4  # wide rows are twice as long
+
 cdef struct WideRow:
     vd* mantissa
     vd* exponent
