@@ -23,8 +23,9 @@ cdef class Chain:
     cdef readonly object initial
     cdef object dense
     cdef Sparse sparse
-    cdef Py_ssize_t n_nonzero
-    cdef bint is_mixing  # every state led well to every other when it was made: a hint for plans
+    cdef Py_ssize_t n_nonzero  # what a step costs
+    cdef Py_ssize_t n_listed  # the entries of Matrix.listed; zero if there is none
+    cdef bint is_mixing  # no entry is zero, or nearly
     cdef const double* law
     cdef double* values  # of a chain that changes
     cdef const double[:, :, ::1] steps  # of one that varies

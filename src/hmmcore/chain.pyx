@@ -5,12 +5,11 @@ import numpy as np
 from hmmcore.tables import logarithms, path_scores
 
 from libc.math cimport frexp
-from libc.string cimport memcpy
 
 from hmmcore.arrays cimport zeros
 from hmmcore.moves cimport moves_of
 from hmmcore.sparse cimport Entries, column_of, sparse_of
-from hmmcore.transition cimport Packed, pack
+from hmmcore.transition cimport Packed, count_listed, pack
 
 cdef double MIXING = 2.0 ** -100
 
@@ -55,6 +54,7 @@ cdef class Chain:
             values = self.dense
             self.values = &values[0, 0]
         self.n_nonzero = self.sparse.entries.starts[n] + 2 * n * self.sparse.entries.has_floor
+        self.n_listed = count_listed(self.sparse)
         self.is_mixing = self.dense is not None and self.dense.min() > MIXING
 
     cdef int set_boundaries(self, initial) except -1:
@@ -150,9 +150,12 @@ cdef class Chain:
 
     cdef void assign(self, const double* transition, Py_ssize_t pitch) noexcept nogil:
         """Change Q, but not its zeros, for the filter and the smoother. Only for a chain that `changes`."""
-        cdef Py_ssize_t i, n = self.n_states
+        cdef Py_ssize_t i, j, n = self.n_states, n_small = 0
         for i in range(n):
-            memcpy(self.values + i * n, transition + i * pitch, n * sizeof(double))
+            for j in range(n):
+                self.values[i * n + j] = transition[i * pitch + j]
+                n_small += not transition[i * pitch + j] > MIXING
+        self.is_mixing = n_small == 0
         for i in range(4):
             if self.sums[i] != NULL:
                 (<Packed>self.sums[i]).fill(transition, pitch if i < 2 else 1, 1 if i < 2 else pitch)

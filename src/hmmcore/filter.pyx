@@ -51,6 +51,7 @@ cdef struct Steps:
     Py_ssize_t slot  # of the block's first step in the trail
     bint with_rows  # f goes to the first trail, and p to the second
     bint for_smoother  # b / c goes to the second instead
+    bint is_mixing  # no entry of Q is small enough to make p unsafe
 
 
 cdef inline void count(vd* tally, vd log_scale, vd normaliser) noexcept nogil:
@@ -60,49 +61,65 @@ cdef inline void count(vd* tally, vd log_scale, vd normaliser) noexcept nogil:
     tally[3] += exponent_of(product)
 
 
+cdef inline bint is_safe(Layout layout, const Steps* job, const vd* ahead, vd normaliser) noexcept nogil:
+    cdef vd smallest = splat(INFINITY), other = smallest
+    cdef int k
+    if job.is_mixing:
+        return all_less(splat(0), normaliser)
+    for k in range(layout.n_vectors):
+        smallest, other = other, vmin(ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k),
+                                      smallest)
+    return all_less(normaliser * (4 * SAFE), vmin(smallest, other))
+
+
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
-    """Go on to the end of the block, or up to a step that needs wide numbers."""
+    """Go on to the end of the block, or up to a step that needs wide numbers.
+
+    The predicted law is carried as `scaled` times `inverse`, which saves a pass over it.
+    """
     cdef Steps job = (<Steps*>argument)[0]
-    cdef Work work = job.work[0]
-    cdef Matrix matrix = job.matrix
+    cdef Work* work = job.work
     cdef vd registers[3][MAX_FIXED]
     cdef vd tally[4]
-    cdef vd* predicted = &registers[0][0] if layout.fixed else work.sweep.mantissa
+    cdef vd* scaled = &registers[0][0] if layout.fixed else work.sweep.mantissa
     cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
     cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
-    cdef const vd* density
-    cdef vd normaliser, inverse, smallest
-    cdef Py_ssize_t at
-    cdef int k, t = job.next
+    cdef const vd* densities = work.density
+    cdef const vd* log_scales = work.log_scale
+    cdef vd* first = work.first.mantissa + job.slot * layout.stride
+    cdef vd* second = work.second.mantissa + job.slot * layout.stride
+    cdef vd normaliser, other, inverse = splat(1), earlier
+    cdef Py_ssize_t at, k, t = job.next, n_steps = work.block.n_steps
     if layout.fixed:
-        copy_row(layout, work.sweep.mantissa, predicted)
+        copy_row(layout, work.sweep.mantissa, scaled)
     for k in range(4):
         tally[k] = work.tally[k]
-    while t < work.block.n_steps:
-        density = work.density + t * layout.stride
-        joint[0] = normaliser = predicted[0] * density[0]
-        for k in range(1, layout.n_vectors):
-            joint[k] = predicted[k] * density[k]
-            normaliser += joint[k]
+    while t < n_steps:
+        at = t * layout.stride
+        joint[0] = normaliser = scaled[0] * inverse * densities[at]
+        if layout.n_vectors > 1:
+            joint[1] = other = scaled[1] * inverse * densities[at + 1]
+            for k in range(2, layout.n_vectors):
+                joint[k] = scaled[k] * inverse * densities[at + k]
+                normaliser, other = other, normaliser + joint[k]
+            normaliser += other
         normaliser = sum_states(layout, normaliser)
-        inverse = splat(1.0) / normaliser
-        step(layout, SUM_PRODUCT, &matrix, t, joint, ahead)
-        smallest = splat(INFINITY)
-        for k in range(layout.n_vectors):
-            smallest = vmin(ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k), smallest)
-        if not all_less(normaliser * (4 * SAFE), smallest):
+        step(layout, SUM_PRODUCT, &job.matrix if layout.fixed else &(<Steps*>argument).matrix, t, joint, ahead)
+        if not is_safe(layout, &job, ahead, normaliser):
             break
+        earlier, inverse = inverse, splat(1.0) / normaliser
         if job.with_rows:
-            at = (job.slot + t) * layout.stride
             for k in range(layout.n_vectors):
-                work.first.mantissa[at + k] = joint[k] * inverse
-                work.second.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
-        for k in range(layout.n_vectors):
-            predicted[k] = ahead[k] * inverse
-        count(tally, work.log_scale[t], normaliser)
+                first[at + k] = joint[k] * inverse
+                second[at + k] = densities[at + k] * inverse if job.for_smoother else scaled[k] * earlier
+        if layout.fixed:
+            copy_row(layout, ahead, scaled)
+        else:
+            scaled, ahead = ahead, scaled
+        count(tally, log_scales[t], normaliser)
         t += 1
-    if layout.fixed:
-        copy_row(layout, predicted, work.sweep.mantissa)
+    for k in range(layout.n_vectors):
+        work.sweep.mantissa[k] = scaled[k] * inverse
     for k in range(4):
         work.tally[k] = tally[k]
     (<Steps*>argument).next = t
@@ -110,10 +127,12 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
 
 cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexcept nogil:
     """Turn a normalised row into plain numbers, if they are all safe."""
-    cdef vd smallest = splat(0)
+    cdef vd smallest = splat(0), level
     cdef int k
     for k in range(layout.n_vectors):
-        smallest = vmin(if_equal(per_state(layout, padding, k), splat(0), row.exponent[k], splat(0)), smallest)
+        level = row.exponent[k]
+        smallest = vmin(level if layout.by_lane else if_equal(per_state(layout, padding, k), splat(0), level, splat(0)),
+                        smallest)
     if not all_less(exponent_of(splat(SAFE)), smallest):
         return False
     flatten(layout, row)
@@ -209,7 +228,8 @@ cdef class Filter(Recursion):
         """Filter the block. Its rows go to the trail, and work.wide_steps says which have exponents."""
         cdef Layout layout = work.block.layout
         cdef Steps job = Steps(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
-                               self.emission.padding.data, 0, work.step if for_smoother else 0, with_rows, for_smoother)
+                               self.emission.padding.data, 0, work.step if for_smoother else 0, with_rows, for_smoother,
+                               self.chain.is_mixing)
         cdef bint has_densities = False, has_logs = False
         memset(work.wide_steps + job.slot, False, work.block.n_steps)
         if work.sweep_is_wide:

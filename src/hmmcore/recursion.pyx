@@ -54,6 +54,14 @@ cdef void widen_densities(Emission emission, Work* work, int first) noexcept nog
     specialise_for(False, MAX_FIXED_WIDE, widen, work.block.layout, &job)
 
 
+import os
+cdef int CACHED_ROWS = int(os.environ.get("CR", 512))
+cdef int MINB = int(os.environ.get("MB", 16))
+cdef inline int block_length(Layout layout) noexcept nogil:
+    """Fewer steps if their rows would not stay in the first cache."""
+    return min(<int>BLOCK, max(MINB, CACHED_ROWS // layout.stride // 8 * 8))
+
+
 cdef inline void record(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:
     cdef double* seams = work.pieces[piece].seams
     if seams != NULL:
@@ -186,7 +194,7 @@ cdef class Recursion:
             if p < work.n_pieces and -piece.lead <= work.step < piece.length + piece.tail:
                 first = self.first_time(work, p)
                 rows[p] = self.observations.read(first, n_steps, staging)
-                self.observations.read_ahead(first + (-BLOCK if self.runs_backward else n_steps), BLOCK)
+                self.observations.read_ahead(first + (-n_steps if self.runs_backward else n_steps), n_steps)
             else:
                 for i in range(size):
                     staging[i] = NAN
@@ -250,11 +258,11 @@ cdef class Recursion:
     cdef bint run_sweep(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil:
         """Sweep up to step `end`, breaking the blocks wherever a piece or its tail ends. False if interrupted."""
         cdef double cost = self.step_cost(work.block.layout.by_lane)
-        cdef Py_ssize_t stop
+        cdef Py_ssize_t stop, block = block_length(work.block.layout)
         cdef Piece* piece
         cdef int p, field
         while work.step < end:
-            stop = min(work.step + BLOCK, end)
+            stop = min(work.step + block, end)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
                 if work.step < piece.length + piece.tail:
@@ -275,14 +283,14 @@ cdef class Recursion:
     cdef void run_trace(self, Work* work, Tasks tasks, int worker) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef double cost = self.step_cost(layout.by_lane)
-        cdef Py_ssize_t stop, end
+        cdef Py_ssize_t stop, end, block = block_length(layout)
         cdef Piece* piece
         cdef int p
         for p in range(n_pieces(layout)):
             if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].tail < work.step:
                 put_vector(layout, work.trace, p, self.guessed_closing)
         while work.step > 0:
-            stop = max(work.step - BLOCK, 0)
+            stop = max(work.step - block, 0)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
                 end = piece.length + piece.tail

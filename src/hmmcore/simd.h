@@ -35,6 +35,11 @@ typedef uint64_t vbits __attribute__((vector_size(8 * LANES), aligned(8)));
 
 PRIMITIVE vd splat(double x) { return x - (vd){0}; }
 PRIMITIVE double lane(vd x, int index) { return x[index]; }
+#if defined(__AVX512F__)
+PRIMITIVE vd spread_lane(vd x, int index) { return _mm512_permutexvar_pd(_mm512_set1_epi64(index), x); }
+#else
+PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index]); }
+#endif
 PRIMITIVE vd vabs(vd x) { return (vd)((vbits)x & 0x7fffffffffffffffULL); }
 
 /* Comparisons are false for NaN. */

@@ -9,6 +9,7 @@ cdef extern from "simd.h" nogil:
 
     vd splat(double x)
     double lane(vd x, int index)
+    vd spread_lane(vd x, int index)
     vd vabs(vd x)
     vd if_less(vd a, vd b, vd then, vd otherwise)
     vd if_equal(vd a, vd b, vd then, vd otherwise)
@@ -80,22 +81,29 @@ cdef inline vd minus_multiple_of_ln2(vd x, vd n) noexcept nogil:
     return vfma(n, splat(-LN2_LOW), vfma(n, splat(-LN2_HIGH), x))
 
 
-cdef inline vd vexp(vd x) noexcept nogil:
-    """exp(x) for x < 709; zero, or subnormal, below about -709."""
-    x = vmax(x, splat(-750))
+cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
+    """exp(x) is the result times 2^floor(n). Unless x `is_bounded`, it may be too large to have a fraction."""
     cdef double rounder = ROUNDER / 16 if LANES == 8 else ROUNDER
     cdef vd shifted = vfma(x, splat(LOG2_E), splat(rounder))
-    cdef vd n = shifted - rounder
-    cdef vd r = minus_multiple_of_ln2(x, n)
+    n[0] = shifted - rounder
+    cdef vd r = minus_multiple_of_ln2(x, n[0])
+    if not is_bounded:
+        r = vmin(vmax(r, splat(-0.5)), splat(0.5))
     if LANES < 8:
-        return times_power_of_two(exp_near_zero(r), n)
+        return exp_near_zero(r)
     # With a table of sixteen in two registers, n is a multiple of 1/16 and a shorter series will do.
     cdef vd total = vfma(splat(0.0013889034639665864), r, splat(0.008333449934107185))
     total = vfma(total, r, splat(0.04166666666495362))
     total = vfma(total, r, splat(0.16666666665296223))
     total = vfma(total, r, splat(0.5))
     total = vfma(total, r, splat(1))
-    return times_power_of_two(vfma(total, r, splat(1)) * lookup_by_low_bits(ROOTS_OF_TWO, shifted), n)
+    return vfma(total, r, splat(1)) * lookup_by_low_bits(ROOTS_OF_TWO, shifted)
+
+
+cdef inline vd vexp(vd x) noexcept nogil:
+    """exp(x) for x < 709; zero, or subnormal, below about -709."""
+    cdef vd n, mantissa = exp_parts(vmax(x, splat(-750)), True, &n)
+    return times_power_of_two(mantissa, n)
 
 
 cdef inline vd vlog(vd x) noexcept nogil:

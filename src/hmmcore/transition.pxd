@@ -2,7 +2,8 @@ from libc.math cimport INFINITY
 
 from hmmcore.arrays cimport Buffer
 from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
-from hmmcore.simd cimport LANES, LOWEST, splat, times_power_of_two, vd, vfma, vmax
+from hmmcore.pruning cimport Pruning
+from hmmcore.simd cimport LANES, LOWEST, splat, spread_lane, times_power_of_two, vd, vfma, vmax
 from hmmcore.sparse cimport Sparse
 from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
@@ -10,6 +11,8 @@ from hmmcore.wide cimport WideRow
 
 cdef enum:
     TILE = MAX_FIXED  # the most output vectors that are accumulated together, in registers
+    MOST_ROWS = 4  # that listed_step takes at once
+    MOST_LISTED = 64  # states
 
 cdef enum Semiring:
     SUM_PRODUCT
@@ -25,6 +28,8 @@ cdef struct Matrix:
     double* mantissas
     double* exponents
     Py_ssize_t floor  # where, among the weights, a padded row of the floor's sources and one of its targets begin; or -1
+    const Matrix* listed  # by lane, for a small chain: the same in tiles of one target, without zeros; or NULL
+    const Pruning* pruning  # for a large dense chain; or NULL
     const Varying* varying  # if set, it stands for all of the above
     bint transposed
 
@@ -43,10 +48,14 @@ cdef class Packed:
     cdef Layout layout
     cdef Buffer indices, storage
     cdef Py_ssize_t size
+    cdef Packed listed
+    cdef Pruning pruning
+    cdef Buffer pruning_room
 
     cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil
     cdef void split(self) noexcept nogil
 
+cdef Py_ssize_t count_listed(Sparse sparse) noexcept
 cdef Packed pack(Sparse sparse, bint by_lane)
 
 cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
@@ -60,19 +69,26 @@ cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
     return vmax(left, right) if semiring == MAX_PLUS else left + right
 
 
+cdef inline vd source_of(Layout layout, const vd* row, int source) noexcept nogil:
+    """A row of one vector need not go through memory."""
+    if layout.fixed and not layout.by_lane:
+        return spread_lane(row[0], source)
+    return per_piece(layout, <const double*>row, source)
+
+
 cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x, int entry,
                             vd* total) noexcept nogil:
     cdef int k, source = entry if x.sources == NULL else x.sources[entry]
-    cdef vd value = per_piece(layout, <const double*>x.values, source), weight, exponent
+    cdef vd value = source_of(layout, x.values, source), weight, exponent
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
         if semiring == MAX_PLUS:
             total[k] = vmax(value + weight, total[k])
         elif semiring == SUM_PRODUCT:
             total[k] = vfma(value, weight, total[k])
-        elif not of_weights.by_lane or x.weight_exponents[entry * x.pitch + k] > -INFINITY:
-            exponent = (per_piece(layout, <const double*>x.exponents, source)
-                        + per_state(of_weights, x.weight_exponents + entry * x.pitch, k))
+        else:
+            exponent = source_of(layout, x.exponents, source) + per_state(
+                of_weights, x.weight_exponents + entry * x.pitch, k)
             exponent -= vmax(x.out_exponents[k], splat(LOWEST))
             total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])
 
@@ -86,13 +102,13 @@ cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, in
     cdef int entry = 0, part, k
     for k in range(n_sums * width):
         total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
-    while entry + n_sums <= x.n_sources:
+    while not (layout.fixed and not layout.by_lane) and entry + n_sums <= x.n_sources:
         for part in range(n_sums):
             add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
         entry += n_sums
-    for part in range(n_sums - 1):
+    for part in range(LANES if layout.fixed and not layout.by_lane else n_sums - 1):
         if entry + part < x.n_sources:
-            add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
+            add_source(layout, of_weights, semiring, width, x, entry + part, total + part % n_sums * width)
     for k in range(width):
         if n_sums == 4:
             total[0], total[1] = either(semiring, total[0], total[2]), either(semiring, total[1], total[3])
@@ -135,3 +151,42 @@ cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow v
         tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
     else:
         wide_sum_product(layout, matrix, t, values, out)
+
+
+cdef inline void listed_step(Semiring semiring, int n_states, int n_rows, Py_ssize_t stride, const Matrix* matrix,
+                             WideRow factors, WideRow values, WideRow out) noexcept nogil:
+    """A step by lane, for several rows at once, in scores or in wide numbers. Any `factors` weigh the sources first."""
+    cdef const int* starts = matrix.tile_starts
+    cdef const int* sources = matrix.sources
+    cdef const double* weight_levels = matrix.weights if semiring == MAX_PLUS else matrix.exponents
+    cdef const double* mantissas = matrix.mantissas
+    cdef const vd* factor_levels = factors.mantissa if semiring == MAX_PLUS else factors.exponent
+    cdef const vd* levels = values.mantissa if semiring == MAX_PLUS else values.exponent
+    cdef vd top[MOST_ROWS]
+    cdef vd total[MOST_ROWS]
+    cdef vd level, weight
+    cdef Py_ssize_t target, entry, source, row
+    for target in range(n_states):
+        for row in range(n_rows):
+            top[row], total[row] = splat(-INFINITY), splat(0)
+        for entry in range(starts[target], starts[target + 1]):
+            source, level = sources[entry], splat(weight_levels[entry])
+            if factors.mantissa != NULL:
+                level += factor_levels[source]
+            for row in range(n_rows):
+                top[row] = vmax(levels[row * stride + source] + level, top[row])
+        for row in range(n_rows):
+            (out.mantissa if semiring == MAX_PLUS else out.exponent)[row * stride + target] = top[row]
+            top[row] = vmax(top[row], splat(LOWEST))
+        if semiring == MAX_PLUS:
+            continue
+        for entry in range(starts[target], starts[target + 1]):
+            source, level, weight = sources[entry], splat(weight_levels[entry]), splat(mantissas[entry])
+            if factors.mantissa != NULL:
+                level, weight = level + factor_levels[source], weight * factors.mantissa[source]
+            for row in range(n_rows):
+                total[row] = vfma(values.mantissa[row * stride + source],
+                                  times_power_of_two(weight, levels[row * stride + source] + level - top[row]),
+                                  total[row])
+        for row in range(n_rows):
+            out.mantissa[row * stride + target] = total[row]

@@ -2,6 +2,7 @@
 
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport layout_of, max_states, padded, sum_states
+from hmmcore.pruning cimport pruned_max, pruned_sum, room_to_prune, set_pruning
 from hmmcore.simd cimport power_of_two, vlog
 from hmmcore.sparse cimport Entries, column_of
 from hmmcore.tables cimport path_score
@@ -32,6 +33,10 @@ cdef class Packed:
                     weights[i] = row[i * target_stride]
                 weights += pitch
         self.split()
+        if matrix.pruning != NULL:
+            set_pruning(&self.pruning, self.layout.n_states, False, values, source_stride, target_stride)
+        if self.listed is not None:
+            self.listed.fill(values, source_stride, target_stride)
 
     cdef void split(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -39,7 +44,7 @@ cdef class Packed:
             split_number((<vd*>self.matrix.weights)[i], <vd*>self.matrix.mantissas + i, <vd*>self.matrix.exponents + i)
 
 
-cdef Py_ssize_t count_sources(Entries entries, double absent, int span, int* counts) noexcept nogil:
+cdef Py_ssize_t count_sources(Entries entries, double absent, int span, bint with_zeros, int* counts) noexcept nogil:
     """In all, for tiles of `span` targets; and for each tile, if there are `counts` to add to."""
     cdef Py_ssize_t at, total = 0
     cdef int source, target, end
@@ -47,8 +52,7 @@ cdef Py_ssize_t count_sources(Entries entries, double absent, int span, int* cou
         end = 0
         for at in range(entries.starts[source], entries.starts[source + 1]):
             target = column_of(entries, source, at)
-            # Kernels of a fixed size read every source.
-            if target >= end and (entries.values[at] != absent or entries.size <= MAX_FIXED):
+            if target >= end and (entries.values[at] != absent or with_zeros):
                 total, end = total + 1, (target // span + 1) * span
                 if counts != NULL:
                     counts[target // span] += 1
@@ -63,26 +67,50 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
     while width > 0 and entries.columns != NULL:
         # By state, the weights come no faster than a vector a cycle.
         cycles = max(width / 2.0 if layout.by_lane else width, 2.0) * count_sources(
-            entries, absent, pitch_of(layout, width), NULL) + 8 * count_tiles(layout, width)
+            entries, absent, pitch_of(layout, width), False, NULL) + 8 * count_tiles(layout, width)
         if cycles < fewest:
             best, fewest = width, cycles
         width //= 2
     return best
 
 
+cdef Py_ssize_t count_listed(Sparse sparse) noexcept:
+    """The entries of Matrix.listed, which is made only where it beats wide tiles."""
+    cdef Py_ssize_t count, n = sparse.entries.size
+    if n > MOST_LISTED or sparse.entries.has_floor:
+        return 0
+    count = count_sources(sparse.entries, sparse.absent, 1, False, NULL)
+    return count if n <= MAX_FIXED or 3 * count <= 2 * n * n else 0
+
+
 cdef Packed pack(Sparse sparse, bint by_lane):
     """Rows are sources. Probabilities serve sum_product and wide_step, and logarithms serve max_plus."""
+    cdef Layout layout = layout_of(sparse.entries.size, by_lane)
+    # Kernels of a fixed size read every source.
+    cdef Packed packed = tiled(sparse, layout, best_width(layout, sparse.entries, sparse.absent),
+                               layout.n_states <= MAX_FIXED)
+    if by_lane and count_listed(sparse):
+        packed.listed = tiled(sparse, layout, 1, False)
+        packed.matrix.listed = &packed.listed.matrix
+    if sparse.entries.columns == NULL:
+        packed.pruning_room = room_to_prune(layout, sparse.absent != 0, &packed.pruning)
+    if packed.pruning_room is not None:
+        set_pruning(&packed.pruning, layout.n_states, sparse.absent != 0, sparse.entries.values, layout.n_states, 1)
+        packed.matrix.pruning = &packed.pruning
+    return packed
+
+
+cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     cdef Packed packed = Packed.__new__(Packed)
     cdef Entries entries = sparse.entries
-    cdef Layout layout = layout_of(entries.size, by_lane)
     cdef double absent = sparse.absent, value
-    cdef int index, source, target, end, width = best_width(layout, entries, absent)
+    cdef int index, source, target, end
     cdef int n_tiles = count_tiles(layout, width), span = pitch_of(layout, width)
     cdef Py_ssize_t at, slot, size, row = padded(entries.size)
     cdef Buffer cursors = zeros(n_tiles // 2 + 1)
     cdef int* following = <int*>cursors.data
     packed.layout = layout
-    packed.indices = zeros((count_sources(entries, absent, span, following) + n_tiles) // 2 + 1)
+    packed.indices = zeros((count_sources(entries, absent, span, with_zeros, following) + n_tiles) // 2 + 1)
     cdef int* starts = <int*>packed.indices.data
     cdef int* sources = starts + n_tiles + 1
     for index in range(n_tiles):
@@ -92,7 +120,8 @@ cdef Packed pack(Sparse sparse, bint by_lane):
     packed.size = size + 2 * row * entries.has_floor
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
-    packed.matrix = Matrix(width, starts, sources, weights, NULL, NULL, size if entries.has_floor else -1, NULL, False)
+    packed.matrix = Matrix(width, starts, sources, weights, NULL, NULL, size if entries.has_floor else -1, NULL, NULL,
+                           NULL, False)
     for at in range(size if absent != 0 else 0):
         weights[at] = absent
     for at in range(row * entries.has_floor):
@@ -101,7 +130,7 @@ cdef Packed pack(Sparse sparse, bint by_lane):
         end = slot = 0
         for at in range(entries.starts[source], entries.starts[source + 1]):
             target, value = column_of(entries, source, at), entries.values[at]
-            if target >= end and (value != absent or entries.size <= MAX_FIXED):
+            if target >= end and (value != absent or with_zeros):
                 index = target // span
                 slot = (following[index] - starts[index]) * (last_pitch if index == n_tiles - 1 else span)
                 slot += (<Py_ssize_t>starts[index] - index) * span
@@ -196,6 +225,8 @@ cdef void packed_max_plus(Layout layout, const Matrix* matrix, const double* wei
 
 
 cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    if matrix.pruning != NULL and pruned_sum(layout, matrix.pruning, values, out):
+        return
     if matrix.varying == NULL:
         plain_step(layout, SUM_PRODUCT, matrix, matrix.weights, values, out)
     else:
@@ -204,6 +235,8 @@ cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* valu
 
 
 cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    if matrix.pruning != NULL and pruned_max(layout, matrix.pruning, values, out):
+        return
     if matrix.varying == NULL:
         packed_max_plus(layout, matrix, matrix.weights, values, out)
         return
@@ -229,6 +262,9 @@ cdef void wide_sum_product(Layout layout, const Matrix* matrix, int t, WideRow v
                   out.exponent)
         x.weight_exponents = <const double*>(rows + size)
         own_tiles(layout, WIDE_SUM_PRODUCT, rows, x, out.mantissa)
+        return
+    if matrix.listed != NULL:
+        listed_step(WIDE_SUM_PRODUCT, layout.n_states, 1, 0, matrix.listed, WideRow(NULL, NULL), values, out)
         return
     packed_max_plus(layout, matrix, matrix.exponents, values.exponent, out.exponent)
     all_tiles(layout, WIDE_SUM_PRODUCT, matrix, x, out.mantissa)

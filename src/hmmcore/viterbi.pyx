@@ -49,7 +49,7 @@ from hmmcore.simd cimport (
 )
 from hmmcore.sparse cimport Sparse, sparse_of
 from hmmcore.tables cimport GRID_ROUNDER, path_scores, take_row
-from hmmcore.transition cimport MAX_PLUS, step
+from hmmcore.transition cimport MAX_PLUS, count_listed, step
 
 
 cdef enum:
@@ -325,7 +325,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     cdef Sparse logs = sparse_of(log_transition, -INFINITY, True).transposed()
     cdef Chain frame = Chain.__new__(Chain)
     frame.set_boundaries(np.zeros(n))
-    frame.n_nonzero = logs.entries.starts[n]
+    frame.n_nonzero, frame.n_listed = logs.entries.starts[n], count_listed(logs)
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(frame, emission, observations)
     bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)

@@ -4,20 +4,18 @@ from libc.math cimport INFINITY
 
 from hmmcore.layout cimport Layout, largest, sum_states
 from hmmcore.simd cimport (
-    LOG2_E,
+    LANES,
     TINY,
-    exp_near_zero,
+    exp_parts,
     exponent_of,
     if_equal,
     if_less,
     mantissa_of,
-    minus_multiple_of_ln2,
     power_of_two,
     splat,
+    times_power_of_two,
     vd,
-    vfma,
     vmax,
-    vmin,
     vround,
 )
 
@@ -67,10 +65,9 @@ cdef inline void flatten(Layout layout, WideRow row) noexcept nogil:
 
 
 cdef inline void wide_exp(vd x, WideRow row, int k) noexcept nogil:
-    cdef vd exponent = vround(x * LOG2_E)
-    # The remainder is noise, or NaN, once x is too large to have a fraction.
-    row.mantissa[k] = exp_near_zero(vmin(vmax(minus_multiple_of_ln2(x, exponent), splat(-1)), splat(1)))
-    row.exponent[k] = exponent
+    cdef vd n
+    row.mantissa[k] = exp_parts(x, False, &n)
+    row.exponent[k] = vround(n - 15.0 / 32) if LANES == 8 else n
 
 
 cdef inline void multiply(Layout layout, WideRow left, WideRow right, WideRow out) noexcept nogil:
@@ -85,7 +82,7 @@ cdef inline vd wide_sum(Layout layout, WideRow row, vd* exponent) noexcept nogil
     cdef vd top = largest(layout, row.exponent), total = splat(0)
     cdef int k
     for k in range(layout.n_vectors):
-        total = vfma(row.mantissa[k], power_of_two(row.exponent[k] - top), total)
+        total += times_power_of_two(row.mantissa[k], row.exponent[k] - top)
     exponent[0] = top
     return vmax(sum_states(layout, total), splat(SAFE))
 

@@ -1,0 +1,44 @@
+"""Large dense chains, whose steps pass over the states that cannot matter."""
+
+import numpy as np
+import pytest
+
+import hmmfast as hf
+import models
+import reference
+
+
+@pytest.mark.parametrize(("n", "length"), [(29, 300), (64, 40), (71, 1100), (131, 30)])
+@pytest.mark.parametrize("spacing", [0.05, 1, 8])
+def test_inference_follows_the_reference(n, length, spacing):
+    reference.assert_inference_matches(*models.example("gaussian", n, length, spacing=spacing, missing=0.05))
+
+
+@pytest.mark.parametrize("concentration", [0.02, 1])
+def test_a_batch_under_rows_of_very_uneven_size(concentration):
+    rng = np.random.default_rng(0)
+    model = hf.HMM(
+        rng.dirichlet(np.full(90, concentration), 90), hf.Gaussian(3 * np.arange(90), 1), np.full(90, 1 / 90)
+    )
+    parts = [rng.uniform(0, 270, length) for length in rng.integers(5, 12, 11)]
+    for part, best, smoothed in zip(parts, model.viterbi(parts).split(), model.smooth(parts).split(), strict=True):
+        np.testing.assert_array_equal(best.states, reference.viterbi(model, part))
+        np.testing.assert_allclose(
+            smoothed.posterior, reference.forward_backward(model, part)[3], rtol=1e-9, atol=1e-13
+        )
+
+
+def test_a_small_predicted_probability_keeps_its_digits():
+    """It comes from a state that is unlikely, but is the only one to lead there well."""
+    transition = np.random.default_rng(0).uniform(0.5, 1, (80, 80))
+    transition[:79, 5] = 1e-25
+    model = hf.HMM(transition / transition.sum(axis=1, keepdims=True), hf.Precomputed(), np.full(80, 1 / 80))
+    y = np.full((2, 80), -300.0)
+    y[:, 0], y[:, 79] = 0, -50
+    np.testing.assert_allclose(model.filter(y).predicted, reference.forward_backward(model, y)[1], rtol=1e-12)
+
+
+def test_a_fit_prunes_by_its_current_matrix():
+    model, y = models.example("gaussian", 48, 3000, spacing=5)
+    result = hf.fit(y, model, max_iter=4)
+    assert result.log_likelihood == pytest.approx(reference.forward_backward(result.model, y)[0], rel=1e-12)
