@@ -1,4 +1,4 @@
-"""The code in the README, the main pages of the manual and the Nile example runs."""
+"""The code in the README, the manual and the Nile example runs."""
 
 import re
 import runpy
@@ -9,9 +9,16 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/models.md", "docs/streams.md", "docs/learning.md", "docs/continuous.md"]
-)
+# These two need a cluster and a canvas, which their own tests provide.
+ELSEWHERE = ("distributed.md", "frames-and-plots.md")
+PAGES = [
+    path.relative_to(ROOT).as_posix()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in path.read_text(encoding="utf-8") and path.name not in ELSEWHERE
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

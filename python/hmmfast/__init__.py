@@ -9,9 +9,15 @@ from hmmfast._version import __version__
 if TYPE_CHECKING:
     from hmmfast._info import info
     from hmmfast.diagnostics import diagnose
+    from hmmfast.emissions.autoregressive import Autoregressive
     from hmmfast.emissions.base import Emission
     from hmmfast.emissions.categorical import Categorical
+    from hmmfast.emissions.distribution import Distribution
     from hmmfast.emissions.gaussian import Gaussian
+    from hmmfast.emissions.independent import Independent
+    from hmmfast.emissions.mixture import GaussianMixture
+    from hmmfast.emissions.multinomial import Multinomial
+    from hmmfast.emissions.multivariate import MultivariateGaussian
     from hmmfast.emissions.poisson import Poisson
     from hmmfast.emissions.precomputed import Precomputed
     from hmmfast.errors import ImpossibleSequenceError
@@ -28,7 +34,7 @@ if TYPE_CHECKING:
     from hmmfast.streams.smoother import FixedLagSmoother
 
 # Each name is loaded on first use, so that a program starts as quickly as what it needs allows.
-_SUBPACKAGES = ("continuous", "distributed", "plot")
+_SUBPACKAGES = ("accel", "continuous", "distributed", "plot")
 _LAZY = {
     "info": "_info",
     "diagnose": "diagnostics",
@@ -37,6 +43,12 @@ _LAZY = {
     "Gaussian": "emissions.gaussian",
     "Poisson": "emissions.poisson",
     "Precomputed": "emissions.precomputed",
+    "Autoregressive": "emissions.autoregressive",
+    "Distribution": "emissions.distribution",
+    "GaussianMixture": "emissions.mixture",
+    "Independent": "emissions.independent",
+    "Multinomial": "emissions.multinomial",
+    "MultivariateGaussian": "emissions.multivariate",
     "ImpossibleSequenceError": "errors",
     "fit": "learning.fit",
     "Domain": "learning.gradient",
@@ -54,15 +66,21 @@ _LAZY = {
 
 __all__ = [
     "HMM",
+    "Autoregressive",
     "Categorical",
     "Decoder",
+    "Distribution",
     "Domain",
     "Emission",
     "Filter",
     "FixedLagSmoother",
     "Gain",
     "Gaussian",
+    "GaussianMixture",
     "ImpossibleSequenceError",
+    "Independent",
+    "Multinomial",
+    "MultivariateGaussian",
     "ParametricHMM",
     "Poisson",
     "Precomputed",

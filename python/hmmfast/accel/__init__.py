@@ -1,0 +1,1 @@
+"""A drop-in backend for hmmlearn and librosa."""
