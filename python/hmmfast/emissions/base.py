@@ -1,6 +1,6 @@
 """What a model asks of an emission family."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from hmmfast._checks import Floats, Integers
 from hmmfast._parameters import Group
 from hmmfast._sequences import as_numbers
 from hmmfast.storage import Immutable
+
+if TYPE_CHECKING:
+    from hmmfast.learning.families import Family
 
 
 class Emission(Immutable):
@@ -21,6 +24,11 @@ class Emission(Immutable):
     n_states: int | None
     """None if any number will do."""
     _splits_text = False
+    _n_lags = 0
+
+    def _family(self, sample: Floats) -> "Family":
+        """What the estimators need to know about this family, given a sample of the data."""
+        raise NotImplementedError
 
     def _kernel(self, n_states: int) -> Kernel:
         raise NotImplementedError
