@@ -1,0 +1,173 @@
+"""Any univariate family of scipy.stats."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from hmmfast._checks import Floats, real_array, require
+from hmmfast.emissions.base import Emission
+from hmmfast.emissions.named import Interval, Named
+from hmmfast.emissions.scipy_forms import Form, form_of, shape_names
+
+_FAMILIES = stats.rv_continuous, stats.rv_discrete
+_REAL_COUNTS = "nbinom", "betanbinom"  # SciPy lists their n as a whole number, and takes any
+
+
+class Distribution(Emission):
+    """A continuous or discrete family of scipy.stats, such as `Distribution(stats.gamma, a=[1, 5], scale=2)`.
+
+    Parameters
+    ----------
+    scipy_family : a family such as `scipy.stats.gamma`, or its name
+    **parameters : (N,), or one number that the states share
+        Under SciPy's names, and kept as attributes. Those left out keep SciPy's defaults. `fit` estimates those that
+        are given, except whole numbers such as a binomial's n.
+    """
+
+    n_states: int
+    scipy_family: Any
+    parameters: dict[str, Interval]
+    _name: str | None
+    _given: dict[str, Floats]
+    _form: type[Form]
+
+    def __init__(self, /, scipy_family: Any, **parameters: ArrayLike) -> None:
+        family = _checked_family(scipy_family)
+        name = family.name if vars(stats).get(family.name) is family else None
+        domains = _domains(family)
+        for key in parameters.keys() - domains:
+            raise TypeError(f"{family.name} has no parameter {key!r}: it takes {', '.join(domains)}")
+        for key in (key for key in shape_names(family) if key not in parameters):
+            raise TypeError(f"{family.name} needs the parameter {key!r}")
+        given = {key: real_array(key, value, 0, 1) for key, value in parameters.items()}
+        lengths = {key: len(value) for key, value in given.items() if value.ndim}
+        if len(set(lengths.values())) != 1:
+            raise ValueError(
+                f"the parameters have different numbers of states: {lengths}"
+                if lengths
+                else f"at least one parameter of {family.name} must have a value for each state"
+            )
+        estimated = {key: bounds for key in given if (bounds := domains[key]) is not None}
+        self._set(**given, n_states=max(lengths.values()), scipy_family=family, parameters=estimated)
+        self._set(_name=name, _given=given, _form=form_of(family, name, set(given)))
+        self._check_values(domains)
+
+    def _check_values(self, domains: dict[str, Interval | None]) -> None:
+        for key, value in self._given.items():
+            if domains[key] is None:
+                require(value == np.floor(value), key, value, "a whole number")
+        Named(self)
+        if (is_invalid := self._is_outside(self._columns(self._given))).any():
+            state = int(is_invalid.argmax())
+            values = ", ".join(f"{key}={column[state, 0]}" for key, column in self._columns(self._given).items())
+            raise ValueError(f"state {state} has {values}, which {self.scipy_family.name} does not allow")
+
+    def _columns(self, values: dict[str, Any]) -> dict[str, Floats]:
+        """Every parameter that was given, as an (N, 1) array."""
+        return {key: np.full(self.n_states, value)[:, None] for key, value in (self._given | values).items()}
+
+    def _is_outside(self, columns: dict[str, Floats]) -> NDArray[np.bool_]:
+        with np.errstate(all="ignore"):
+            return np.isnan(self.scipy_family.support(**columns)[0]).ravel()
+
+    def _fields(self) -> dict[str, Any]:
+        if self._name is None:
+            raise TypeError(f"{self.scipy_family.name} is not in scipy.stats, so it cannot be saved; pickle it instead")
+        return {"scipy_family": self._name, **self._given}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._restore, ({"scipy_family": self._name or self.scipy_family, **self._given},)
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._name else f"Distribution({self.scipy_family.name}, {self._given})"
+
+    def _title(self) -> str:
+        return f"the {self.scipy_family.name} family"
+
+    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
+        return np.isinf(values) | (self._is_discrete() & (values > np.floor(values)))
+
+    def _is_discrete(self) -> bool:
+        return isinstance(self.scipy_family, stats.rv_discrete)
+
+    def _complaint(self, value: str, place: str) -> str:
+        need = "a whole number" if self._is_discrete() else "finite"
+        return f"y has {value} at {place}, but an observation of {self._title()} must be {need} (NaN is missing)"
+
+    def _log_densities(self, values: Floats, n_states: int) -> Floats:
+        densities = self._form(self.scipy_family, values)(self._columns({}))
+        if not -np.inf < values.min() <= values.max() < np.inf:
+            densities[:, np.isinf(values)] = -np.inf
+        return densities
+
+    def _evaluator(self, values: Floats) -> Callable[[Floats], Floats]:
+        return self._of_raw(self._form(self.scipy_family, values))
+
+    def _totals(self, values: Floats, weights: Floats) -> Callable[[Floats], Floats] | None:
+        totals = self._form(self.scipy_family, values).totals(weights)
+        return totals and self._of_raw(totals)
+
+    def _of_raw(
+        self, function: Callable[[dict[str, Floats]], Floats]
+    ) -> Callable[[Floats], Floats]:
+        known = self._columns({})
+        return lambda raw: function(known | dict(zip(self.parameters, raw[:, :, None], strict=True)))
+
+    def _remade(self, values: dict[str, Any]) -> Self:
+        return type(self)(self.scipy_family, **self._given | values)
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        mean, variance = self.scipy_family.stats(**self._given, moments="mv")
+        return mean, variance
+
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        family, given = self.scipy_family, {key: column[None] for key, column in self._columns({}).items()}
+        if self._is_discrete():
+            half = family.logpmf(values, **given) - np.log(2)
+            below, above = family.logcdf(values - 1, **given), family.logsf(values, **given)
+            return np.logaddexp(below, half), np.logaddexp(above, half)
+        if self._name == "vonmises":
+            # Its distribution function gains one with each turn. All states must count from the same angle, -pi.
+            below = family.cdf((values + np.pi) % (2 * np.pi) - np.pi, **given) - family.cdf(-np.pi, **given)
+            return np.log(below.clip(1e-16, 1)), np.log((1 - below).clip(1e-16, 1))
+        return family.logcdf(values, **given), family.logsf(values, **given)
+
+    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        drawn = np.empty(len(states), np.int64 if self._is_discrete() else np.float64)
+        columns = self._columns({})
+        for state in np.unique(states):
+            # Some families are slow for parameters that vary from draw to draw.
+            own = {key: column[state, 0] for key, column in columns.items()}
+            own = {key: value if key in self.parameters else int(value) for key, value in own.items()}
+            is_in = states == state
+            drawn[is_in] = self.scipy_family.rvs(**own, size=np.count_nonzero(is_in), random_state=rng)
+        return drawn
+
+
+def _checked_family(family: Any) -> Any:
+    if isinstance(family, str):
+        if not isinstance(vars(stats).get(family), _FAMILIES):
+            raise ValueError(f"scipy_family is {family!r}, which is not a univariate family of scipy.stats")
+        return vars(stats)[family]
+    if isinstance(getattr(family, "dist", None), _FAMILIES):
+        raise TypeError(f"scipy_family is frozen: give scipy.stats.{family.dist.name}, and its parameters by name")
+    if not isinstance(family, _FAMILIES):
+        raise TypeError(f"scipy_family must be a univariate family such as scipy.stats.gamma, not {family!r:.80}")
+    if family.name == "poisson_binom":
+        raise TypeError("poisson_binom takes a vector for each state, so it needs a subclass of Emission")
+    return family
+
+
+def _domains(family: Any) -> dict[str, Interval | None]:
+    """The bounds of each parameter, or None for a whole number."""
+    domains: dict[str, Interval | None] = dict.fromkeys(shape_names(family), (-np.inf, np.inf))
+    for shape in getattr(family, "_shape_info", list)():  # which a user's own family lacks
+        is_whole = shape.integrality and family.name not in _REAL_COUNTS
+        lower, upper = getattr(shape, "endpoints", shape.domain)
+        domains[shape.name] = None if is_whole else (float(lower), float(upper))
+    if isinstance(family, stats.rv_discrete):
+        return domains | {"loc": None}
+    return domains | {"loc": (-np.inf, np.inf), "scale": (0.0, np.inf)}
