@@ -1,5 +1,6 @@
 """Why a kernel gave -inf. The kernels only notice a failure; its cause is looked for here, off the fast path."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,15 +28,26 @@ def check_observations(emission: Emission, sequences: Sequences) -> None:
     if len(sequences.values) == 0:
         return
     values = sequences.values.reshape(len(sequences.values), -1)
-    n_rows = max(1, _ENTRIES_AT_A_TIME // values.shape[1])
+    n_rows, parts = max(1, _ENTRIES_AT_A_TIME // values.shape[1]), emission._parts()
     for first in range(0, len(values), n_rows):
-        invalid = emission._is_invalid(values[first : first + n_rows].astype(np.float64, copy=False))
+        block = values[first : first + n_rows].astype(np.float64, copy=False)
+        invalid = np.hstack([part._is_invalid(block[:, columns]) for part, columns in parts])
         if invalid.any():
             row, column = np.argwhere(invalid)[0].tolist()
+            part = next(part for part, columns in parts if column < (columns.stop or values.shape[1]))
             row += first
             place = sequences.place_of(row)
             place += f", column {column}" if values.shape[1] > 1 else ""
-            raise ValueError(emission._complaint(str(values[row, column]).removesuffix(".0"), place))
+            raise ValueError(part._complaint(str(values[row, column]).removesuffix(".0"), place))
+
+
+def check_densities(model: "HMM", sequences: Sequences) -> None:
+    """The same, and then raise for the first that a family written in Python fails on."""
+    check_observations(model.emission, sequences)
+    if not model.emission._is_compiled:
+        from hmmfast.emissions.tables import Table
+
+        deque(Table(model.emission, model.n_states).pages(sequences), 0)
 
 
 def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, values: NDArray[Any]) -> int:
@@ -56,13 +68,13 @@ def explain(
     model: "HMM", sequences: Sequences, log_probs: float | Floats, state: Floats | None = None, n_before: int = 0
 ) -> ImpossibleSequenceError:
     """The error for a failed call. A stream gives its filter's `state`, and how far into its sequence that is."""
-    check_observations(model.emission, sequences)
+    check_densities(model, sequences)
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
         state, n_before = filtering.start_state(model._chain), 0
 
     def advance(before: Floats, chunk: NDArray[Any]) -> Floats | None:
-        after, log_likelihood = filtering.resume(model._chain, model._kernel, chunk, before)
+        after, log_likelihood = filtering.resume(model._chain, *model._tabulated(Sequences(chunk)), before)
         return None if log_likelihood == -np.inf else after
 
     first, end = sequences.bounds[sequence : sequence + 2]

@@ -118,7 +118,7 @@ class Emission(Immutable):
 
     def _parts(self) -> list[tuple["Emission", slice]]:
         """The families that it is made of, each with its columns."""
-        return [(self, slice(0, self._width()))]
+        return [(self, slice(None))]
 
     def _kernel(self, n_states: int) -> Kernel:
         from hmmfast.emissions.tables import direct_kernel
@@ -127,7 +127,9 @@ class Emission(Immutable):
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""
-        raise NotImplementedError
+        from hmmfast.learning.own_family import OwnFamily
+
+        return OwnFamily(self, sample)
 
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         values = as_numbers(y, name)
@@ -150,8 +152,7 @@ class Emission(Immutable):
 
     def _evaluator(self, values: Floats) -> Callable[[Floats], Floats]:
         """The same, as a function of the raw numbers."""
-        named = Named(self)
-        return lambda raw: self._remade(named.values(raw))._log_densities(values, raw.shape[1])
+        return own.evaluator(self, values)
 
     def _totals(self, values: Floats, weights: Floats) -> Callable[[Floats], Floats] | None:
         """A short cut, if there is one, to each state's sum of log-densities under (N, T) weights."""

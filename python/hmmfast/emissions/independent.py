@@ -45,7 +45,7 @@ class Independent(Emission):
         if n is None and any(part._is_compiled for part in parts):
             raise ValueError("Precomputed needs a family beside it that has a number of states")
         self._set(emissions=parts, n_states=n, _is_compiled=all(part._is_compiled for part in parts))
-        self._set(_columns=_consecutive([part._width(n) for part in parts]))
+        self._set(_columns=consecutive([part._width(n) for part in parts]))
 
     def _fields(self) -> dict[str, Any]:
         return {"emissions": self.emissions}
@@ -65,7 +65,7 @@ class Independent(Emission):
 
     def _rows(self) -> Iterator[tuple[Emission, slice]]:
         """Each family, with its rows of the raw table."""
-        return zip(self.emissions, _consecutive([len(part._raw()) for part in self.emissions]), strict=True)
+        return zip(self.emissions, consecutive([len(part._raw()) for part in self.emissions]), strict=True)
 
     def _kernel(self, n_states: int) -> Kernel:
         if not self._is_compiled:
@@ -116,7 +116,7 @@ class Independent(Emission):
 
     @cached_property
     def _statistics(self) -> list[slice]:
-        return _consecutive([independent.count_statistics(part._kernel(self.n_states or 1)) for part in self.emissions])
+        return consecutive([independent.count_statistics(part._kernel(self.n_states or 1)) for part in self.emissions])
 
     def _moments(self) -> tuple[Floats, Floats]:
         """A categorical column gives as many as it has symbols."""
@@ -134,5 +134,5 @@ class Independent(Emission):
         return np.column_stack(drawn)
 
 
-def _consecutive(sizes: list[int]) -> list[slice]:
+def consecutive(sizes: list[int]) -> list[slice]:
     return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]

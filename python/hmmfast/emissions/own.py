@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._checks import Floats
-from hmmfast.emissions.differences import moved
+from hmmfast.emissions.differences import Evaluator, moved
 from hmmfast.emissions.named import Named
 
 if TYPE_CHECKING:
@@ -58,10 +58,23 @@ def remade(emission: Own, values: dict[str, Any]) -> Own:
     return type(emission)(*call.args[1:], **call.kwargs)
 
 
+def evaluator(emission: "Emission", values: Floats) -> Evaluator:
+    """For numbers on trial. If the class refuses them with a ValueError, their densities are NaN."""
+    named = Named(emission)
+
+    def evaluate(raw: Floats) -> Floats:
+        try:
+            return remade(emission, named.values(raw))._log_densities(values, raw.shape[1])
+        except ValueError:
+            return np.full((raw.shape[1], len(values)), np.nan)
+
+    return evaluate
+
+
 def check_assumptions(emission: "Emission", named: Named, sample: Floats, units: Floats) -> None:
     """Raise unless it can be made again from its parameters, and each state's affect that state alone."""
     owner, evaluate, raw = type(emission).__name__, emission._evaluator(sample), named.raw
-    centre, states = evaluate(raw), np.arange(raw.shape[1])
+    centre, states = emission._with_raw(raw)._log_densities(sample, raw.shape[1]), np.arange(raw.shape[1])
 
     def differs(densities: Floats, among: Any = ...) -> bool:
         with np.errstate(invalid="ignore"):

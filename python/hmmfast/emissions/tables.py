@@ -174,5 +174,5 @@ def direct_kernel(emission: Emission, n_states: int) -> Kernel:
         tables[0].kernel,
         tables[1].kernel,
         lambda values, has_slopes: tables[has_slopes].page(values, str),
-        tables[0].parts[-1][1].stop,
+        emission._width(),
     )

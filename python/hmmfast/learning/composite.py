@@ -1,0 +1,43 @@
+"""What learning needs to know about Independent: each part's own, on its columns and its rows of the raw table."""
+
+from typing import Any
+
+import numpy as np
+
+from hmmfast._checks import Floats
+from hmmfast.emissions.independent import Independent
+from hmmfast.learning.families import Family, family_of
+
+
+class IndependentFamily(Family):
+    def __init__(self, example: Independent, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.parts = [
+            (family_of(part, sample[:, columns]), columns, rows)
+            for (part, columns), (_, rows) in zip(example._parts(), example._rows(), strict=True)
+        ]
+        self.is_counted = np.vstack([np.broadcast_to(part.is_counted, (part.size, 1)) for part, _, _ in self.parts])
+
+    def emission(self, raw: Floats) -> Independent:
+        return Independent(*(part.emission(raw[rows]) for part, _, rows in self.parts))
+
+    def floors(self) -> Floats:
+        return np.vstack([np.broadcast_to(part.floors(), (part.size, 1)) for part, _, _ in self.parts])
+
+    def local(self, windows: Floats) -> Floats:
+        return np.vstack([part.local(windows[:, :, columns]) for part, columns, _ in self.parts])
+
+    def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
+        return np.vstack([part.scattered(local[rows], rng) for part, _, rows in self.parts])
+
+    def tied(self, raw: Floats) -> Floats:
+        for part, _, rows in self.parts:
+            part.tied(raw[rows])
+        return raw
+
+    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+        losses = [part.pooling_loss(left[rows], right[rows], left_count, right_count) for part, _, rows in self.parts]
+        return np.sum(losses, axis=0)
+
+    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
+        return any(part.has_collapsed(raw[rows], occupancy) for part, _, rows in self.parts)

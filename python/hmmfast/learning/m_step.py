@@ -1,0 +1,169 @@
+"""The M-step of a family that is written in Python: its own, or damped Newton steps on the weighted log-likelihood."""
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from hmmfast._checks import Floats
+from hmmfast.emissions.base import Emission
+from hmmfast.emissions.differences import SAMPLE_SIZE, moved, natural_units
+from hmmfast.emissions.named import Named
+from hmmfast.emissions.tables import page_size
+from hmmfast.learning.em import Mask
+
+Totals = Callable[[Floats], Floats]
+"""From a raw table to each state's weighted sum of log-densities."""
+
+_STEP = 1e-3  # natural units
+_LONGEST_MOVE = 3.0  # in the logarithm of a distance to a bound
+_MOST_COUPLED = 8  # with more numbers a state, the mixed derivatives cost more than they save
+_NO_WEIGHT = 1e-14
+
+
+def has_own_step(emission: Emission) -> bool:
+    return type(emission).maximise is not Emission.maximise
+
+
+def inner_bounds(named: Named) -> tuple[Floats, Floats]:
+    """(K, 1) each. An estimate never reaches a bound, which would change the model's structure."""
+    room = named.room(named.raw)
+    margin = 1e-14 * np.minimum(np.where(room > 0, room, 1).min(axis=1, keepdims=True, initial=1), 1)
+    return (
+        np.maximum(named.lower + margin, np.nextafter(named.lower, np.inf)),
+        np.minimum(named.upper - margin, np.nextafter(named.upper, -np.inf)),
+    )
+
+
+def weighted_units(emission: Emission, named: Named, values: Floats, weights: Floats) -> Floats:
+    """Natural units, from a sample in which each state has an observation of its own. `weights` are (N, T)."""
+    rows = np.union1d(np.arange(0, len(values), -(-len(values) // SAMPLE_SIZE)), weights.argmax(axis=1))
+    return natural_units(named, emission._evaluator(values[rows]), named.raw, weights[:, rows])
+
+
+def maximised(emission: Emission, values: Floats, weights: Floats, is_free: Mask) -> tuple[Floats, Floats]:
+    """The next raw table, which may touch a bound, and the natural units."""
+    named = Named(emission)
+    units, is_inside = weighted_units(emission, named, values, weights), named.room(named.raw) > 0
+    if has_own_step(emission) and (is_free | ~is_inside).all():
+        return _own_step(emission, named, values, weights), units
+    search = _Search(named, _totals(emission, values, weights), weights.sum(axis=1), is_free & is_inside)
+    with np.errstate(all="ignore"):
+        # Near the maximum one step is as good as the exact M-step.
+        for _ in range(8):
+            if search.step(units) < 0.5:
+                break
+            units = weighted_units(emission := emission._with_raw(search.raw), Named(emission), values, weights)
+    return search.raw, units
+
+
+def _own_step(emission: Emission, named: Named, values: Floats, weights: Floats) -> Floats:
+    source = f"{type(emission).__name__}.maximise"
+    with np.errstate(all="ignore"):
+        given = emission.maximise(values.copy(), weights.T)
+    if isinstance(given, type(emission)):
+        given = {name: getattr(given, name) for name in named.fields}
+    if not isinstance(given, Mapping) or not np.array_equal(Named(emission).raw, named.raw):
+        raise TypeError(f"{source} must change nothing, and return a dict of the new parameters, not {given!r:.80}")
+    raw = np.where(weights.any(axis=1) | named.is_shared, named.table(given, source), named.raw)
+    for name, field in named.fields.items():
+        if (is_wrong := ~(named.room(raw)[field.rows] >= -1e-12)).any():
+            raise ValueError(f"{source} gave {name} the value {raw[field.rows][is_wrong][0]}, which is out of bounds")
+    return raw
+
+
+def _totals(emission: Emission, values: Floats, weights: Floats) -> Totals:
+    if (short_cut := emission._totals(values, weights)) is not None:
+        return short_cut
+    size = page_size(len(weights))
+    pages = [(emission._evaluator(values[t : t + size]), weights[:, t : t + size]) for t in range(0, len(values), size)]
+
+    def page_totals(densities: Floats, shares: Floats) -> Floats:
+        sums = np.einsum("it,it->i", shares, densities)
+        if np.isfinite(sums).all():
+            return sums
+        # An observation that a state has all but given up must not hold back the edge of its support.
+        return np.einsum("it,it->i", shares, np.where(np.isneginf(densities) & (shares < _NO_WEIGHT), 0, densities))
+
+    return lambda raw: np.sum([page_totals(evaluate(raw), shares) for evaluate, shares in pages], axis=0)
+
+
+class _Search:
+    """It moves in coordinates that have no bounds: each number, or the logarithm of its distance to one, or a logit."""
+
+    def __init__(self, named: Named, totals: Totals, counts: Floats, is_free: Mask) -> None:
+        self.named, self.totals, self.raw = named, totals, named.raw
+        self.counts = np.where(named.is_shared, counts.sum(), counts)
+        self.is_free = is_free & (self.counts > _NO_WEIGHT)
+        self.bounds = inner_bounds(named)
+        self.heights = totals(self.raw)
+
+    def shifted(self, shifts: Floats) -> Floats:
+        raw, lower, upper = self.raw, self.named.lower, self.named.upper
+        growth = np.exp(shifts.clip(-_LONGEST_MOVE, _LONGEST_MOVE))
+        below, above = (raw - lower) * growth, upper - raw
+        result = np.select(
+            [np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)],
+            [lower + (upper - lower) * below / (below + above), lower + below, upper - above / growth],
+            raw + shifts,
+        )
+        return np.where(shifts == 0, raw, result.clip(*self.bounds))
+
+    def rise(self, shifts: Floats) -> Floats:
+        return self.totals(self.shifted(shifts)) - self.heights
+
+    def move(self, shifts: Floats, rise: Floats) -> None:
+        self.raw, self.heights = self.shifted(shifts), self.heights + rise
+
+    def step(self, units: Floats) -> float:
+        """Returns the longest move, in natural units."""
+        stretch = 1 / (self.raw - self.named.lower) + 1 / (self.named.upper - self.raw)
+        units = np.where(self.is_free, units * np.where(stretch > 0, stretch, 1), 0)
+        axes = {k: moved(np.zeros(units.shape), k, _STEP * units[k]) for k in np.flatnonzero(units.any(axis=1))}
+        above, below = np.zeros((2, *units.shape))
+        for k, axis in axes.items():
+            above[k], below[k] = self.rise(axis), self.rise(-axis)
+        slopes, bends = (above - below) / (2 * _STEP), np.zeros((len(units), *units.shape))
+        bends[np.diag_indices(len(units))] = above + below
+        for j, k in combinations(axes, 2) if len(axes) <= _MOST_COUPLED else ():
+            both = self.rise(axes[j] + axes[k]) + self.rise(-axes[j] - axes[k])
+            bends[j, k] = bends[k, j] = (both - bends[j, j] - bends[k, k]) / 2
+        is_smooth = self._pooled(slopes * 0) == 0
+        length = self._newton(np.where(is_smooth, units, 0), slopes, np.where(np.isfinite(bends), -bends / _STEP**2, 0))
+        for k in np.flatnonzero((self.is_free & ~is_smooth).any(axis=1)):
+            rising = (self._pooled(below)[k] < 0) & np.isfinite(self._pooled(below)[k]) | (self._pooled(above)[k] > 0)
+            self._creep(k, axes[k] * np.where(rising, 1, -1) * ~is_smooth[k])
+        return length
+
+    def _pooled(self, table: Floats) -> Floats:
+        return np.where(self.named.is_shared, table.sum(axis=1, keepdims=True), table)
+
+    def _newton(self, units: Floats, slopes: Floats, bends: Floats) -> float:
+        """`slopes`, (K, N), and minus the second derivatives, (K, K, N), are in natural units."""
+        slots = np.arange(units.size).reshape(units.shape)
+        is_moved = units > 0
+        coordinates, owners = np.unique(np.where(self.named.is_shared, slots[:, :1], slots), return_inverse=True)
+        owners, scales = owners.reshape(units.shape), np.where(is_moved, 1 / np.sqrt(self.counts), 0)
+        gradient = np.bincount(owners[is_moved], (slopes * scales)[is_moved], len(coordinates))
+        information = np.zeros((len(coordinates), len(coordinates)))
+        np.add.at(information, (owners[:, None], owners), bends * scales[:, None] * scales)
+        values, vectors = np.linalg.eigh(information)
+        noise = 1e-14 * (np.abs(self.heights).sum() + self.counts.max(initial=0))
+        for damping in (1e-9, 1e-4, *10.0 ** np.arange(-2, 7)):
+            step = vectors @ (gradient @ vectors / (np.abs(values) + damping))
+            moves = step[owners] * scales
+            rise = self.rise(moves * units)
+            if np.isfinite(rise).all() and rise.sum() > -noise:
+                self.move(moves * units, rise)
+                return float(np.abs(moves).max(initial=0))
+            if gradient @ step < 100 * noise:
+                break
+        return 0
+
+    def _creep(self, row: int, shifts: Floats) -> None:
+        """Along a row whose numbers are within a step of making an observation impossible, by bisection."""
+        for halving in range(-4, 30):
+            rise = self.rise(shifts / 2.0**halving)
+            gain = rise.sum() if self.named.is_shared[row, 0] else rise
+            is_better = np.isfinite(gain) & (gain > 0)
+            self.move(shifts / 2.0**halving * is_better, np.where(is_better, rise, 0))
