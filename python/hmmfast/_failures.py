@@ -1,6 +1,5 @@
 """Why a kernel gave -inf. The kernels only notice a failure; its cause is looked for here, off the fast path."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ def has_failed(log_probs: float | Floats) -> bool:
 
 
 def check_observations(emission: Emission, sequences: Sequences) -> None:
-    """Raise for the first observation that the family cannot take."""
+    """Raise for the first observation that the family cannot take, or on which its code in Python fails."""
     if len(sequences.values) == 0:
         return
     values = sequences.values.reshape(len(sequences.values), -1)
@@ -39,15 +38,11 @@ def check_observations(emission: Emission, sequences: Sequences) -> None:
             place = sequences.place_of(row)
             place += f", column {column}" if values.shape[1] > 1 else ""
             raise ValueError(part._complaint(str(values[row, column]).removesuffix(".0"), place))
-
-
-def check_densities(model: "HMM", sequences: Sequences) -> None:
-    """The same, and then raise for the first that a family written in Python fails on."""
-    check_observations(model.emission, sequences)
-    if not model.emission._is_compiled:
+    if not emission._is_compiled and (n_states := emission._state_count()):
         from hmmfast.emissions.tables import Table
 
-        deque(Table(model.emission, model.n_states).pages(sequences), 0)
+        for _ in Table(emission, n_states).pages(sequences):
+            pass
 
 
 def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, values: NDArray[Any]) -> int:
@@ -68,13 +63,14 @@ def explain(
     model: "HMM", sequences: Sequences, log_probs: float | Floats, state: Floats | None = None, n_before: int = 0
 ) -> ImpossibleSequenceError:
     """The error for a failed call. A stream gives its filter's `state`, and how far into its sequence that is."""
-    check_densities(model, sequences)
+    check_observations(model.emission, sequences)
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
         state, n_before = filtering.start_state(model._chain), 0
 
     def advance(before: Floats, chunk: NDArray[Any]) -> Floats | None:
-        after, log_likelihood = filtering.resume(model._chain, *model._tabulated(Sequences(chunk)), before)
+        readable = model.emission._readable(model._kernel, Sequences(chunk))
+        after, log_likelihood = filtering.resume(model._chain, *readable, before)
         return None if log_likelihood == -np.inf else after
 
     first, end = sequences.bounds[sequence : sequence + 2]

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._checks import Floats, Integers, whole_number
 from hmmfast._parameters import Group
-from hmmfast._sequences import as_numbers
+from hmmfast._sequences import Sequences, as_numbers
 from hmmfast.emissions import own
 from hmmfast.emissions.named import Named
 from hmmfast.storage import Immutable
@@ -26,7 +27,7 @@ class Emission(Immutable):
     Attributes
     ----------
     n_states : int
-        Needed if there are parameters, and otherwise only checked against the model's.
+        If it is given, it is checked against the model's.
     n_columns : int
         How many numbers make one observation. The default is 1.
     parameters : dict
@@ -45,6 +46,8 @@ class Emission(Immutable):
     _is_compiled = False
     _is_own = False
     """Whether it is a user's class."""
+    _n_assumed = 0
+    """For one with no `n_states`, that of the last model that it went into."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def log_density(self, y: Floats) -> ArrayLike:
@@ -110,6 +113,9 @@ class Emission(Immutable):
     def _title(self) -> str:
         return f"{type(self).__name__}.log_density"
 
+    def _state_count(self) -> int:
+        return self.n_states or self._n_assumed
+
     def _width(self, n_states: int | None = None) -> int:
         """The number of its columns in the data."""
         if self._is_compiled:
@@ -123,7 +129,27 @@ class Emission(Immutable):
     def _kernel(self, n_states: int) -> Kernel:
         from hmmfast.emissions.tables import direct_kernel
 
+        for part in (self, *(part for part, _ in self._parts())):
+            if part.n_states is None:
+                part._set(_n_assumed=n_states)
         return direct_kernel(self, n_states)
+
+    def _run(self, recursion: Any, chain: Chain, kernel: Kernel, data: Sequences, workers: int, *rest: Any) -> Any:
+        """One of hmmcore's recursions over whole sequences. `kernel` is this family's."""
+        if self._is_compiled:
+            return recursion(chain, kernel, data.values, data.offsets, workers, *rest)
+        from hmmfast.emissions.tables import run_paged
+
+        return run_paged(self, recursion, chain, data, *rest)
+
+    def _readable(self, kernel: Kernel, data: Sequences) -> tuple[Kernel, NDArray[Any]]:
+        """A kernel and its observations, for a call whose results are (T, N) in any case."""
+        if self._is_compiled:
+            return kernel, data.values
+        from hmmfast.emissions.tables import Table
+
+        table = Table(self, kernel.n_states)
+        return table.kernel, table.whole(data)
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""
@@ -189,8 +215,7 @@ class Emission(Immutable):
         if self._is_compiled:
             raise TypeError(f"{type(self).__name__} emissions have no law of the observations")
         rows = values[:, 0, 0] if values.shape[2] == 1 else values[:, 0]
-        n_states = self.n_states or np.shape(self.log_density(rows[:1].copy()))[-1]
-        below = own.called(self, "cdf", (len(rows), n_states, values.shape[2]), rows.copy()).clip(0, 1)
+        below = own.called(self, "cdf", (len(rows), self._state_count(), values.shape[2]), rows.copy()).clip(0, 1)
         return np.log(below), np.log1p(-below)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:

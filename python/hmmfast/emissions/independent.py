@@ -37,7 +37,9 @@ class Independent(Emission):
         for index, part in enumerate(emissions):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
-        parts = tuple(leaf for part in emissions for leaf in (part.emissions if isinstance(part, Independent) else [part]))
+        parts = tuple(
+            leaf for part in emissions for leaf in (part.emissions if isinstance(part, Independent) else [part])
+        )
         counts = [part.n_states for part in parts if part.n_states is not None]
         if len(set(counts)) > 1:
             raise ValueError(f"the families have different numbers of states: {[part.n_states for part in parts]}")
@@ -56,6 +58,9 @@ class Independent(Emission):
 
     def __repr__(self) -> str:
         return f"Independent({', '.join(map(repr, self.emissions))})"
+
+    def _state_count(self) -> int:
+        return self.n_states or self.emissions[0]._state_count()
 
     def _width(self, n_states: int | None = None) -> int:
         return self._columns[-1].stop
@@ -102,7 +107,7 @@ class Independent(Emission):
 
     def _groups(self) -> list[Group]:
         groups = [
-            (index, group.shifted(rows.start * (self.n_states or 0)))
+            (index, group.shifted(rows.start * self._state_count()))
             for index, (part, rows) in enumerate(self._rows())
             for group in part._groups()
         ]
@@ -116,7 +121,7 @@ class Independent(Emission):
 
     @cached_property
     def _statistics(self) -> list[slice]:
-        return consecutive([independent.count_statistics(part._kernel(self.n_states or 1)) for part in self.emissions])
+        return consecutive([independent.count_statistics(part._kernel(self._state_count())) for part in self.emissions])
 
     def _moments(self) -> tuple[Floats, Floats]:
         """A categorical column gives as many as it has symbols."""

@@ -43,12 +43,10 @@ def domains_of(declared: Any, owner: str) -> dict[str, Interval]:
 class Named:
     """`raw` is (K, N); `lower`, `upper` and `is_shared` are (K, 1)."""
 
-    def __init__(self, emission: "Emission", n_states: int | None = None) -> None:
+    def __init__(self, emission: "Emission") -> None:
         owner = type(emission).__name__
         domains = domains_of(emission._declared(), owner)
-        if domains and emission.n_states is None:
-            raise ValueError(f"{owner} has parameters, so it needs an n_states")
-        n = n_states or emission.n_states or 0
+        n = emission._state_count()
         self.fields: dict[str, Field] = {}
         tables, bounds = [np.empty((0, n))], list[tuple[float, float, bool]]()
         for name, (lower, upper) in domains.items():

@@ -55,7 +55,9 @@ def remade(emission: Own, values: dict[str, Any]) -> Own:
         if name not in call.arguments:
             raise TypeError(f"{type(emission).__name__} has the parameter {name!r}, so its constructor must take it")
         call.arguments[name] = value
-    return type(emission)(*call.args[1:], **call.kwargs)
+    twin = type(emission)(*call.args[1:], **call.kwargs)
+    twin._set(_n_assumed=emission._n_assumed)
+    return twin
 
 
 def evaluator(emission: "Emission", values: Floats) -> Evaluator:

@@ -5,11 +5,15 @@ its N log-densities, followed by their slopes if those are wanted.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmcore import filter as filtering
+from hmmcore import smoother, viterbi
+from hmmcore.chain import Chain
+from hmmcore.decoder import Decoding
 from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.callbacks import Direct, Paged
 from hmmcore.emissions.independent import Independent
@@ -20,7 +24,6 @@ from hmmfast.emissions.base import Emission
 from hmmfast.emissions.differences import fill_slopes
 from hmmfast.emissions.named import Named
 
-Result = TypeVar("Result")
 Place = Callable[[int], str]
 
 _PAGE_ENTRIES = 1 << 17
@@ -85,7 +88,7 @@ class Table:
             elif part._is_own and type(part).log_density is Emission.log_density:
                 raise TypeError(f"{type(part).__name__} must define log_density(y), which gives a (T, N) array")
             else:
-                named = Named(part, n_states)
+                named = Named(part)
                 units = named.rough_units(named.raw)
                 self.kernels.append(Tabulated(named.raw, named.lower[:, 0] >= 0, units, has_slopes))
         self.kernel = self.kernels[0] if len(self.kernels) == 1 else Independent(self.kernels, False)
@@ -114,20 +117,35 @@ class Table:
             table[rows] = page
         return table
 
-    def run(self, recursion: Callable[[Kernel, NDArray[Any]], Result], data: Sequences) -> Result:
-        """`recursion(kernel, observations)`, which must use one worker, with no more than a few pages in memory."""
-        size = page_size(self.n_states)
-        order = _Order(data, size)
 
-        def tabulate(first: int, end: int) -> Floats:
-            rows = order.rows(first, min(end, len(data.values)))
-            return self.page(data.values[rows], lambda row: data.place_of(int(np.r_[rows][row])))
+def run_paged(emission: Emission, recursion: Any, chain: Chain, data: Sequences, *rest: Any) -> Any:
+    """As Emission._run, with a few pages in memory. One worker runs it, so the user's code stays on this thread."""
+    has_slopes = recursion not in (filtering.forward, smoother.smooth, viterbi.viterbi)
+    table, size = Table(emission, chain.n_states, has_slopes), page_size(chain.n_states)
+    order = _Order(data, size)
 
-        kernel = Paged(self.kernel, tabulate, size)
-        result = recursion(kernel, order.numbers)
-        if kernel.error is not None:
-            raise kernel.error
-        return result
+    def tabulate(first: int, end: int) -> Floats:
+        rows = order.rows(first, min(end, len(data.values)))
+        return table.page(data.values[rows], lambda row: data.place_of(int(np.r_[rows][row])))
+
+    kernel = Paged(table.kernel, tabulate, size)
+    result = recursion(chain, kernel, order.numbers, data.offsets, 1, *rest)
+    if kernel.error is not None:
+        raise kernel.error
+    return result
+
+
+def decode_paged(
+    emission: Emission, decoding: Decoding, data: Sequences, workers: int
+) -> tuple[Decoding, NDArray[np.int32]] | None:
+    """As Decoding.advanced, for one that runs on the kernel of a Table."""
+    settled = [np.empty(0, np.int32)]
+    for _, page in Table(emission, emission._state_count()).pages(data):
+        if (advanced := decoding.advanced(page, workers)) is None:
+            return None
+        decoding = advanced[0]
+        settled.append(advanced[1])
+    return decoding, np.concatenate(settled)
 
 
 class _Order:

@@ -60,7 +60,12 @@ def parts_of(table: Table, data: Sequences) -> Iterator[Part]:
 
 class TabulatedProblem(Problem):
     def __init__(self, task: Task, start: HMM, workers: int, tick: Callable[[], Any]) -> None:
-        self.family, self.n_states, self.is_stationary, self._tick = task.family, start.n_states, task.is_stationary, tick
+        self.family, self.n_states, self.is_stationary, self._tick = (
+            task.family,
+            start.n_states,
+            task.is_stationary,
+            tick,
+        )
         table, self._offsets, self._workers = Table(start.emission, start.n_states), task.data.offsets, workers
         self._entries, self._kernel = table.whole(task.data), table.kernel
         if task.labels is not None:

@@ -1,11 +1,11 @@
 """Standard errors, from the observed information or from the scores' outer products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from hmmfast._checks import Floats, Integers, check_dense
-from hmmfast.emissions.base import ratio
+from hmmfast.emissions.base import Emission, ratio
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.learning.em import Mask, exposures
@@ -20,18 +20,29 @@ def natural_units(model: HMM) -> Floats:
     return private_estimate(model).natural_units()
 
 
+def _part_slots(model: HMM) -> Iterator[tuple[Emission, Integers]]:
+    """Each family in the emission, with its (K, N) raw slots."""
+    first = model.n_states**2
+    for part, _ in model.emission._parts():
+        size = len(part._raw()) * model.n_states
+        yield part, np.arange(first, first + size).reshape(-1, model.n_states)
+        first += size
+
+
 def laws_of(model: HMM) -> list[Integers]:
     """The raw slots of each probability vector."""
     n = model.n_states
     slots = np.arange(model._raw().size).reshape(-1, n)
-    return [*slots[:n], *(slots[n:-1].T if isinstance(model.emission, Categorical) else ()), slots[-1]]
+    emitted = (law for part, own in _part_slots(model) if isinstance(part, Categorical) for law in own.T)
+    return [*slots[:n], *emitted, slots[-1]]
 
 
 def is_counted(model: HMM) -> Mask:
     """Which raw numbers are probabilities or rates."""
-    mask = np.ones(model._raw().shape, bool)
-    mask[model.n_states : -1] = not isinstance(model.emission, Gaussian)
-    return mask.ravel()
+    mask = np.ones(model._raw().size, bool)
+    for part, slots in _part_slots(model):
+        mask[slots] = part._is_compiled and not isinstance(part, Gaussian)
+    return mask
 
 
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
@@ -84,7 +95,9 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
     return np.where(unbounded, np.inf, errors)
 
 
-def raw_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats]) -> Floats:
+def raw_errors(
+    model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats], units: Floats | None = None
+) -> Floats:
     """Standard errors of the raw numbers, given the information along any basis of raw moves.
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
@@ -94,7 +107,7 @@ def raw_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callab
     exposure, counted = exposures(visits, len(raw)).ravel(), is_counted(model)
     is_inside = ~counted | (raw.ravel() * exposure > _ON_BOUNDARY)
     basis = directions(model, is_free.ravel() & is_inside)
-    basis *= complete_deviations(basis, natural_units(model).ravel(), exposure)
+    basis *= complete_deviations(basis, (natural_units(model) if units is None else units).ravel(), exposure)
     errors = errors_from(information_in(basis), basis)
     return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(raw.shape)
 
