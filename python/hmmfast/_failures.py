@@ -22,6 +22,12 @@ def has_failed(log_probs: float | Floats) -> bool:
     return log_probs == -np.inf if isinstance(log_probs, float) else bool(log_probs.min(initial=0) == -np.inf)
 
 
+def check_compiled(emission: Emission, user: str) -> None:
+    for part, _ in emission._parts():
+        if not part._is_compiled:
+            raise TypeError(f"{user} needs compiled emissions, and {type(part).__name__} is not: use hmmfast.fit")
+
+
 def check_observations(emission: Emission, sequences: Sequences) -> None:
     """Raise for the first observation that the family cannot take, or on which its code in Python fails."""
     if len(sequences.values) == 0:
