@@ -234,7 +234,10 @@ def test_what_a_class_lacks_is_named(tmp_path):
     ]:
         with pytest.raises(TypeError, match=message):
             call()
-    with pytest.raises(ValueError, match=r"variances\[0\] is -1.0, but it must be from 0 to inf"), np.errstate(all="ignore"):
+    with (
+        pytest.raises(ValueError, match=r"variances\[0\] is -1.0, but it must be from 0 to inf"),
+        np.errstate(all="ignore"),
+    ):
         OWN.with_parameters([*OWN.parameters[:-3], -1, 1, 1])
 
 
@@ -247,6 +250,9 @@ def test_parameters_that_would_give_a_wrong_gradient_are_refused():
         def log_density(self, y):
             return -((y[:, None] - self.means.cumsum()) ** 2)
 
-    for family, message in ((Squared, "keep each parameter as"), (Ordered, "Ordered.means has an entry for each state")):
+    for family, message in (
+        (Squared, "keep each parameter as"),
+        (Ordered, "Ordered.means has an entry for each state"),
+    ):
         with pytest.raises(ValueError, match=message):
             hf.HMM(STICKY, family(MEANS, VARIANCES)).gradient(series(50))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import hmmfast as hf
 import reference
@@ -70,7 +70,6 @@ def test_a_family_without_parameters_has_its_transitions_fitted():
     ("truth", "start"),
     [
         (("gamma", {"a": [0.7, 9], "scale": [1, 2]}), {"a": [1, 2], "scale": [0.1, 30]}),
-        (("gamma", {"a": [300, 2000], "scale": [1, 0.2]}), {"a": [10, 10], "scale": [20, 50]}),
         (("vonmises", {"kappa": [1, 8], "loc": [3, 0.2]}), {"kappa": [0.3, 1], "loc": [2, -0.5]}),
         (("t", {"df": 3, "loc": [0, 5], "scale": [1, 2]}), {"df": 30, "loc": [-1, 1], "scale": [5, 5]}),
         (("nbinom", {"n": [2, 12], "p": [0.4, 0.3]}), {"n": [1, 5], "p": [0.5, 0.5]}),
@@ -90,6 +89,17 @@ def test_a_distribution_reaches_the_maximum(truth, start):
     covariance = np.linalg.inv(-reference.finite_differences(lambda moved: moved.gradient(y), model, 1e-4))
     np.testing.assert_allclose(errors, np.sqrt(covariance.diagonal()), rtol=5e-3)
     assert model.gradient(y) @ covariance @ model.gradient(y) < 1e-5  # twice what Newton's method would still gain
+
+
+@pytest.mark.parametrize("shape", [0.05, 2000])
+def test_a_gamma_of_extreme_shape(shape):
+    y = stats.gamma.rvs(shape, size=500, random_state=0)
+    result = hf.fit(y, hf.HMM([[1]], hf.Distribution(stats.gamma, a=[3], scale=[7])))
+    a, _, scale = stats.gamma.fit(y, floc=0)
+    information = len(y) * np.array([[special.polygamma(1, a), 1 / scale], [1 / scale, a / scale**2]])
+    assert result.converged
+    np.testing.assert_allclose(result.model.parameters, [a, scale], rtol=1e-4)
+    np.testing.assert_allclose(result.standard_errors(), np.sqrt(np.linalg.inv(information).diagonal()), rtol=5e-3)
 
 
 def test_a_maximum_on_a_bound_is_approached_from_inside():

@@ -1,7 +1,7 @@
 """What a model asks of an emission family."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,8 @@ from hmmfast.emissions.named import Named
 from hmmfast.storage import Immutable
 
 if TYPE_CHECKING:
+    from hmmcore.decoder import Decoding
+    from hmmfast.emissions.tables import Interpreted
     from hmmfast.learning.families import Family
 
 
@@ -82,7 +84,7 @@ class Emission(Immutable):
         super().__init_subclass__(**options)
         if cls.__module__.startswith("hmmfast."):
             cls._is_compiled = cls._kernel is not Emission._kernel
-        elif all(base is Emission or not base.__module__.startswith("hmmfast.") for base in cls.__mro__):
+        elif all(base in Emission.__mro__ or not base.__module__.startswith("hmmfast.") for base in cls.__mro__):
             for name in _RESERVED.intersection(vars(cls)) - {"_is_own"}:
                 raise TypeError(f"{cls.__name__} defines {name}, a name that Emission uses itself")
             cls._is_own = True
@@ -127,29 +129,30 @@ class Emission(Immutable):
         return [(self, slice(None))]
 
     def _kernel(self, n_states: int) -> Kernel:
-        from hmmfast.emissions.tables import direct_kernel
+        from hmmfast.emissions.tables import Interpreted
 
         for part in (self, *(part for part, _ in self._parts())):
             if part.n_states is None:
                 part._set(_n_assumed=n_states)
-        return direct_kernel(self, n_states)
+        return Interpreted(self, n_states)
 
     def _run(self, recursion: Any, chain: Chain, kernel: Kernel, data: Sequences, workers: int, *rest: Any) -> Any:
         """One of hmmcore's recursions over whole sequences. `kernel` is this family's."""
         if self._is_compiled:
             return recursion(chain, kernel, data.values, data.offsets, workers, *rest)
-        from hmmfast.emissions.tables import run_paged
-
-        return run_paged(self, recursion, chain, data, *rest)
+        return cast("Interpreted", kernel).run(recursion, chain, data, *rest)
 
     def _readable(self, kernel: Kernel, data: Sequences) -> tuple[Kernel, NDArray[Any]]:
         """A kernel and its observations, for a call whose results are (T, N) in any case."""
-        if self._is_compiled:
-            return kernel, data.values
-        from hmmfast.emissions.tables import Table
+        return (kernel, data.values) if self._is_compiled else cast("Interpreted", kernel).readable(data)
 
-        table = Table(self, kernel.n_states)
-        return table.kernel, table.whole(data)
+    def _decode(
+        self, decoding: "Decoding", kernel: Kernel, data: Sequences, workers: int
+    ) -> "tuple[Decoding, NDArray[np.int32]] | None":
+        """Decoding.advanced, for one that was made with the kernel from `_readable`."""
+        if self._is_compiled:
+            return decoding.advanced(data.values, workers)
+        return cast("Interpreted", kernel).decode(decoding, data, workers)
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""

@@ -18,8 +18,8 @@ Evaluator = Callable[[Floats], Floats]
 """From a raw table to the (N, T) log-densities of some observations."""
 
 SAMPLE_SIZE = 256
-_PROBE = 1e-4  # this and the next are in natural units
-_STEP = 1e-5
+SLOPE_STEP = 1e-5  # this and the next are in natural units
+_PROBE = 1e-4
 _LARGEST_UNIT = 10  # distances to the nearer bound
 
 
@@ -75,14 +75,14 @@ def checked_units(emission: "Emission", named: Named, values: Floats) -> Floats:
     return units
 
 
-def fill_slopes(emission: "Emission", values: Floats, out: Floats) -> None:
+def fill_slopes(emission: "Emission", values: Floats, step: float, out: Floats) -> None:
     """(K, N, T): the derivatives of log-densities that are valid. Zero where the density is, or is about to be."""
     named = Named(emission)
-    steps = exact_steps(named.raw, _STEP * checked_units(emission, named, values))
+    steps = exact_steps(named.raw, step * checked_units(emission, named, values))
     evaluate = emission._evaluator(values)
     with np.errstate(all="ignore"):
-        for row, (step, slopes) in enumerate(zip(steps, out, strict=True)):
-            np.subtract(evaluate(moved(named.raw, row, step)), evaluate(moved(named.raw, row, -step)), out=slopes)
-            slopes *= np.where(step > 0, 0.5 / step, 0)[:, None]
+        for row, (own, slopes) in enumerate(zip(steps, out, strict=True)):
+            np.subtract(evaluate(moved(named.raw, row, own)), evaluate(moved(named.raw, row, -own)), out=slopes)
+            slopes *= np.where(own > 0, 0.5 / own, 0)[:, None]
             if not np.isfinite(slopes.sum()):
                 slopes[~np.isfinite(slopes)] = 0

@@ -32,6 +32,8 @@ class Distribution(Emission):
     parameters: dict[str, Interval]
     _name: str | None
     _given: dict[str, Floats]
+    _columns: dict[str, Floats]
+    """The same, each as an (N, 1) array."""
     _form: type[Form]
 
     def __init__(self, /, scipy_family: Any, **parameters: ArrayLike) -> None:
@@ -52,6 +54,7 @@ class Distribution(Emission):
             )
         estimated = {key: bounds for key in given if (bounds := domains[key]) is not None}
         self._set(**given, n_states=max(lengths.values()), scipy_family=family, parameters=estimated)
+        self._set(_columns={key: np.full(self.n_states, value)[:, None] for key, value in given.items()})
         self._set(_name=name, _given=given, _form=form_of(family, name, set(given)))
         self._check_values(domains)
 
@@ -60,18 +63,12 @@ class Distribution(Emission):
             if domains[key] is None:
                 require(value == np.floor(value), key, value, "a whole number")
         Named(self)
-        if (is_invalid := self._is_outside(self._columns(self._given))).any():
-            state = int(is_invalid.argmax())
-            values = ", ".join(f"{key}={column[state, 0]}" for key, column in self._columns(self._given).items())
-            raise ValueError(f"state {state} has {values}, which {self.scipy_family.name} does not allow")
-
-    def _columns(self, values: dict[str, Any]) -> dict[str, Floats]:
-        """Every parameter that was given, as an (N, 1) array."""
-        return {key: np.full(self.n_states, value)[:, None] for key, value in (self._given | values).items()}
-
-    def _is_outside(self, columns: dict[str, Floats]) -> NDArray[np.bool_]:
         with np.errstate(all="ignore"):
-            return np.isnan(self.scipy_family.support(**columns)[0]).ravel()
+            is_invalid = np.isnan(self.scipy_family.support(**self._columns)[0])
+        if is_invalid.any():
+            state = int(is_invalid.argmax())
+            values = ", ".join(f"{key}={column[state, 0]}" for key, column in self._columns.items())
+            raise ValueError(f"state {state} has {values}, which {self.scipy_family.name} does not allow")
 
     def _fields(self) -> dict[str, Any]:
         if self._name is None:
@@ -98,7 +95,7 @@ class Distribution(Emission):
         return f"y has {value} at {place}, but an observation of {self._title()} must be {need} (NaN is missing)"
 
     def _log_densities(self, values: Floats, n_states: int) -> Floats:
-        densities = self._form(self.scipy_family, values)(self._columns({}))
+        densities = self._form(self.scipy_family, values)(self._columns)
         if not -np.inf < values.min() <= values.max() < np.inf:
             densities[:, np.isinf(values)] = -np.inf
         return densities
@@ -111,8 +108,7 @@ class Distribution(Emission):
         return totals and self._of_raw(totals)
 
     def _of_raw(self, function: Callable[[dict[str, Floats]], Floats]) -> Callable[[Floats], Floats]:
-        known = self._columns({})
-        return lambda raw: function(known | dict(zip(self.parameters, raw[:, :, None], strict=True)))
+        return lambda raw: function(self._columns | dict(zip(self.parameters, raw[:, :, None], strict=True)))
 
     def _remade(self, values: dict[str, Any]) -> Self:
         return type(self)(self.scipy_family, **self._given | values)
@@ -122,7 +118,7 @@ class Distribution(Emission):
         return mean, variance
 
     def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        family, given = self.scipy_family, {key: column[None] for key, column in self._columns({}).items()}
+        family, given = self.scipy_family, {key: column[None] for key, column in self._columns.items()}
         if self._is_discrete():
             half = family.logpmf(values, **given) - np.log(2)
             below, above = family.logcdf(values - 1, **given), family.logsf(values, **given)
@@ -135,10 +131,9 @@ class Distribution(Emission):
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         drawn = np.empty(len(states), np.int64 if self._is_discrete() else np.float64)
-        columns = self._columns({})
         for state in np.unique(states):
             # Some families are slow for parameters that vary from draw to draw.
-            own = {key: column[state, 0] for key, column in columns.items()}
+            own = {key: column[state, 0] for key, column in self._columns.items()}
             own = {key: value if key in self.parameters else int(value) for key, value in own.items()}
             is_in = states == state
             drawn[is_in] = self.scipy_family.rvs(**own, size=np.count_nonzero(is_in), random_state=rng)

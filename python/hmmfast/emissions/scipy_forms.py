@@ -75,11 +75,13 @@ class Cauchy(StudentT):
         return super().interior(values | {"df": np.ones_like(next(iter(values.values())))})
 
 
-class LogNormal(Form):
+class OfLogs(Form):
     @cached_property
     def logs(self) -> Floats:
         return np.log(self.y)
 
+
+class LogNormal(OfLogs):
     def interior(self, values: Values) -> Floats:
         s = values["s"]
         result = self.logs - np.log(values.get("scale", np.ones_like(s)))
@@ -87,6 +89,17 @@ class LogNormal(Form):
         result *= -0.5 / s**2
         result -= self.logs
         result -= np.log(s * np.sqrt(2 * np.pi))
+        return result
+
+
+class Weibull(OfLogs):
+    def interior(self, values: Values) -> Floats:
+        c = values["c"]
+        result = self.logs - np.log(values.get("scale", np.ones_like(c)))
+        result *= c
+        for row in result:
+            row -= np.exp(row) + self.logs
+        result += np.log(c)
         return result
 
 
@@ -182,6 +195,7 @@ _FORMS: dict[str, tuple[type[Form], set[str]]] = {
     "lognorm": (LogNormal, {"s", "scale"}),
     "t": (StudentT, {"df", "loc", "scale"}),
     "vonmises": (VonMises, {"kappa", "loc"}),
+    "weibull_min": (Weibull, {"c", "scale"}),
 }
 
 

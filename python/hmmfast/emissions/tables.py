@@ -21,7 +21,7 @@ from hmmcore.emissions.tabulated import Tabulated
 from hmmfast._checks import Floats, Integers, check_size
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
-from hmmfast.emissions.differences import fill_slopes
+from hmmfast.emissions.differences import SLOPE_STEP, fill_slopes
 from hmmfast.emissions.named import Named
 
 Place = Callable[[int], str]
@@ -57,30 +57,11 @@ def _checked(part: Emission, values: Floats, n_states: int, place: Place) -> Flo
     return densities
 
 
-def part_table(part: Emission, values: NDArray[Any], n_states: int, n_slopes: int, place: Place) -> Floats:
-    """(N (1 + n_slopes), T), for a page of one part's columns."""
-    rows, present = observed(values)
-    if len(rows) == 0:
-        return np.zeros((n_states * (1 + n_slopes), len(values)))
-    table = _checked(part, rows, n_states, lambda row: place(row if present is None else int(present[row])))
-    if n_slopes:
-        densities, table = table, np.empty((1 + n_slopes, n_states, len(rows)))
-        table[0] = densities
-        fill_slopes(part, rows, table[1:])
-        table = table.reshape(-1, len(rows))
-    if present is None:
-        return table
-    spread = np.zeros((len(table), len(values)))
-    for source, target in zip(table, spread, strict=True):
-        target[present] = source
-    return spread
-
-
 class Table:
-    """`kernel` reads it, and `kernels` are the parts of that."""
+    """`kernel` reads it, and `kernels` are the parts of that. It has slopes if there is a `step` to take them over."""
 
-    def __init__(self, emission: Emission, n_states: int, has_slopes: bool = False) -> None:
-        self.parts, self.n_states = emission._parts(), n_states
+    def __init__(self, emission: Emission, n_states: int, step: float = 0) -> None:
+        self.parts, self.n_states, self._step = emission._parts(), n_states, step
         self.kernels: list[Kernel] = []
         for part, _ in self.parts:
             if part._is_compiled:
@@ -89,25 +70,43 @@ class Table:
                 raise TypeError(f"{type(part).__name__} must define log_density(y), which gives a (T, N) array")
             else:
                 named = Named(part)
-                units = named.rough_units(named.raw)
-                self.kernels.append(Tabulated(named.raw, named.lower[:, 0] >= 0, units, has_slopes))
+                self.kernels.append(
+                    Tabulated(named.raw, named.lower[:, 0] >= 0, named.rough_units(named.raw), step > 0)
+                )
         self.kernel = self.kernels[0] if len(self.kernels) == 1 else Independent(self.kernels, False)
 
+    def _share(self, part: Emission, values: NDArray[Any], width: int, place: Place) -> Floats:
+        """(width, T), from one part's columns of a page."""
+        rows, present = observed(values)
+        if len(rows) == 0:
+            return np.zeros((width, len(values)))
+        share = _checked(part, rows, self.n_states, lambda row: place(row if present is None else int(present[row])))
+        if width > self.n_states:
+            densities, share = share, np.empty((width, len(rows)))
+            share[: self.n_states] = densities
+            fill_slopes(part, rows, self._step, share.reshape(-1, *densities.shape)[1:])
+        if present is None:
+            return share
+        spread = np.zeros((width, len(values)))
+        for source, target in zip(share, spread, strict=True):
+            target[present] = source
+        return spread
+
     def page(self, values: NDArray[Any], place: Place) -> Floats:
-        values, n = values.reshape(len(values), -1), self.n_states
-        blocks = [
-            values[:, columns].T
-            if part._is_compiled
-            else part_table(part, values[:, columns], n, kernel.n_columns // n - 1, place)
-            for (part, columns), kernel in zip(self.parts, self.kernels, strict=True)
+        values = values.reshape(len(values), -1)
+        shares = [
+            values[:, own].T if part._is_compiled else self._share(part, values[:, own], kernel.n_columns, place)
+            for (part, own), kernel in zip(self.parts, self.kernels, strict=True)
         ]
-        return np.require(blocks[0] if len(blocks) == 1 else np.vstack(blocks), np.float64, "A").T
+        return np.require(shares[0] if len(shares) == 1 else np.vstack(shares), np.float64, "A").T
+
+    def _page_at(self, data: Sequences, rows: slice | Integers) -> Floats:
+        return self.page(data.values[rows], lambda row: data.place_of(int(np.r_[rows][row])))
 
     def pages(self, data: Sequences) -> Iterator[tuple[slice, Floats]]:
         size = page_size(self.n_states)
         for first in range(0, len(data.values), size):
-            rows = slice(first, first + size)
-            yield rows, self.page(data.values[rows], lambda row: data.place_of(rows.start + row))  # noqa: B023
+            yield (rows := slice(first, first + size)), self._page_at(data, rows)
 
     def whole(self, data: Sequences) -> Floats:
         shape = len(data.values), self.kernel.n_columns
@@ -117,35 +116,40 @@ class Table:
             table[rows] = page
         return table
 
-
-def run_paged(emission: Emission, recursion: Any, chain: Chain, data: Sequences, *rest: Any) -> Any:
-    """As Emission._run, with a few pages in memory. One worker runs it, so the user's code stays on this thread."""
-    has_slopes = recursion not in (filtering.forward, smoother.smooth, viterbi.viterbi)
-    table, size = Table(emission, chain.n_states, has_slopes), page_size(chain.n_states)
-    order = _Order(data, size)
-
-    def tabulate(first: int, end: int) -> Floats:
-        rows = order.rows(first, min(end, len(data.values)))
-        return table.page(data.values[rows], lambda row: data.place_of(int(np.r_[rows][row])))
-
-    kernel = Paged(table.kernel, tabulate, size)
-    result = recursion(chain, kernel, order.numbers, data.offsets, 1, *rest)
-    if kernel.error is not None:
-        raise kernel.error
-    return result
+    def run(self, recursion: Any, chain: Chain, data: Sequences, *rest: Any) -> Any:
+        """With a few pages in memory. One worker runs it, so the user's code stays on this thread."""
+        size = page_size(self.n_states)
+        order = _Order(data, size)
+        kernel = Paged(self.kernel, lambda first, end: self._page_at(data, order.rows(first, end)), size)
+        result = recursion(chain, kernel, order.numbers, data.offsets, 1, *rest)
+        if kernel.error is not None:
+            raise kernel.error
+        return result
 
 
-def decode_paged(
-    emission: Emission, decoding: Decoding, data: Sequences, workers: int
-) -> tuple[Decoding, NDArray[np.int32]] | None:
-    """As Decoding.advanced, for one that runs on the kernel of a Table."""
-    settled = [np.empty(0, np.int32)]
-    for _, page in Table(emission, emission._state_count()).pages(data):
-        if (advanced := decoding.advanced(page, workers)) is None:
-            return None
-        decoding = advanced[0]
-        settled.append(advanced[1])
-    return decoding, np.concatenate(settled)
+class Interpreted(Direct):
+    """The kernel that a model holds. It runs by itself, slowly, for a caller that does not go through its tables."""
+
+    def __init__(self, emission: Emission, n_states: int) -> None:
+        self.plain, self.with_slopes = tables = Table(emission, n_states), Table(emission, n_states, SLOPE_STEP)
+        kernels = self.plain.kernel, self.with_slopes.kernel
+        super().__init__(*kernels, lambda values, has_slopes: tables[has_slopes].page(values, str), emission._width())
+
+    def run(self, recursion: Any, chain: Chain, data: Sequences, *rest: Any) -> Any:
+        is_plain = recursion in (filtering.forward, smoother.smooth, viterbi.viterbi)
+        return (self.plain if is_plain else self.with_slopes).run(recursion, chain, data, *rest)
+
+    def readable(self, data: Sequences) -> tuple[Kernel, Floats]:
+        return self.plain.kernel, self.plain.whole(data)
+
+    def decode(self, decoding: Decoding, data: Sequences, workers: int) -> tuple[Decoding, NDArray[np.int32]] | None:
+        settled = [np.empty(0, np.int32)]
+        for _, page in self.plain.pages(data):
+            if (advanced := decoding.advanced(page, workers)) is None:
+                return None
+            decoding = advanced[0]
+            settled.append(advanced[1])
+        return decoding, np.concatenate(settled)
 
 
 class _Order:
@@ -166,6 +170,7 @@ class _Order:
 
     def rows(self, first: int, end: int) -> slice | Integers:
         """Those of the data that have the numbers from `first` up to `end`."""
+        end = min(end, len(self.numbers))
         if self._shifts is None:
             return slice(first, end)
         low, high = self._bounds.searchsorted(first, "right") - 1, self._bounds.searchsorted(end)
@@ -183,14 +188,3 @@ def log_densities(emission: Emission, y: Any) -> Floats:
     check_observations(emission, data)
     table = Table(emission, n)
     return table.kernel.log_densities(data.values if emission._is_compiled else table.whole(data))
-
-
-def direct_kernel(emission: Emission, n_states: int) -> Kernel:
-    """For the callers that hand a kernel the observations themselves."""
-    tables = Table(emission, n_states), Table(emission, n_states, has_slopes=True)
-    return Direct(
-        tables[0].kernel,
-        tables[1].kernel,
-        lambda values, has_slopes: tables[has_slopes].page(values, str),
-        emission._width(),
-    )

@@ -18,8 +18,9 @@ from hmmcore.emissions.labelled import Labelled
 from hmmcore.emissions.tabulated import Tabulated
 from hmmcore.estimate import Estimate
 from hmmfast._checks import Floats, Integers
+from hmmfast._failures import has_failed
 from hmmfast._sequences import Sequences
-from hmmfast.emissions.base import Emission
+from hmmfast.emissions.base import Emission, ratio
 from hmmfast.emissions.differences import checked_units
 from hmmfast.emissions.independent import consecutive
 from hmmfast.emissions.named import Named
@@ -31,6 +32,11 @@ from hmmfast.learning.result import FitResult
 from hmmfast.learning.task import Task
 from hmmfast.model import HMM, Expectations
 from hmmfast.results import total_of
+
+# For standard errors, in natural units. Differences of differences need long steps to stand above the rounding, and
+# these also smooth over the kinks of a density such as Laplace's.
+_SLOPE_STEP = 3e-4
+_GRADIENT_STEP = 0.02
 
 
 class Part(NamedTuple):
@@ -143,26 +149,32 @@ class TabulatedFit(FitResult):
         self.__dict__.update(result.__dict__)
 
     def _expect(self, model: HMM) -> Expectations:
+        table = Table(model.emission, model.n_states, _SLOPE_STEP)
         if self._labels is None:
-            return model._expect(self._data, None)
-        table = Table(model.emission, model.n_states, has_slopes=True)
-        entries = np.column_stack([table.whole(self._data), self._labels])
-        log_probs, *counts = smoother.expect(model._chain, Labelled(table.kernel), entries, self._data.offsets, 0)
+            log_probs, *counts = table.run(smoother.expect, model._chain, self._data)
+        else:
+            entries = np.column_stack([table.whole(self._data), self._labels])
+            log_probs, *counts = smoother.expect(model._chain, Labelled(table.kernel), entries, self._data.offsets, 0)
+        if has_failed(log_probs):
+            raise ValueError("the estimate puts an observation on the edge of the support, where errors are undefined")
         return Expectations(total_of(log_probs), *counts)
 
     @cached_property
     def _standard_errors(self) -> Floats:
         model, raw = self.model, self.model._raw().ravel()
         units, posterior = uncertainty.natural_units(model), model._smooth(self._data, None).posterior
+        inverse_steps = np.zeros(units.shape)
         for part in parts_of(Table(model.emission, model.n_states), self._data):
             units[part.rows] = weighted_units(part.start, Named(part.start), part.values, part.weights(posterior))
+            inverse_steps[part.rows] = ratio(np.ones_like(units[part.rows]), _GRADIENT_STEP * units[part.rows])
 
         def information_in(basis: Floats) -> Floats:
             def gradient_at(shift: Floats) -> Floats:
                 moved = model._with_raw(raw + basis @ shift)
                 return moved._raw_gradient(self._expect(moved)).ravel() @ basis
 
-            return uncertainty.curvature(gradient_at, basis.shape[1])
+            sizes = (basis * inverse_steps.reshape(-1, 1)).max(axis=0, initial=0)
+            return uncertainty.curvature(gradient_at, len(sizes), np.where(sizes > 0, 1 / np.maximum(sizes, 2), 1e-3))
 
         errors = uncertainty.raw_errors(model, self._is_free, self._expect(model).visits(model), information_in, units)
         return errors.ravel()[model._parameters.slots]

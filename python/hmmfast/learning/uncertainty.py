@@ -78,10 +78,9 @@ def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Float
     return 1 / np.where(lengths > 0, lengths, 1)
 
 
-def curvature(gradient_at: Callable[[Floats], Floats], size: int) -> Floats:
+def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats | float = 1e-3) -> Floats:
     """Minus the Hessian at zero, by central differences, in coordinates whose unit is about one standard error."""
-    step = 1e-3
-    columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * step) for shift in step * np.eye(size)]
+    columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * shift.sum()) for shift in steps * np.eye(size)]
     hessian = np.reshape(columns, (size, size))
     return (hessian + hessian.T) / 2
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind
 from hmmcore.layout cimport Layout, n_pieces
-from hmmcore.simd cimport lane, splat, sum_lanes, vd, vfma
+from hmmcore.simd cimport if_equal, lane, splat, sum_lanes, vd, vfma
 
 from hmmcore.emissions.precomputed import Precomputed
 
@@ -39,15 +39,15 @@ cdef class Tabulated(Emission):
         cdef Layout layout = block.layout
         cdef Py_ssize_t row, t, i, n = self.n_states
         cdef const double* slopes
-        cdef vd total
+        cdef vd slope, total
         for row in range(self.n_statistics):
             slopes = block.observed + (1 + row) * n * n_pieces(layout)
             if layout.by_lane:
                 for i in range(n):
                     total = splat(0)
                     for t in range(block.n_steps):
-                        total = vfma(weights[t * layout.stride + i], (<const vd*>slopes)[t * block.n_columns + i],
-                                     total)
+                        slope = (<const vd*>slopes)[t * block.n_columns + i]  # NaN in an idle lane
+                        total = if_equal(slope, slope, vfma(weights[t * layout.stride + i], slope, total), total)
                     statistics[row * self.width + i] += lane(sum_lanes(total), 0)
             else:
                 for t in range(block.n_steps):
