@@ -33,7 +33,8 @@ _WINDOW = 1 << 16  # hmmcore.batch takes this many sequences at a time, longest 
 
 def page_size(n_states: int) -> int:
     """Long enough to hide a call of Python, and short enough for NumPy's temporaries to stay in cache."""
-    return min(max(_PAGE_ENTRIES // n_states, 1024), 1 << 15)
+    # An odd number of cache lines, so that the states' rows do not compete for the same sets.
+    return min(max(_PAGE_ENTRIES // n_states, 1024), 1 << 15) // 16 * 16 + 8
 
 
 def observed(values: NDArray[Any]) -> tuple[Floats, Integers | None]:

@@ -8,8 +8,8 @@ from libc.string cimport memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport Block, Emission, Kind
-from hmmcore.layout cimport BLOCK, layout_of, n_pieces
-from hmmcore.simd cimport LANES, flush_subnormals, restore_float_mode, splat, vd
+from hmmcore.layout cimport BLOCK, interleave, layout_of, n_pieces
+from hmmcore.simd cimport LANES, flush_subnormals, prefetch, restore_float_mode, splat, vd
 
 
 cdef enum:
@@ -97,6 +97,36 @@ cdef class Paged(Adapter):
         self.pages[slot].last_use = self.clock
         return self.pages + slot
 
+    cdef bint interleave_lanes(self, const Block* block) noexcept nogil:
+        """The usual case, a vector at a time: each lane's rows lie in one page, and all pages in the same order."""
+        cdef Py_ssize_t t, row, column, n_columns = self.inner.n_columns
+        cdef const double* rows[LANES]
+        cdef Py_ssize_t strides[LANES]
+        cdef vd run[BLOCK]
+        cdef bint by_row = True, by_column = True
+        cdef const Page* page
+        cdef int p
+        for p in range(LANES):
+            row = <Py_ssize_t>block.observed[p if block.observed[p] == block.observed[p] else 0]
+            page = self.page_of(row)
+            if self.has_failed or row + block.n_steps > page.end:
+                return False
+            rows[p], strides[p] = page.entries + (row - page.first) * page.row_stride, page.column_stride
+            by_row &= page.row_stride == n_columns and page.column_stride == 1
+            by_column &= page.row_stride == 1
+        if by_row:
+            interleave(rows, block.n_steps * n_columns, <vd*>self.staging.data)
+        elif by_column:
+            for column in range(n_columns):
+                interleave(rows, block.n_steps, run)
+                for t in range(block.n_steps):
+                    (<vd*>self.staging.data)[t * n_columns + column] = run[t]
+                for p in range(LANES):
+                    for t in range(BLOCK // 8):
+                        prefetch(rows[p] + BLOCK + 8 * t)
+                    rows[p] += strides[p]
+        return by_row or by_column
+
     cdef bint stage(self, Block* block) noexcept nogil:
         """Replace the block's row numbers, which are consecutive in each piece, by those rows. False on failure."""
         cdef Py_ssize_t p, t, column, row, step, count, n_columns = self.inner.n_columns
@@ -104,7 +134,9 @@ cdef class Paged(Adapter):
         cdef const double* source
         cdef double* target
         cdef Page page
-        for p in range(pieces):
+        cdef bint is_done = self.has_failed or (block.layout.by_lane and block.observed[0] == block.observed[0]
+                                                and self.interleave_lanes(block))
+        for p in range(0 if is_done else pieces):
             if block.observed[p] != block.observed[p]:  # an idle lane, for which zeros are valid
                 for t in range(block.n_steps * n_columns):
                     self.staging.data[t * pieces + p] = 0
