@@ -18,7 +18,12 @@ class Group(NamedTuple):
     """(parameters, copies): the raw numbers that equal each parameter."""
     implied: Integers | None = None
     """For probabilities, the raw number that falls as each parameter rises."""
-    positive: bool = True
+    positive: bool | np.ndarray = True
+    """For all of the parameters, or for each."""
+
+    @property
+    def positive_slots(self) -> Integers:
+        return self.slots[np.broadcast_to(self.positive, len(self.slots))]
 
     def names(self) -> list[str]:
         if not self.shape:

@@ -56,6 +56,11 @@ class Categorical(Emission):
         except TypeError as error:
             raise TypeError(f"{error}; to take text or labels, give Categorical its symbols=") from None
 
+    def _family(self, sample: Floats) -> Any:
+        from hmmfast.learning.families.categorical import CategoricalFamily
+
+        return CategoricalFamily(self, sample)
+
     def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
         return (values < 0) | (values > np.floor(values)) | (values >= self.probs.shape[1])
 

@@ -110,9 +110,7 @@ class Distribution(Emission):
         totals = self._form(self.scipy_family, values).totals(weights)
         return totals and self._of_raw(totals)
 
-    def _of_raw(
-        self, function: Callable[[dict[str, Floats]], Floats]
-    ) -> Callable[[Floats], Floats]:
+    def _of_raw(self, function: Callable[[dict[str, Floats]], Floats]) -> Callable[[Floats], Floats]:
         known = self._columns({})
         return lambda raw: function(known | dict(zip(self.parameters, raw[:, :, None], strict=True)))
 

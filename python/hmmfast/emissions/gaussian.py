@@ -11,7 +11,36 @@ from hmmfast._parameters import Group, free_entries
 from hmmfast.emissions.base import Emission, slots_of
 
 
-class Gaussian(Emission):
+def diagonal_gradient(variances: Floats, statistics: Floats) -> Floats:
+    """For the Gaussian kernel's parameters, from its statistics and (N, D) variances."""
+    count, first, second = statistics[0::3], statistics[1::3], statistics[2::3]
+    return np.vstack([first / variances.T, (second / variances.T - count) / (2 * variances.T)])
+
+
+def normal_tails(deviates: Floats) -> tuple[Floats, Floats]:
+    from scipy.special import log_ndtr
+
+    return log_ndtr(deviates), log_ndtr(-deviates)
+
+
+class Normal(Emission):
+    """What the families with normal noise share."""
+
+    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
+        return np.isinf(values)
+
+    def _complaint(self, value: str, place: str) -> str:
+        return f"y has {value} at {place}, but a Gaussian observation must be finite (NaN is missing)"
+
+    def _with_shared_variance(self) -> Self:
+        raise NotImplementedError
+
+    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        means, variances = (moment.reshape(len(moment), -1) for moment in self._moments())
+        return normal_tails((values - means) / np.sqrt(variances))
+
+
+class Gaussian(Normal):
     """Independent normal columns.
 
     Parameters
@@ -44,11 +73,15 @@ class Gaussian(Emission):
         variances = self.variances.reshape(len(self.variances) if self.variances.ndim else 1, -1)
         return gaussian.Gaussian(self.means.reshape(n_states, -1), variances)
 
-    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
-        return np.isinf(values)
+    def _family(self, sample: Floats) -> Any:
+        from hmmfast.learning.families.gaussian import GaussianFamily
 
-    def _complaint(self, value: str, place: str) -> str:
-        return f"y has {value} at {place}, but a Gaussian observation must be finite (NaN is missing)"
+        return GaussianFamily(self, sample)
+
+    def _with_shared_variance(self) -> Self:
+        if self.variances.ndim == 0:
+            return self
+        return type(self)(self.means, self.variances.mean(axis=0, keepdims=self.means.ndim > 1))
 
     def _raw(self) -> Floats:
         return np.hstack(self._tables()).T
@@ -66,19 +99,10 @@ class Gaussian(Emission):
         ]
 
     def _raw_gradient(self, statistics: Floats) -> Floats:
-        count, first, second = statistics[0::3], statistics[1::3], statistics[2::3]
-        variances = self._tables()[1].T
-        return np.vstack([first / variances, (second / variances - count) / (2 * variances)])
+        return diagonal_gradient(self._tables()[1], statistics)
 
     def _moments(self) -> tuple[Floats, Floats]:
         return self.means, self._tables()[1].reshape(self.means.shape)
-
-    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        from scipy.special import log_ndtr
-
-        means, variances = self._tables()
-        deviates = (values - means) / np.sqrt(variances)
-        return log_ndtr(deviates), log_ndtr(-deviates)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
         values = rng.standard_normal((len(states), *self.means.shape[1:]))

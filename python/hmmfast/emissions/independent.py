@@ -37,7 +37,9 @@ class Independent(Emission):
         for index, part in enumerate(emissions):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
-        parts = tuple(leaf for part in emissions for leaf in (part.emissions if isinstance(part, Independent) else [part]))
+        parts = tuple(
+            leaf for part in emissions for leaf in (part.emissions if isinstance(part, Independent) else [part])
+        )
         counts = [part.n_states for part in parts if part.n_states is not None]
         if len(set(counts)) > 1:
             raise ValueError(f"the families have different numbers of states: {[part.n_states for part in parts]}")

@@ -11,6 +11,10 @@ from hmmfast._parameters import Group, free_entries
 from hmmfast.emissions.base import Emission, ratio, slots_of
 
 
+def is_no_count(values: Floats) -> NDArray[np.bool_]:
+    return (values < 0) | (values > np.floor(values)) | np.isinf(values)
+
+
 class Poisson(Emission):
     """Independent Poisson columns.
 
@@ -34,8 +38,13 @@ class Poisson(Emission):
     def _kernel(self, n_states: int) -> poisson.Poisson:
         return poisson.Poisson(self._raw().T)
 
+    def _family(self, sample: Floats) -> Any:
+        from hmmfast.learning.families.poisson import PoissonFamily
+
+        return PoissonFamily(self, sample)
+
     def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
-        return (values < 0) | (values > np.floor(values)) | np.isinf(values)
+        return is_no_count(values)
 
     def _complaint(self, value: str, place: str) -> str:
         return f"y has {value} at {place}, but a Poisson count must be a whole number, at least 0 (NaN is missing)"

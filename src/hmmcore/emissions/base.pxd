@@ -1,13 +1,17 @@
 from hmmcore.arrays cimport Buffer
-from hmmcore.layout cimport Layout
-from hmmcore.simd cimport vd
+from hmmcore.layout cimport Layout, n_pieces, per_piece
+from hmmcore.simd cimport LANES, if_equal, splat, vd
 
 
 cdef enum Kind:
     LOCATION  # any number
     SCALE  # positive
     RATE  # positive, and estimated by a count
-    PROBABILITY  # the same, and a state's sum to one
+    PROBABILITY  # the same, and those of a span sum to one
+    DESIGN  # no parameter, but a running mean of what the density conditions on, which sets the information
+
+cdef struct Span:
+    Py_ssize_t first, end  # rows of the parameters
 
 cdef struct Block:
     Layout layout
@@ -25,6 +29,7 @@ cdef class Emission:
     cdef Buffer padding  # 0 for a state, -inf beyond the last
 
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1
+    cdef Buffer padded_offsets(self, offsets)
     cdef void refresh(self) noexcept nogil
     cdef int prepare_scores(self) except -1
     cdef void log_density(self, Block block, vd* out) noexcept nogil
@@ -33,7 +38,12 @@ cdef class Emission:
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
     cdef void slopes(self, const double* observed, double* out) noexcept nogil
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil
+    cdef Span span(self, Py_ssize_t row) noexcept nogil
+    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
     cdef void measure(self, double* out) noexcept nogil
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil
+    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
+                        const double* floors) noexcept nogil
     cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
                        double* out) noexcept nogil
 
@@ -47,3 +57,45 @@ cdef inline void blend_counts(Py_ssize_t size, Py_ssize_t stride, const double* 
         total += counts[i * stride]
     for i in range(size):
         out[i * stride] = (counts[i * stride] + inertia * law[i * stride]) / total
+
+
+cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:
+    """Up to `n_steps` steps, from step `first`."""
+    block.n_steps = min(n_steps, block.n_steps - first)
+    block.observed += first * block.n_columns * n_pieces(block.layout)
+    return block
+
+
+cdef inline bint is_complete(Block block, Py_ssize_t n_columns) noexcept nogil:
+    """Whether the first `n_columns` columns are sure to have nothing missing."""
+    cdef Py_ssize_t t, i, pieces = n_pieces(block.layout), size = n_columns * pieces, n_runs = block.n_steps
+    cdef const double* run
+    cdef vd missing[2]
+    cdef bint found = False
+    if n_columns == block.n_columns:
+        size, n_runs = size * n_runs, 1
+    missing[0] = missing[1] = splat(0)
+    for t in range(n_runs):
+        run = block.observed + t * block.n_columns * pieces
+        for i in range(size // (2 * LANES)):
+            missing[0] += (<const vd*>run)[2 * i]
+            missing[1] += (<const vd*>run)[2 * i + 1]
+        for i in range(size - size % (2 * LANES), size):
+            found |= run[i] != run[i]
+    for i in range(2 * LANES):
+        found |= (<double*>missing)[i] != (<double*>missing)[i]
+    return not found
+
+
+cdef inline bint count_present(Block block, Py_ssize_t n_columns, vd* out) noexcept nogil:
+    """For each step, how many of the first `n_columns` columns each piece has. Returns whether any may lack one."""
+    cdef bint has_gaps = not is_complete(block, n_columns)
+    cdef Py_ssize_t t, column
+    cdef vd y, count
+    for t in range(block.n_steps):
+        count = splat(0 if has_gaps else n_columns)
+        for column in range(n_columns if has_gaps else 0):
+            y = per_piece(block.layout, block.observed, t * block.n_columns + column)
+            count += if_equal(y, y, splat(1), splat(0))
+        out[t] = count
+    return has_gaps

@@ -69,6 +69,15 @@ cdef class Emission:
         self.padding.array[self.n_states:] = -INFINITY
         return 0
 
+    cdef Buffer padded_offsets(self, offsets):
+        """`padding` plus a number for each state, or plus nothing for None."""
+        if offsets is None:
+            return self.padding
+        cdef Buffer row = zeros(self.width)
+        row.array[:] = self.padding.array
+        row.array[:self.n_states] = offsets
+        return row
+
     cdef void refresh(self) noexcept nogil:
         """Recompute whatever is derived from `parameters`."""
 
@@ -100,19 +109,60 @@ cdef class Emission:
         """Of a row of `parameters`."""
         return LOCATION
 
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        """The rows that go with this one: its probability vector, or else all that `coupling` ties it to."""
+        return Span(0, self.n_parameters) if self.kind(row) == PROBABILITY else Span(row, row + 1)
+
+    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        """How many draws from a probability's law one observation holds."""
+        return 1
+
     cdef void measure(self, double* out) noexcept nogil:
         """Each parameter's natural unit: the inverse root of the information in one observation of its state."""
         cdef Py_ssize_t k
         for k in range(self.parameters.size // LANES):
             (<vd*>out)[k] = vsqrt((<vd*>self.parameters.data)[k])  # as it is for rates and probabilities
 
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        """The information between two rows of one span, in natural units. It is not asked of probabilities."""
+        return row == other
+
+    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
+                        const double* floors) noexcept nogil:
+        """Enforce what floors and sums to one do not, after a step from `previous`. Returns whether it had to.
+
+        All four are laid out as `parameters` is.
+        """
+        return False
+
     cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
                        double* out) noexcept nogil:
         """The M-step, as if there had also been `inertia` observations typical of the present parameters.
 
         That is a padded row of positive numbers for each column.
-        The caller puts back the parameters that are not free, and applies floors.
+        The caller puts back the parameters that are not free, lets the rest of their span make up for that, and
+        applies floors.
         """
+
+    def rows(self):
+        """For each row of the parameters: its kind, by name, and the first and the end of its span."""
+        cdef Py_ssize_t row
+        names = ("location", "scale", "rate", "probability", "design")
+        return [(names[<int>self.kind(row)], self.span(row).first, self.span(row).end)
+                for row in range(self.n_parameters)]
+
+    def couplings(self, Py_ssize_t row, Py_ssize_t state):
+        """The matrix of `coupling` over the span of a row."""
+        if not (0 <= row < self.n_parameters and 0 <= state < self.n_states):
+            raise IndexError(f"there is no row {row} of state {state}")
+        cdef Span span = self.span(row)
+        cdef Py_ssize_t i, j
+        result = np.empty((span.end - span.first, span.end - span.first))
+        cdef double[:, ::1] matrix = result
+        for i in range(matrix.shape[0]):
+            for j in range(i + 1):
+                matrix[i, j] = matrix[j, i] = self.coupling(span.first + i, span.first + j, state)
+        return result
 
     def log_densities(self, observations):
         """(T, N). The recursions never make this array; diagnostics may."""

@@ -2,101 +2,170 @@
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 
 from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind
-from hmmcore.layout cimport Layout, deposit, per_piece, per_state, specialise
+from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, is_complete
+from hmmcore.emissions.triangles cimport LOG_TWO_PI, STEEPEST
+from hmmcore.layout cimport Layout, deposit, per_piece, per_state, specialise, specialise_briefly
 from hmmcore.simd cimport LANES, clamp, if_equal, if_less, splat, vd, vfma, vlog, vsqrt
 
-cdef double LOG_TWO_PI = 1.8378770664093453
 cdef double ROOT_HALF = 0.7071067811865476
-cdef double STEEPEST = 1e150  # its square is finite, so that a state of weight zero adds zero and not NaN
 
 
-cdef struct Column:
+cdef enum:
+    TILE = 4  # steps, or columns, that are held in registers together
+
+cdef struct Job:
     Block block
-    int index
+    Py_ssize_t n_columns, width
     const double* means
     const double* scales
-    const double* constants
-    const double* padding
-    vd* out
+    const double* constants  # for each column, and then their sum
+    const double* offsets
+    bint is_careful  # of missing values, and of the clip
+    double clip
+    vd* rows  # log-densities to write, or weights to read
+    double* statistics
 
 
-cdef inline void add_column(Layout layout, void* argument) noexcept nogil:
-    cdef Column column = (<Column*>argument)[0]
-    cdef vd* row
-    cdef vd y, z, term
+cdef inline void one_column(Layout layout, void* argument) noexcept nogil:
+    cdef Job job = (<Job*>argument)[0]
+    cdef vd y, z
     cdef int t, k
-    for t in range(column.block.n_steps):
-        y = per_piece(layout, column.block.observed, t * column.block.n_columns + column.index)
-        row = column.out + t * layout.stride
+    for t in range(job.block.n_steps):
+        y = per_piece(layout, job.block.observed, t * job.block.n_columns)
         for k in range(layout.n_vectors):
-            z = (y - per_state(layout, column.means, k)) * per_state(layout, column.scales, k)
-            term = if_equal(y, y, vfma(-z, z, per_state(layout, column.constants, k)), splat(0))
-            if column.index > 0:
-                term += row[k]
-            elif not layout.by_lane:
-                term += per_state(layout, column.padding, k)
-            row[k] = term
+            z = (y - per_state(layout, job.means, k)) * per_state(layout, job.scales, k)
+            job.rows[t * layout.stride + k] = if_equal(
+                y, y, vfma(-z, z, per_state(layout, job.constants + job.width, k)), per_state(layout, job.offsets, k))
+
+
+cdef inline void sum_columns(Layout layout, const Job* job, Py_ssize_t first, int n_steps,
+                             bint is_careful) noexcept nogil:
+    """Care changes no bit of a complete row."""
+    cdef vd squares[TILE]
+    cdef vd constants[TILE]
+    cdef vd y, z, mean, scale
+    cdef Py_ssize_t k, t, column, at
+    for k in range(layout.n_vectors):
+        for t in range(n_steps):
+            squares[t] = splat(0)
+            constants[t] = per_state(layout, job.offsets if is_careful else job.constants + job.n_columns * job.width, k)
+        for column in range(job.n_columns):
+            at = column * job.width
+            mean, scale = per_state(layout, job.means + at, k), per_state(layout, job.scales + at, k)
+            for t in range(n_steps):
+                y = per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + column)
+                z = (y - mean) * scale
+                if is_careful:
+                    squares[t] = if_equal(y, y, vfma(z, z, squares[t]), squares[t])
+                    constants[t] = if_equal(y, y, constants[t] + per_state(layout, job.constants + at, k), constants[t])
+                else:
+                    squares[t] = vfma(z, z, squares[t])
+        for t in range(n_steps):
+            job.rows[(first + t) * layout.stride + k] = constants[t] - squares[t]
+
+
+cdef inline void many_columns(Layout layout, void* argument) noexcept nogil:
+    cdef Job job = (<Job*>argument)[0]
+    cdef Py_ssize_t t, n_tiles = job.block.n_steps // TILE
+    for t in range(n_tiles):
+        if job.is_careful:
+            sum_columns(layout, &job, t * TILE, TILE, True)
+        else:
+            sum_columns(layout, &job, t * TILE, TILE, False)
+    for t in range(n_tiles * TILE, job.block.n_steps):
+        sum_columns(layout, &job, t, 1, True)
+
+
+cdef inline void sum_steps(Layout layout, const Job* job, Py_ssize_t first, int n_columns,
+                           bint is_careful) noexcept nogil:
+    cdef vd means[TILE]
+    cdef vd limits[TILE]
+    cdef vd sums[3 * TILE]
+    cdef vd y, r, weight
+    cdef Py_ssize_t k, t, c
+    for k in range(layout.n_vectors):
+        for c in range(n_columns):
+            means[c] = per_state(layout, job.means + (first + c) * job.width, k)
+            limits[c] = splat(ROOT_HALF * job.clip) / per_state(layout, job.scales + (first + c) * job.width, k)
+            sums[3 * c] = sums[3 * c + 1] = sums[3 * c + 2] = splat(0)
+        for t in range(job.block.n_steps):
+            for c in range(n_columns):
+                y = per_piece(layout, job.block.observed, t * job.block.n_columns + first + c)
+                weight, r = job.rows[t * layout.stride + k], y - means[c]
+                if is_careful:
+                    weight, r = if_equal(y, y, weight, splat(0)), if_equal(y, y, clamp(r, limits[c]), splat(0))
+                sums[3 * c] += weight
+                sums[3 * c + 1] += weight * r
+                sums[3 * c + 2] = vfma(weight * r, r, sums[3 * c + 2])
+        for c in range(3 * n_columns):
+            deposit(layout, job.statistics + (3 * first + c) * job.width, k, sums[c])
+
+
+cdef inline void add_statistics(Layout layout, void* argument) noexcept nogil:
+    cdef Job job = (<Job*>argument)[0]
+    cdef Py_ssize_t column = 0
+    while column < job.n_columns:
+        if job.is_careful:
+            sum_steps(layout, &job, column, 1, True)
+        elif column + TILE <= job.n_columns:
+            sum_steps(layout, &job, column, TILE, False)
+            column += TILE - 1
+        else:
+            sum_steps(layout, &job, column, 1, False)
+        column += 1
 
 
 cdef class Gaussian(Emission):
-    """Gaussian(means, variances): (N, D), and then (N, D), or (1, D) or (1, 1) for variances that are shared.
+    """Gaussian(means, variances, offsets=None).
 
+    Means are (N, D); variances are (N, D), or (1, D) or (1, 1) if shared; offsets, (N,), are added to log-densities.
     Parameters: D means, then D variances. Statistics: for each column, the weighted sums of 1, r and r^2, where
     r = y - mean.
     """
 
-    cdef Buffer scales, constants
+    cdef Buffer scales, constants, offsets
     cdef Py_ssize_t states_sharing, columns_sharing
 
-    def __init__(self, means, variances):
+    def __init__(self, means, variances, offsets=None):
         n_states, n_columns = means.shape
         self.configure(np.concatenate([means.T, (variances * np.ones_like(means)).T]), n_columns, 3 * n_columns)
         self.states_sharing, self.columns_sharing = n_states // variances.shape[0], n_columns // variances.shape[1]
-        self.scales, self.constants = zeros(self.n_columns * self.width), zeros(self.n_columns * self.width)
+        self.scales, self.constants = zeros(self.n_columns * self.width), zeros((self.n_columns + 1) * self.width)
+        self.offsets = self.padded_offsets(offsets)
         self.refresh()
 
     cdef void refresh(self) noexcept nogil:
         cdef const vd* variances = <const vd*>(self.parameters.data + self.n_columns * self.width)
-        cdef vd variance
-        cdef Py_ssize_t k
-        for k in range(self.n_columns * self.width // LANES):
-            variance = if_less(splat(0), variances[k], variances[k], splat(1))  # the padding is zero
-            (<vd*>self.scales.data)[k] = splat(ROOT_HALF) / vsqrt(variance)
-            (<vd*>self.constants.data)[k] = -0.5 * (LOG_TWO_PI + vlog(variance))
+        cdef vd variance, total
+        cdef Py_ssize_t k, column, at, n_vectors = self.width // LANES
+        for k in range(n_vectors):
+            total = (<vd*>self.offsets.data)[k]
+            for column in range(self.n_columns):
+                at = column * n_vectors + k
+                variance = if_less(splat(0), variances[at], variances[at], splat(1))  # the padding is zero
+                (<vd*>self.scales.data)[at] = splat(ROOT_HALF) / vsqrt(variance)
+                (<vd*>self.constants.data)[at] = -0.5 * (LOG_TWO_PI + vlog(variance))
+                total += (<vd*>self.constants.data)[at]
+            (<vd*>self.constants.data)[self.n_columns * n_vectors + k] = total
+
+    cdef inline Job job(self, Block block, bint is_careful, const vd* rows, double* statistics) noexcept nogil:
+        return Job(block, self.n_columns, self.width, self.parameters.data, self.scales.data, self.constants.data,
+                   self.offsets.data, is_careful, self.clip, <vd*>rows, statistics)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
-        cdef Column column
-        cdef Py_ssize_t at
-        cdef int index
-        for index in range(self.n_columns):
-            at = index * self.width
-            column = Column(block, index, self.parameters.data + at, self.scales.data + at,
-                            self.constants.data + at, self.padding.data, out)
-            specialise(add_column, block.layout, &column)
+        cdef Job job = self.job(block, self.n_columns > 1 and not is_complete(block, self.n_columns), out, NULL)
+        if self.n_columns == 1:
+            specialise(one_column, block.layout, &job)
+        else:
+            specialise_briefly(many_columns, block.layout, &job)
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
-        cdef Layout layout = block.layout
-        cdef vd mean, y, weight, r, limit, count, first, second
-        cdef Py_ssize_t column, t, k
-        for column in range(self.n_columns):
-            for k in range(layout.n_vectors):
-                mean = per_state(layout, self.parameters.data + column * self.width, k)
-                limit = splat(ROOT_HALF * self.clip) / per_state(layout, self.scales.data + column * self.width, k)
-                count = first = second = splat(0)
-                for t in range(block.n_steps):
-                    y = per_piece(layout, block.observed, t * block.n_columns + column)
-                    weight = if_equal(y, y, weights[t * layout.stride + k], splat(0))
-                    r = if_equal(y, y, clamp(y - mean, limit), splat(0))
-                    count += weight
-                    first = vfma(weight, r, first)
-                    second = vfma(weight * r, r, second)
-                deposit(layout, statistics + 3 * column * self.width, k, count)
-                deposit(layout, statistics + (3 * column + 1) * self.width, k, first)
-                deposit(layout, statistics + (3 * column + 2) * self.width, k, second)
+        cdef Job job = self.job(block, self.clip < INFINITY or not is_complete(block, self.n_columns), weights,
+                                statistics)
+        specialise_briefly(add_statistics, block.layout, &job)
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Py_ssize_t column, k, n_vectors = self.width // LANES

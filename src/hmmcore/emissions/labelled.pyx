@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 
-from hmmcore.emissions.base cimport Block, Emission, Kind
+from hmmcore.emissions.base cimport Block, Emission, Kind, Span
 from hmmcore.layout cimport n_pieces
 from hmmcore.simd cimport vd
 
@@ -41,8 +41,21 @@ cdef class Labelled(Emission):
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return self.family.kind(row)
 
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        return self.family.span(row)
+
+    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        return self.family.chances(row, state)
+
     cdef void measure(self, double* out) noexcept nogil:
         self.family.measure(out)
+
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        return self.family.coupling(row, other, state)
+
+    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
+                        const double* floors) noexcept nogil:
+        return self.family.constrain(values, previous, is_free, floors)
 
     cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
                        double* out) noexcept nogil:

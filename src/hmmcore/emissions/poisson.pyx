@@ -1,39 +1,44 @@
 """Independent Poisson columns."""
 
-from libc.math cimport INFINITY, M_PI, fabs, floor, lgamma, log, log1p
+from libc.math cimport INFINITY, fabs, log, log1p
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport RATE, Block, Emission, Kind
-from hmmcore.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state
+from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
+from hmmcore.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog, vmax, vmin, vsqrt
 
 
 cdef enum:
-    N_TABULATED = 2048
     LARGE_COUNT = 1 << 18  # from here, y log(rate) - rate - log(y!) would cancel to an error above 1e-9
 
-cdef double[N_TABULATED] LOG_FACTORIALS = [lgamma(count + 1) for count in range(N_TABULATED)]
+cdef struct Column:
+    Block block
+    Py_ssize_t index
+    const double* rates
+    const double* log_rates
+    const double* padding
+    const double* factorials
+    vd* out
 
 
-cdef inline double stirling_remainder(double count) noexcept nogil:
-    """log(y!) - (y log y - y), for y of at least N_TABULATED."""
-    return 0.5 * log(2 * M_PI * count) + (1 - 1 / (30 * count * count)) / (12 * count)
+cdef inline void add_column(Layout layout, void* argument) noexcept nogil:
+    cdef Column column = (<Column*>argument)[0]
+    cdef vd y, term, rate, log_rate, start
+    cdef Py_ssize_t t, k
+    for k in range(layout.n_vectors):
+        rate, log_rate = per_state(layout, column.rates, k), per_state(layout, column.log_rates, k)
+        start = per_state(layout, column.padding, k)
+        for t in range(column.block.n_steps):
+            y = per_piece(layout, column.block.observed, t * column.block.n_columns + column.index)
+            term = if_less(splat(0), y, vfma(y, log_rate, -rate), -rate)
+            term = if_less(y, splat(LARGE_COUNT), term, splat(0)) - per_piece(layout, column.factorials, t)
+            column.out[t * layout.stride + k] = term + (column.out[t * layout.stride + k] if column.index else start)
 
 
 cdef double large_log_density(double count, double rate) noexcept nogil:
     cdef double excess = (rate - count) / count
     return count * ((log1p(excess) if fabs(excess) < 0.5 else log(rate / count)) - excess) - stirling_remainder(count)
-
-
-cdef inline double log_factorial(double count) noexcept nogil:
-    """Infinite for a number that is not a count; zero for a missing one, or one that large_log_density takes."""
-    if 0 <= count < N_TABULATED:
-        return LOG_FACTORIALS[<int>count] if <int>count == count else INFINITY
-    if count != count:
-        return 0
-    if count < 0 or count == INFINITY or count != floor(count):
-        return INFINITY
-    return count * (log(count) - 1) + stirling_remainder(count) if count < LARGE_COUNT else 0
 
 
 cdef inline vd clipped(vd y, vd rate, double deviations) noexcept nogil:
@@ -60,30 +65,17 @@ cdef class Poisson(Emission):
             (<vd*>self.log_rates.data)[k] = vlog((<vd*>self.parameters.data)[k])
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
-        cdef Layout layout = block.layout
         cdef double factorials[BLOCK * LANES]
-        cdef Py_ssize_t column, t, k, p, pieces = n_pieces(layout)
-        cdef vd y, term, rate, log_rate, start
-        cdef double count
+        cdef Column column
+        cdef Py_ssize_t index
         cdef bint any_large
-        for column in range(self.n_columns):
-            any_large = False
-            for t in range(block.n_steps):
-                for p in range(pieces):
-                    count = block.observed[(t * block.n_columns + column) * pieces + p]
-                    factorials[t * pieces + p] = log_factorial(count)
-                    any_large |= count >= LARGE_COUNT
-            for k in range(layout.n_vectors):
-                rate = per_state(layout, self.parameters.data + column * self.width, k)
-                log_rate = per_state(layout, self.log_rates.data + column * self.width, k)
-                start = per_state(layout, self.padding.data, k)
-                for t in range(block.n_steps):
-                    y = per_piece(layout, block.observed, t * block.n_columns + column)
-                    term = if_less(splat(0), y, vfma(y, log_rate, -rate), -rate)
-                    term = if_less(y, splat(LARGE_COUNT), term, splat(0)) - per_piece(layout, factorials, t)
-                    out[t * layout.stride + k] = term + (out[t * layout.stride + k] if column > 0 else start)
+        for index in range(self.n_columns):
+            any_large = log_factorials(block, index, LARGE_COUNT, factorials)
+            column = Column(block, index, self.parameters.data + index * self.width,
+                            self.log_rates.data + index * self.width, self.padding.data, &factorials[0], out)
+            specialise_briefly(add_column, block.layout, &column)
             if any_large:
-                self.add_large_counts(block, column, out)
+                self.add_large_counts(block, index, out)
 
     cdef void add_large_counts(self, Block block, Py_ssize_t column, vd* out) noexcept nogil:
         cdef Py_ssize_t t, p, i, pieces = n_pieces(block.layout)

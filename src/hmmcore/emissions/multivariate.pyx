@@ -1,0 +1,473 @@
+"""Correlated normal columns: log f = constant - |W (y - mean)|^2 / 2, where W inverts Cholesky's factor.
+
+A row with gaps is completed by their conditional means. With P the inverse covariance and M the gaps, that leaves the
+marginal's quadratic form, and the marginal's determinant is the whole one times that of P_MM.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memset
+
+from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, Span, count_present
+from hmmcore.emissions.scratch cimport Scratch, claim, release
+from hmmcore.emissions.triangles cimport (LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, invert, symmetric,
+                                          triangle)
+from hmmcore.layout cimport BLOCK, Layout, layout_of, n_pieces, per_piece, per_state, specialise_briefly
+from hmmcore.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, splat, vd, vfma, vmax, vmin, vsqrt
+
+
+cdef enum:
+    ROWS = 4  # of W, and
+    STEPS = 4  # of the block, in a tile of registers
+
+cdef double LEAST_PIVOT = 1e-12  # of its variance: an estimate keeps every conditional variance clear of rounding
+
+cdef struct Job:
+    Block block
+    Py_ssize_t size
+    const double* forms  # for each vector of a row: the means, W, the constant and the offset
+    const vd* present
+    vd* residuals
+    vd* out
+
+cdef struct Gaps:
+    # The last pattern of missing columns, for one vector of states.
+    Py_ssize_t count
+    Py_ssize_t* columns
+    vd* root  # the inverse of the factor of P_MM
+    vd* pulls
+    vd* residuals
+    vd constant
+
+
+cdef inline Py_ssize_t form_size(Py_ssize_t size) noexcept nogil:
+    return size + triangle(size) + 2
+
+
+cdef inline void add_squares(Layout layout, const double* form, Py_ssize_t size, Py_ssize_t row, int n_rows,
+                             const vd* residuals, Py_ssize_t pitch, int n_steps, vd* squares) noexcept nogil:
+    cdef vd z[ROWS * STEPS]
+    cdef Py_ssize_t j
+    cdef int i, t, last
+    for i in range(ROWS * STEPS):
+        z[i] = splat(0)
+    for j in range(row):
+        for i in range(n_rows):
+            for t in range(n_steps):
+                z[i * STEPS + t] = vfma(per_state(layout, form, size + triangle(row + i) + j),
+                                        residuals[j * pitch + t], z[i * STEPS + t])
+    for i in range(n_rows):
+        for last in range(n_rows):
+            if last <= i:
+                for t in range(n_steps):
+                    z[i * STEPS + t] = vfma(per_state(layout, form, size + triangle(row + i) + row + last),
+                                            residuals[(row + last) * pitch + t], z[i * STEPS + t])
+        for t in range(n_steps):
+            squares[t] = vfma(z[i * STEPS + t], z[i * STEPS + t], squares[t])
+
+
+cdef inline void whiten(Layout layout, const double* form, Py_ssize_t size, const vd* residuals, Py_ssize_t pitch,
+                        int n_steps, vd* squares) noexcept nogil:
+    """squares[t] = |W r|^2, with r[j] = residuals[j pitch + t]."""
+    cdef Py_ssize_t t, row = size % ROWS
+    for t in range(n_steps):
+        squares[t] = splat(0)
+    if row == 1:
+        add_squares(layout, form, size, 0, 1, residuals, pitch, n_steps, squares)
+    elif row == 2:
+        add_squares(layout, form, size, 0, 2, residuals, pitch, n_steps, squares)
+    elif row == 3:
+        add_squares(layout, form, size, 0, 3, residuals, pitch, n_steps, squares)
+    while row < size:
+        add_squares(layout, form, size, row, ROWS, residuals, pitch, n_steps, squares)
+        row += ROWS
+
+
+cdef vd distance(Layout layout, const double* form, Py_ssize_t size, const vd* residuals,
+                 Py_ssize_t pitch) noexcept nogil:
+    """The same for one step."""
+    cdef vd square
+    whiten(layout, form, size, residuals, pitch, 1, &square)
+    return square
+
+
+cdef inline vd log_density_at(vd constant, vd square) noexcept nogil:
+    return vmax(vfma(splat(-0.5), square, constant), splat(-INFINITY))  # an infinite observation gives NaN
+
+
+cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t k, Py_ssize_t first, int n_steps) noexcept nogil:
+    cdef Py_ssize_t j, t, size = job.size, end = form_size(size)
+    cdef const double* form = job.forms + k * end * (LANES // n_pieces(layout))
+    cdef vd squares[STEPS]
+    for j in range(size):
+        for t in range(n_steps):
+            job.residuals[j * n_steps + t] = (
+                per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + j) - per_state(layout, form, j))
+    whiten(layout, form, size, job.residuals, n_steps, n_steps, squares)
+    for t in range(n_steps):
+        job.out[(first + t) * layout.stride + k] = if_equal(
+            job.present[first + t], splat(0), per_state(layout, form, end - 1),
+            log_density_at(per_state(layout, form, end - 2), squares[t]))
+
+
+cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
+    cdef Job job = (<Job*>argument)[0]
+    cdef int n_steps = STEPS if LANES == 8 else STEPS // 2  # only AVX-512 has the registers
+    cdef Py_ssize_t k, t, n_tiles = job.block.n_steps // n_steps
+    for k in range(layout.n_vectors):
+        for t in range(n_tiles):
+            take_steps(layout, &job, k, t * n_steps, n_steps)
+        for t in range(n_tiles * n_steps, job.block.n_steps):
+            take_steps(layout, &job, k, t, 1)
+
+
+cdef inline void centre(Layout layout, void* argument) noexcept nogil:
+    """The residuals from one form, which are zero in a row that has gaps."""
+    cdef Job job = (<Job*>argument)[0]
+    cdef Py_ssize_t j, t
+    for t in range(job.block.n_steps):
+        for j in range(job.size):
+            job.residuals[j * PITCH + t] = if_equal(
+                job.present[t], splat(job.size),
+                per_piece(layout, job.block.observed, t * job.block.n_columns + j) - per_state(layout, job.forms, j),
+                splat(0))
+
+
+cdef inline Py_ssize_t gaps_size(Py_ssize_t size) noexcept nogil:
+    return 3 * size + triangle(size)
+
+
+cdef inline Gaps no_gaps(vd* memory, Py_ssize_t size) noexcept nogil:
+    return Gaps(-1, <Py_ssize_t*>memory, memory + 3 * size, memory + size, memory + 2 * size, splat(0))
+
+
+cdef inline Py_ssize_t row_of(Py_ssize_t entry) noexcept nogil:
+    """In a triangle."""
+    return <Py_ssize_t>((sqrt(8 * entry + 1) - 1) / 2)
+
+
+cdef class MultivariateGaussian(Emission):
+    """MultivariateGaussian(means, covariances, offsets=None).
+
+    Means are (N, D); covariances are (N, D, D), or (1, D, D) if shared, and positive definite; offsets, (N,), are
+    added to the log-densities.
+
+    Parameters: D means, then the covariance's lower triangle row by row, as numpy.tril_indices(D) lists it.
+    Statistics: the lower triangle, as numpy.tril_indices(D + 1) lists it, of the weighted sum of u u^T, where
+    u = (1, y - mean). A row with gaps adds its conditional expectation, and one that is wholly missing adds nothing.
+    """
+
+    cdef Buffer offsets, precisions, by_state, by_lane
+    cdef bint is_shared
+
+    def __init__(self, means, covariances, offsets=None):
+        n_states, size = means.shape
+        if covariances.shape not in ((n_states, size, size), (1, size, size)):
+            raise ValueError(f"covariances has shape {covariances.shape}, which does not match means {means.shape}")
+        parameters = np.empty((size + triangle(size), n_states))
+        parameters[:size], parameters[size:] = means.T, covariances[:, np.tri(size, dtype=bool)].T
+        self.configure(parameters, size, triangle(size + 1))
+        self.cost, self.is_shared = 1 + 0.1 * size + 0.03 * triangle(size), len(covariances) < n_states
+        self.offsets, self.precisions = self.padded_offsets(offsets), zeros(size * size * self.width)
+        self.by_state, self.by_lane = zeros(form_size(size) * self.width), zeros(form_size(size) * self.width)
+        self.refresh()
+
+    cdef inline const double* form(self, bint by_lane, Py_ssize_t k) noexcept nogil:
+        cdef Py_ssize_t at = k * form_size(self.n_columns)
+        return self.by_lane.data + at if by_lane else self.by_state.data + at * LANES
+
+    cdef inline vd* precision(self, Py_ssize_t k) noexcept nogil:
+        """Square, for a vector of states."""
+        return <vd*>self.precisions.data + k * self.n_columns * self.n_columns
+
+    cdef void refresh(self) noexcept nogil:
+        cdef Py_ssize_t k, i, j, m, size = self.n_columns, end = form_size(size), n_vectors = self.width // LANES
+        cdef vd* form
+        cdef vd* root
+        cdef vd total
+        for k in range(n_vectors):
+            form = <vd*>self.form(False, k)
+            root = form + size
+            for i in range(self.n_parameters):
+                form[i] = (<vd*>self.parameters.data)[i * n_vectors + k]
+            form[end - 1] = (<vd*>self.offsets.data)[k]
+            form[end - 2] = form[end - 1] - 0.5 * (factorise(size, root, NULL, NULL) + size * LOG_TWO_PI)
+            invert(size, root)
+            for i in range(size):
+                for j in range(i + 1):
+                    total = splat(0)
+                    for m in range(i, size):
+                        total = vfma(root[triangle(m) + i], root[triangle(m) + j], total)
+                    self.precision(k)[i * size + j] = total
+                    self.precision(k)[j * size + i] = total
+            for i in range(end):
+                for m in range(LANES):
+                    self.by_lane.data[(k * LANES + m) * end + i] = lane(form[i], m)
+
+    cdef void complete(self, Py_ssize_t k, const double* row, Py_ssize_t stride, Gaps* gaps) noexcept nogil:
+        """Set gaps.residuals for a vector of states, and factorise again if the pattern is not the last one."""
+        cdef Py_ssize_t i, j, count = 0, size = self.n_columns
+        cdef const vd* form = <const vd*>self.form(False, k)
+        cdef const vd* precision = self.precision(k)
+        cdef bint is_new = False
+        cdef vd total
+        cdef double y
+        for j in range(size):
+            y = row[j * stride]
+            gaps.residuals[j] = if_equal(splat(y), splat(y), splat(y) - form[j], splat(0))
+            if y != y:
+                is_new |= count >= gaps.count or gaps.columns[count] != j
+                gaps.columns[count] = j
+                count += 1
+        if is_new or count != gaps.count:
+            for i in range(count):
+                for j in range(i + 1):
+                    gaps.root[triangle(i) + j] = precision[gaps.columns[i] * size + gaps.columns[j]]
+            gaps.count = count
+            gaps.constant = form[form_size(size) - 2] + 0.5 * (
+                count * LOG_TWO_PI - factorise(count, gaps.root, NULL, NULL))
+            invert(count, gaps.root)
+        for i in range(count):
+            total = splat(0)
+            for j in range(size):
+                total = vfma(precision[gaps.columns[i] * size + j], gaps.residuals[j], total)
+            gaps.pulls[i] = total
+        for i in range(count):
+            total = splat(0)
+            for j in range(i + 1):
+                total = vfma(gaps.root[triangle(i) + j], gaps.pulls[j], total)
+            for j in range(i + 1):
+                gaps.residuals[gaps.columns[j]] -= gaps.root[triangle(i) + j] * total
+
+    cdef void draw_in(self, Layout layout, Py_ssize_t k, vd* residuals, Py_ssize_t pitch) noexcept nogil:
+        """Shorten a residual that is more than `clip` deviations longer than is usual."""
+        cdef Py_ssize_t j, size = self.n_columns
+        if self.clip == INFINITY:
+            return
+        for j in range(size):
+            residuals[j * pitch] = clamp(residuals[j * pitch], splat(STEEPEST))
+        cdef vd factor = vmin(splat(self.clip + sqrt(size) - 1) / vsqrt(
+            distance(layout, self.form(layout.by_lane, k), size, residuals, pitch)), splat(1))
+        for j in range(size):
+            residuals[j * pitch] = residuals[j * pitch] * factor
+
+    cdef void log_density(self, Block block, vd* out) noexcept nogil:
+        cdef vd present[BLOCK]
+        cdef Scratch scratch
+        cdef bint has_gaps = count_present(block, self.n_columns, present)
+        cdef Job job = Job(block, self.n_columns, self.form(block.layout.by_lane, 0), &present[0],
+                           claim(&scratch, STEPS * self.n_columns), out)
+        specialise_briefly(take_block, block.layout, &job)
+        release(&scratch)
+        if has_gaps:
+            self.take_gaps(block, present, out, NULL)
+
+    cdef void take_gaps(self, Block block, const vd* present, vd* rows, double* statistics) noexcept nogil:
+        """For each row that is partly missing: its log-densities, or with `statistics`, its share of those."""
+        cdef Py_ssize_t k, p, t, i, count, size = self.n_columns, pieces = n_pieces(block.layout)
+        cdef Layout alone = layout_of(self.n_states, False)
+        cdef Scratch scratch
+        cdef vd* memory = claim(&scratch, gaps_size(size))
+        cdef Gaps gaps
+        cdef double* entries
+        cdef vd values
+        for k in range(alone.n_vectors):
+            gaps, count = no_gaps(memory, size), min(<Py_ssize_t>LANES, self.n_states - k * LANES)
+            for p in range(pieces):
+                for t in range(block.n_steps):
+                    if not 0 < (<const double*>(present + t))[p] < size:
+                        continue
+                    self.complete(k, block.observed + t * block.n_columns * pieces + p, pieces, &gaps)
+                    entries = <double*>(rows + t * block.layout.stride) + k * LANES * pieces + p
+                    if statistics == NULL:
+                        values = log_density_at(
+                            gaps.constant, distance(alone, self.form(False, k), size, gaps.residuals, 1))
+                        for i in range(count):
+                            entries[i * pieces] = lane(values, i)
+                    else:
+                        values = splat(0)
+                        for i in range(count):
+                            (<double*>&values)[i] = entries[i * pieces]
+                        self.draw_in(alone, k, gaps.residuals, 1)
+                        self.add_row(&gaps, values, <vd*>statistics + k)
+        release(&scratch)
+
+    cdef void add_row(self, const Gaps* gaps, vd weight, vd* totals) noexcept nogil:
+        cdef Py_ssize_t i, j, m, n_vectors = self.width // LANES
+        cdef const vd* residuals = gaps.residuals
+        cdef vd* row
+        cdef vd term
+        totals[0] += weight
+        for i in range(self.n_columns):
+            row, term = totals + triangle(i + 1) * n_vectors, weight * residuals[i]
+            row[0] += term
+            for j in range(i + 1):
+                row[(j + 1) * n_vectors] = vfma(term, residuals[j], row[(j + 1) * n_vectors])
+        for i in range(gaps.count):
+            for j in range(i + 1):
+                term = splat(0)
+                for m in range(i, gaps.count):
+                    term = vfma(gaps.root[triangle(m) + i], gaps.root[triangle(m) + j], term)
+                totals[(triangle(gaps.columns[i] + 1) + gaps.columns[j] + 1) * n_vectors] += weight * term
+
+    cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
+        cdef Layout layout = block.layout
+        cdef Py_ssize_t k, t, size = self.n_columns
+        cdef vd present[BLOCK]
+        cdef vd kept[BLOCK]
+        cdef Scratch scratch
+        cdef vd* columns = claim(&scratch, (size + 1) * PITCH)
+        cdef bint has_gaps = count_present(block, size, present)
+        cdef Job job = Job(block, size, NULL, &present[0], columns + PITCH, NULL)
+        for k in range(layout.n_vectors):
+            job.forms = self.form(layout.by_lane, k)
+            specialise_briefly(centre, layout, &job)
+            for t in range(block.n_steps):
+                columns[t], kept[t] = splat(1), if_equal(present[t], splat(size), weights[t * layout.stride + k], splat(0))
+            for t in range(block.n_steps if self.clip < INFINITY else 0):
+                self.draw_in(layout, k, job.residuals + t, PITCH)
+            add_products(layout, k, block.n_steps, size + 1, columns, kept, statistics, self.width)
+        release(&scratch)
+        if has_gaps:
+            self.take_gaps(block, present, <vd*>weights, statistics)
+
+    cdef void slopes(self, const double* observed, double* out) noexcept nogil:
+        """With v = P r, they are v and (v v^T - P) / 2, doubled off the diagonal; P is the marginal's, if need be."""
+        cdef Py_ssize_t k, i, j, m, size = self.n_columns, n_vectors = self.width // LANES
+        cdef Scratch scratch
+        cdef vd* pulls = claim(&scratch, size + gaps_size(size))
+        cdef const vd* precision
+        cdef vd* target
+        cdef vd total
+        cdef Gaps gaps
+        memset(out, 0, self.n_parameters * self.width * sizeof(double))
+        for k in range(n_vectors):
+            gaps, precision, target = no_gaps(pulls + size, size), self.precision(k), <vd*>out + k
+            self.complete(k, observed, 1, &gaps)
+            if gaps.count == size:
+                break
+            self.draw_in(layout_of(self.n_states, False), k, gaps.residuals, 1)
+            # Each gap takes a term of rank one from P, which has the form of the last term, v v^T.
+            for m in range(gaps.count + 1):
+                for i in range(size):
+                    total = splat(0)
+                    if m < gaps.count:
+                        for j in range(m + 1):
+                            total = vfma(gaps.root[triangle(m) + j], precision[gaps.columns[j] * size + i], total)
+                    else:
+                        for j in range(size):
+                            total = vfma(precision[i * size + j], gaps.residuals[j], total)
+                    pulls[i] = clamp(total, splat(STEEPEST))
+                    for j in range(i + 1):
+                        target[(size + triangle(i) + j) * n_vectors] += pulls[i] * pulls[j]
+            for i in range(size):
+                target[i * n_vectors] = pulls[i]
+                for j in range(i + 1):
+                    m = (size + triangle(i) + j) * n_vectors
+                    target[m] = (target[m] - precision[i * size + j]) * (0.5 if i == j else 1.0)
+        release(&scratch)
+
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        row -= self.n_columns
+        return SCALE if row >= 0 and row + 1 == triangle(row_of(row) + 1) else LOCATION
+
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        return Span(0, self.n_columns) if row < self.n_columns else Span(self.n_columns, self.n_parameters)
+
+    cdef inline double correlation(self, Py_ssize_t i, Py_ssize_t j, Py_ssize_t state) noexcept nogil:
+        """P, scaled to a unit diagonal."""
+        cdef const double* precision = <double*>self.precision(state // LANES) + state % LANES
+        cdef Py_ssize_t size = self.n_columns
+        return (precision[(i * size + j) * LANES] / sqrt(precision[i * (size + 1) * LANES])
+                / sqrt(precision[j * (size + 1) * LANES]))
+
+    cdef void measure(self, double* out) noexcept nogil:
+        cdef Py_ssize_t k, i, j, size = self.n_columns, n_vectors = self.width // LANES
+        cdef vd* units
+        cdef vd both, overlap
+        for k in range(n_vectors):
+            units = <vd*>out + k
+            for i in range(size):
+                units[i * n_vectors] = splat(1) / vsqrt(self.precision(k)[i * size + i])
+                for j in range(i + 1):
+                    both = units[i * n_vectors] * units[j * n_vectors]
+                    overlap = self.precision(k)[i * size + j] * both
+                    units[(size + triangle(i) + j) * n_vectors] = (
+                        both * (2.0 if i == j else 1.0) / vsqrt(1.0 + overlap * overlap))
+
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        if row < self.n_columns:
+            return self.correlation(row, other, state)
+        cdef Py_ssize_t i = row_of(row - self.n_columns), j = row - self.n_columns - triangle(i)
+        cdef Py_ssize_t a = row_of(other - self.n_columns), b = other - self.n_columns - triangle(a)
+        cdef double first = self.correlation(i, j, state), second = self.correlation(a, b, state)
+        return ((self.correlation(i, a, state) * self.correlation(j, b, state)
+                 + self.correlation(i, b, state) * self.correlation(j, a, state))
+                / sqrt((1 + first * first) * (1 + second * second)))
+
+    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
+                        const double* floors) noexcept nogil:
+        """A variance's floor also holds given the columns before it. A step to an indefinite matrix is cut short."""
+        cdef Py_ssize_t k, i, at, attempt, size = self.n_columns, n_vectors = self.width // LANES
+        cdef Scratch scratch
+        cdef vd* least = claim(&scratch, 2 * size + triangle(size))
+        cdef vd* lacks = least + size
+        cdef vd* root = lacks + size
+        cdef vd* entries = <vd*>values
+        cdef vd share
+        cdef bint has_changed = False
+        for k in range(n_vectors):
+            for attempt in range(32):
+                for i in range(triangle(size)):
+                    root[i] = entries[(size + i) * n_vectors + k]
+                for i in range(size):
+                    least[i] = vmax((<const vd*>floors)[(size + symmetric(i, i)) * n_vectors + k],
+                                    LEAST_PIVOT * root[symmetric(i, i)])
+                factorise(size, root, least, lacks)
+                share = splat(0)
+                for i in range(size):
+                    at = (size + symmetric(i, i)) * n_vectors + k
+                    share = if_less(lacks[i] - least[i], 1e-9 * entries[at], share, splat(1 if attempt > 20 else 0.75))
+                share = if_equal((<vd*>self.padding.data)[k], splat(0), share, splat(0))
+                if not lanes_less(splat(0), share):
+                    break
+                has_changed = True
+                for i in range(size, self.n_parameters):
+                    at = i * n_vectors + k
+                    entries[at] += share * ((<const vd*>previous)[at] - entries[at])
+            for i in range(size):
+                at = (size + symmetric(i, i)) * n_vectors + k
+                entries[at] += (<const vd*>is_free)[at] * lacks[i]
+                has_changed |= lanes_less(splat(0), lacks[i]) != 0
+        release(&scratch)
+        return has_changed
+
+    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+                       double* out) noexcept nogil:
+        cdef Py_ssize_t state, i, j, at, size = self.n_columns, width = self.width
+        cdef const double* present = self.parameters.data
+        cdef const double* sums
+        cdef double held, count, shift, pooled_count = 0
+        cdef bint moves
+        for state in range(self.n_states):
+            sums, held, moves = statistics + state, 0, True
+            for i in range(size):
+                held = max(held, inertia[i * width + state])
+                moves &= is_free[i * width + state] != 0
+            count = sums[0] + held
+            pooled_count += count
+            for i in range(size):
+                shift = sums[triangle(i + 1) * width] / count
+                out[i * width + state] = present[i * width + state] + shift
+                for j in range(i + 1):
+                    at = (size + triangle(i) + j) * width + state
+                    out[at] = (sums[(triangle(i + 1) + j + 1) * width] - moves * shift * sums[triangle(j + 1) * width]
+                               + held * present[at]) / (1 if self.is_shared else count)
+        for i in range(size, self.n_parameters if self.is_shared else 0):
+            shift = 0
+            for state in range(self.n_states):
+                shift += out[i * width + state]
+            for state in range(self.n_states):
+                out[i * width + state] = shift / pooled_count
