@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport Block, Emission, Kind
+from hmmcore.emissions.base cimport Block, Emission, Kind, Span
 from hmmcore.layout cimport BLOCK, interleave, layout_of, n_pieces
 from hmmcore.simd cimport LANES, flush_subnormals, prefetch, restore_float_mode, splat, vd
 
@@ -44,6 +44,15 @@ cdef class Adapter(Emission):
 
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return self.inner.kind(row)
+
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        return self.inner.span(row)
+
+    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        return self.inner.chances(row, state)
+
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        return self.inner.coupling(row, other, state)
 
     cdef void measure(self, double* out) noexcept nogil:
         self.inner.measure(out)

@@ -5,7 +5,7 @@ import numpy as np
 from libc.string cimport memcpy
 
 from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport Block, Emission, Kind
+from hmmcore.emissions.base cimport Block, Emission, Kind, Span, part_of
 from hmmcore.layout cimport n_pieces
 from hmmcore.simd cimport vd
 
@@ -69,27 +69,25 @@ cdef class Independent(Emission):
 
     cdef void add_up(self, Block block, bint of_scores, vd* out) noexcept nogil:
         """Sum the families' log-densities or scores, as many steps at a time as the spare rows hold."""
-        cdef Py_ssize_t stride = block.layout.stride, first = 0, t, k
-        cdef int index, n_steps = block.n_steps, at_a_time = max(1, SPARE_VECTORS // stride)
+        cdef Py_ssize_t stride = block.layout.stride, t, k
+        cdef int index, first = 0, at_a_time = max(1, SPARE_VECTORS // stride)
         cdef vd* terms = <vd*>alloca((1 + of_scores) * at_a_time * stride * sizeof(vd))
         cdef vd* logs = terms + at_a_time * stride
         cdef vd* target
         cdef Block own
         cdef Part part
-        while first < n_steps:
-            block.n_steps = min(at_a_time, n_steps - first)
+        while first < block.n_steps:
             for index in range(self.n_parts):
                 part, target = self.parts[index], terms if index else out
-                own = columns_from(block, part.column)
+                own = columns_from(part_of(block, first, at_a_time), part.column)
                 (<Emission>part.family).log_density(own, logs if of_scores else target)
                 if of_scores:
                     (<Emission>part.family).score(own, logs, target)
-                for t in range(block.n_steps if index else 0):
+                for t in range(own.n_steps if index else 0):
                     for k in range(t * stride, t * stride + block.layout.n_vectors):
                         out[k] += terms[k]
             first += at_a_time
             out += at_a_time * stride
-            block = columns_from(block, at_a_time * block.n_columns)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
         self.add_up(block, False, out)
@@ -127,6 +125,29 @@ cdef class Independent(Emission):
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         cdef Part part = self.owner(row)
         return (<Emission>part.family).kind(row - part.parameter)
+
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        cdef Part part = self.owner(row)
+        cdef Span own = (<Emission>part.family).span(row - part.parameter)
+        return Span(own.first + part.parameter, own.end + part.parameter)
+
+    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        cdef Part part = self.owner(row)
+        return (<Emission>part.family).chances(row - part.parameter, state)
+
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        cdef Part part = self.owner(row)
+        return (<Emission>part.family).coupling(row - part.parameter, other - part.parameter, state)
+
+    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
+                        const double* floors) noexcept nogil:
+        cdef bint had_to = False
+        cdef Py_ssize_t at
+        cdef Part part
+        for part in self.parts[:self.n_parts]:
+            at = part.parameter * self.width
+            had_to |= (<Emission>part.family).constrain(values + at, previous + at, is_free + at, floors + at)
+        return had_to
 
     cdef void measure(self, double* out) noexcept nogil:
         cdef Part part
