@@ -33,7 +33,8 @@ def drawn(parts, length, transition=STICKY):
 def test_densities_add(parts, length):
     model, y = drawn(parts, length)
     widths = [part.sample(np.zeros(1, np.int32), np.random.default_rng(0)).size for part in parts]
-    table = sum(part.log_density(own) for part, own in zip(parts, np.hsplit(y, np.cumsum(widths)), strict=False))
+    columns = np.hsplit(y, np.cumsum(widths)[:-1])
+    table = sum(hf.Independent(part).log_density(own) for part, own in zip(parts, columns, strict=True))
     assert_same_inference(model, hf.HMM(STICKY, hf.Precomputed()), y, table)
     decoder = hf.Decoder(model)
     np.testing.assert_array_equal([*decoder.update(y), *decoder.finish()], model.viterbi(y).states)
