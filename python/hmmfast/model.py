@@ -28,6 +28,7 @@ from hmmfast._checks import (
 )
 from hmmfast._failures import check_observations, explain, has_failed
 from hmmfast._frames import Names, checked_names, picked
+from hmmfast._lags import with_lags
 from hmmfast._parameters import Parameters, probability_rows
 from hmmfast._sequences import Sequences, gather
 from hmmfast._transitions import is_sparse, sparse_transition, step_transitions
@@ -114,7 +115,12 @@ class HMM(Immutable):
             raise ValueError(f"initial has {len(law)} states, but transition has {n}")
         self._set(emission=emission, initial=law, n_states=n, _is_stationary=initial is None)
         self._set(_chain=Chain(rows, law), _kernel=emission._kernel(n))
-        self._set(columns=checked_names(columns, self._kernel.n_columns))
+        self._set(columns=checked_names(columns, self._n_columns))
+
+    @property
+    def _n_columns(self) -> int:
+        """In the user's data. The kernel's rows may have lags beside them."""
+        return self._kernel.n_columns - self.emission._n_lags
 
     @cached_property
     def transition(self) -> Floats:
@@ -166,10 +172,13 @@ class HMM(Immutable):
         stationary = self._is_stationary if stationary is None else stationary
         return model_of(raw.reshape(-1, self.n_states), self.emission, stationary, self.columns)
 
-    def _gather(self, y: Any, lengths: ArrayLike | None) -> Sequences:
+    def _read(self, y: Any, lengths: ArrayLike | None) -> Sequences:
         if self.columns is not None:
             y = picked(y, self.columns)
-        return gather(y, lengths, self._kernel.n_columns, self.emission._encode, self.emission._splits_text)
+        return gather(y, lengths, self._n_columns, self.emission._encode, self.emission._splits_text)
+
+    def _gather(self, y: Any, lengths: ArrayLike | None) -> Sequences:
+        return with_lags(self._read(y, lengths), self.emission._n_lags)
 
     def _under(self, transitions: ArrayLike | None, length: int, data: Sequences | None = None) -> Self:
         """This model, for one call, with a matrix for each step in place of its own."""
@@ -403,14 +412,15 @@ class HMM(Immutable):
 
         model, data = self._given(y, lengths, transitions)
         mantissas, exponents = model._wide_filter(data, workers)[1][1::2]
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore"):
             weights = (np.log(mantissas) + np.log(2) * exponents)[:, :, None]
             values = data.values.reshape(len(weights), 1, self._kernel.n_columns).astype(np.float64)
-            below, above = (
-                logsumexp(weights + tail, axis=1) for tail in self.emission._log_tails(np.nan_to_num(values))
-            )
+            given = values if getattr(self.emission, "_tails_see_gaps", False) else np.nan_to_num(values)
+            below, above = (logsumexp(weights + tail, axis=1) for tail in self.emission._log_tails(given))
         # The smaller tail is the accurate one.
         residuals = np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+        if self.emission._n_lags:
+            return residuals[:, 0]
         return np.where(np.isnan(values[:, 0]), np.nan, residuals).reshape(data.values.shape)
 
     def sample(
@@ -419,7 +429,7 @@ class HMM(Immutable):
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
         generator, n = random_generator(rng), whole_number("n", n, 0)
         worker_count(workers)
-        check_size("the sample", (n, self._kernel.n_columns))
+        check_size("the sample", (n, self._n_columns))
         if transitions is None and (self._sparse is None or self.n_states <= 64):
             table = _markov.cumulative(np.vstack([self.transition, self.initial]))
             states = markov.walk(table, self.n_states, generator.random(n))

@@ -1,15 +1,42 @@
 """The steps of batch EM on raw tables, with no model rebuilt between them."""
 
+import numpy as np
+
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.batch cimport run_sequences
-from hmmcore.emissions.base cimport LOCATION
+from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Span
 from hmmcore.estimate cimport Estimate, owner
 from hmmcore.smoother cimport Smoother
 
 cdef double NO_INERTIA = 1e-30  # enough to leave a state that has no weight where it is
+
+
+cdef bint moves_linearly(Estimate estimate, Py_ssize_t row) noexcept:
+    """A variance does if covariances go with it, or a nearly singular matrix would not stay so."""
+    cdef Span span
+    if estimate.kind(row) == SCALE:
+        span = estimate.emission.span(row - estimate.n_states)
+        return span.end - span.first > 1
+    return estimate.kind(row) == LOCATION
+
+
+cdef list partly_fixed_spans(Estimate estimate):
+    """Rows of the emission's parameters, and a state, for each coupled span that has both fixed and free numbers."""
+    cdef Py_ssize_t i, row, n_free
+    cdef Span span = Span(0, 0)
+    cdef list found = []
+    while span.end < estimate.emission.n_parameters:
+        span = estimate.emission.span(span.end)
+        for i in range(estimate.n_states if estimate.emission.kind(span.first) != PROBABILITY else 0):
+            n_free = 0
+            for row in range(span.first, span.end):
+                n_free += estimate.is_free.data[(estimate.n_states + row) * estimate.width + i] != 0
+            if 0 < n_free < span.end - span.first:
+                found.append((slice(span.first, span.end), i))
+    return found
 
 
 cdef class Steps:
@@ -19,6 +46,7 @@ cdef class Steps:
     cdef Smoother smoother
     cdef object offsets
     cdef int workers
+    cdef list partly_fixed
     cdef Buffer statistics, visits, inertia, path
     cdef readonly object counts
     """From the last E-step: N rows of transitions, one of first states, then the emission's statistics."""
@@ -33,6 +61,7 @@ cdef class Steps:
         self.visits, self.inertia = zeros(estimate.n_states + 1), zeros(estimate.n_states + 1)
         self.inertia.array[:] = NO_INERTIA
         self.counts, self.occupancy = estimate.view(self.statistics), self.visits.array
+        self.partly_fixed = partly_fixed_spans(estimate)
 
     def expect(self, raw):
         """The log-likelihood at `raw`, which is -inf for impossible data."""
@@ -46,8 +75,23 @@ cdef class Steps:
     def maximise(self):
         """The raw table that `counts`, which the caller may have changed, lead to. Once for each E-step."""
         self.estimate.maximise(self.statistics.data, self.inertia.data, NULL)
+        if self.partly_fixed:
+            self.make_up()
         self.estimate.tidy()
         return self.estimate.written(self.estimate.raw.data)
+
+    cdef int make_up(self) except -1:
+        """Where part of a coupled span is fixed, project its step onto the rest, in the information's metric."""
+        cdef Estimate estimate = self.estimate
+        estimate.measure()
+        raw, previous, units, is_free = [estimate.view(table)[estimate.n_states:] for table in (
+            estimate.raw, estimate.previous, estimate.units, estimate.is_free)]
+        for rows, i in self.partly_fixed:
+            moves, information = is_free[rows, i] > 0, estimate.emission.couplings(rows.start, i)
+            denied = ((raw[rows, i] - previous[rows, i]) / units[rows, i])[~moves]
+            change = np.linalg.lstsq(information[moves][:, moves], information[moves][:, ~moves] @ denied, 1e-15)[0]
+            raw[rows, i][moves] += change * units[rows, i][moves]
+        return 0
 
     def tidied(self, raw, fixed):
         """`raw` made valid, with the numbers that are not free taken from the table `fixed`."""
@@ -76,8 +120,8 @@ cdef class Steps:
         memcpy(estimate.raw.data, slope, size * sizeof(double))
         estimate.measure()
         for row in range(estimate.n_rows):
-            is_location = estimate.kind(row) == LOCATION
-            for i in range(estimate.n_states):
+            is_location = moves_linearly(estimate, row)
+            for i in range(estimate.n_states if estimate.kind(row) != DESIGN else 0):
                 at = row * estimate.width + i
                 unit = estimate.units.data[at]
                 if not is_location:
@@ -91,8 +135,11 @@ cdef class Steps:
                     bend_norm += weight * (bend[at] / unit) * (bend[at] / unit)
         stride = max(min(sqrt(slope_norm / bend_norm) if 0 < bend_norm < INFINITY else 1.0, longest), 1.0)
         for row in range(estimate.n_rows):
-            is_location = estimate.kind(row) == LOCATION
+            is_location = moves_linearly(estimate, row)
             for at in range(row * estimate.width, row * estimate.width + estimate.n_states):
+                if estimate.kind(row) == DESIGN:
+                    estimate.raw.data[at] = estimate.previous.data[at]
+                    continue
                 value = origin[at] + stride * (2 * slope[at] + stride * bend[at])
                 # EM is slow to bring back a number that has been thrown to zero.
                 estimate.raw.data[at] = value if is_location else max(value * value, estimate.previous.data[at] / 16)

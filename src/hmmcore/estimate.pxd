@@ -16,6 +16,7 @@ cdef class Estimate:
     cdef void adopt(self) noexcept nogil
     cdef void measure(self) noexcept nogil
     cdef void tidy(self) noexcept nogil
+    cdef bint constrain(self) noexcept nogil
     cdef void raise_counts(self, const double* exposures, bint with_initial) noexcept nogil
     cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil
     cdef void maximise(self, const double* counts, const double* inertia, const double* shares) noexcept nogil

@@ -5,11 +5,11 @@ The *raw* table has N columns and these rows: N of Q, the emission's parameters,
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
 from hmmcore.arrays cimport zeros
-from hmmcore.emissions.base cimport LOCATION, PROBABILITY, RATE, blend_counts
+from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE, Span, blend_counts
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1
@@ -47,7 +47,7 @@ cdef class Estimate:
         self.read(floors, self.floors.data)
         cdef Py_ssize_t at
         for at in range(self.raw.size):
-            if self.raw.data[at] == 0 and self.kind(at // self.width) != LOCATION:
+            if self.raw.data[at] == 0 and self.kind(at // self.width) not in (LOCATION, DESIGN):
                 self.is_free.data[at] = 0
         self.chain = Chain(np.array(raw[:self.n_states]), raw[self.n_rows - 1], changes=True)
         self.adopt()
@@ -91,12 +91,16 @@ cdef class Estimate:
 
     cdef void measure(self) noexcept nogil:
         """Set `units` for the adopted numbers."""
-        cdef Py_ssize_t at, last = (self.n_rows - 1) * self.width
+        cdef Py_ssize_t at, row, last = (self.n_rows - 1) * self.width
         for at in range(self.n_states * self.width):
             self.units.data[at] = sqrt(self.raw.data[at])
         for at in range(last, last + self.width):
             self.units.data[at] = sqrt(self.raw.data[at])
         self.emission.measure(self.units.data + self.n_states * self.width)
+        for row in range(self.n_states, self.n_rows - 1):
+            if self.kind(row) == DESIGN:
+                for at in range(row * self.width, (row + 1) * self.width):
+                    self.units.data[at] = INFINITY
 
     cdef void tidy(self) noexcept nogil:
         """Make `raw` a valid model after a step from `previous`: fixed numbers fixed, floors kept, laws normalised."""
@@ -111,21 +115,37 @@ cdef class Estimate:
                 raw[at] = self.previous.data[at]
         for i in range(n):
             renormalise(n, 1, is_free + i * width, raw + i * width)
-            if self.emission.n_parameters > 0 and self.emission.kind(0) == PROBABILITY:
-                renormalise(self.emission.n_parameters, width, is_free + n * width + i, raw + n * width + i)
         renormalise(n, 1, is_free + last, raw + last)
+        cdef Span span = Span(0, 0)
+        while span.end < self.emission.n_parameters:
+            span = self.emission.span(span.end)
+            at = (n + span.first) * width
+            for i in range(n if self.emission.kind(span.first) == PROBABILITY else 0):
+                renormalise(span.end - span.first, width, is_free + at + i, raw + at + i)
+        self.constrain()
+
+    cdef bint constrain(self) noexcept nogil:
+        """Enforce the emission's own conditions, after a step from `previous`. Returns whether it had to."""
+        cdef Py_ssize_t at = self.n_states * self.width
+        return self.emission.constrain(self.raw.data + at, self.previous.data + at, self.is_free.data + at,
+                                       self.floors.data + at)
 
     cdef void raise_counts(self, const double* exposures, bint with_initial) noexcept nogil:
         """Keep each probability and rate above a fraction of one event in its owner's exposure. Call tidy() next."""
         cdef Py_ssize_t row, i, at
-        cdef double outcomes
+        cdef double outcomes, exposure
+        cdef bint is_emitted
+        cdef Span span
         for row in range(self.n_rows - 1 + with_initial):
             if self.kind(row) == PROBABILITY or self.kind(row) == RATE:
-                outcomes = self.emission.n_parameters if self.n_states <= row < self.n_rows - 1 else self.n_states
+                is_emitted = self.n_states <= row < self.n_rows - 1
+                span = self.emission.span(row - self.n_states) if is_emitted else Span(0, self.n_states)
+                outcomes = span.end - span.first
                 for i in range(self.n_states):
-                    at = row * self.width + i
-                    self.raw.data[at] = max(self.raw.data[at],
-                                            UNSEEN_COUNT / max(exposures[owner(self, row, i)], outcomes))
+                    at, exposure = row * self.width + i, exposures[owner(self, row, i)]
+                    if is_emitted:
+                        exposure *= self.emission.chances(row - self.n_states, i)
+                    self.raw.data[at] = max(self.raw.data[at], UNSEEN_COUNT / max(exposure, outcomes))
 
     cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil:
         """Turn the smoother's dL/dQ into expected transitions, and sum the visits to each state and the starts."""

@@ -4,13 +4,15 @@ Every raw number is a coordinate, measured in its natural unit and weighted by t
 coordinates R is the identity when the states are as good as observed, and the step is then online EM's; R^-1
 lengthens it in the directions that hiding the states has made weak. Each coordinate of R is shrunk to the identity
 until enough of its events have been seen, which is what keeps rare switches stable.
+
+Where the emission couples a span of numbers, as it does a covariance matrix, the span is whitened as a whole.
 """
 
 from libc.math cimport isnan, sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport LOCATION, PROBABILITY, SCALE, Kind
+from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span, part_of
 from hmmcore.estimate cimport owner
 from hmmcore.online cimport GAIN, OUTLIER, Online, fade
 from hmmcore.recursion cimport Work
@@ -22,9 +24,12 @@ from hmmcore.transition cimport dense_step
 cdef struct Coordinate:
     int slot  # in the raw table; the first, if several share it
     int owner  # -1 if several states share it
-    int law  # which probability vector it belongs to, or -1
+    int law  # the first coordinate of the probability vector that it belongs to, or -1
     int copies
     Kind kind
+    int n_coupled  # in its span, if it is the first of several; 0 if it is a later one; else 1
+    int following  # the coordinate of the span's next row
+    double* root  # its row of the Cholesky factor of the span's couplings
 
 cdef struct Clock:
     double time  # steps observed, with those that the start stands for
@@ -35,6 +40,7 @@ cdef struct Clock:
 
 cdef double PRIOR_EVENTS = 4
 cdef double LEAST_DAMPING = 0.01
+cdef double LEAST_PIVOT = 1e-13
 
 
 cdef class GaussNewton(Online):
@@ -52,7 +58,8 @@ cdef class GaussNewton(Online):
     cdef double* inverse
     cdef double* scores  # of this period
     cdef double* visits  # three rows: the weighted total behind the estimate, the mean behind R, this period's
-    cdef Buffer storage, scratch
+    cdef double* statistics  # of this period, if the emission has design to follow; else NULL
+    cdef Buffer storage, scratch, roots, design
 
     def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
         self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 64.0)))
@@ -66,12 +73,16 @@ cdef class GaussNewton(Online):
             self.describe(self.terms[e])
         for m in range(n):
             self.describe(Term(last, m, r - n + m, 0, 1))
+        self.link_spans()
+        if any([self.emission.kind(m) == DESIGN for m in range(self.emission.n_parameters)]):
+            self.statistics = self.variable("statistics", self.emission.n_statistics, n, self.estimate.width)
+            self.design = zeros((self.emission.n_parameters + self.emission.n_columns) * self.estimate.width)
         self.clock = <Clock*>self.variable("clock", 1, 5, 5)
         self.information = self.variable("information", r, r, self.pitch)
         self.inverse = self.variable("inverse", r, r, self.pitch)
         self.scores = self.variable("scores", self.period, r, self.pitch)
         self.visits = self.variable("visits", 3, n + 1, n + 1)
-        self.scratch = zeros((self.period + r) * LANES + 3 * self.pitch + (2 * n + 2) * self.period)
+        self.scratch = zeros((self.period + r) * LANES + 4 * self.pitch + (r + 1) * self.period)
         for m in range(r):
             self.inverse[m * self.pitch + m] = 1
         for m in range(n + 1):
@@ -83,13 +94,32 @@ cdef class GaussNewton(Online):
         cdef Coordinate* coordinate = self.coordinates + term.parameter
         cdef int state = owner(self.estimate, term.row, term.state)
         cdef Kind kind = self.estimate.kind(term.row)
-        cdef int law = state if term.row < self.n_states else self.n_states + state
         if coordinate.copies == 0:
-            coordinate[0] = Coordinate(term.row * self.estimate.width + term.state, state,
-                                       law if kind == PROBABILITY else -1, 0, kind)
+            coordinate[0] = Coordinate(term.row * self.estimate.width + term.state, state, -1, 0, kind, 1, -1, NULL)
         if coordinate.owner != state:
             coordinate.owner = -1
         coordinate.copies += 1
+
+    cdef int link_spans(self) except -1:
+        cdef Py_ssize_t m, row, i, n = self.n_states, width = self.estimate.width, used = 0
+        cdef Coordinate* coordinate
+        cdef Span span
+        by_slot, laws, places = {self.coordinates[m].slot: m for m in range(self.n_parameters)}, {}, {}
+        for m in range(self.n_parameters):
+            coordinate = self.coordinates + m
+            row, i = coordinate.slot // width - n, coordinate.slot % width
+            span = self.emission.span(row) if 0 <= row < self.emission.n_parameters else Span(row, row + 1)
+            if coordinate.kind == PROBABILITY:
+                coordinate.law = laws.setdefault((span.first, coordinate.owner), m)
+            elif span.end - span.first > 1:
+                coordinate.n_coupled = span.end - span.first if row == span.first else 0
+                coordinate.following = by_slot[coordinate.slot + width] if row + 1 < span.end else -1
+                places[m] = used
+                used += row - span.first + 1
+        self.roots = zeros(used)
+        for m, used in places.items():
+            self.coordinates[m].root = self.roots.data + used
+        return 0
 
     cdef inline Py_ssize_t n_active(self) noexcept nogil:
         """The initial law is left out until a second sequence comes."""
@@ -103,6 +133,12 @@ cdef class GaussNewton(Online):
         for i in range(self.n_states):
             total += visits[i]
         return total * coordinate.copies / self.n_states
+
+    cdef inline double chances(self, Coordinate coordinate) noexcept nogil:
+        cdef Py_ssize_t row = coordinate.slot // self.estimate.width - self.n_states
+        if not 0 <= row < self.emission.n_parameters:
+            return 1
+        return self.emission.chances(row, coordinate.slot % self.estimate.width)
 
     cdef void begin_sequence(self) noexcept nogil:
         cdef const double* initial = self.estimate.raw.data + (self.estimate.n_rows - 1) * self.estimate.width
@@ -125,6 +161,9 @@ cdef class GaussNewton(Online):
             is_observed = False
             for i in range(work.block.n_columns):
                 is_observed |= not isnan(work.block.observed[t * work.block.n_columns + i])
+            if self.statistics != NULL:
+                self.emission.accumulate(part_of(work.block, t, 1), work.first.mantissa + t * work.block.layout.stride,
+                                         self.statistics)
             if is_observed and 0 <= self.clock.n_batched < self.period:
                 memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
                        derivative.end_chunk * sizeof(vd))
@@ -133,6 +172,8 @@ cdef class GaussNewton(Online):
                 for i in range(n):
                     self.visits[2 * (n + 1) + i] += filtered[i]
         if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:
+            if self.statistics != NULL:
+                self.follow_design()
             self.standardise()
             self.average()
             if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
@@ -143,6 +184,56 @@ cdef class GaussNewton(Online):
             memset(self.scores, 0, self.period * self.pitch * sizeof(double))
             memset(self.visits + 2 * (n + 1), 0, (n + 1) * sizeof(double))
 
+    cdef void follow_design(self) noexcept nogil:
+        """It has no scores, so it moves by the M-step. The start's, which may be a mere guess, counts for little."""
+        cdef Py_ssize_t row, i, n = self.n_states, width = self.estimate.width
+        cdef double* inertia = self.design.data + self.emission.n_parameters * width
+        cdef double steps = min(self.clock.n_averaged, self.memory) / GAIN
+        for row in range(self.emission.n_columns):
+            for i in range(n):
+                inertia[row * width + i] = PRIOR_EVENTS + steps * self.visits[n + 1 + i]
+        self.emission.maximise(self.statistics, inertia, self.estimate.is_free.data + n * width, self.design.data)
+        for row in range(self.emission.n_parameters):
+            if self.emission.kind(row) == DESIGN:
+                memcpy(self.estimate.raw.data + (n + row) * width, self.design.data + row * width, n * sizeof(double))
+        memset(self.statistics, 0, self.emission.n_statistics * width * sizeof(double))
+        self.estimate.adopt()
+
+    cdef void whiten(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+        """Factorise the couplings of the span that starts at a coordinate, and divide `count` scores by the factor."""
+        cdef Py_ssize_t i, j, k, t, earlier, m = first, width = self.estimate.width
+        cdef Py_ssize_t row = self.coordinates[first].slot // width - self.n_states
+        cdef double* root
+        cdef double rest
+        for i in range(self.coordinates[first].n_coupled):
+            root, earlier = self.coordinates[m].root, first
+            for j in range(i + 1):
+                rest = self.emission.coupling(row + i, row + j, self.coordinates[first].slot % width)
+                for k in range(j):
+                    rest -= root[k] * self.coordinates[earlier].root[k]
+                root[j] = rest / self.coordinates[earlier].root[j] if j < i else sqrt(max(rest, LEAST_PIVOT))
+                for t in range(count):
+                    if j < i:
+                        self.scores[t * self.pitch + m] -= root[j] * self.scores[t * self.pitch + earlier]
+                    else:
+                        self.scores[t * self.pitch + m] /= root[j]
+                earlier = self.coordinates[earlier].following
+            m = self.coordinates[m].following
+
+    cdef void unwhiten(self, Py_ssize_t first, double* steps) noexcept nogil:
+        """Keep a span's step to half a unit in all, which leaves a covariance definite, and undo the whitening."""
+        cdef Py_ssize_t i, j, m = first, size = self.coordinates[first].n_coupled
+        cdef Py_ssize_t* members = <Py_ssize_t*>(steps + 2 * self.pitch)
+        cdef double length = 0
+        for i in range(size):
+            members[i], length, m = m, length + steps[m] * steps[m], self.coordinates[m].following
+        for i in range(size):
+            steps[members[i]] /= max(2 * sqrt(length), 1.0)
+        for i in reversed(range(size)):
+            steps[members[i]] /= self.coordinates[members[i]].root[i]
+            for j in range(i):
+                steps[members[j]] -= self.coordinates[members[i]].root[j] * steps[members[i]]
+
     cdef void standardise(self) noexcept nogil:
         """Keep of each score what moves a law along its simplex, and put it in natural units."""
         cdef Py_ssize_t t, m, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched, pitch = self.pitch
@@ -151,7 +242,7 @@ cdef class GaussNewton(Online):
         cdef double* means
         cdef double factor
         self.estimate.measure()
-        memset(self.scratch.data, 0, (2 * self.n_states + 2) * count * sizeof(double))
+        memset(self.scratch.data, 0, (r + 1) * count * sizeof(double))
         for m in range(r):
             if self.coordinates[m].law >= 0:
                 means = self.scratch.data + (self.coordinates[m].law + 1) * count
@@ -163,6 +254,9 @@ cdef class GaussNewton(Online):
             factor = self.estimate.units.data[self.coordinates[m].slot]
             for t in range(count):
                 scores[t * pitch + m] = (scores[t * pitch + m] - means[t]) * factor
+        for m in range(r):
+            if self.coordinates[m].n_coupled > 1:
+                self.whiten(m, count)
         for m in range(count * self.n_chunks):
             (<vd*>scores)[m] = clamp((<vd*>scores)[m], splat(limit))
 
@@ -209,7 +303,7 @@ cdef class GaussNewton(Online):
             share = self.exposure(self.visits + self.n_states + 1, coordinate)
             events = steps * share
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
-                events *= min(self.estimate.raw.data[coordinate.slot], 1.0)
+                events *= min(self.estimate.raw.data[coordinate.slot] * self.chances(coordinate), 1.0)
             doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
             # Hiding the states cannot add information, so a diagonal entry above its share is noise.
             scales[m] = sqrt((1 - doubt) / max(self.information[m * pitch + m], share)) if doubt < 1 else 0
@@ -236,12 +330,17 @@ cdef class GaussNewton(Online):
                 (<vd*>direction)[k] += (<vd*>(self.inverse + m * self.pitch))[k] * (total[m] * roots[m])
         memcpy(self.estimate.previous.data, raw, self.estimate.raw.size * sizeof(double))
         for m in range(r):
+            direction[m] *= roots[m]
+        for m in range(r):
+            if self.coordinates[m].n_coupled > 1:
+                self.unwhiten(m, direction)
+        for m in range(r):
             coordinate = self.coordinates[m]
             unit, value = self.estimate.units.data[coordinate.slot], raw[coordinate.slot]
-            step = direction[m] * roots[m] * unit
-            if coordinate.kind == LOCATION:
+            step = direction[m] * unit
+            if coordinate.n_coupled == 1 and coordinate.kind == LOCATION:
                 step = min(max(step, -unit / 2), unit / 2)
-            else:
+            elif coordinate.n_coupled == 1:
                 # A count may also grow by what two events would give it.
                 step = min(max(step, -value / 2), value + (0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]))
             raw[coordinate.slot] = value + step

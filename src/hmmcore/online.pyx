@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
 from hmmcore.arrays cimport zeros
-from hmmcore.emissions.base cimport SCALE
+from hmmcore.emissions.base cimport SCALE, Span
 from hmmcore.filter cimport resume_with, rows_of
 from hmmcore.simd cimport LANES, vd
 
@@ -61,12 +61,16 @@ cdef class Online(Tangent):
 
     cdef void settle(self, const double* exposures) noexcept nogil:
         """Finish a step of the estimate, from estimate.previous."""
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at, first = self.n_states * self.estimate.width
+        cdef double* raw = self.estimate.raw.data + first
+        cdef const double* previous = self.estimate.previous.data + first
+        cdef Span span
         if self.repeats[0] >= max(self.period, 16):
             # A stuck reading would shrink a state until no later observation could reach it.
-            for at in range(self.estimate.raw.size):
-                if self.estimate.kind(at // self.estimate.width) == SCALE:
-                    self.estimate.raw.data[at] = max(self.estimate.raw.data[at], self.estimate.previous.data[at])
+            for at in range(self.emission.parameters.size):
+                span = self.emission.span(at // self.estimate.width)
+                if self.emission.kind(span.first) == SCALE:
+                    raw[at] = previous[at] if span.end - span.first > 1 else max(raw[at], previous[at])
         # One sequence says next to nothing about the initial law.
         self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
         self.estimate.tidy()

@@ -72,18 +72,32 @@ cdef class GradientAscent(Online):
             gain *= self.max_step / length
         for m in range(self.n_parameters):
             self.proposal[m] = self.theta[m] + (gain * score[m] if length < INFINITY else 0)
-        if self.project() or is_too_long:
+        cdef bint is_outside = self.project()
+        memcpy(self.estimate.previous.data, self.estimate.raw.data, self.raw_origin.size * sizeof(double))
+        self.set_raw()
+        if self.estimate.constrain():
+            is_outside = True
+            self.read_raw()
+        if is_outside or is_too_long:
             self.exits.count += 1
             if self.exits.count == 1:
                 self.exits.first = self.n_seen
             if self.remedy == RESET:
                 memcpy(&self.proposal[0], &self.origin[0], self.n_parameters * sizeof(double))
+                self.set_raw()
             if self.remedy != PROJECT or not length < INFINITY:
                 memset(self.log_slopes.data, 0, self.log_slopes.size * sizeof(double))
             if self.remedy == STOP:
+                memcpy(self.estimate.raw.data, self.estimate.previous.data, self.raw_origin.size * sizeof(double))
                 return
         memcpy(self.theta, &self.proposal[0], self.n_parameters * sizeof(double))
-        self.set_raw()
+        self.estimate.adopt()
+
+    cdef void read_raw(self) noexcept nogil:
+        cdef Term term
+        for term in self.terms[:self.n_terms]:
+            if term.coefficient > 0:
+                self.proposal[term.parameter] = self.estimate.raw.data[term.row * self.estimate.width + term.state]
 
     cdef double clipped_sum(self, Py_ssize_t first, Py_ssize_t end, double shift) noexcept nogil:
         cdef double total = 0
@@ -125,10 +139,9 @@ cdef class GradientAscent(Online):
         for e in range(self.n_terms):
             term = self.terms[e]
             if term.coefficient > 0:
-                raw[term.row * width + term.state] = self.theta[term.parameter]
+                raw[term.row * width + term.state] = self.proposal[term.parameter]
             else:
-                raw[term.row * width + term.state] -= self.theta[term.parameter] - self.origin[term.parameter]
+                raw[term.row * width + term.state] -= self.proposal[term.parameter] - self.origin[term.parameter]
         # An implied probability is a difference, and rounding could take it to zero.
         for e in range(self.raw_origin.size):
             raw[e] = max(raw[e], self.estimate.floors.data[e])
-        self.estimate.adopt()

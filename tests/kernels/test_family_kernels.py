@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from family_models import KINDS, log_densities, model_of, precomputed, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import hmmfast as hf
+from family_models import KINDS, log_densities, model_of, precomputed, with_gaps
 from hmmcore import smoother
 from hmmcore.emissions import gaussian, multivariate
 

@@ -1,7 +1,7 @@
 """The commands, their options and their help."""
 
 import codecs
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import Any
 
@@ -88,11 +88,29 @@ def _add_data(parser: ArgumentParser, has_labels: bool) -> None:
     add("--encoding", type=_encoding, metavar="E", help="of text without a byte-order mark (default: UTF-8)")
 
 
+_FAMILIES = (
+    "gaussian (the default for numbers), multivariate_gaussian, gaussian_mixture, autoregressive, poisson, "
+    "multinomial or categorical"
+)
+
+
+def _family(text: str) -> str:
+    return text.lower().replace("-", "_")
+
+
+def form_of(options: Namespace) -> dict[str, Any]:
+    """The family's options, as `fit` and `RecursiveEstimator` take them."""
+    return {name: getattr(options, name) for name in ("shared_variance", "components", "covariance_type", "order")}
+
+
 def _add_model_form(parser: ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
     add("--states", "-k", type=_whole_number(1, MAX_STATES), required=True, metavar="N", help="how many hidden states")
-    add("--family", type=str.lower, metavar="F", help="gaussian (the default for numbers), poisson or categorical")
-    add("--shared-variance", action="store_true", help="one variance for all Gaussian states")
+    add("--family", type=_family, metavar="F", help=_FAMILIES)
+    add("--shared-variance", action="store_true", help="one variance or covariance for all states")
+    add("--components", type=_whole_number(1), metavar="K", help="in each state's gaussian_mixture (default: 2)")
+    add("--covariance-type", type=str.lower, metavar="T", help="of those: spherical, diag (the default), full or tied")
+    add("--order", type=_whole_number(1), metavar="P", help="how many lags an autoregressive state has (default: 1)")
     return add
 
 

@@ -43,7 +43,7 @@ def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
         **{f.name: value for f in fields(Request) if (value := getattr(options, f.name, None)) is not None}
     )
     if model is not None:
-        request.n_columns, request.known_columns = model._kernel.n_columns, model.columns or ()
+        request.n_columns, request.known_columns = model._n_columns, model.columns or ()
     inputs = Inputs(options.data, request, None if model is None else model.emission, getattr(options, "family", None))
     written = [getattr(options, name, None) for name in ("output", "posteriors", "plot", "checkpoint", "save_model")]
     targets = [os.path.realpath(path) for path in written if path not in (None, "-", os.devnull)]
@@ -192,7 +192,7 @@ def sample(options: Namespace) -> int:
     if options.output and os.path.isfile(options.output) and os.path.samefile(options.output, options.model):
         raise ValueError(f"{options.model} is both an input and an output, and would be overwritten")
     symbols = getattr(model.emission, "symbols", None)
-    n_columns = model._kernel.n_columns
+    n_columns = model._n_columns
     names = model.columns or ([f"value_{d}" for d in range(n_columns)] if n_columns > 1 else ["value"])
     with output_file(options.output) as file, ExitStack() as stack:
         array, writer = None, stack.enter_context(table_writer(file, form))
@@ -215,9 +215,13 @@ def sample(options: Namespace) -> int:
 
 def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
     """One sequence, in parts that each go on from the last state of the one before."""
-    size = (1 << 20) // model._kernel.n_columns + 1
+    size, emission, last = (1 << 20) // model._n_columns + 1, model.emission, None
     for first in range(0, n, size):
         drawn = model.sample(min(size, n - first), rng)
+        if emission._n_lags:
+            if last is not None and isinstance(emission, hf.Autoregressive):
+                drawn = drawn._replace(observations=emission._sample(drawn.states, rng, last))
+            last = drawn.observations[-emission._n_lags :]
         yield drawn
         model = hf.HMM(model.transition, model.emission, model.transition[drawn.states[-1]])
 

@@ -23,6 +23,7 @@ from hmmfast.cli.symbols import MOST_SYMBOLS, UNKNOWN, Symbols
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.gaussian import Gaussian
+from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -214,7 +215,7 @@ class Inputs:
         raise InputError(f"{shown(value).removesuffix('.0')} is not {self._allowed()}", place)
 
     def _is_invalid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
-        counts = self.family in ("poisson", "categorical")
+        counts = self.family in _COUNTED
         return (self._emission or (_COUNTS if counts else _REALS))._is_invalid(values)
 
     def _allowed(self) -> str:
@@ -224,11 +225,12 @@ class Inputs:
             return f"one of the model's symbols: {listed(self.symbols.labels)}"
         if isinstance(self._emission, Categorical):
             return f"one of the model's symbols, 0 to {self._emission.probs.shape[1] - 1}"
-        if isinstance(self._emission, Poisson) or self.family in ("poisson", "categorical"):
+        if isinstance(self._emission, Poisson | Multinomial) or self.family in _COUNTED:
             return "a whole number of at least 0"
         return "a finite number that the model can take"
 
 
+_COUNTED = "poisson", "multinomial", "categorical"
 _COUNTS, _REALS = Poisson([1.0]), Gaussian([0.0], 1.0)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import hmmfast as hf
+from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.commands import counted, inputs_of
 from hmmfast.cli.report import InputError, say
@@ -22,6 +23,7 @@ from hmmfast.cli.sources import ahead, display_name, is_pipe
 from hmmfast.cli.symbols import Symbols
 from hmmfast.cli.training import named
 from hmmfast.cli.writers import output_file
+from hmmfast.learning.families.named import name_of
 from hmmfast.storage import atomic_file, dumps
 
 _FIELD = "command_line"
@@ -50,10 +52,10 @@ class _Learner:
         settings = self.estimator._settings
         if not record:  # saved from Python
             model = self.estimator.model
-            record = {"family": type(model.emission).__name__.lower(), "n_columns": model._kernel.n_columns}
+            record = {"family": name_of(model.emission), "n_columns": model._n_columns}
             record |= {"symbols": getattr(model.emission, "symbols", None), "columns": model.columns or ()}
         stored = {"states": self.estimator._n_states, "family": record["family"]}
-        stored |= {name: settings[name] for name in ("memory", "shared_variance")}
+        stored |= {name: settings[name] for name in ("memory", *form_of(options))}
         for name, value in stored.items():
             if getattr(options, name) not in (None, False, value):
                 raise ValueError(
@@ -93,7 +95,7 @@ class _Learner:
                 options.states,
                 self.inputs.family,
                 memory=options.memory,
-                shared_variance=options.shared_variance,
+                **form_of(options),
                 symbols=None if symbols is None or symbols.grows else "".join(map(str, symbols.labels)),
             )
         if symbols is not None and (symbols.grows or not isinstance(symbols.labels[0], str)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import hmmfast as hf
 from hmmfast._checks import Integers
+from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
@@ -78,7 +79,7 @@ class Training(ExitStack):
                 self._inputs.family,
                 lengths=np.diff(np.concatenate([*self._starts, [len(values)]])),
                 initial=options.initial,
-                shared_variance=options.shared_variance,
+                **form_of(options),
                 symbols=labels,
                 restarts=options.restarts,
                 rng=options.seed,

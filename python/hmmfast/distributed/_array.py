@@ -1,6 +1,7 @@
 """One long sequence in a Dask Array: the graphs that join its chunks."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import accumulate
@@ -9,12 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 from dask.array.core import Array
 from dask.base import optimize
-from dask.task_spec import TaskRef
+from dask.task_spec import List, TaskRef
 from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats
 from hmmfast._failures import check_observations, explain
+from hmmfast._lags import continued, nothing_recent
 from hmmfast._sequences import Sequences, shaped
 from hmmfast.distributed import _seams
 from hmmfast.distributed._graph import Graph, persisted
@@ -31,12 +33,17 @@ class LongSequence:
     def __init__(self, model: HMM, data: Array) -> None:
         if any(map(math.isnan, data.shape)):
             data = data.copy().compute_chunk_sizes()
-        shaped(np.broadcast_to(0, data.shape), "y", model._kernel.n_columns)
+        shaped(np.broadcast_to(0, data.shape), "y", model._n_columns)
         (data,) = optimize(data.rechunk({1: -1}) if data.ndim == 2 else data)
         self.model, self._lengths = model, tuple(map(int, data.chunks[0]))
         graph, firsts = Graph(data), list(accumulate(self._lengths, initial=0))
         filled = [index for index, length in enumerate(self._lengths) if length]
-        graph.map(_read, graph.share(model), [graph.inputs[i] for i in filled], [firsts[i] for i in filled])
+        shared, chunks, n_lags = graph.share(model), [graph.inputs[i] for i in filled], model.emission._n_lags
+        # Each chunk's lags come from the ends of as few chunks before it as hold them.
+        tails = graph.map(_tail, n_lags, chunks[:-1]) if n_lags else []
+        ends = [firsts[i + 1] for i in filled]
+        needed = [List(*tails[bisect_right(ends, firsts[i] - n_lags) : rank]) for rank, i in enumerate(filled)]
+        graph.map(_read, shared, chunks, [firsts[i] for i in filled], needed)
         self.parts = graph.bag(_read, len(filled))
 
     def keep_for_fitting(self) -> None:
@@ -155,9 +162,16 @@ def _states(verdict: None, *solved: Solved) -> NDArray[np.int32]:
     return _seams.result_of(*solved).astype(np.int32) if solved else np.empty(0, np.int32)
 
 
-def _read(model: HMM, chunk: NDArray[Any], first_row: int) -> Part:
+def _tail(n_lags: int, chunk: NDArray[Any]) -> NDArray[Any]:
+    return chunk[-n_lags:].copy()
+
+
+def _read(model: HMM, chunk: NDArray[Any], first_row: int, tails: list[NDArray[Any]]) -> Part:
+    recent = nothing_recent(model.emission._n_lags)
+    for tail in tails:
+        recent = continued(model._read(tail, None), recent)[1]
     with rows_from(first_row):
-        return Part(Sequences(model._gather(chunk, None).values), first_row)
+        return Part(continued(Sequences(model._read(chunk, None).values), recent)[0], first_row)
 
 
 def _apply(call: tuple[Callable[..., Any], Any], part: Part, *arguments: Any) -> Any:

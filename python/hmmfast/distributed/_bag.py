@@ -16,6 +16,7 @@ from dask.sizeof import sizeof
 
 from hmmfast._checks import Floats
 from hmmfast._frames import Names, names_in, picked
+from hmmfast._lags import with_lags
 from hmmfast._sequences import Sequences, concatenate
 from hmmfast.distributed._graph import Graph, persisted
 from hmmfast.distributed._parts import BAD_INPUT, Part, relocated
@@ -90,13 +91,14 @@ class ManySequences:
 
 
 def _read(model: HMM, partition: Iterable[Any], learns_names: bool) -> list[Outcome]:
-    items, n_columns = list(partition), model._kernel.n_columns
+    items, n_columns = list(partition), model._n_columns
     if not items:
-        return [Outcome(0, Part(Sequences(np.empty((0, n_columns)), np.zeros(1, np.int64))))]
+        return [Outcome(0, Part(Sequences(np.empty((0, model._kernel.n_columns)), np.zeros(1, np.int64))))]
     names = model.columns or (next(filter(None, map(names_in, items)), None) if learns_names else None)
     try:
         items = [picked(item, names, f"y[{s}]") for s, item in enumerate(items)] if names else items
-        return [Outcome(len(items), Part(concatenate(items, model.emission._encode, n_columns)), names)]
+        data = with_lags(concatenate(items, model.emission._encode, n_columns), model.emission._n_lags)
+        return [Outcome(len(items), Part(data), names)]
     except BAD_INPUT as error:
         return [Outcome(len(items), error, names)]
 

@@ -70,7 +70,7 @@ def _survey(emission: Emission, data: Sequences) -> tuple[int, int]:
     check_observations(emission, data)
     if emission.n_states is not None:
         check_magnitude(data)
-    return len(data.values), count_observed(data.values)
+    return len(data.values), count_observed(data.values, emission._n_lags > 0)
 
 
 def _family(remote: Remote, example: Emission, sizes: list[tuple[int, int]]) -> Family:

@@ -128,10 +128,9 @@ class GaussianMixture(Normal):
     def _raw(self) -> Floats:
         return np.hstack([self.weights, self.means.reshape(self.n_states, -1), self._spreads()]).T
 
-    def _with_raw(self, raw: Floats, is_shared: bool | None = None) -> Self:
+    def _with_raw(self, raw: Floats) -> Self:
         k, end = self.weights.shape[1], self.weights.shape[1] + self.means[0].size
-        is_shared = len(self.covariances) < self.n_states if is_shared is None else is_shared
-        spreads = raw[end:, :1].T if is_shared else raw[end:].T
+        spreads = raw[end:, :1].T if len(self.covariances) < self.n_states else raw[end:].T
         if self._is_full:
             spreads = unpacked(spreads.reshape(len(spreads), self._distinct.shape[1], -1))
         means, covariances = (

@@ -28,6 +28,7 @@ class Multinomial(Emission):
     n_trials: int
     _trials: Floats
     """The mean total in each state."""
+    _tails_see_gaps = True
 
     def __init__(self, probs: ArrayLike, n_trials: int = 1) -> None:
         probs, n_trials = distributions("probs", probs, 2), whole_number("n_trials", n_trials, 1)

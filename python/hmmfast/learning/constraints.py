@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmfast._checks import Floats, require
 from hmmfast._sequences import Sequences, gather
-from hmmfast.emissions.gaussian import Gaussian
+from hmmfast.emissions.gaussian import Normal
 from hmmfast.learning.em import Mask
 from hmmfast.learning.families import Family
 from hmmfast.learning.search import renumbered
@@ -55,12 +55,9 @@ def free_mask(start: HMM | None, fixed: Any, raw: Floats) -> Mask:
 
 
 def with_shared_variance(model: HMM) -> HMM:
-    if not isinstance(model.emission, Gaussian):
+    if not isinstance(model.emission, Normal):
         raise ValueError(f"shared_variance is for Gaussian emissions, not {type(model.emission).__name__}")
-    means, variances = model.emission.means, model.emission.variances
-    if variances.ndim > 0:
-        variances = variances.mean(axis=0, keepdims=means.ndim > 1)
-    return HMM(model.transition, Gaussian(means, variances), model._fields()["initial"])
+    return HMM(model.transition, model.emission._with_shared_variance(), model._fields()["initial"])
 
 
 def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:

@@ -9,6 +9,7 @@ from hmmcore import filter as filtering
 from hmmfast._checks import Floats, Integers
 from hmmfast._failures import check_observations, first_impossible
 from hmmfast._frames import Names, names_in, picked
+from hmmfast._lags import continued, nothing_recent
 from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning import warmup
@@ -38,6 +39,8 @@ class Progress(NamedTuple):
     n_records: int = 0
     names: Names | None = None
     """Of the columns."""
+    recent: Floats = nothing_recent(0)
+    """The lags of the next observation."""
 
 
 class Course:
@@ -65,16 +68,18 @@ class Course:
         chunk, form, seen = picked(chunk, names), progress.form, progress.seen
         if form is None:
             start = self.running(progress)[0].start
-            data = start._gather(as_chunk(chunk, start._kernel.n_columns, start.emission._splits_text), lengths)
+            data = start._read(as_chunk(chunk, start._n_columns, start.emission._splits_text), lengths)
+            data, recent = continued(data, progress.recent)
         else:
             had_columns = form.columns is not None
             data, form = form.read(chunk, lengths, is_first=int(seen.n_missing[0]) == seen.n_steps)
+            data, recent = continued(data, progress.recent)
             if len(data.values) and (progress.buffer is not None or form.grows):
                 check_observations(form.example(count_symbols(data.values) if form.grows else 0), data)
                 check_magnitude(data)
             if not had_columns and form.columns is not None:
                 progress = progress._replace(buffer=warmup.Buffer(np.empty((0, *form.columns)), 0, NO_STARTS))
-        return progress._replace(form=form, names=names if len(data.values) else progress.names), data
+        return progress._replace(form=form, recent=recent, names=names if len(data.values) else progress.names), data
 
     def prepared(self, progress: Progress, values: NDArray[Any]) -> tuple[Progress, int]:
         """Make room if the first of `values` is a new symbol, and count those that can be taken in one piece."""
@@ -119,7 +124,7 @@ class Course:
         """Start the recursion again, from a batch fit to the buffer."""
         method, state, form, buffer, *_ = progress
         assert form is not None and buffer is not None
-        if count_observed(buffer.values) == 0:
+        if count_observed(buffer.values, len(progress.recent) > 0) == 0:
             return progress._replace(buffer=warmup.Buffer(buffer.storage[:0], 0, NO_STARTS))
         example = form.example(count_symbols(buffer.values) if form.grows else 0)
         current = None if method is None else method.estimate(state)

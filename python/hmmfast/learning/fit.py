@@ -20,6 +20,7 @@ from hmmfast._progress import progress_bar
 from hmmfast.learning.candidates import SEARCH_STEPS, candidates
 from hmmfast.learning.constraints import known_labels, with_shared_variance
 from hmmfast.learning.families import family_of
+from hmmfast.learning.families.named import Options
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.search import Search
@@ -48,6 +49,9 @@ def fit(
     shared_variance: bool = False,
     known_states: Any = None,
     symbols: Symbols = None,
+    components: int | None = None,
+    covariance_type: str | None = None,
+    order: int | None = None,
     restarts: int | None = None,
     rng: Seed = 0,
     max_iter: int = 5000,
@@ -64,19 +68,24 @@ def fit(
     start : int or HMM
         A number of states, which come back in order of their means; or a model to climb from, whose zeros and
         order of states are kept.
-    family : "gaussian", "poisson" or "categorical"
-        With a number of states. The default is categorical for text, and otherwise Gaussian.
+    family : str
+        With a number of states: "gaussian", "multivariate_gaussian", "gaussian_mixture", "autoregressive", "poisson",
+        "multinomial" or "categorical". The default is categorical for text, and otherwise Gaussian.
     initial : "free" or "stationary"
         Whether the law of the first state is estimated, or is the chain's stationary law.
     fixed
         What keeps its value in `start`: names such as "transition", "initial", "emission", "means" or "means[0]", or
         positions in `start.parameters`, or a boolean mask over them.
     shared_variance : bool
-        One variance for all states, in each column.
+        One variance in each column, or one covariance, for all states.
     known_states : (T,)
         The state at each step where it is known, and -1 or NaN elsewhere.
     symbols
         The alphabet of a categorical family. By default it is what occurs in `y`.
+    components, covariance_type
+        For "gaussian_mixture": how many in each state (2), and "spherical", "diag" (the default), "full" or "tied".
+    order : int
+        For "autoregressive": how many lags (1).
     restarts : int
         How many starts to try beyond the first. By default none for a given model, and otherwise more for less data.
     rng
@@ -91,19 +100,22 @@ def fit(
     restarts = None if restarts is None else whole_number("restarts", restarts, 0, 100_000)
     names = (start.columns if isinstance(start, HMM) else None) or names_in(y)
     y = picked(y, names)
+    options = Options(shared_variance, components, covariance_type, order)
     if isinstance(start, HMM):
-        if symbols is not None or contradicts(family, start):
-            raise ValueError("family and symbols go with a number of states: a start model has its own")
+        if symbols is not None or options.sets_form or contradicts(family, start):
+            raise ValueError(
+                "family and symbols, like a family's options, go with a number of states: a start model has its own"
+            )
         data, example = start._gather(y, lengths), start.emission
         check_observations(example, data)
     else:
         start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
         if fixed is not None:
             raise ValueError("fixed needs a start model, from which to take the values")
-        data, example = read_training(y, lengths, family, symbols, shared_variance)
-    n_observed = count_observed(data.values)
+        data, example = read_training(y, lengths, family, symbols, options)
+    n_observed = count_observed(data.values, example._n_lags > 0)
     if n_observed == 0:
-        raise ValueError("y has no observations to fit")
+        raise ValueError("y has no observations to fit" + ", with all their lags" * (example._n_lags > 0))
     if example.n_states is not None:
         check_magnitude(data)
 
@@ -116,7 +128,7 @@ def fit(
             start = with_shared_variance(start)
             example = start.emission
         part = excerpt(data, SEARCH_STEPS)
-        part = part if count_observed(part.values) else data
+        part = part if count_observed(part.values, example._n_lags > 0) else data
         search = Search(family_of(example, as_sample(part)), part, random_generator(rng), worker_count(workers), tick)
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.climb(search.quantile_start(n)).raw

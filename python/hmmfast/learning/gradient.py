@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from hmmcore.score import GradientAscent
 from hmmfast._checks import Floats, Integers, frozen, one_of, real_number, require
 from hmmfast.learning.method import Method
-from hmmfast.learning.scores import private_estimate
+from hmmfast.learning.scores import own_scales, private_estimate
 from hmmfast.model import HMM
 from hmmfast.storage import Immutable
 
@@ -75,25 +75,25 @@ class Domain(Immutable):
         return lower, upper
 
     def _around(self, model: HMM) -> tuple[tuple[Floats, Floats, Integers, Floats], Floats]:
-        """The domain as GradientAscent takes it, and floors for the raw numbers that are implied."""
+        """The domain as GradientAscent takes it, and floors for the raw numbers."""
         parameters = model._parameters
         theta, raw = parameters.theta, parameters.raw
         given, upper = self._box(theta)
 
-        floors = np.full(len(raw), -np.inf)
+        floors, scales = np.full(len(raw), -np.inf), own_scales(model)
         for group in parameters.groups:
             if group.implied is not None:
                 slots = np.append(group.slots, group.implied)
                 floors[slots] = self.min_probability or _PROBABILITY_MARGIN * raw[slots]
-            elif group.positive:
-                floors[group.slots] = _SCALE_MARGIN * raw[group.slots]
+            else:
+                floors[group.positive_slots] = _SCALE_MARGIN * scales[group.positive_slots]
         if (raw < floors).any():
             raise ValueError(
                 f"min_probability is {self.min_probability}, but the model has one of {raw[raw < floors][0]}"
             )
         is_given = (given > 0) & (self.min_probability is None or parameters.implied < 0)
         lower = np.where(is_given, given, np.maximum(given, floors[parameters.slots]))
-        floors = np.where(np.isin(np.arange(len(raw)), parameters.implied), floors, -np.inf)
+        floors[parameters.slots] = np.minimum(floors[parameters.slots], lower)
 
         # The parameters that share an implied entry are consecutive.
         starts = np.flatnonzero(np.diff(parameters.implied, prepend=-2))

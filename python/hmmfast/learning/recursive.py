@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._checks import MAX_LEARNED_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
+from hmmfast._lags import nothing_recent, stored_recent
 from hmmfast.learning import warmup
 from hmmfast.learning.course import Course, Progress
+from hmmfast.learning.families.named import Options
 from hmmfast.learning.gradient import Domain, Gain, Gradient, checked_scheme
 from hmmfast.learning.method import Method, Seen
 from hmmfast.learning.rebuilding import ParametricGradient, ParametricNewton
@@ -40,7 +42,7 @@ class RecursiveEstimator(Storable):
     start : int or HMM
         A number of states, or a model to start from, which counts for 1,000 observations and keeps its zeros. Given
         a number, it fits the first 8,192 to 131,072 observations in batch, and answers provisionally until then.
-    family, shared_variance, symbols
+    family, shared_variance, symbols, components, covariance_type, order
         With a number of states, as for `fit`; the default family is Gaussian.
     method : "auto", "newton", "blocks" or "gradient"
         Gauss-Newton steps on the score; stepwise EM on blocks, which costs less for many states; or the paper's plain
@@ -63,6 +65,9 @@ class RecursiveEstimator(Storable):
         memory: float | None = None,
         shared_variance: bool = False,
         symbols: Symbols = None,
+        components: int | None = None,
+        covariance_type: str | None = None,
+        order: int | None = None,
         trace: int | bool = False,
         gain: Gain | None = None,
         domain: Domain | None = None,
@@ -78,16 +83,21 @@ class RecursiveEstimator(Storable):
         if method == "gradient" and (memory is not None or not isinstance(start, HMM)):
             raise ValueError("method='gradient' needs a start model, and takes a gain in place of memory")
         nothing = Seen(0, np.zeros(1, np.int64))
+        options = Options(bool(shared_variance), components, covariance_type, order)
         if isinstance(start, HMM):
-            if shared_variance or symbols is not None or contradicts(family, start):
-                raise ValueError("family, shared_variance and symbols go with a number of states: a model has its own")
+            if shared_variance or symbols is not None or options.sets_form or contradicts(family, start):
+                raise ValueError(
+                    "family, shared_variance, symbols and the like go with a number of states: a model has its own"
+                )
             self._n_states, first = start.n_states, self._method_from(start, scheme)
-            self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns)
+            recent = nothing_recent(start.emission._n_lags)
+            self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns, recent=recent)
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
-            form = Form(family or ("gaussian" if symbols is None else "categorical"), bool(shared_variance), symbols)
-            symbols, empty = form.symbols, warmup.Buffer(np.empty(0), 0, NO_STARTS)
-            self._progress = Progress(None, {}, form, empty, nothing)
+            form = Form(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
+            symbols, options = form.symbols, form.options
+            empty = warmup.Buffer(np.empty((0, *(form.columns or ()))), 0, NO_STARTS)
+            self._progress = Progress(None, {}, form, empty, nothing, recent=nothing_recent(options.order or 0))
         self._course, self._lock = Course(self._n_states, method, self._memory), threading.Lock()
         self._records: list[tuple[int, Floats]] = []
         self._settings: dict[str, Any] = {
@@ -97,7 +107,7 @@ class RecursiveEstimator(Storable):
             "memory": memory,
             **scheme,
         }
-        self._settings |= {"shared_variance": shared_variance, "symbols": symbols, "trace": trace}
+        self._settings |= {**options._asdict(), "symbols": symbols, "trace": trace}
 
     def _method_from(self, start: HMM, scheme: dict[str, Any]) -> Method:
         if not isinstance(start, ParametricHMM):
@@ -111,14 +121,14 @@ class RecursiveEstimator(Storable):
         return ParametricNewton(start, self._memory)
 
     def _fields(self) -> dict[str, Any]:
-        method, state, form, buffer, seen, position, n_records, names = self._progress
+        method, state, form, buffer, seen, position, n_records, names, recent = self._progress
         fields = {
             "settings": self._settings,
             "state": state,
             "position": position,
             "records": self._records[:n_records],
         }
-        fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing, "names": names}
+        fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing, "names": names, "recent": recent}
         if form is not None:
             fields |= {"columns": form.columns, "labels": form.labels}
             fields["fitted"] = (
@@ -135,7 +145,7 @@ class RecursiveEstimator(Storable):
             columns = (
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
             )
-            form, buffer = Form(form.family, form.shared_variance, form.symbols, columns, tuple(fields["labels"])), None
+            form, buffer = Form(form.family, form.options, form.symbols, columns, tuple(fields["labels"])), None
             if (fitted := fields["fitted"]) is not None:
                 visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
                 method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
@@ -149,7 +159,8 @@ class RecursiveEstimator(Storable):
         state = {} if method is None else method.restored(fields["state"])
         position = whole_number("position", fields["position"], 0)
         names = tuple(fields["names"]) if fields.get("names") else None
-        self._progress = Progress(method, state, form, buffer, seen, position, len(self._records), names)
+        recent = stored_recent(fields, len(self._progress.recent))
+        self._progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
         return self
 
     def __repr__(self) -> str:

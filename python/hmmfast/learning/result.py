@@ -93,7 +93,8 @@ class FitResult:
 
     def pseudo_residuals(self) -> Floats:
         """Of the data that was fitted; see `HMM.pseudo_residuals`."""
-        return self.model.pseudo_residuals(self._data.values, np.diff(self._data.bounds))
+        values = self._data.values[:, 0] if self.model.emission._n_lags else self._data.values
+        return self.model.pseudo_residuals(values, np.diff(self._data.bounds))
 
     def summary(self) -> str:
         """The fit and a table of its parameters, as text."""

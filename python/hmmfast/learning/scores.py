@@ -24,6 +24,16 @@ def private_estimate(model: HMM, floors: Floats | None = None) -> Estimate:
     )
 
 
+def own_scales(model: HMM) -> Floats:
+    """The raw numbers, flat; but a variance is taken given the other columns, if that is much less."""
+    raw = model._raw()
+    units = private_estimate(model).natural_units()
+    is_variance = [kind == "scale" for kind, _, _ in model._kernel.rows()]
+    rows = model.n_states + np.flatnonzero(is_variance)
+    raw[rows] = np.minimum(raw[rows], units[rows])
+    return raw.ravel()
+
+
 def starts_within(starts: Integers, first: int, end: int) -> Integers:
     """The starts of sequences among rows first to end - 1, counted from `first`."""
     return starts[starts.searchsorted(first) : starts.searchsorted(end)] - first if len(starts) else starts

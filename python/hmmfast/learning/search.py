@@ -58,7 +58,7 @@ class Search:
             # With few sequences the initial law would jump to a corner, and hold the first states where they began.
             is_free[-1] = len(self.data.bounds) > 2 * n
             self._problems[n] = Problem(self.family, self.data, raw, is_free, self._workers, self._tick)
-        return Climb(self._problems[n], raw)
+        return Climb(self._problems[n], self._problems[n].steps.tidied(raw, raw))
 
     def thinning(self, longest: int) -> int:
         """The stride, up to `longest`, at which the data still has stays of some fifty steps."""

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._checks import Floats, Integers, one_of
 from hmmfast._failures import check_observations
+from hmmfast._lags import with_lags
 from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
 from hmmfast.emissions.base import Emission
-from hmmfast.learning.families import FAMILY_NAMES, LARGEST_VALUE, example_of
+from hmmfast.learning.families import LARGEST_VALUE
+from hmmfast.learning.families.named import FAMILY_NAMES, Options, example_of, name_of
 from hmmfast.model import HMM
 
 MAX_SYMBOLS = 1 << 20
@@ -58,20 +60,16 @@ def count_symbols(codes: NDArray[Any]) -> int:
     return int(largest) + 1
 
 
-def check_family(family: str, symbols: Symbols, shared_variance: bool) -> str:
-    family = one_of("family", family.lower() if isinstance(family, str) else family, FAMILY_NAMES)
-    for option, is_given, owner in (
-        ("symbols", symbols is not None, "categorical"),
-        ("shared_variance", shared_variance, "gaussian"),
-    ):
-        if is_given and family != owner:
-            raise ValueError(f"{option} is for the {owner} family, but family is {family!r}")
+def check_family(family: str, symbols: Symbols) -> str:
+    family = one_of("family", family.lower().replace("-", "_") if isinstance(family, str) else family, FAMILY_NAMES)
+    if symbols is not None and family != "categorical":
+        raise ValueError(f"symbols is for the categorical family, but family is {family!r}")
     return family
 
 
 def contradicts(family: str | None, model: HMM) -> bool:
     """Whether a family is named that is not the model's own."""
-    return str(family).lower() not in ("none", type(model.emission).__name__.lower())
+    return str(family).lower() not in ("none", name_of(model.emission))
 
 
 def read_codes(y: Any, lengths: ArrayLike | None, symbols: Symbols) -> tuple[Sequences, int]:
@@ -84,18 +82,20 @@ def read_codes(y: Any, lengths: ArrayLike | None, symbols: Symbols) -> tuple[Seq
 
 
 def read_training(
-    y: Any, lengths: ArrayLike | None, family: str | None, symbols: Symbols, shared_variance: bool
+    y: Any, lengths: ArrayLike | None, family: str | None, symbols: Symbols, options: Options
 ) -> tuple[Sequences, Emission]:
     """The checked data, and an emission of the form that it calls for."""
     if symbols is not None:
         symbols = symbols if isinstance(symbols, str) else Alphabet(symbols).labels
     elif (family is None or str(family).lower() == "categorical") and (labels := labels_in(y)):
         symbols = as_symbols(labels)
-    family = check_family(
-        ("gaussian" if symbols is None else "categorical") if family is None else family, symbols, shared_variance
-    )
-    data, n_symbols = read_codes(y, lengths, symbols) if family == "categorical" else (gather(y, lengths), 0)
-    example = example_of(family, data.values.shape[1:], shared_variance, n_symbols, symbols)
+    family = check_family(("gaussian" if symbols is None else "categorical") if family is None else family, symbols)
+    options = options.checked(family)
+    if family == "categorical":
+        data, n_symbols = read_codes(y, lengths, symbols)
+    else:
+        data, n_symbols = with_lags(gather(y, lengths, 1 if options.order else None), options.order or 0), 0
+    example = example_of(family, data.values.shape[1:], options, n_symbols, symbols)
     check_observations(example, data)
     return data, example
 
@@ -111,12 +111,12 @@ def check_magnitude(data: Sequences) -> None:
         raise ValueError(f"y has {values[place]} at {where}, but a fit takes values up to {LARGEST_VALUE}")
 
 
-def count_observed(values: NDArray[Any]) -> int:
-    """The steps that are not wholly missing."""
+def count_observed(values: NDArray[Any], needs_all: bool = False) -> int:
+    """The steps that are not wholly missing; or, with `needs_all`, that are whole."""
     if values.dtype.kind != "f":
         return len(values)
-    rows, chunk = values[:, None] if values.ndim == 1 else values, 1 << 18
-    return sum(int((~np.isnan(rows[t : t + chunk])).any(axis=1).sum()) for t in range(0, len(rows), chunk))
+    rows, chunk, test = values[:, None] if values.ndim == 1 else values, 1 << 18, np.any if needs_all else np.all
+    return len(rows) - sum(int(test(np.isnan(rows[t : t + chunk]), axis=1).sum()) for t in range(0, len(rows), chunk))
 
 
 def excerpt_rows(total: int, limit: int, n_stretches: int = 64) -> Integers:

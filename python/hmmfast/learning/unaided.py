@@ -9,7 +9,7 @@ from hmmfast._sequences import Sequences, as_chunk, gather
 from hmmfast.emissions.alphabet import Alphabet, Label
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
-from hmmfast.learning.families import example_of
+from hmmfast.learning.families.named import Options, example_of
 from hmmfast.learning.training import Symbols, as_symbols, check_family, labels_in, read_codes
 from hmmfast.model import HMM
 
@@ -23,14 +23,17 @@ class Form:
     def __init__(
         self,
         family: str,
-        shared_variance: bool,
+        options: Options,
         symbols: Symbols,
         columns: tuple[int, ...] | None = None,
         labels: tuple[Label, ...] = (),
     ) -> None:
-        self.family, self.shared_variance = check_family(family, symbols, shared_variance), shared_variance
+        self.family = check_family(family, symbols)
+        self.options = options.checked(self.family)
         self.symbols = symbols if symbols is None or isinstance(symbols, str) else Alphabet(symbols).labels
         self.columns = () if self.family == "categorical" else columns
+        if self.options.order:
+            self.columns = (self.options.order + 1,)  # as the kernel has them
         self.labels = labels
         self.grows = self.family == "categorical" and symbols is None
 
@@ -38,10 +41,11 @@ class Form:
         """The chunk as numbers, and the form after it."""
         if self.family != "categorical":
             n_columns = None if self.columns is None else int(np.prod(self.columns))
+            n_columns = 1 if self.options.order else n_columns
             data = gather(as_chunk(chunk, n_columns), lengths, n_columns)
             if self.columns is not None or len(data.values) == 0:
                 return data, self
-            return data, Form(self.family, self.shared_variance, None, data.values.shape[1:])
+            return data, Form(self.family, self.options, None, data.values.shape[1:])
         known = self.labels if self.symbols is None else self.symbols
         chunk = as_chunk(chunk, 1, not known or Alphabet(known).is_letters)
         found = labels_in(chunk) if self.grows else None
@@ -50,12 +54,12 @@ class Form:
         if not (known or is_first):
             raise TypeError(f"y has the label {found[0]!r}, but the observations so far have been numbers")
         labels = tuple(dict.fromkeys([*known, *found]))
-        return read_codes(chunk, lengths, labels)[0], Form(self.family, False, None, (), labels)
+        return read_codes(chunk, lengths, labels)[0], Form(self.family, self.options, None, (), labels)
 
     def example(self, n_symbols: int) -> Emission:
         """With symbols as numbers. `n_symbols` counts only if the alphabet grows."""
         n_symbols = max(n_symbols, 1) if self.symbols is None else len(self.symbols)
-        return example_of(self.family, self.columns or (), self.shared_variance, n_symbols, None)
+        return example_of(self.family, self.columns or (), self.options, n_symbols, None)
 
     def order(self, n_rows: int) -> list[int]:
         """Where each of the emission's raw rows is, once labels that were numbered on arrival are sorted."""

@@ -7,10 +7,10 @@ from hmmcore.estimate import Estimate
 from hmmcore.newton import GaussNewton
 from hmmfast._checks import Floats, check_dense
 from hmmfast.emissions.base import ratio
-from hmmfast.learning import uncertainty
+from hmmfast.learning import structure, uncertainty
 from hmmfast.learning.em import exposures
 from hmmfast.learning.method import Method, Seen, State
-from hmmfast.learning.scores import jacobian_along, outer_scores, private_estimate
+from hmmfast.learning.scores import jacobian_along, outer_scores, own_scales, private_estimate
 from hmmfast.model import HMM
 
 GIVEN_START_STEPS = 1000.0
@@ -27,10 +27,11 @@ class Working(Method):
         n, raw = start.n_states, start._raw()
         self.start, self.visits = start, visits
         worth = np.append(np.full(n, GIVEN_START_STEPS / n), n) if visits is None else visits
-        floors = np.where(uncertainty.is_counted(start).reshape(raw.shape), 1e-300, -np.inf)
+        floors = np.where(structure.is_counted(start).reshape(raw.shape), 1e-300, -np.inf)
+        scales = own_scales(start)
         for group in start._parameters.groups:
-            if group.positive and group.implied is None:
-                floors.flat[group.slots] = _LEAST_SCALE * raw.flat[group.slots]
+            if group.implied is None:
+                floors.flat[group.positive_slots] = _LEAST_SCALE * scales[group.positive_slots]
         self._open(private_estimate(start, floors), worth * min(1, memory / worth[:n].sum()), memory)
         self.first_state = self._kernel.first_state()
 
@@ -69,7 +70,9 @@ class Working(Method):
             exposure = exposures(behind, len(raw)).ravel()
             # As a share of the complete-data information, which is trusted instead where few events lie behind it.
             scales = uncertainty.complete_deviations(basis, units, exposure)
-            events = (exposure * np.where(uncertainty.is_counted(model), raw.ravel(), 1))[basis.argmax(axis=0)]
+            scales /= uncertainty.complete_deviations(basis, units, exposures(visits, len(raw)).ravel())
+            rising = np.where(basis.max(axis=0) > 0, basis.argmax(axis=0), basis.argmin(axis=0))
+            events = (exposure * np.where(structure.is_counted(model), raw.ravel(), 1))[rising]
             trust = np.sqrt(events / (events + _PRIOR_EVENTS))
             doubt = np.where(events < 50 * _PRIOR_EVENTS, 1 - trust**2, 0)
             return outer * np.outer(scales * trust, scales * trust) + np.diag(doubt)
@@ -95,7 +98,7 @@ class Newton(Working):
 
     def _outer_scores(self, state: State, model: HMM, basis: Floats, seen: Seen) -> tuple[Floats, Floats]:
         n_averaged = min(state["clock"][0, 2], 2 / state["clock"][0, 1])
-        if n_averaged < 100 * len(self._slots):
+        if n_averaged < 100 * len(self._slots) or structure.is_coupled(model):
             return super()._outer_scores(state, model, basis, seen)
         lower, units = np.tril(state["information"]), uncertainty.natural_units(model).ravel()[self._slots, None]
         moves = ratio(basis[self._slots], units)
@@ -116,7 +119,7 @@ def working_method(
     name: str, start: HMM, memory: float, visits: Floats | None = None, is_ambiguous: bool = True
 ) -> Working:
     """For "auto", Gauss-Newton if it is affordable; the bar is higher where the states are known to be clear."""
-    n_numbers = start.n_states * (start.n_states + len(start.emission._raw()))
+    n_numbers = structure.count_numbers(start)
     if name == "newton":
         check_dense("method='newton'", n_numbers)
     is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 12))

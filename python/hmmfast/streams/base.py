@@ -29,8 +29,9 @@ class Stream(Storable, Generic[Progress]):
         return self._model
 
     def _read(self, chunk: Any) -> Sequences:
+        """Without its lags, which depend on the progress."""
         model = self._model
-        return one_sequence(model._gather(as_chunk(chunk, model._kernel.n_columns, model.emission._splits_text), None))
+        return one_sequence(model._read(as_chunk(chunk, model._n_columns, model.emission._splits_text), None))
 
 
 def one_sequence(data: Sequences) -> Sequences:

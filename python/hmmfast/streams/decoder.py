@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.decoder import Decoding
-from hmmfast._checks import whole_number, worker_count
+from hmmfast._checks import Floats, whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
+from hmmfast._lags import continued, nothing_recent, stored_recent
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
 from hmmfast.streams.base import Stream
 
 
-class Decoder(Stream[tuple[Decoding, bool]]):
+class Decoder(Stream[tuple[Decoding, bool, Floats]]):
     """Gives each state of the Viterbi path as soon as no future observation can change it.
 
     The pieces from `update` and `finish` together equal `model.viterbi(y).states`, ties included, however the data
@@ -30,16 +31,22 @@ class Decoder(Stream[tuple[Decoding, bool]]):
     def __init__(self, model: HMM, max_lag: int | None = None) -> None:
         super().__init__(model)
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
-        self._progress = Decoding(model._chain, model._kernel, self._max_lag), False
+        self._progress = (
+            Decoding(model._chain, model._kernel, self._max_lag),
+            False,
+            nothing_recent(model.emission._n_lags),
+        )
 
     def _fields(self) -> dict[str, Any]:
-        decoding, finished = self._progress
-        return {"model": self._model, "max_lag": self._max_lag, "state": decoding.state(), "finished": finished}
+        decoding, finished, recent = self._progress
+        fields = {"model": self._model, "max_lag": self._max_lag, "state": decoding.state()}
+        return fields | {"finished": finished, "recent": recent}
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["max_lag"])
-        stream._progress = stream._progress[0].restored(**fields["state"]), bool(fields["finished"])
+        recent = stored_recent(fields, stream.model.emission._n_lags)
+        stream._progress = stream._progress[0].restored(**fields["state"]), bool(fields["finished"]), recent
         return stream
 
     def __repr__(self) -> str:
@@ -57,14 +64,15 @@ class Decoder(Stream[tuple[Decoding, bool]]):
     @property
     def pending(self) -> int:
         """The number of steps seen whose state has not been given yet."""
-        decoding, finished = self._progress
+        decoding, finished, _ = self._progress
         return 0 if finished else decoding.pending
 
     def update(self, chunk: Any, *, workers: int | None = None) -> NDArray[np.int32]:
         """Take any number of observations, or one bare one. Returns the states that have become final."""
         data = self._read(chunk)
         with self._lock:
-            decoding, finished = self._progress
+            decoding, finished, recent = self._progress
+            data, recent = continued(data, recent)
             if finished:
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
             advanced = decoding.advanced(data.values, worker_count(workers))
@@ -74,19 +82,19 @@ class Decoder(Stream[tuple[Decoding, bool]]):
                 if self._max_lag is not None:
                     error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
                 raise error
-            self._progress = advanced[0], False
+            self._progress = advanced[0], False, recent
         return advanced[1]
 
     def provisional(self) -> NDArray[np.int32]:
         """The pending states as they would be if the sequence ended now."""
-        decoding, finished = self._progress
+        decoding, finished, _ = self._progress
         return np.empty(0, np.int32) if finished else decoding.provisional()
 
     def finish(self) -> NDArray[np.int32]:
         """End the sequence, and return the rest of the path."""
         with self._lock:
             states = self.provisional()
-            self._progress = self._progress[0], True
+            self._progress = self._progress[0], True, self._progress[2]
         return states
 
 

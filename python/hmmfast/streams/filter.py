@@ -6,12 +6,14 @@ import numpy as np
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats, check_size, whole_number, worker_count
+from hmmfast._lags import continued, nothing_recent, stored_recent
+from hmmfast.emissions.autoregressive import Autoregressive
 from hmmfast.model import HMM
 from hmmfast.results import FilterResult, Forecast
 from hmmfast.streams.base import Stream, predicted_law, resume_filter, stored_filter_state
 
 
-class Filter(Stream[tuple[Floats, int]]):
+class Filter(Stream[tuple[Floats, int, Floats]]):
     """The filter of one endless sequence, in constant memory.
 
     Its results are the same, bit for bit, however the data is cut into chunks. An update that raises changes
@@ -20,17 +22,18 @@ class Filter(Stream[tuple[Floats, int]]):
 
     def __init__(self, model: HMM) -> None:
         super().__init__(model)
-        self._progress = filtering.start_state(model._chain), 0
+        self._progress = filtering.start_state(model._chain), 0, nothing_recent(model.emission._n_lags)
 
     def _fields(self) -> dict[str, Any]:
-        state, n_seen = self._progress
-        return {"model": self._model, "state": state, "n_seen": n_seen}
+        state, n_seen, recent = self._progress
+        return {"model": self._model, "state": state, "n_seen": n_seen, "recent": recent}
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"])
         state = stored_filter_state(fields["state"], stream.model.n_states)
-        stream._progress = state, whole_number("n_seen", fields["n_seen"], 0)
+        recent = stored_recent(fields, stream.model.emission._n_lags)
+        stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), recent
         return stream
 
     def __repr__(self) -> str:
@@ -60,9 +63,10 @@ class Filter(Stream[tuple[Floats, int]]):
         shape = len(data.values), self._model.n_states
         laws = np.empty(shape), np.empty(shape)
         with self._lock:
-            state, n_seen = self._progress
+            state, n_seen, recent = self._progress
+            data, recent = continued(data, recent)
             state, log_likelihood = resume_filter(self._model, data, state, n_seen, *laws)
-            self._progress = state, n_seen + shape[0]
+            self._progress = state, n_seen + shape[0], recent
         return FilterResult(data, log_likelihood, *laws)
 
     def forecast(self, steps: int) -> Floats:
@@ -77,6 +81,10 @@ class Filter(Stream[tuple[Floats, int]]):
 
     def forecast_observations(self, steps: int) -> Forecast:
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
+        if isinstance(emission := self._model.emission, Autoregressive):
+            with self._lock:
+                states, recent = self.forecast(steps), self._progress[2]
+            return Forecast(states, *emission._forecast(self._model.transition, states, recent))
         means, variances = self._model.emission._moments()
         states = self.forecast(steps)
         mean = states @ means

@@ -6,6 +6,7 @@ import numpy as np
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats, whole_number
+from hmmfast._lags import continued, nothing_recent, stored_recent
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
 from hmmfast.streams.base import Stream, resume_filter, stored_filter_state
@@ -18,6 +19,7 @@ class _Window(NamedTuple):
     """Those still pending."""
     predicted: Floats
     """For each of them, mantissas and then exponents."""
+    recent: Floats
     finished: bool = False
 
 
@@ -32,7 +34,9 @@ class FixedLagSmoother(Stream[_Window]):
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
         nothing = np.empty((0, model._kernel.n_columns)), np.empty((0, 2 * model.n_states))
-        self._progress = _Window(filtering.start_state(model._chain), 0, *nothing)
+        self._progress = _Window(
+            filtering.start_state(model._chain), 0, *nothing, nothing_recent(model.emission._n_lags)
+        )
 
     def _fields(self) -> dict[str, Any]:
         return {"model": self._model, "lag": self._lag, **self._progress._asdict()}
@@ -47,6 +51,7 @@ class FixedLagSmoother(Stream[_Window]):
             whole_number("n_seen", fields["n_seen"], len(observations)),
             observations,
             stored_array("predicted", fields["predicted"], (len(observations), 2 * n)),
+            stored_recent(fields, stream.model.emission._n_lags),
             bool(fields["finished"]),
         )
         return stream
@@ -72,19 +77,20 @@ class FixedLagSmoother(Stream[_Window]):
             window = self._progress
             if window.finished:
                 raise ValueError("this smoother has finished; make a new one for the next sequence")
+            data, recent = continued(data, window.recent)
             state, _ = resume_filter(model, data, window.filter, window.n_seen, *laws)
             observations = np.vstack([window.observations, data.values.reshape(-1, model._kernel.n_columns)])
             predicted = np.vstack([window.predicted, np.hstack([*laws[1::2]])])
             count = max(len(observations) - self._lag, 0)
             posterior = model._smooth_at_lag(observations, predicted[:count], self._lag, workers)
             rest = observations[count:].copy(), predicted[count:].copy()
-            self._progress = _Window(state, window.n_seen + len(data.values), *rest)
+            self._progress = _Window(state, window.n_seen + len(data.values), *rest, recent)
         return posterior
 
     def finish(self) -> Floats:
         """End the sequence, and return the laws of the pending steps."""
         with self._lock:
-            state, n_seen, observations, predicted, _ = self._progress
+            state, n_seen, observations, predicted, recent, _ = self._progress
             posterior = self._model._smooth_at_lag(observations, predicted, self._lag, None)
-            self._progress = _Window(state, n_seen, observations[:0], predicted[:0], True)
+            self._progress = _Window(state, n_seen, observations[:0], predicted[:0], recent, True)
         return posterior

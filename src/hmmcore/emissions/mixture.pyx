@@ -139,7 +139,6 @@ cdef class GaussianMixture(Emission):
             (<vd*>self.log_weights.data)[m] = vlog((<vd*>self.parameters.data)[m])
         for m in range(self.n_components):
             self.gather(m, self.parameters.data, (<Emission>self.kernels[m]).parameters.data)
-            (<Emission>self.kernels[m]).clip = self.clip
             (<Emission>self.kernels[m]).refresh()
 
     cdef Job evaluate(self, Block block, vd* terms, vd* present, const vd* rows) noexcept nogil:
@@ -179,7 +178,13 @@ cdef class GaussianMixture(Emission):
                 for t in range(block.n_steps):
                     total += job.terms[m * job.pitch + t * block.layout.stride + k]
                 deposit(block.layout, statistics + m * self.width, k, total)
+            self.share_clip(m)
             (<Emission>self.kernels[m]).accumulate(block, job.terms + m * job.pitch, statistics + self.sums_at(m))
+
+    cdef inline void share_clip(self, Py_ssize_t m) noexcept nogil:
+        """An estimator sets it, on a kernel of its own."""
+        if (<Emission>self.kernels[m]).clip != self.clip:
+            (<Emission>self.kernels[m]).clip = self.clip
 
     cdef inline Py_ssize_t sums_at(self, Py_ssize_t m) noexcept nogil:
         return (self.n_components + m * self.n_own_statistics) * self.width
@@ -203,6 +208,7 @@ cdef class GaussianMixture(Emission):
         share_out(block.layout, &job)
         memset(out, 0, self.n_parameters * self.width * sizeof(double))
         for m in range(self.n_components):
+            self.share_clip(m)
             (<Emission>self.kernels[m]).slopes(observed, <double*>own)
             for k in range(n_vectors):
                 share, weight = job.terms[m * job.pitch + k], (<vd*>self.parameters.data)[m * n_vectors + k]

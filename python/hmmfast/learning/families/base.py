@@ -1,0 +1,88 @@
+"""What every family answers, and the answers for an emission that has no parameters."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._checks import Floats, Integers
+from hmmfast.emissions.base import Emission
+
+# An estimate never reaches zero, which would change the model's structure and make new data impossible.
+LEAST_PROBABILITY = 1e-14
+LARGEST_VALUE = 1e140  # so that sums of squares stay finite
+
+
+class Family:
+    """For an emission with no parameters; the others extend it."""
+
+    is_counted: bool | NDArray[np.bool_] = True
+    """Whether its parameters, or each of (K, 1), are estimated by counting events, and so may be near zero."""
+
+    def __init__(self, example: Emission, sample: Floats) -> None:
+        """`example` has the form that is wanted, with any number of states; `sample` is (T, D)."""
+        self.example, self.sample = example, sample
+        self.size = len(example._raw())
+
+    def emission(self, raw: Floats) -> Emission:
+        return self.example
+
+    def floors(self) -> Floats | float:
+        """(K, 1)."""
+        return LEAST_PROBABILITY
+
+    def local(self, windows: Floats) -> Floats:
+        """(K, W): an estimate from each of (W, width, D) windows, drawn a little towards the whole sample's."""
+        return np.empty((0, len(windows)))
+
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        """The estimate from two states' data together, of which `share` is the left one's."""
+        return share * left + (1 - share) * right
+
+    def entropy(self, raw: Floats) -> Floats:
+        """Minus the mean log-density at the maximum, up to terms that pooling leaves unchanged."""
+        return -(raw * np.log(raw)).sum(axis=0)
+
+    def nudged(self, raw: Floats, noise: Floats) -> Floats:
+        """Moved by about half a deviation, in the direction of standard normal `noise`."""
+        return raw
+
+    def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
+        """Random states for a chain that is not sticky, from estimates on single observations."""
+        return self.nudged(local, rng.standard_normal(local.shape))
+
+    def tied(self, raw: Floats) -> Floats:
+        """With shared parameters made equal."""
+        return raw
+
+    def order(self, raw: Floats) -> Integers:
+        """The states by their mean, in the first column that tells them apart."""
+        return np.lexsort(raw[::-1])
+
+    def distance(self, left: Floats, right: Floats) -> float:
+        """The mean, between paired observations."""
+        return float(np.nanmean(np.append(np.abs(left - right), 0)))
+
+    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
+        return False
+
+    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+        """The log-likelihood that two states' observations lose by sharing their parameters."""
+        total = left_count + right_count
+        together = total * self.entropy(self.pooled(left, right, left_count / total))
+        return together - left_count * self.entropy(left) - right_count * self.entropy(right)
+
+
+def window_means(windows: Floats, prior: Floats | float, weight: float) -> tuple[Floats, Floats]:
+    counts = (windows == windows).sum(axis=1)
+    return (np.nansum(windows, axis=1) + weight * prior) / (counts + weight), counts
+
+
+def normalised(columns: Floats) -> Floats:
+    return columns / columns.sum(axis=0)
+
+
+def family_of(example: Emission, sample: Floats) -> Family:
+    return (
+        example._family(sample) if example.n_states is not None or not example._is_compiled else Family(example, sample)
+    )

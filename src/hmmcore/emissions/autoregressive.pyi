@@ -1,0 +1,10 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore._types import Floats
+from hmmcore.emissions.base import Emission
+
+class Autoregressive(Emission):
+    def __init__(self, parameters: Floats, order: int, is_shared: bool) -> None: ...
+
+def simulate(coefficients: Floats, states: NDArray[np.int32], values: Floats) -> None: ...
