@@ -20,7 +20,7 @@ CASES = [
     (stats.lognorm, {"scale": [1, 5, 30], "s": 0.6}),
     (stats.beta, {"a": [0.8, 4, 9], "b": [5, 4, 1.5]}),
     (stats.weibull_min, {"c": [0.9, 2, 5], "scale": [1, 4, 9]}),
-    (stats.nbinom, {"n": [1.5, 6, 30], "p": [0.5, 0.3, 0.4]}),
+    (stats.nbinom, {"n": [1.5, 6, 130], "p": [0.5, 0.3, 0.7]}),
     (stats.binom, {"n": 20, "p": [0.1, 0.4, 0.8]}),
     (stats.geom, {"p": [0.9, 0.1, 1e-5]}),
 ]

@@ -102,6 +102,14 @@ def test_a_gamma_of_extreme_shape(shape):
     np.testing.assert_allclose(result.standard_errors(), np.sqrt(np.linalg.inv(information).diagonal()), rtol=5e-3)
 
 
+def test_a_negative_binomial_comes_back_from_being_all_but_poisson():
+    y = stats.nbinom.rvs(100, 0.7, size=1000, random_state=0)
+    starts = (hf.Distribution(stats.nbinom, n=[n], p=[n / (n + 40)]) for n in (100, 1e7))
+    near, far = (hf.fit(y, hf.HMM([[1]], start), max_iter=60) for start in starts)
+    assert far.converged
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-6)
+
+
 def test_a_maximum_on_a_bound_is_approached_from_inside():
     y = hf.HMM(TWO, ZeroInflatedGamma([1, 20], [1, 3], [0.2, 0])).sample(600, rng=0).observations
     free, held = (hf.fit(y, hf.HMM(VAGUE, ZeroInflatedGamma([2, 9], [2, 5], [0.1, mass]))) for mass in (0.1, 0))
@@ -123,6 +131,7 @@ def test_a_support_that_moves_with_a_parameter():
     y = stats.expon.rvs(3, 2, size=500, random_state=0)
     result = hf.fit(y, hf.HMM([[1]], hf.Distribution(stats.expon, loc=[0], scale=[1])))
     np.testing.assert_allclose(result.model.parameters, stats.expon.fit(y), rtol=1e-5)
+    assert "edge" in result.reason and not result.converged
     y = stats.gamma.rvs(4, 3, 2, size=500, random_state=0)
     result = hf.fit(y, hf.HMM([[1]], hf.Distribution(stats.gamma, a=[1.5], loc=0, scale=[1])))
     best = optimize.minimize(stats.gamma.nnlf, [4, 3, 2], (y,), "Nelder-Mead", options={"fatol": 1e-9})

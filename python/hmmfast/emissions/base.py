@@ -106,6 +106,9 @@ class Emission(Immutable):
             raise AttributeError(f"{type(self).__name__} sets {name}, a name that Emission uses itself")
         object.__setattr__(self, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        (object if self._is_own else Immutable).__delattr__(self, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return (Emission.__new__, (type(self),), self.__getstate__()) if self._is_own else super().__reduce__()
 

@@ -187,12 +187,29 @@ class Discrete(Form):
         return lambda values: (counts * np.where(counts > 0, self._by_level(values), 0)).sum(axis=1)
 
 
+class NegativeBinomial(Discrete):
+    def _by_level(self, values: Values) -> Floats:
+        """For a large n, by the difference of Stirling's series. SciPy's own form cancels just where a fit needs it."""
+        n, p, k = values["n"], values["p"], self.levels
+        with np.errstate(all="ignore"):
+            series = k * np.log(n) + ((n + k - 0.5) * np.log1p(k / n) - k) + (_stirling(n + k) - _stirling(n))
+            rising = np.where(n > 100, series, special.gammaln(n + k) - special.gammaln(n))
+            densities = rising - special.gammaln(k + 1) + n * np.log(p) + special.xlog1py(k, -p)
+        return np.where((k >= 0) & (k < np.inf) & (k == np.floor(k)), densities, -np.inf)
+
+
+def _stirling(x: Floats) -> Floats:
+    """log Gamma(x), less its leading terms, for x above 100."""
+    return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
+
+
 # For each family with a form of its own, the parameters that the form allows for.
 _FORMS: dict[str, tuple[type[Form], set[str]]] = {
     "beta": (Beta, {"a", "b"}),
     "cauchy": (Cauchy, {"loc", "scale"}),
     "gamma": (Gamma, {"a", "scale"}),
     "lognorm": (LogNormal, {"s", "scale"}),
+    "nbinom": (NegativeBinomial, {"n", "p"}),
     "t": (StudentT, {"df", "loc", "scale"}),
     "vonmises": (VonMises, {"kappa", "loc"}),
     "weibull_min": (Weibull, {"c", "scale"}),
@@ -205,5 +222,6 @@ def shape_names(family: Any) -> list[str]:
 
 def form_of(family: Any, name: str | None, given: set[str]) -> type[Form]:
     """`name` is the family's in scipy.stats, if it is from there."""
-    form, allowed = _FORMS.get(name or "", (Form, given))
-    return Discrete if isinstance(family, stats.rv_discrete) else form if given <= allowed else Form
+    general = Discrete if isinstance(family, stats.rv_discrete) else Form
+    form, allowed = _FORMS.get(name or "", (general, given))
+    return form if given <= allowed else general

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ _STEP = 1e-3  # natural units
 _LONGEST_MOVE = 3.0  # in the logarithm of a distance to a bound
 _MOST_COUPLED = 8  # with more numbers a state, the mixed derivatives cost more than they save
 _NO_WEIGHT = 1e-14
+_FLAT = 1e-3  # of the curvature along an axis
+
+
+class Outcome(NamedTuple):
+    raw: Floats
+    """It may touch a bound."""
+    units: Floats
+    is_on_edge: bool = False
+    """Whether a small change would make an observation impossible, or be refused by the family."""
 
 
 def has_own_step(emission: Emission) -> bool:
@@ -41,12 +51,11 @@ def weighted_units(emission: Emission, named: Named, values: Floats, weights: Fl
     return natural_units(named, emission._evaluator(values[rows]), named.raw, weights[:, rows])
 
 
-def maximised(emission: Emission, values: Floats, weights: Floats, is_free: Mask) -> tuple[Floats, Floats]:
-    """The next raw table, which may touch a bound, and the natural units."""
+def maximised(emission: Emission, values: Floats, weights: Floats, is_free: Mask) -> Outcome:
     named = Named(emission)
     units, is_inside = weighted_units(emission, named, values, weights), named.room(named.raw) > 0
     if has_own_step(emission) and (is_free | ~is_inside).all():
-        return _own_step(emission, named, values, weights), units
+        return Outcome(_own_step(emission, named, values, weights), units)
     search = _Search(named, _totals(emission, values, weights), weights.sum(axis=1), is_free & is_inside)
     with np.errstate(all="ignore"):
         # Near the maximum one step is as good as the exact M-step.
@@ -54,7 +63,7 @@ def maximised(emission: Emission, values: Floats, weights: Floats, is_free: Mask
             if search.step(units) < 0.5:
                 break
             units = weighted_units(emission := emission._with_raw(search.raw), Named(emission), values, weights)
-    return search.raw, units
+    return Outcome(search.raw, units, search.is_on_edge)
 
 
 def _own_step(emission: Emission, named: Named, values: Floats, weights: Floats) -> Floats:
@@ -96,7 +105,7 @@ class _Search:
         self.counts = np.where(named.is_shared, counts.sum(), counts)
         self.is_free = is_free & (self.counts > _NO_WEIGHT)
         self.bounds = inner_bounds(named)
-        self.heights = totals(self.raw)
+        self.heights, self.is_on_edge = totals(self.raw), False
 
     def shifted(self, shifts: Floats) -> Floats:
         raw, lower, upper = self.raw, self.named.lower, self.named.upper
@@ -110,7 +119,8 @@ class _Search:
         return np.where(shifts == 0, raw, result.clip(*self.bounds))
 
     def rise(self, shifts: Floats) -> Floats:
-        return self.totals(self.shifted(shifts)) - self.heights
+        rise = self.totals(self.shifted(shifts)) - self.heights
+        return np.where(rise < np.inf, rise, np.nan)
 
     def move(self, shifts: Floats, rise: Floats) -> None:
         self.raw, self.heights = self.shifted(shifts), self.heights + rise
@@ -128,11 +138,15 @@ class _Search:
         for j, k in combinations(axes, 2) if len(axes) <= _MOST_COUPLED else ():
             both = self.rise(axes[j] + axes[k]) + self.rise(-axes[j] - axes[k])
             bends[j, k] = bends[k, j] = (both - bends[j, j] - bends[k, k]) / 2
-        is_smooth = self._pooled(slopes * 0) == 0
-        length = self._newton(np.where(is_smooth, units, 0), slopes, np.where(np.isfinite(bends), -bends / _STEP**2, 0))
+        is_smooth = np.isfinite(self._pooled(slopes))
+        units, bends = np.where(is_smooth, units, 0), np.where(np.isfinite(bends), -bends / _STEP**2, 0)
+        length = self._newton(units, slopes, bends)
+        self._follow_ridges(np.where(self.named.is_shared, 0, units), bends, stretch > 0)
+        self.is_on_edge = bool((self.is_free & ~is_smooth).any())
         for k in np.flatnonzero((self.is_free & ~is_smooth).any(axis=1)):
-            rising = (self._pooled(below)[k] < 0) & np.isfinite(self._pooled(below)[k]) | (self._pooled(above)[k] > 0)
-            self._creep(k, axes[k] * np.where(rising, 1, -1) * ~is_smooth[k])
+            up, down = self._pooled(above)[k], self._pooled(below)[k]
+            is_rising = (up > 0) | (np.isfinite(down) & (down < 0))
+            self._creep(k, axes[k] * np.where(is_rising, 1, -1) * ~is_smooth[k])
         return length
 
     def _pooled(self, table: Floats) -> Floats:
@@ -159,6 +173,24 @@ class _Search:
             if gradient @ step < 100 * noise:
                 break
         return 0
+
+    def _follow_ridges(self, units: Floats, bends: Floats, is_bounded: Mask) -> None:
+        """Probe each state's flattest direction over a long step, where rounding has hidden it from the short ones.
+
+        A negative binomial that is nearly Poisson has such a ridge.
+        """
+        is_moved = (units > 0).T
+        blocks = bends.T / np.maximum(self.counts.min(axis=0), _NO_WEIGHT)[:, None, None]
+        values, vectors = np.linalg.eigh(np.where(is_moved[:, None] & is_moved[:, :, None], blocks, np.eye(len(units))))
+        flattest, states = np.abs(values).argmin(axis=1), np.arange(len(values))
+        shifts = vectors[states, :, flattest].T * units * (np.abs(values[states, flattest]) < _FLAT)
+        if not shifts.any():
+            return
+        shifts /= np.maximum(4 * np.abs(shifts * is_bounded).max(axis=0), 0.03)
+        above, below = self.rise(shifts), self.rise(-shifts)
+        lengths = np.nan_to_num((above - below) / (2 * np.abs(above + below))).clip(-4, 4)
+        rise = self.rise(shifts * lengths)
+        self.move(shifts * lengths * (rise > 0), np.where(rise > 0, rise, 0))
 
     def _creep(self, row: int, shifts: Floats) -> None:
         """Along a row whose numbers are within a step of making an observation impossible, by bisection."""

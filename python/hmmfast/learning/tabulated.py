@@ -65,6 +65,9 @@ def parts_of(table: Table, data: Sequences) -> Iterator[Part]:
 
 
 class TabulatedProblem(Problem):
+    is_on_edge = False
+    """In the last M-step."""
+
     def __init__(self, task: Task, start: HMM, workers: int, tick: Callable[[], Any]) -> None:
         self.family, self.n_states, self.is_stationary, self._tick = (
             task.family,
@@ -110,10 +113,12 @@ class TabulatedProblem(Problem):
         chain = Chain(raw[: self.n_states].copy(), raw[-1].copy())
         # The M-step has moved the compiled parts' numbers in the table of the estimate, but not in their kernels.
         smoother.smooth(chain, self._kernel, self._entries, self._offsets, self._workers, self._posterior)
+        self.is_on_edge = False
         for part in self.parts:
             emission, is_free = part.start._with_raw(raw[part.rows]), self._is_free[part.rows]
-            better, part.kernel.units[:] = maximised(emission, part.values, part.weights(self._posterior), is_free)
-            following[part.rows] = np.where(is_free, better.clip(*self.bounds[:, part.rows]), raw[part.rows])
+            outcome = maximised(emission, part.values, part.weights(self._posterior), is_free)
+            part.kernel.units[:], self.is_on_edge = outcome.units, self.is_on_edge or outcome.is_on_edge
+            following[part.rows] = np.where(is_free, outcome.raw.clip(*self.bounds[:, part.rows]), raw[part.rows])
         return log_likelihood, following
 
 
@@ -135,13 +140,20 @@ class _BoundedSteps(Steps):
 
 
 class TabulatedTask(Task):
+    problem: TabulatedProblem
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert self.start is not None
         self.problem = TabulatedProblem(self, self.start, *arguments[-2:])
 
     def result(self, climbs: list[Climb], n_observed: int, max_iter: int, tolerance: float) -> FitResult:
-        return TabulatedFit(super().result(climbs, n_observed, max_iter, tolerance))
+        result = TabulatedFit(super().result(climbs, n_observed, max_iter, tolerance))
+        self.problem.step(result.model._raw())
+        if self.problem.is_on_edge:
+            result.converged = False
+            result.reason += ", and a parameter has met the edge of what the observations or its family allow"
+        return result
 
 
 class TabulatedFit(FitResult):
