@@ -38,7 +38,7 @@ class Distribution(Emission):
 
     def __init__(self, /, scipy_family: Any, **parameters: ArrayLike) -> None:
         family = _checked_family(scipy_family)
-        name = family.name if vars(stats).get(family.name) is family else None
+        name = family.name if family is vars(stats).get(family.name, False) else None
         domains = _domains(family)
         for key in parameters.keys() - domains:
             raise TypeError(f"{family.name} has no parameter {key!r}: it takes {', '.join(domains)}")

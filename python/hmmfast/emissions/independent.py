@@ -86,7 +86,7 @@ class Independent(Emission):
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         if all(getattr(part, "symbols", None) is None for part in self.emissions if part._is_compiled):
             return as_numbers(y, name)
-        table = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
+        table: Any = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
         shaped(np.broadcast_to(0, table.shape), name, self._width())
         if len(table.shape) == 1:
             table = table.reshape(-1, self._width())

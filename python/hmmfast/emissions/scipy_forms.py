@@ -131,7 +131,7 @@ class Linear(Form):
             sums = [*(np.einsum("it,t->i", weights, feature) for feature in self._features), weights.sum(axis=1)]
         if not np.isfinite(sums).all():
             return None
-        return lambda values: sum(np.ravel(c) * s for c, s in zip(self.coefficients(values), sums, strict=True))
+        return lambda values: (np.hstack(np.broadcast_arrays(*self.coefficients(values))).T * sums).sum(axis=0)
 
 
 class Gamma(Linear):

@@ -129,7 +129,7 @@ class _Search:
         """Returns the longest move, in natural units."""
         stretch = 1 / (self.raw - self.named.lower) + 1 / (self.named.upper - self.raw)
         units = np.where(self.is_free, units * np.where(stretch > 0, stretch, 1), 0)
-        axes = {k: moved(np.zeros(units.shape), k, _STEP * units[k]) for k in np.flatnonzero(units.any(axis=1))}
+        axes = {k: moved(np.zeros(units.shape), k, _STEP * units[k]) for k in range(len(units)) if units[k].any()}
         above, below = np.zeros((2, *units.shape))
         for k, axis in axes.items():
             above[k], below[k] = self.rise(axis), self.rise(-axis)
@@ -143,7 +143,7 @@ class _Search:
         length = self._newton(units, slopes, bends)
         self._follow_ridges(np.where(self.named.is_shared, 0, units), bends, stretch > 0)
         self.is_on_edge = bool((self.is_free & ~is_smooth).any())
-        for k in np.flatnonzero((self.is_free & ~is_smooth).any(axis=1)):
+        for k in np.flatnonzero((self.is_free & ~is_smooth).any(axis=1)).tolist():
             up, down = self._pooled(above)[k], self._pooled(below)[k]
             is_rising = (up > 0) | (np.isfinite(down) & (down < 0))
             self._creep(k, axes[k] * np.where(is_rising, 1, -1) * ~is_smooth[k])
