@@ -19,7 +19,7 @@ WIDE = (
     hf.MultivariateGaussian(MEANS, [[1, 0.5], [0.5, 2]]),
     hf.GaussianMixture([[0.4, 0.6]] * 3, MEANS + np.array([-4, 4]), np.ones((3, 2))),
 )
-MIXED = (hf.Categorical(PROBS), hf.Distribution(stats.gamma, a=RATES, scale=2), COMPILED[1], Normal(RATES, 2))
+MIXED = (hf.Categorical(PROBS), hf.Distribution(stats.gamma, a=RATES, scale=2), WIDE[1], Normal(RATES, 2))
 each_mix = pytest.mark.parametrize("parts", [COMPILED, WIDE, MIXED], ids=["compiled", "wide", "mixed"])
 
 
@@ -57,6 +57,13 @@ def test_it_equals_a_family_of_several_columns(n):
     y = with_gaps(whole.sample(720, rng).observations, rng)
     assert_same_inference(hf.HMM(transition, parts), whole, y, lengths=[80] * 9)
     np.testing.assert_allclose(hf.HMM(transition, parts).pseudo_residuals(y[:9]), whole.pseudo_residuals(y[:9]))
+
+
+def test_each_column_has_its_own_parts_residuals():
+    parts = hf.Multinomial(PROBS[1:2], 6), hf.Categorical(PROBS[1:2])
+    model, y = drawn(parts, 200, [[1]])
+    alone = [hf.HMM([[1]], part).pseudo_residuals(own) for part, own in zip(parts, np.hsplit(y, [3]), strict=True)]
+    np.testing.assert_allclose(model.pseudo_residuals(y), np.hstack(alone))
 
 
 def test_ties_between_columns_of_symbols_stay_exact():
@@ -115,7 +122,7 @@ def test_the_recursive_estimator(parts, method, tmp_path):
 def test_names_saving_and_pickling(tmp_path):
     model, y = drawn(MIXED, 20)
     stems = list(dict.fromkeys(name.partition("[")[0] for name in model.parameter_names))
-    assert stems == ["transition", "probs", "a", "scale", "means_2", "variances_2", "means_3", "variances_3"]
+    assert stems == ["transition", "probs", "a", "scale", "means_2", "covariances", "means_3", "variances"]
     assert pickle.loads(pickle.dumps(model)).log_likelihood(y) == model.log_likelihood(y)
     with pytest.raises(TypeError, match="Normal is not one of hmmfast's own classes"):
         model.save(tmp_path / "model.json")
@@ -154,5 +161,7 @@ def test_bad_arguments():
         hf.Independent(COMPILED[0], hf.Poisson([1, 2]))
     with pytest.raises(TypeError, match=r"emissions\[0\] must be a family"):
         hf.Independent(list(COMPILED))
+    with pytest.raises(TypeError, match="cannot be a part of another family"):
+        hf.Independent(hf.Autoregressive([0], [0.5], 1), hf.Poisson([1]))
     with pytest.raises(ValueError, match="takes 4 column"):
         drawn(COMPILED, 1)[0].filter(np.ones((5, 3)))

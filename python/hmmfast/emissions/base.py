@@ -159,7 +159,7 @@ class Emission(Immutable):
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""
-        from hmmfast.learning.own_family import OwnFamily
+        from hmmfast.learning.families.own import OwnFamily
 
         return OwnFamily(self, sample)
 

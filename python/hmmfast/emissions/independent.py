@@ -30,6 +30,7 @@ class Independent(Emission):
 
     emissions: tuple[Emission, ...]
     _columns: list[slice]
+    _tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
         if not emissions:
@@ -79,7 +80,7 @@ class Independent(Emission):
         return independent.Independent([part._kernel(n_states) for part in self.emissions], keeps_ties)
 
     def _family(self, sample: Floats) -> "Family":
-        from hmmfast.learning.composite import IndependentFamily
+        from hmmfast.learning.families.independent import IndependentFamily
 
         return IndependentFamily(self, sample)
 
@@ -129,7 +130,12 @@ class Independent(Emission):
         return np.column_stack(means), np.column_stack(variances)
 
     def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        below, above = zip(*(part._log_tails(values[:, :, own]) for part, own in self._parts()), strict=True)
+        filled = np.nan_to_num(values)
+        tails = (
+            part._log_tails((values if getattr(part, "_tails_see_gaps", False) else filled)[:, :, own])
+            for part, own in self._parts()
+        )
+        below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:

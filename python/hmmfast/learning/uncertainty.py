@@ -1,15 +1,14 @@
 """Standard errors, from the observed information or from the scores' outer products."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from hmmfast._checks import Floats, Integers, check_dense
-from hmmfast.emissions.base import Emission, ratio
-from hmmfast.emissions.categorical import Categorical
-from hmmfast.emissions.gaussian import Gaussian
+from hmmfast.emissions.base import ratio
 from hmmfast.learning.em import Mask, exposures
 from hmmfast.learning.scores import private_estimate
+from hmmfast.learning.structure import is_counted, laws_of, uncoupled
 from hmmfast.model import HMM
 
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
@@ -18,31 +17,6 @@ _ON_BOUNDARY = 0.02  # expected events
 
 def natural_units(model: HMM) -> Floats:
     return private_estimate(model).natural_units()
-
-
-def _part_slots(model: HMM) -> Iterator[tuple[Emission, Integers]]:
-    """Each family in the emission, with its (K, N) raw slots."""
-    first = model.n_states**2
-    for part, _ in model.emission._parts():
-        size = len(part._raw()) * model.n_states
-        yield part, np.arange(first, first + size).reshape(-1, model.n_states)
-        first += size
-
-
-def laws_of(model: HMM) -> list[Integers]:
-    """The raw slots of each probability vector."""
-    n = model.n_states
-    slots = np.arange(model._raw().size).reshape(-1, n)
-    emitted = (law for part, own in _part_slots(model) if isinstance(part, Categorical) for law in own.T)
-    return [*slots[:n], *emitted, slots[-1]]
-
-
-def is_counted(model: HMM) -> Mask:
-    """Which raw numbers are probabilities or rates."""
-    mask = np.ones(model._raw().size, bool)
-    for part, slots in _part_slots(model):
-        mask[slots] = part._is_compiled and not isinstance(part, Gaussian)
-    return mask
 
 
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
@@ -106,7 +80,8 @@ def raw_errors(
     exposure, counted = exposures(visits, len(raw)).ravel(), is_counted(model)
     is_inside = ~counted | (raw.ravel() * exposure > _ON_BOUNDARY)
     basis = directions(model, is_free.ravel() & is_inside)
-    basis *= complete_deviations(basis, (natural_units(model) if units is None else units).ravel(), exposure)
+    units = (natural_units(model) if units is None else units).ravel()
+    basis = uncoupled(basis * complete_deviations(basis, units, exposure), model, units)
     errors = errors_from(information_in(basis), basis)
     return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(raw.shape)
 

@@ -9,7 +9,7 @@ from hmmfast.emissions.base import Emission
 from hmmfast.emissions.differences import SAMPLE_SIZE
 from hmmfast.emissions.named import Named
 from hmmfast.emissions.tables import observed, page_size
-from hmmfast.learning.families import Family
+from hmmfast.learning.families.base import Family
 from hmmfast.learning.m_step import inner_bounds, maximised
 
 _BACKGROUND = 2.0  # observations' worth of the whole sample, beside each window

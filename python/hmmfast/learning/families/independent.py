@@ -6,7 +6,7 @@ import numpy as np
 
 from hmmfast._checks import Floats
 from hmmfast.emissions.independent import Independent
-from hmmfast.learning.families import Family, family_of
+from hmmfast.learning.families.base import Family, family_of
 
 
 class IndependentFamily(Family):
