@@ -193,7 +193,7 @@ class HMM(Immutable):
         return self if transitions is None else self._under(transitions, len(data.values), data), data
 
     def _run(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
-        log_probs = recursion(self._chain, self._kernel, data.values, data.offsets, worker_count(workers), *results)
+        log_probs = self.emission._run(recursion, self._chain, self._kernel, data, worker_count(workers), *results)
         if has_failed(log_probs):
             raise explain(self, data, log_probs)
         return log_probs
@@ -235,7 +235,7 @@ class HMM(Immutable):
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
     def _log_likelihoods(self, data: Sequences, workers: int | None) -> LogProbs:
-        log_probs = filtering.forward(self._chain, self._kernel, data.values, data.offsets, worker_count(workers))
+        log_probs = self.emission._run(filtering.forward, self._chain, self._kernel, data, worker_count(workers))
         if has_failed(log_probs):
             check_observations(self.emission, data)
         return log_probs
@@ -269,7 +269,8 @@ class HMM(Immutable):
         """For as many steps as `predicted`, which is mantissas and then exponents, has rows."""
         posterior = np.empty((len(values), self.n_states))
         chain = self._chain.later(time)
-        smoother.smooth_at_lag(chain, self._kernel, values, predicted, lag, worker_count(workers), posterior)
+        kernel, values = self.emission._readable(self._kernel, Sequences(values))
+        smoother.smooth_at_lag(chain, kernel, values, predicted, lag, worker_count(workers), posterior)
         return posterior[: len(predicted)]
 
     def smooth(
@@ -370,9 +371,7 @@ class HMM(Immutable):
         return TangentResult(data, model._run(tangent.tangent, data, workers, model._jacobian(), *arrays), *arrays)
 
     def _expect(self, data: Sequences, workers: int | None) -> Expectations:
-        log_probs, *counts = smoother.expect(
-            self._chain, self._kernel, data.values, data.offsets, worker_count(workers)
-        )
+        log_probs, *counts = self.emission._run(smoother.expect, self._chain, self._kernel, data, worker_count(workers))
         if has_failed(log_probs):
             raise explain(self, data, log_probs)
         return Expectations(total_of(log_probs), *counts)

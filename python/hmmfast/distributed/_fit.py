@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hmmcore.em import Steps
 from hmmfast._checks import Floats, Integers, one_of, real_number, whole_number
-from hmmfast._failures import check_observations
+from hmmfast._failures import check_compiled, check_observations
 from hmmfast._progress import progress_bar
 from hmmfast._sequences import Sequences
 from hmmfast.distributed._array import LongSequence
@@ -52,6 +52,7 @@ def fit(
         raise TypeError(f"start must be a plain HMM, such as hmmfast.fit finds on a sample, not {start!r:.80}")
     is_stationary = one_of("initial", initial, ("free", "stationary")) == "stationary"
     limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
+    check_compiled(start.emission, "a fit on many machines")
     remote = read(start, data)
     remote.keep_for_fitting()
     sizes = remote.each(_survey, start.emission)

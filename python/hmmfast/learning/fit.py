@@ -24,6 +24,7 @@ from hmmfast.learning.families.named import Options
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.search import Search
+from hmmfast.learning.tabulated import TabulatedTask
 from hmmfast.learning.task import Task
 from hmmfast.learning.training import (
     Symbols,
@@ -133,7 +134,8 @@ def fit(
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.climb(search.quantile_start(n)).raw
         labels = None if known_states is None else known_labels(known_states, data, n)
-        task = Task(search.family, data, form, is_stationary, fixed, labels, worker_count(workers), tick)
+        kind = Task if example._is_compiled else TabulatedTask
+        task = kind(search.family, data, form, is_stationary, fixed, labels, worker_count(workers), tick)
         result = task.result(candidates(task, search, restarts, limits[0]), n_observed, *limits)
     if names is not None:
         result.model = result.model.with_columns(names)

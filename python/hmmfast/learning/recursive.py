@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._checks import MAX_LEARNED_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
+from hmmfast._failures import check_compiled
 from hmmfast._lags import nothing_recent, stored_recent
 from hmmfast.learning import warmup
 from hmmfast.learning.course import Course, Progress
@@ -110,6 +111,7 @@ class RecursiveEstimator(Storable):
         self._settings |= {**options._asdict(), "symbols": symbols, "trace": trace}
 
     def _method_from(self, start: HMM, scheme: dict[str, Any]) -> Method:
+        check_compiled(start.emission, "RecursiveEstimator")
         if not isinstance(start, ParametricHMM):
             if self._name == "gradient":
                 return Gradient(start, checked_scheme(**scheme))

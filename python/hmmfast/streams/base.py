@@ -56,7 +56,8 @@ def stored_filter_state(value: Any, n_states: int) -> Floats:
 
 
 def resume_filter(model: HMM, data: Sequences, state: Floats, n_before: int, *results: Floats) -> tuple[Floats, float]:
-    after, log_likelihood = filtering.resume(model._chain, model._kernel, data.values, state, *results)
+    kernel, values = model.emission._readable(model._kernel, data)
+    after, log_likelihood = filtering.resume(model._chain, kernel, values, state, *results)
     if log_likelihood == -np.inf:
         raise explain(model, data, log_likelihood, state, n_before)
     return after, log_likelihood

@@ -9,6 +9,7 @@ from hmmcore.decoder import Decoding
 from hmmfast._checks import Floats, whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
 from hmmfast._lags import continued, nothing_recent, stored_recent
+from hmmfast._sequences import Sequences
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
 from hmmfast.streams.base import Stream
@@ -31,11 +32,8 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
     def __init__(self, model: HMM, max_lag: int | None = None) -> None:
         super().__init__(model)
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
-        self._progress = (
-            Decoding(model._chain, model._kernel, self._max_lag),
-            False,
-            nothing_recent(model.emission._n_lags),
-        )
+        kernel = model.emission._readable(model._kernel, Sequences(np.empty(0)))[0]
+        self._progress = Decoding(model._chain, kernel, self._max_lag), False, nothing_recent(model.emission._n_lags)
 
     def _fields(self) -> dict[str, Any]:
         decoding, finished, recent = self._progress
@@ -75,10 +73,11 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
             data, recent = continued(data, recent)
             if finished:
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
-            advanced = decoding.advanced(data.values, worker_count(workers))
+            advanced = self._model.emission._decode(decoding, self._model._kernel, data, worker_count(workers))
             if advanced is None:
                 check_observations(self._model.emission, data)
-                error = ImpossibleSequenceError(0, decoding.n_seen + first_impossible(_advance, decoding, data.values))
+                index = first_impossible(self._advance, decoding, data.values)
+                error = ImpossibleSequenceError(0, decoding.n_seen + index)
                 if self._max_lag is not None:
                     error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
                 raise error
@@ -97,7 +96,6 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
             self._progress = self._progress[0], True, self._progress[2]
         return states
 
-
-def _advance(decoding: Decoding, values: NDArray[Any]) -> Decoding | None:
-    advanced = decoding.advanced(values, 1)
-    return None if advanced is None else advanced[0]
+    def _advance(self, decoding: Decoding, values: NDArray[Any]) -> Decoding | None:
+        advanced = self._model.emission._decode(decoding, self._model._kernel, Sequences(values), 1)
+        return None if advanced is None else advanced[0]
