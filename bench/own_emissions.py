@@ -75,6 +75,17 @@ def inference(rng: np.random.Generator) -> None:
         compare("a subclass", hf.HMM(chain(n), Laplace(centres)), densities, y)
 
 
+def composition(rng: np.random.Generator) -> None:
+    print("\n| N | Gaussian of three columns, ns a step | Independent of three |", "|---" * 3 + "|", sep="\n")
+    for n, length in SIZES[1:]:
+        means = np.arange(3.0 * n).reshape(n, 3)
+        whole = hf.HMM(chain(n), hf.Gaussian(means, 1))
+        parts = hf.HMM(chain(n), hf.Independent(*(hf.Gaussian(column, 1) for column in means.T)))
+        y = whole.sample(length, rng).observations
+        times = race({"whole": partial(whole.log_likelihood, y), "parts": partial(parts.log_likelihood, y)})
+        print(f"| {n} |", " | ".join(f"{1e9 * seconds / length:.1f}" for seconds in times.values()), "|")
+
+
 def fits(rng: np.random.Generator) -> None:
     print("\n| Family | N | T | fit, s | Passes | standard_errors, s |", "|---" * 6 + "|", sep="\n")
     for n, length in (2, 1000), (3, 100_000):
@@ -94,4 +105,5 @@ if __name__ == "__main__":
     print(describe_machine(["scipy", "hmmlearn"]))
     generator = np.random.default_rng(0)
     inference(generator)
+    composition(generator)
     fits(generator)

@@ -9,7 +9,7 @@ from scipy import stats
 
 import hmmfast as hf
 import reference
-from own_families import STICKY, Normal, ZeroInflatedGamma, assert_same_inference, with_gaps
+from own_families import STICKY, Bare, Normal, ZeroInflatedGamma, assert_same_inference, with_gaps
 
 MEANS, RATES = np.array([[0.0, 1], [2, -1], [4, 3]]), np.array([1.0, 4, 9])
 PROBS = np.array([[0.7, 0.3, 0], [0.2, 0.5, 0.3], [0.1, 0.2, 0.7]])
@@ -93,6 +93,19 @@ def test_fixed_parameters_and_restarts(parts):
     is_fixed = np.isin(truth.parameter_names, fixed)
     np.testing.assert_array_equal(result.model.parameters == truth.parameters, is_fixed)
     assert result.log_likelihood > truth.log_likelihood(y)
+
+
+def test_parts_that_have_no_number_of_states():
+    truth, y = drawn((hf.Gaussian(RATES, 1), COMPILED[0]), 300)
+    expected = hf.fit(y, truth, fixed=["means", "variances"])
+    table = np.column_stack([hf.Gaussian(RATES, 1).log_density(y[:, 0]), y[:, 1]])
+    for first, data in ((Bare(RATES), y), (hf.Precomputed(), table)):
+        result = hf.fit(data, hf.HMM(STICKY, hf.Independent(first, COMPILED[0])))
+        np.testing.assert_allclose(result.model.parameters[6:], expected.model.parameters[10:], rtol=1e-4)
+        np.testing.assert_allclose(result.standard_errors()[6:], expected.standard_errors()[10:], rtol=1e-3)
+    starts = (hf.Independent(Bare(RATES), Bare(RATES)), hf.Gaussian(np.c_[RATES, RATES], 1))
+    own, compiled = (hf.fit(y, hf.HMM(STICKY, start), fixed="emission") for start in starts)
+    assert own.log_likelihood == pytest.approx(compiled.log_likelihood, abs=1e-6)
 
 
 def test_a_column_that_is_never_seen_keeps_its_parameters():

@@ -102,7 +102,10 @@ class Table:
         return np.require(shares[0] if len(shares) == 1 else np.vstack(shares), np.float64, "A").T
 
     def _page_at(self, data: Sequences, rows: slice | Integers) -> Floats:
-        return self.page(data.values[rows], lambda row: data.place_of(int(np.r_[rows][row])))
+        # take() is the faster, but would copy the whole of an array that is not contiguous.
+        is_taken = not isinstance(rows, slice) and data.values.flags.c_contiguous
+        values = data.values.take(np.asarray(rows), axis=0) if is_taken else data.values[rows]
+        return self.page(values, lambda row: data.place_of(int(np.r_[rows][row])))
 
     def pages(self, data: Sequences) -> Iterator[tuple[slice, Floats]]:
         size = page_size(self.n_states)
