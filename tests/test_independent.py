@@ -9,7 +9,7 @@ from scipy import stats
 
 import hmmfast as hf
 import reference
-from own_families import STICKY, Normal, ZeroInflatedGamma, assert_same_inference, with_gaps
+from own_families import STICKY, Bare, Normal, ZeroInflatedGamma, assert_same_inference, with_gaps
 
 MEANS, RATES = np.array([[0.0, 1], [2, -1], [4, 3]]), np.array([1.0, 4, 9])
 PROBS = np.array([[0.7, 0.3, 0], [0.2, 0.5, 0.3], [0.1, 0.2, 0.7]])
@@ -19,7 +19,7 @@ WIDE = (
     hf.MultivariateGaussian(MEANS, [[1, 0.5], [0.5, 2]]),
     hf.GaussianMixture([[0.4, 0.6]] * 3, MEANS + np.array([-4, 4]), np.ones((3, 2))),
 )
-MIXED = (hf.Categorical(PROBS), hf.Distribution(stats.gamma, a=RATES, scale=2), COMPILED[1], Normal(RATES, 2))
+MIXED = (hf.Categorical(PROBS), hf.Distribution(stats.gamma, a=RATES, scale=2), WIDE[1], Normal(RATES, 2))
 each_mix = pytest.mark.parametrize("parts", [COMPILED, WIDE, MIXED], ids=["compiled", "wide", "mixed"])
 
 
@@ -59,6 +59,13 @@ def test_it_equals_a_family_of_several_columns(n):
     np.testing.assert_allclose(hf.HMM(transition, parts).pseudo_residuals(y[:9]), whole.pseudo_residuals(y[:9]))
 
 
+def test_each_column_has_its_own_parts_residuals():
+    parts = hf.Multinomial(PROBS[1:2], 6), hf.Categorical(PROBS[1:2])
+    model, y = drawn(parts, 200, [[1]])
+    alone = [hf.HMM([[1]], part).pseudo_residuals(own) for part, own in zip(parts, np.hsplit(y, [3]), strict=True)]
+    np.testing.assert_allclose(model.pseudo_residuals(y), np.hstack(alone))
+
+
 def test_ties_between_columns_of_symbols_stay_exact():
     for first, second in ((0.9, 0.4), (0.6, 0.6)), ((0.6, 0.6), (0.9, 0.4)):
         columns = (hf.Categorical([[p, 1 - p], [q, 1 - q]]) for p, q in zip(first, second, strict=True))
@@ -88,6 +95,19 @@ def test_fixed_parameters_and_restarts(parts):
     assert result.log_likelihood > truth.log_likelihood(y)
 
 
+def test_parts_that_have_no_number_of_states():
+    truth, y = drawn((hf.Gaussian(RATES, 1), COMPILED[0]), 300)
+    expected = hf.fit(y, truth, fixed=["means", "variances"])
+    table = np.column_stack([hf.Gaussian(RATES, 1).log_density(y[:, 0]), y[:, 1]])
+    for first, data in ((Bare(RATES), y), (hf.Precomputed(), table)):
+        result = hf.fit(data, hf.HMM(STICKY, hf.Independent(first, COMPILED[0])))
+        np.testing.assert_allclose(result.model.parameters[6:], expected.model.parameters[10:], rtol=1e-4)
+        np.testing.assert_allclose(result.standard_errors()[6:], expected.standard_errors()[10:], rtol=1e-3)
+    starts = (hf.Independent(Bare(RATES), Bare(RATES)), hf.Gaussian(np.c_[RATES, RATES], 1))
+    own, compiled = (hf.fit(y, hf.HMM(STICKY, start), fixed="emission") for start in starts)
+    assert own.log_likelihood == pytest.approx(compiled.log_likelihood, abs=1e-6)
+
+
 def test_a_column_that_is_never_seen_keeps_its_parameters():
     truth, y = drawn((COMPILED[0], ZeroInflatedGamma(RATES, RATES, [0.1] * 3)), 300)
     y[:, 1] = np.nan
@@ -115,7 +135,7 @@ def test_the_recursive_estimator(parts, method, tmp_path):
 def test_names_saving_and_pickling(tmp_path):
     model, y = drawn(MIXED, 20)
     stems = list(dict.fromkeys(name.partition("[")[0] for name in model.parameter_names))
-    assert stems == ["transition", "probs", "a", "scale", "means_2", "variances_2", "means_3", "variances_3"]
+    assert stems == ["transition", "probs", "a", "scale", "means_2", "covariances", "means_3", "variances"]
     assert pickle.loads(pickle.dumps(model)).log_likelihood(y) == model.log_likelihood(y)
     with pytest.raises(TypeError, match="Normal is not one of hmmfast's own classes"):
         model.save(tmp_path / "model.json")
@@ -152,5 +172,7 @@ def test_bad_arguments():
         hf.Independent(COMPILED[0], hf.Poisson([1, 2]))
     with pytest.raises(TypeError, match=r"emissions\[0\] must be a family"):
         hf.Independent(list(COMPILED))
+    with pytest.raises(TypeError, match="cannot be a part of another family"):
+        hf.Independent(hf.Autoregressive([0], [0.5], 1), hf.Poisson([1]))
     with pytest.raises(ValueError, match="takes 4 column"):
         drawn(COMPILED, 1)[0].filter(np.ones((5, 3)))

@@ -106,6 +106,9 @@ class Emission(Immutable):
             raise AttributeError(f"{type(self).__name__} sets {name}, a name that Emission uses itself")
         object.__setattr__(self, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        (object if self._is_own else Immutable).__delattr__(self, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return (Emission.__new__, (type(self),), self.__getstate__()) if self._is_own else super().__reduce__()
 
@@ -156,7 +159,7 @@ class Emission(Immutable):
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""
-        from hmmfast.learning.own_family import OwnFamily
+        from hmmfast.learning.families.own import OwnFamily
 
         return OwnFamily(self, sample)
 

@@ -30,6 +30,7 @@ class Independent(Emission):
 
     emissions: tuple[Emission, ...]
     _columns: list[slice]
+    _tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
         if not emissions:
@@ -79,14 +80,14 @@ class Independent(Emission):
         return independent.Independent([part._kernel(n_states) for part in self.emissions], keeps_ties)
 
     def _family(self, sample: Floats) -> "Family":
-        from hmmfast.learning.composite import IndependentFamily
+        from hmmfast.learning.families.independent import IndependentFamily
 
         return IndependentFamily(self, sample)
 
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         if all(getattr(part, "symbols", None) is None for part in self.emissions if part._is_compiled):
             return as_numbers(y, name)
-        table = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
+        table: Any = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
         shaped(np.broadcast_to(0, table.shape), name, self._width())
         if len(table.shape) == 1:
             table = table.reshape(-1, self._width())
@@ -129,7 +130,12 @@ class Independent(Emission):
         return np.column_stack(means), np.column_stack(variances)
 
     def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        below, above = zip(*(part._log_tails(values[:, :, own]) for part, own in self._parts()), strict=True)
+        filled = np.nan_to_num(values)
+        tails = (
+            part._log_tails((values if getattr(part, "_tails_see_gaps", False) else filled)[:, :, own])
+            for part, own in self._parts()
+        )
+        below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
