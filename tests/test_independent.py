@@ -151,7 +151,9 @@ def test_a_column_of_labels():
     expected = coded.log_likelihood([[1, 3], [np.nan, 5]])
     assert model.log_likelihood(frame) == model.log_likelihood([["rain", 3], [None, 5]]) == expected
     assert hf.Filter(model).update(["rain", 3]).log_likelihood == coded.log_likelihood([[1, 3]])
-    assert model.log_likelihood(model.sample(9, 0).observations) == coded.log_likelihood(coded.sample(9, 0).observations)
+    assert model.log_likelihood(model.sample(9, 0).observations) == coded.log_likelihood(
+        coded.sample(9, 0).observations
+    )
     with pytest.raises(ValueError, match="column 0 of y has symbol 'fog' at index 0"):
         model.filter([["fog", 3]])
 
