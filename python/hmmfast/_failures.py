@@ -22,20 +22,33 @@ def has_failed(log_probs: float | Floats) -> bool:
     return log_probs == -np.inf if isinstance(log_probs, float) else bool(log_probs.min(initial=0) == -np.inf)
 
 
+def check_compiled(emission: Emission, user: str) -> None:
+    for part, _ in emission._parts():
+        if not part._is_compiled:
+            raise TypeError(f"{user} needs compiled emissions, and {type(part).__name__} is not: use hmmfast.fit")
+
+
 def check_observations(emission: Emission, sequences: Sequences) -> None:
-    """Raise for the first observation that the family cannot take."""
+    """Raise for the first observation that the family cannot take, or on which its code in Python fails."""
     if len(sequences.values) == 0:
         return
     values = sequences.values.reshape(len(sequences.values), -1)
-    n_rows = max(1, _ENTRIES_AT_A_TIME // values.shape[1])
+    n_rows, parts = max(1, _ENTRIES_AT_A_TIME // values.shape[1]), emission._parts()
     for first in range(0, len(values), n_rows):
-        invalid = emission._is_invalid(values[first : first + n_rows].astype(np.float64, copy=False))
+        block = values[first : first + n_rows].astype(np.float64, copy=False)
+        invalid = np.hstack([part._is_invalid(block[:, columns]) for part, columns in parts])
         if invalid.any():
             row, column = np.argwhere(invalid)[0].tolist()
+            part = next(part for part, columns in parts if column < (columns.stop or values.shape[1]))
             row += first
             place = sequences.place_of(row)
             place += f", column {column}" if values.shape[1] > 1 else ""
-            raise ValueError(emission._complaint(str(values[row, column]).removesuffix(".0"), place))
+            raise ValueError(part._complaint(str(values[row, column]).removesuffix(".0"), place))
+    if not emission._is_compiled and (n_states := emission._state_count()):
+        from hmmfast.emissions.tables import Table
+
+        for _ in Table(emission, n_states).pages(sequences):
+            pass
 
 
 def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, values: NDArray[Any]) -> int:
@@ -62,7 +75,8 @@ def explain(
         state, n_before = filtering.start_state(model._chain), 0
 
     def advance(before: tuple[Floats, int], chunk: NDArray[Any]) -> tuple[Floats, int] | None:
-        after, log_likelihood = filtering.resume(model._chain.later(before[1]), model._kernel, chunk, before[0])
+        kernel, values = model.emission._readable(model._kernel, Sequences(chunk))
+        after, log_likelihood = filtering.resume(model._chain.later(before[1]), kernel, values, before[0])
         return None if log_likelihood == -np.inf else (after, before[1] + len(chunk))
 
     first, end = sequences.bounds[sequence : sequence + 2]

@@ -6,10 +6,9 @@ import numpy as np
 
 from hmmfast._checks import Floats, Integers, check_dense
 from hmmfast.emissions.base import ratio
-from hmmfast.emissions.categorical import Categorical
-from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.learning.em import Mask, exposures
 from hmmfast.learning.scores import private_estimate
+from hmmfast.learning.structure import is_counted, laws_of, uncoupled
 from hmmfast.model import HMM
 
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
@@ -18,20 +17,6 @@ _ON_BOUNDARY = 0.02  # expected events
 
 def natural_units(model: HMM) -> Floats:
     return private_estimate(model).natural_units()
-
-
-def laws_of(model: HMM) -> list[Integers]:
-    """The raw slots of each probability vector."""
-    n = model.n_states
-    slots = np.arange(model._raw().size).reshape(-1, n)
-    return [*slots[:n], *(slots[n:-1].T if isinstance(model.emission, Categorical) else ()), slots[-1]]
-
-
-def is_counted(model: HMM) -> Mask:
-    """Which raw numbers are probabilities or rates."""
-    mask = np.ones(model._raw().shape, bool)
-    mask[model.n_states : -1] = not isinstance(model.emission, Gaussian)
-    return mask.ravel()
 
 
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
@@ -67,10 +52,9 @@ def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Float
     return 1 / np.where(lengths > 0, lengths, 1)
 
 
-def curvature(gradient_at: Callable[[Floats], Floats], size: int) -> Floats:
+def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats | float = 1e-3) -> Floats:
     """Minus the Hessian at zero, by central differences, in coordinates whose unit is about one standard error."""
-    step = 1e-3
-    columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * step) for shift in step * np.eye(size)]
+    columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * shift.sum()) for shift in steps * np.eye(size)]
     hessian = np.reshape(columns, (size, size))
     return (hessian + hessian.T) / 2
 
@@ -84,7 +68,9 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
     return np.where(unbounded, np.inf, errors)
 
 
-def raw_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats]) -> Floats:
+def raw_errors(
+    model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats], units: Floats | None = None
+) -> Floats:
     """Standard errors of the raw numbers, given the information along any basis of raw moves.
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
@@ -94,7 +80,8 @@ def raw_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callab
     exposure, counted = exposures(visits, len(raw)).ravel(), is_counted(model)
     is_inside = ~counted | (raw.ravel() * exposure > _ON_BOUNDARY)
     basis = directions(model, is_free.ravel() & is_inside)
-    basis *= complete_deviations(basis, natural_units(model).ravel(), exposure)
+    units = (natural_units(model) if units is None else units).ravel()
+    basis = uncoupled(basis * complete_deviations(basis, units, exposure), model, units)
     errors = errors_from(information_in(basis), basis)
     return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(raw.shape)
 

@@ -29,8 +29,9 @@ class Stream(Storable, Generic[Progress]):
         return self._model
 
     def _read(self, chunk: Any) -> Sequences:
+        """Without its lags, which depend on the progress."""
         model = self._model
-        return one_sequence(model._gather(as_chunk(chunk, model._kernel.n_columns, model.emission._splits_text), None))
+        return one_sequence(model._read(as_chunk(chunk, model._n_columns, model.emission._splits_text), None))
 
 
 def one_sequence(data: Sequences) -> Sequences:
@@ -55,7 +56,8 @@ def stored_filter_state(value: Any, n_states: int) -> Floats:
 
 
 def resume_filter(model: HMM, data: Sequences, state: Floats, n_before: int, *results: Floats) -> tuple[Floats, float]:
-    after, log_likelihood = filtering.resume(model._chain, model._kernel, data.values, state, *results)
+    kernel, values = model.emission._readable(model._kernel, data)
+    after, log_likelihood = filtering.resume(model._chain, kernel, values, state, *results)
     if log_likelihood == -np.inf:
         raise explain(model, data, log_likelihood, state, n_before)
     return after, log_likelihood
