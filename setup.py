@@ -24,6 +24,10 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"]
 
+# One build serves Python 3.11 and later. Free-threaded Python has no limited API, and gets a build of its own.
+ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
+MACROS = [("Py_LIMITED_API", "0x030B0000")] if ABI3 else []
+
 # Only explicit fma() calls fuse, so that a formula gives the same bits wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 DIRECTIVES = {
@@ -34,6 +38,7 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
     "binding": False,
+    "freethreading_compatible": False,  # the GIL guards the idle threads and the spare buffers
 }
 
 
@@ -57,7 +62,12 @@ def translated_modules() -> list[Extension]:
 def variants(module: Extension) -> list[Extension]:
     """hmmcore.filter becomes hmmcore._avx2.filter and so on; hmmcore.isa puts one such folder on the import path."""
     translated = Path(module.sources[0])
-    common = {"include_dirs": [str(HEADER.parent)], "depends": [str(HEADER), str(translated)]}
+    common = {
+        "include_dirs": [str(HEADER.parent)],
+        "depends": [str(HEADER), str(translated), "setup.py"],
+        "define_macros": MACROS,
+        "py_limited_api": ABI3,
+    }
     if module.name in SCALAR_MODULES:
         return [Extension(module.name, [str(translated)], extra_compile_args=FLAGS, **common)]
     built = []
@@ -71,6 +81,13 @@ def variants(module: Extension) -> list[Extension]:
     return built
 
 
+def remove_shadow(module: Path) -> None:
+    """Python would load a leftover build for its own version in preference to an abi3 one."""
+    shadow = module.with_name(module.name.partition(".")[0] + sysconfig.get_config_var("EXT_SUFFIX"))
+    if shadow != module:
+        shadow.unlink(missing_ok=True)
+
+
 class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
@@ -79,6 +96,7 @@ class BuildKernels(build_ext):
     def copy_file(self, source: str, target: str, *args: object, **options: object) -> tuple[str, bool]:
         """An editable install copies into folders that hold no source, and so do not exist yet."""
         Path(target).parent.mkdir(parents=True, exist_ok=True)
+        remove_shadow(Path(target))
         return super().copy_file(source, target, *args, **options)
 
 
@@ -87,4 +105,5 @@ if __name__ == "__main__":
     setup(
         ext_modules=[variant for module in translated_modules() for variant in variants(module)],
         cmdclass={"build_ext": BuildKernels},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}} if ABI3 else {},
     )
