@@ -1,15 +1,22 @@
 """Translate each kernel to C once, then compile that C once for every instruction set."""
 
 import os
+import shutil
+import sys
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
+
+# Bounds checks and sanitizers, for .ci/check-sanitizers.
+CHECKED = os.environ.get("HMMFAST_CHECKED") == "1"
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
 
 SOURCE = Path("src")
-GENERATED = Path("build", "cython")
+BUILD = Path("build", "checked") if CHECKED else Path("build")
 HEADER = SOURCE / "hmmcore" / "simd.h"
 
 # Modules that need no vector code are compiled once. The second is Cython's own memoryview support.
@@ -19,8 +26,10 @@ SCALAR_MODULES |= {
     f"hmmcore.continuous.{name}" for name in ("brackets", "gaussian", "knots", "laplace", "newton", "paths")
 }
 
+# On macOS, ARCHFLAGS overrides the processors that Python itself was built for.
+TARGET = (sys.platform == "darwin" and os.environ.get("ARCHFLAGS")) or sysconfig.get_platform()
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+if any(name in TARGET for name in ("x86_64", "amd64", "universal2")):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"]
 
@@ -29,13 +38,14 @@ ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
 MACROS = [("Py_LIMITED_API", "0x030B0000")] if ABI3 else []
 
 # Only explicit fma() calls fuse, so that a formula gives the same bits wherever it is inlined.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fwrapv"]
+FLAGS += ["-O1", "-g1", "-fno-omit-frame-pointer", *SANITIZERS] if CHECKED else ["-O3", "-g0"]
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": CHECKED,
     "wraparound": False,
     "cdivision": True,
-    "initializedcheck": False,
+    "initializedcheck": CHECKED,
     "auto_pickle": False,
     "binding": False,
     "freethreading_compatible": False,  # the GIL guards the idle threads and the spare buffers
@@ -50,7 +60,7 @@ def translated_modules() -> list[Extension]:
     modules.append(Extension(SHARED_UTILITY, ["_cyutility.c"]))
     return cythonize(
         modules,
-        build_dir=str(GENERATED),
+        build_dir=str(BUILD / "cython"),
         include_path=[str(SOURCE)],
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=SHARED_UTILITY,
@@ -88,10 +98,49 @@ def remove_shadow(module: Path) -> None:
         shadow.unlink(missing_ok=True)
 
 
+def find_clang_cl(cl: str) -> str:
+    """On the path, else where Visual Studio puts it beside `cl`, else where LLVM's installer does."""
+    folders = [os.environ.get("PATH", "")]
+    folders += [str(parent / "Llvm" / "x64" / "bin") for parent in Path(cl).parents]
+    folders.append(os.path.expandvars(r"%ProgramFiles%\LLVM\bin"))
+    found = shutil.which("clang-cl", path=os.pathsep.join(folders))
+    if found is None:
+        raise PlatformError(
+            "hmmfast needs clang-cl on Windows, since MSVC has no vector extensions. Add 'C++ Clang tools for Windows' "
+            "in the Visual Studio Installer, or install LLVM and put its bin folder on PATH."
+        )
+    return found
+
+
 class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+        # A build in place keeps its symbols, for profilers.
+        self.strip = sys.platform == "linux" and not (self.inplace or CHECKED)
+
+    def build_extensions(self) -> None:
+        if sys.maxsize < 2**32:
+            raise PlatformError("hmmfast needs a 64-bit Python")
+        if self.compiler.compiler_type == "msvc":
+            # Visual Studio still supplies the headers, the libraries and the linker.
+            if not self.compiler.initialized:
+                self.compiler.initialize(self.plat_name)
+            self.compiler.cc = find_clang_cl(self.compiler.cc)
+            self.compiler.compile_options = [flag for flag in self.compiler.compile_options if flag != "/GL"]
+        for module in self.extensions:
+            module.extra_compile_args = [word for flag in module.extra_compile_args for word in self.spell(flag)]
+            module.extra_link_args = ["-s"] if self.strip else SANITIZERS
+            remove_shadow(Path(self.get_ext_fullpath(module.name)))
+        super().build_extensions()
+
+    def spell(self, flag: str) -> list[str]:
+        """One of GCC's flags, as this platform's compiler takes it."""
+        if self.compiler.compiler_type == "msvc":
+            return [f"/clang:{flag}"]
+        if sys.platform == "darwin" and flag.startswith("-m"):
+            return ["-Xarch_x86_64", flag]  # a universal build compiles for Arm in the same command
+        return [flag]
 
     def copy_file(self, source: str, target: str, *args: object, **options: object) -> tuple[str, bool]:
         """An editable install copies into folders that hold no source, and so do not exist yet."""
@@ -105,5 +154,5 @@ if __name__ == "__main__":
     setup(
         ext_modules=[variant for module in translated_modules() for variant in variants(module)],
         cmdclass={"build_ext": BuildKernels},
-        options={"bdist_wheel": {"py_limited_api": "cp311"}} if ABI3 else {},
+        options={"build": {"build_base": str(BUILD)}, "bdist_wheel": {"py_limited_api": "cp311"} if ABI3 else {}},
     )

@@ -1,20 +1,44 @@
 """What this processor can run. Compiled for the baseline, since it decides which wider modules may load."""
 
+# __builtin_cpu_supports would need compiler-rt, which Visual Studio's linker does not bring in.
 cdef extern from *:
     """
     #if defined(__x86_64__)
-    #define cpu_has(feature) __builtin_cpu_supports(feature)  /* consults XGETBV as well as CPUID */
+    #define cpuid(leaf, r) __asm__("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
+    #define xgetbv(r) __asm__ volatile("xgetbv" : "=a"(r[0]), "=d"(r[3]) : "c"(0))
     #else
-    #define cpu_has(feature) 0
+    #define cpuid(leaf, r) (r[0] = r[1] = r[2] = r[3] = 0)
+    #define xgetbv(r) cpuid(0, r)
     #endif
-    #define HAS_AVX2 (cpu_has("avx2") && cpu_has("fma"))
-    #define HAS_AVX512 (cpu_has("avx512f") && cpu_has("avx512dq") && cpu_has("avx512vl") && cpu_has("avx512bw"))
     """
-    const bint HAS_AVX2
-    const bint HAS_AVX512
+    void cpuid(unsigned leaf, unsigned* registers)
+    void xgetbv(unsigned* registers)
+
+cdef enum:
+    EAX, EBX, ECX
+
+# The bits of CPUID's leaf 1, of its leaf 7, and of the registers that the operating system saves.
+FMA, OSXSAVE, AVX = 12, 27, 28
+AVX2, AVX512F, AVX512DQ, AVX512BW, AVX512VL = 5, 16, 17, 30, 31
+XMM, YMM, MASKS, ZMM_UPPER_HALVES, ZMM_16_TO_31 = 1, 2, 5, 6, 7
+
+
+def has(register, *bits):
+    return all([register >> bit & 1 for bit in bits])
 
 
 def instruction_sets():
     """The names of the instruction sets that run here, narrowest first."""
-    supported = {"baseline": True, "avx2": HAS_AVX2, "avx512": HAS_AVX2 and HAS_AVX512}
-    return [name for name in supported if supported[name]]
+    cdef unsigned[4] highest, basic, extended, saved
+    cpuid(0, highest)
+    cpuid(1, basic)
+    if highest[EAX] < 7 or not has(basic[ECX], FMA, OSXSAVE, AVX):
+        return ["baseline"]
+    cpuid(7, extended)
+    xgetbv(saved)
+    if not (has(extended[EBX], AVX2) and has(saved[EAX], XMM, YMM)):
+        return ["baseline"]
+    wide = has(extended[EBX], AVX512F, AVX512DQ, AVX512BW, AVX512VL)
+    if not (wide and has(saved[EAX], MASKS, ZMM_UPPER_HALVES, ZMM_16_TO_31)):
+        return ["baseline", "avx2"]
+    return ["baseline", "avx2", "avx512"]

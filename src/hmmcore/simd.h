@@ -2,6 +2,10 @@
 #ifndef HMMCORE_SIMD_H
 #define HMMCORE_SIMD_H
 
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "hmmcore needs the vector extensions of GCC or Clang; on Windows, compile with clang-cl"
+#endif
+
 #include <stdint.h>
 
 #if defined(__SSE2__)
@@ -96,7 +100,11 @@ PRIMITIVE vd times_power_of_two(vd x, vd n) { return x * power_of_two(n); }
 #endif
 
 /* The sum or maximum of the lanes, in every lane; a square of vectors transposed; an entry of a table of 2 LANES. */
+#if defined(__clang__)
 #define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vbits){__VA_ARGS__})
+#endif
 #if LANES == 8
 #define REDUCE(op, x) \
     x = op(x, SHUFFLE(x, x, 1, 0, 3, 2, 5, 4, 7, 6)); \

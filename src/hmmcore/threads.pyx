@@ -27,8 +27,10 @@ cdef extern from * nogil:
     #define change(status, from, to) __sync_bool_compare_and_swap(status, from, to)
     #if defined(__x86_64__)
     #define relax() __builtin_ia32_pause()
-    #else
+    #elif defined(__aarch64__)
     #define relax() __asm__ volatile("isb")
+    #else
+    #define relax() ((void)0)
     #endif
     """
     Py_ssize_t take_next(Py_ssize_t* counter)
