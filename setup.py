@@ -1,6 +1,7 @@
 """Translate each kernel to C once, then compile that C once for every instruction set."""
 
 import os
+import runpy
 import shutil
 import sys
 import sysconfig
@@ -58,13 +59,15 @@ def translated_modules() -> list[Extension]:
         for path in sorted(SOURCE.rglob("*.pyx"))
     ]
     modules.append(Extension(SHARED_UTILITY, ["_cyutility.c"]))
+    if CHECKED:
+        runpy.run_path(".ci/address_bounds.py")
     return cythonize(
         modules,
         build_dir=str(BUILD / "cython"),
         include_path=[str(SOURCE)],
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=SHARED_UTILITY,
-        nthreads=os.cpu_count(),
+        nthreads=0 if CHECKED else os.cpu_count(),  # a worker process might not inherit that change
         quiet=True,
     )
 
