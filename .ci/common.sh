@@ -44,5 +44,6 @@ build_wheel() {
   pip_install "$KEPT/tools" build
   rm -rf "$WORK/dist"
   CC=$(cached "$1") quietly "$KEPT/tools/bin/python" -m build --outdir "$WORK/dist"
+  # shellcheck disable=SC2034
   WHEEL=$(echo "$WORK"/dist/*.whl)
 }
