@@ -29,6 +29,8 @@ class Result:
 
     _ARRAYS: ClassVar[tuple[str, ...]]
     _TOTAL: ClassVar[str] = "log_likelihood"
+    _offsets: Integers | None = None
+    _labels: Any = None
 
     def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
         self._offsets, self._labels, self._log_probs = sequences.offsets, sequences.labels, log_probs

@@ -1,6 +1,6 @@
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.recursion cimport Recursion, Work
+from hmmcore.recursion cimport Recursion, Tally, Work, value_of
 from hmmcore.transition cimport Matrix
 from hmmcore.wide cimport WideRow
 
@@ -18,3 +18,9 @@ cdef class Filter(Recursion):
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh)
+
+
+cdef inline double gain_of(Tally before, Tally after) noexcept nogil:
+    """The log-likelihood of the steps between, without the rounding of a long total."""
+    return value_of(Tally(after.total - before.total, after.error - before.error, after.product / before.product,
+                          after.exponent - before.exponent))

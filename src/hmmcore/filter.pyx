@@ -326,9 +326,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
     memcpy(&seams[at], piece.entry, size * sizeof(double))
     run_alone(recursion, &piece, NULL)
     memcpy(&seams[at + size], &piece.tally, sizeof(Tally))
-    return result[at:at + size + 4], value_of(Tally(
-        piece.tally.total - before.total, piece.tally.error - before.error, piece.tally.product / before.product,
-        piece.tally.exponent - before.exponent))
+    return result[at:at + size + 4], gain_of(before, piece.tally)
 
 
 def resume(Chain chain, Emission emission, observations, state, *results):

@@ -58,3 +58,31 @@ def test_forecast():
     expected = [np.array([153, 157]) / 310 @ np.linalg.matrix_power(PAPER.transition, k) for k in range(70)]
     np.testing.assert_allclose(stream.forecast(70), expected, rtol=1e-13)
     assert stream.n_seen == 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [float, int, np.float32, np.uint8, lambda x: [x], lambda x: np.array([x]), lambda x: np.full((1, 1), x, ">f8")],
+)
+def test_one_observation_in_any_form_is_a_chunk_of_one(form):
+    model, y = models.example("poisson", 3, 40, "left_to_right", spacing=9)
+    stream, whole = hf.Filter(model), hf.Filter(model).update(y)
+    results = [stream.update(form(count)) for count in y.tolist()]
+    np.testing.assert_array_equal(np.vstack([result.filtered for result in results]), whole.filtered)
+    np.testing.assert_array_equal(np.vstack([result.predicted for result in results]), whole.predicted)
+    assert sum(result.log_likelihood for result in results) == pytest.approx(whole.log_likelihood, rel=1e-13)
+    assert results[0].split()[0].log_likelihood == results[0].log_likelihood and results[0].lengths.tolist() == [1]
+    with pytest.raises(ValueError, match="whole number"):
+        stream.update(0.5)
+    assert stream.n_seen == len(y)
+
+
+def test_one_label_or_one_row():
+    letters = hf.HMM(models.PAPER.transition, hf.Categorical(models.PAPER.emission.probs, "abc"))
+    numbers = hf.HMM(models.PAPER.transition, hf.Categorical(models.PAPER.emission.probs, [2, 0, 1]))
+    assert hf.Filter(letters).update("c").log_likelihood == letters.log_likelihood("c")
+    assert hf.Filter(numbers).update(1).log_likelihood == letters.log_likelihood("c")
+    model, y = models.example("gaussian", 2, 4, columns=2)
+    assert hf.Filter(model).update(np.asfortranarray(y)[1]).log_likelihood == model.log_likelihood(y[1:2])
+    with pytest.raises(ValueError, match="2 column"):
+        hf.Filter(model).update(y[:2, :1])

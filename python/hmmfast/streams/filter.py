@@ -5,12 +5,26 @@ from typing import Any, Self
 import numpy as np
 
 from hmmcore import filter as filtering
+from hmmcore.stepper import Stepper
 from hmmfast._checks import Floats, check_size, whole_number, worker_count
 from hmmfast._lags import continued, nothing_recent, stored_recent
 from hmmfast.emissions.autoregressive import Autoregressive
+from hmmfast.emissions.base import Emission
+from hmmfast.emissions.categorical import Categorical
 from hmmfast.model import HMM
 from hmmfast.results import FilterResult, Forecast
 from hmmfast.streams.base import Stream, predicted_law, resume_filter, stored_filter_state
+
+
+def _stepper_for(model: HMM) -> Stepper | None:
+    """A short cut for one observation, where the kernel can take that as it comes."""
+    emission = model.emission
+    if isinstance(emission, Categorical):
+        labels = emission.symbols
+        return Stepper(model._chain, model._kernel, None if labels is None else {s: i for i, s in enumerate(labels)})
+    if emission._is_compiled and emission._n_lags == 0 and type(emission)._encode is Emission._encode:
+        return Stepper(model._chain, model._kernel, None)
+    return None
 
 
 class Filter(Stream[tuple[Floats, int, Floats]]):
@@ -23,6 +37,7 @@ class Filter(Stream[tuple[Floats, int, Floats]]):
     def __init__(self, model: HMM) -> None:
         super().__init__(model)
         self._progress = filtering.start_state(model._chain), 0, nothing_recent(model.emission._n_lags)
+        self._stepper = _stepper_for(model)
 
     def _fields(self) -> dict[str, Any]:
         state, n_seen, recent = self._progress
@@ -58,6 +73,14 @@ class Filter(Stream[tuple[Floats, int, Floats]]):
 
         It runs on one thread whatever `workers` is, since pieces would round differently for each chunking.
         """
+        if workers is None and self._stepper is not None:
+            with self._lock:
+                state, n_seen, recent = self._progress
+                if (stepped := self._stepper.resume(chunk, state)) is not None:
+                    result = FilterResult.__new__(FilterResult)
+                    state, result.log_likelihood, result.filtered, result.predicted = stepped
+                    self._progress, result._log_probs = (state, n_seen + 1, recent), stepped[1]
+                    return result
         data = self._read(chunk)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
