@@ -104,7 +104,7 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
                 normaliser, other = other, normaliser + joint[k]
             normaliser += other
         normaliser = sum_states(layout, normaliser)
-        step(layout, SUM_PRODUCT, &job.matrix if layout.fixed else &(<Steps*>argument).matrix, t, joint, ahead)
+        step(layout, SUM_PRODUCT, &job.matrix, t, joint, ahead)
         if not is_safe(layout, &job, ahead, normaliser):
             break
         earlier, inverse = inverse, splat(1.0) / normaliser

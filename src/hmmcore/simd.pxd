@@ -86,7 +86,8 @@ cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
     cdef double rounder = ROUNDER / 16 if LANES == 8 else ROUNDER
     cdef vd shifted = vfma(x, splat(LOG2_E), splat(rounder))
     n[0] = shifted - rounder
-    cdef vd r = minus_multiple_of_ln2(x, n[0])
+    # With a fused multiply, ln(2) in one part errs by less than a bounded x was rounded by.
+    cdef vd r = vfma(n[0], splat(-LN2), x) if is_bounded and LANES > 2 else minus_multiple_of_ln2(x, n[0])
     if not is_bounded:
         r = vmin(vmax(r, splat(-0.5)), splat(0.5))
     if LANES < 8:

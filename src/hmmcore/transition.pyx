@@ -2,7 +2,7 @@
 
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.pruning cimport pruned_max, pruned_sum, room_to_prune, set_pruning
+from hmmcore.pruning cimport Pruner, pruned_max, pruned_sum, room_to_prune, set_pruning
 from hmmcore.simd cimport power_of_two, vlog
 from hmmcore.sparse cimport Entries, column_of
 from hmmcore.tables cimport path_score
@@ -166,21 +166,31 @@ cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands 
         tile(layout, semiring, 1, x, out)
 
 
-cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matrix, Operands x, vd* out) noexcept nogil:
-    cdef int index, width
-    for index in range(count_tiles(layout, matrix.width)):
-        width = tile_width(layout, matrix.width, index)
-        x.sources = matrix.sources + matrix.tile_starts[index]
-        x.n_sources = matrix.tile_starts[index + 1] - matrix.tile_starts[index]
-        x.pitch = pitch_of(layout, width)
-        if layout.by_lane:
-            any_tile(layout_of(layout.n_states, True), semiring, width, x, out + index * matrix.width)
-        else:
-            any_tile(layout_of(layout.n_states, False), semiring, width, x, out + index * matrix.width)
+cdef inline void each_tile(Layout layout, Semiring semiring, const Matrix* matrix, int width, Operands x,
+                           vd* out) noexcept nogil:
+    cdef const int* starts = matrix.tile_starts
+    cdef const int* sources = matrix.sources
+    cdef int index
+    for index in range(count_tiles(layout, width)):
+        x.sources, x.n_sources = sources + starts[index], starts[index + 1] - starts[index]
+        x.pitch = pitch_of(layout, 1 if width == 1 else tile_width(layout, width, index))
+        any_tile(layout, semiring, 1 if width == 1 else tile_width(layout, width, index), x, out + index * width)
         x.weights += x.n_sources * x.pitch
         if semiring == WIDE_SUM_PRODUCT:
             x.weight_exponents += x.n_sources * x.pitch
-            x.out_exponents += matrix.width
+            x.out_exponents += width
+
+
+cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matrix, Operands x, vd* out) noexcept nogil:
+    """Narrow tiles are many and short, so they get a loop of their own."""
+    if layout.by_lane and matrix.width == 1:
+        each_tile(layout_of(layout.n_states, True), semiring, matrix, 1, x, out)
+    elif layout.by_lane:
+        each_tile(layout_of(layout.n_states, True), semiring, matrix, matrix.width, x, out)
+    elif matrix.width == 1:
+        each_tile(layout_of(layout.n_states, False), semiring, matrix, 1, x, out)
+    else:
+        each_tile(layout_of(layout.n_states, False), semiring, matrix, matrix.width, x, out)
 
 
 cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
@@ -224,8 +234,20 @@ cdef void packed_max_plus(Layout layout, const Matrix* matrix, const double* wei
     plain_step(layout, MAX_PLUS, matrix, weights, values, out)
 
 
+cdef inline bint was_pruned(Layout layout, Pruner pruner, const Matrix* matrix, const vd* values,
+                            vd* out) noexcept nogil:
+    """After a failure, the block's copy of the matrix tries no more: but not by state, where streams cut the blocks."""
+    if matrix.pruning == NULL:
+        return False
+    if pruner(layout, matrix.pruning, values, out):
+        return True
+    if layout.by_lane:
+        (<Matrix*>matrix).pruning = NULL
+    return False
+
+
 cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
-    if matrix.pruning != NULL and pruned_sum(layout, matrix.pruning, values, out):
+    if was_pruned(layout, pruned_sum, matrix, values, out):
         return
     if matrix.varying == NULL:
         plain_step(layout, SUM_PRODUCT, matrix, matrix.weights, values, out)
@@ -235,7 +257,7 @@ cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* valu
 
 
 cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
-    if matrix.pruning != NULL and pruned_max(layout, matrix.pruning, values, out):
+    if was_pruned(layout, pruned_max, matrix, values, out):
         return
     if matrix.varying == NULL:
         packed_max_plus(layout, matrix, matrix.weights, values, out)

@@ -88,7 +88,7 @@ cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
             row[k] = scores[k] = future[k] + row[k]
             top = vmax(scores[k], top)
         top = splat(0) if job.is_unrounded else max_states(layout, top)
-        step(layout, MAX_PLUS, &(<Steps*>argument).matrix if not layout.fixed else &job.matrix, t, scores, future)
+        step(layout, MAX_PLUS, &job.matrix, t, scores, future)
         for k in range(layout.n_vectors):
             future[k] -= top
         t += job.direction

@@ -65,7 +65,7 @@ def test_forecast():
     [float, int, np.float32, np.uint8, lambda x: [x], lambda x: np.array([x]), lambda x: np.full((1, 1), x, ">f8")],
 )
 def test_one_observation_in_any_form_is_a_chunk_of_one(form):
-    model, y = models.example("poisson", 3, 40, "left_to_right", spacing=9)
+    model, y = example("poisson", 3, 40, "left_to_right", spacing=9)
     stream, whole = hf.Filter(model), hf.Filter(model).update(y)
     results = [stream.update(form(count)) for count in y.tolist()]
     np.testing.assert_array_equal(np.vstack([result.filtered for result in results]), whole.filtered)
@@ -78,11 +78,11 @@ def test_one_observation_in_any_form_is_a_chunk_of_one(form):
 
 
 def test_one_label_or_one_row():
-    letters = hf.HMM(models.PAPER.transition, hf.Categorical(models.PAPER.emission.probs, "abc"))
-    numbers = hf.HMM(models.PAPER.transition, hf.Categorical(models.PAPER.emission.probs, [2, 0, 1]))
+    letters = hf.HMM(PAPER.transition, hf.Categorical(PAPER.emission.probs, "abc"))
+    numbers = hf.HMM(PAPER.transition, hf.Categorical(PAPER.emission.probs, [2, 0, 1]))
     assert hf.Filter(letters).update("c").log_likelihood == letters.log_likelihood("c")
     assert hf.Filter(numbers).update(1).log_likelihood == letters.log_likelihood("c")
-    model, y = models.example("gaussian", 2, 4, columns=2)
+    model, y = example("gaussian", 2, 4, columns=2)
     assert hf.Filter(model).update(np.asfortranarray(y)[1]).log_likelihood == model.log_likelihood(y[1:2])
     with pytest.raises(ValueError, match="2 column"):
         hf.Filter(model).update(y[:2, :1])
