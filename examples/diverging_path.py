@@ -9,6 +9,7 @@ first state included, and a decoder that gives out only final states must give o
 """
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import hmmfast as hf
 
@@ -35,16 +36,30 @@ def log_densities(parts: np.ndarray) -> np.ndarray:
     return np.where(parts[:, None] <= LEVELS, np.log(9.0 ** parts[:, None] / 8), 0)
 
 
-def main() -> None:
-    model, parts = walk(), sample_parts(100_000, np.random.default_rng(1))
-    decoder, n_settled, n_seen = hf.Decoder(model), 0, 0
-    print("observations  narrowest part  best first state  path is constant  settled")
-    for n in 10, 100, 1_000, 10_000, 100_000:
-        path = LEVELS[model.viterbi(log_densities(parts[:n])).states]
-        n_settled += len(decoder.update(log_densities(parts[n_seen:n])))
-        n_seen = n
-        print(f"{n:>12,}  {parts[:n].max():>14}  {path[0]:>16}  {np.ptp(path) == 0!s:>16}  {n_settled:>7}")
+def follow(parts: np.ndarray, times: np.ndarray) -> tuple[list[int], list[int]]:
+    """After each of these numbers of observations: the best first state, and how many states have become final."""
+    model = walk()
+    decoder, first_states, n_settled = hf.Decoder(model), [], []
+    for chunk in np.split(parts, times)[:-1]:
+        decoder.update(log_densities(chunk))
+        first_states.append(LEVELS[model.viterbi(log_densities(parts[: decoder.n_seen])).states[0]])
+        n_settled.append(decoder.n_seen - decoder.pending)
+    return first_states, n_settled
+
+
+def draw(n_steps: int = 1_000_000) -> Figure:
+    parts, n = sample_parts(n_steps, np.random.default_rng(1)), np.unique(np.geomspace(1, n_steps, 40).astype(int))
+    first_states, n_settled = follow(parts, n)
+
+    figure = Figure(layout="constrained")
+    ax = figure.add_subplot(xscale="log", xlabel="observations, n", ylabel="level")
+    records = np.maximum.accumulate(parts)
+    ax.step(np.arange(1, n_steps + 1), records, "k", where="post", label="the narrowest part seen, $j^*(n)$")
+    ax.plot(n, first_states, "o", label="the first state of the best path")
+    ax.set_title(f"A path that diverges: {n_settled[-1]} of {n_steps:,} states are final")
+    ax.legend()
+    return figure
 
 
 if __name__ == "__main__":
-    main()
+    draw().savefig("diverging_path.png")
