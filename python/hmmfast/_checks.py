@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,6 +114,12 @@ def random_generator(rng: Seed) -> "np.random.Generator":
 def check_size(what: str, shape: tuple[int, ...]) -> None:
     if math.prod(shape) > MAX_ENTRIES:
         raise ValueError(f"{what} would have shape {shape}, which is over the limit of {MAX_ENTRIES:,} entries")
+
+
+def batches(n_rows: int, row_size: int = 1) -> Iterator[slice]:
+    """Rows of about a million entries at a time. NumPy lets Ctrl-C through only between calls."""
+    step = max(1, (1 << 20) // max(row_size, 1))
+    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
 
 
 def check_dense(what: str, n_parameters: int) -> None:

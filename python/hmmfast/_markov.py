@@ -5,6 +5,8 @@ import numpy as np
 from hmmcore import markov
 from hmmfast._checks import Floats
 
+_BLOCK = 256
+
 
 def stationary_law(transition: Floats) -> Floats:
     state = 0
@@ -21,24 +23,41 @@ def stationary_law(transition: Floats) -> Floats:
         )
     recurrent = onward >= 0
     law = np.zeros(len(transition))
-    law[recurrent] = markov.stationary_law(transition[recurrent][:, recurrent])
+    law[recurrent] = markov.stationary_law(transition if recurrent.all() else transition[np.ix_(recurrent, recurrent)])
     return law
+
+
+def _invert(matrix: Floats) -> None:
+    """In place, by Gauss-Jordan elimination on blocks: Ctrl-C would have to wait for one long call to LAPACK.
+
+    The matrix must be diagonally dominant, so that no pivoting between blocks is needed.
+    """
+    blocks = [slice(first, first + _BLOCK) for first in range(0, len(matrix), _BLOCK)]
+    for pivot in blocks:
+        inverse = np.linalg.inv(matrix[pivot, pivot])
+        matrix[pivot, pivot] = np.eye(len(inverse))
+        matrix[pivot] = inverse @ matrix[pivot]
+        for rows in blocks:
+            if rows != pivot and (factors := matrix[rows, pivot].copy()).any():
+                matrix[rows, pivot] = 0
+                matrix[rows] -= factors @ matrix[pivot]
 
 
 def stationary_sensitivity(transition: Floats, law: Floats) -> Floats:
     """S such that d log law = (law @ dQ) @ S for any dQ whose rows sum to zero; zero for a state never visited."""
-    n = len(law)
-    generator = -transition
-    np.fill_diagonal(generator, 0)
-    np.fill_diagonal(generator, -generator.sum(axis=1))  # 1 - Q[i, i] would cancel when switches are rare
-    others = np.ix_(*2 * [np.arange(n) != law.argmax()])
-    visits = np.zeros((n, n))  # expected, before the likeliest state is reached
+    n, likeliest = len(law), law.argmax()
+    visits = -transition  # I - Q, whose inverse holds the expected visits before the likeliest state is reached
+    np.fill_diagonal(visits, 0)
+    np.fill_diagonal(visits, -visits.sum(axis=1))  # 1 - Q[i, i] would cancel when switches are rare
+    visits[likeliest] = visits[:, likeliest] = np.arange(n) == likeliest
     try:
-        visits[others] = np.linalg.inv(generator[others])
+        with np.errstate(all="ignore"):
+            _invert(visits)
     except np.linalg.LinAlgError:
         raise ValueError(
             "transition mixes too slowly for its stationary law to be differentiated; give the model an initial="
         ) from None
+    visits[likeliest, likeliest] = 0
     relative = np.divide(visits, law, out=np.zeros((n, n)), where=law > 0)
     return (relative - visits.sum(axis=1, keepdims=True)) * (law > 0)
 

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmcore.decoder import Decoding
-from hmmfast._checks import Floats, Integers
+from hmmfast._checks import Floats, Integers, batches
 from hmmfast.model import HMM, checked_model
-
-_ENTRIES_AT_A_TIME = 1 << 20
 
 
 class Settling(NamedTuple):
@@ -64,15 +62,18 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     path, thresholds = model.viterbi(y, workers=workers).states, _thresholds(model.transition)
 
     # Only the path's own state can be pinned.
-    barriers, n_rows = np.full(len(path), -1), max(1, _ENTRIES_AT_A_TIME // model.n_states)
-    for first in range(1, len(path), n_rows):
-        states, logs = path[first : first + n_rows], model._kernel.log_densities(data.values[first : first + n_rows])
+    barriers = np.empty(len(path), np.int64)
+    for rows in batches(len(path), model.n_states):
+        states, logs = path[rows], model._kernel.log_densities(data.values[rows])
         steps = np.arange(len(states))
         beats = (logs[steps, states, None] - logs > thresholds[states]) | (logs == -np.inf)
         beats[steps, states] = True
-        barriers[first : first + n_rows] = np.where(beats.all(axis=1), states, -1)
+        barriers[rows] = np.where(beats.all(axis=1), states, -1)
+    barriers[:1] = -1
 
     counts = np.empty(len(path), np.int64)
     Decoding(model._chain, model._kernel).advanced(data.values, 1, counts)
-    settled = np.arange(counts.max(initial=0))
-    return Settling(thresholds, barriers, np.searchsorted(counts, settled, side="right") - settled)
+    lags = np.arange(counts.max(initial=0))
+    for rows in batches(len(lags)):
+        lags[rows] = np.searchsorted(counts, lags[rows], side="right") - lags[rows]
+    return Settling(thresholds, barriers, lags)

@@ -7,6 +7,7 @@ future can change the path before the tail: the offline kernel then decodes all 
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint16_t
 from libc.string cimport memcpy
@@ -25,7 +26,7 @@ cdef enum:
     N_COUNTERS = 5  # the fields that open a Frontier
     SHORTEST_BULK = 1024
     SHORTEST_END = 24
-    LONGEST_RUN = 1 << 16  # steps between releases of settled back-pointers
+    LONGEST_RUN = 1 << 16  # steps between releases of settled back-pointers, and between checks for Ctrl-C
 
 
 cdef class Decoding:
@@ -104,6 +105,8 @@ cdef class Decoding:
         cdef int32_t[::1] states = result
         cdef Py_ssize_t t, n = self.chain.n_states, state = self.frontier.best
         for t in reversed(range(n_steps)):
+            if t % LONGEST_RUN == 0:
+                PyErr_CheckSignals()
             if t < n_steps - 1:
                 state = self.rows[(self.first_row + t) * n + state]
             if t < n_wanted:
@@ -119,6 +122,7 @@ cdef class Decoding:
         cdef Py_ssize_t start, before
         cdef Piece piece
         for start in range(first, end, LONGEST_RUN):
+            PyErr_CheckSignals()
             piece, before = survivors.whole(start, min(start + LONGEST_RUN, end)), self.frontier.n_settled
             self.make_room(piece.length)
             survivors.pointers = self.rows + (self.first_row + self.frontier.n_seen - before) * self.chain.n_states

@@ -7,6 +7,14 @@ from libc.math cimport INFINITY, exp2, log2
 from libc.stdint cimport int32_t, int64_t
 
 
+cdef inline int answer_signals(Py_ssize_t step, Py_ssize_t period) except -1 nogil:
+    """Let Ctrl-C through once in each period, which is a power of two."""
+    if step & (period - 1) == period - 1:
+        with gil:
+            PyErr_CheckSignals()
+    return 0
+
+
 def distances(const double[:, :] transition not None, Py_ssize_t origin):
     """The fewest steps from `origin` to each state, or -1."""
     cdef Py_ssize_t n = transition.shape[0], source, target, head = 0, tail = 1
@@ -16,6 +24,7 @@ def distances(const double[:, :] transition not None, Py_ssize_t origin):
     cdef int64_t[::1] steps = result, queue = np.empty(n, np.int64)
     steps[origin], queue[0] = 0, origin
     while head < tail < n:
+        answer_signals(head, 64)
         source = queue[head]
         head += 1
         for target in range(n):
@@ -50,6 +59,7 @@ def stationary_law(transition):
                     q[i, j] += weight * q[last, j]
     law[0] = 1
     for last in range(1, n):
+        answer_signals(last, 64)
         inflow = 0
         for i in range(last):
             inflow += law[i] * q[i, last]
@@ -80,6 +90,7 @@ def walk(const double[:, ::1] cumulative not None, Py_ssize_t row, const double[
     cdef int32_t[::1] states = result
     with nogil:
         for t in range(uniforms.shape[0]):
+            answer_signals(t, 1 << 20)
             states[t] = row = choose(&cumulative[row, 0], n, uniforms[t])
     return result
 
@@ -93,6 +104,7 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
     result = np.empty(rows.shape[0], np.int64)
     cdef int64_t[::1] outcomes = result
     for t in range(rows.shape[0]):
+        answer_signals(t, 1 << 20)
         if not 0 <= rows[t] < cumulative.shape[0]:
             raise ValueError(f"rows[{t}] is {rows[t]}, which is not a row of the table")
         outcomes[t] = choose(&cumulative[rows[t], 0], cumulative.shape[1], uniforms[t])
@@ -115,8 +127,10 @@ def walk_back(const double[:, ::1] arrivals not None, const double[:, ::1] filte
     cdef const double* onward = &ones[0]
     cdef double total, top
     cdef bint is_wide
+    cdef Py_ssize_t period = 1 << max(22 - int(n).bit_length(), 0)
     with nogil:
         for t in reversed(range(length)):
+            answer_signals(t, period)
             total, is_wide = 0, False
             for i in range(n):
                 cumulative[i] = total = total + filtered[t, i] * onward[i]

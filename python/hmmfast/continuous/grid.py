@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import MAX_STATES, Floats, check_size, real_array, real_number, whole_number
+from hmmfast._checks import MAX_STATES, Floats, batches, check_size, real_array, real_number, whole_number
 from hmmfast._sequences import Sequences
 from hmmfast.continuous._callbacks import Function, FunctionModel, describe_call, returned_array
 from hmmfast.continuous._observations import check_range, read
@@ -118,8 +118,9 @@ class GridModel(FunctionModel):
         log_initial = np.full(n, -math.log(high - low))
         if self.log_initial is not None:
             log_initial = self._log_density("log_initial", centres)
-        log_densities, observed = np.zeros((len(y), n + 1)), ~np.isnan(y)
-        log_densities[observed, :n] = self._log_density("log_observation", centres, y[observed, None])
+        log_densities, observed = np.zeros((len(y), n + 1)), np.flatnonzero(~np.isnan(y))
+        for rows in batches(len(observed), n):
+            log_densities[observed[rows], :n] = self._log_density("log_observation", centres, y[observed[rows], None])
         log_densities[data.starts, :n] += log_initial
         log_densities[:, n] = -np.inf
         finite = HMM(transition, Precomputed(), np.append(np.full(n, 1 / n), 0))

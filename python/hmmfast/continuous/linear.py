@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.continuous import costs
-from hmmfast._checks import check_size, random_generator, real_number, whole_number, worker_count
+from hmmfast._checks import Floats, batches, check_size, random_generator, real_number, whole_number, worker_count
 from hmmfast.continuous._certificate import error_bound
 from hmmfast.continuous._observations import read
 from hmmfast.continuous._solvers import StandardForm
@@ -26,6 +26,13 @@ def _checked_noise(name: str, noise: object) -> Noise:
     if not isinstance(noise, Noise):
         raise TypeError(f"{name} must be a noise such as Normal(1.0) or Laplace(2.0), not {noise!r:.80}")
     return noise
+
+
+def _drawn(noise: Noise, n: int, generator: "np.random.Generator") -> Floats:
+    values = np.empty(n)
+    for rows in batches(n):
+        values[rows] = noise._draw(rows.stop - rows.start, generator)
+    return values
 
 
 class LinearModel(Immutable):
@@ -97,11 +104,11 @@ class LinearModel(Immutable):
         worker_count(workers)
         check_size("the sample", (n,))
         with np.errstate(all="ignore"):
-            states = self.state_noise._draw(n, generator)
+            states = _drawn(self.state_noise, n, generator)
             if self.initial is not None:
                 states[:1] = self.initial._draw(1, generator)
             costs.accumulate(self.a, states)
-            observations = self.b * states + self.observation_noise._draw(n, generator)
+            observations = self.b * states + _drawn(self.observation_noise, n, generator)
         finite = np.isfinite(observations)
         if not finite.all():
             raise ValueError(f"n is {n}, but with a = {self.a} the sample overflows at step {finite.argmin()}")

@@ -1,4 +1,7 @@
+from libc.math cimport INFINITY
+
 from hmmcore.continuous.costs cimport Chain
+from hmmcore.threads cimport Tasks
 
 
 cdef struct Knot:
@@ -33,7 +36,14 @@ cdef struct Curve:
 cdef double step_limit(const Chain* chain) noexcept nogil
 cdef bint start_curve(Curve* curve, const Chain* chain) noexcept nogil
 cdef void restart_curve(Curve* curve, double force) noexcept nogil
-cdef bint advance(Curve* curve, const double* y, Py_ssize_t n, Interval* intervals) noexcept nogil
+cdef bint advance(
+    Curve* curve, const double* y, Py_ssize_t n, Interval* intervals, Tasks tasks, int worker
+) noexcept nogil
 cdef double next_state(const Curve* curve) noexcept nogil
 cdef Py_ssize_t count_settled(double a, const Interval* intervals, Py_ssize_t n, double* state) noexcept nogil
 cdef void trace_back(double a, const Interval* intervals, Py_ssize_t n, double following, double* x) noexcept nogil
+
+
+cdef inline Py_ssize_t knots_visited(const Curve* curve) noexcept nogil:
+    """By each step. Normal observations visit only those that they drop."""
+    return curve.last - curve.first if curve.width < INFINITY else 0

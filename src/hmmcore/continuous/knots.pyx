@@ -253,10 +253,14 @@ cdef inline Interval step(Curve* curve, double y) noexcept nogil:
     return interval
 
 
-cdef bint advance(Curve* curve, const double* y, Py_ssize_t n, Interval* intervals) noexcept nogil:
-    """False if memory has run out."""
+cdef bint advance(
+    Curve* curve, const double* y, Py_ssize_t n, Interval* intervals, Tasks tasks, int worker
+) noexcept nogil:
+    """False if memory has run out, or if the tasks have been interrupted."""
     cdef Py_ssize_t t
     for t in range(n):
+        if t % 256 == 0 and tasks.interrupted(worker, min(n - t, 256) * (20 + knots_visited(curve))):
+            return False
         if curve.first - curve.buffer < ROOM or curve.buffer + curve.capacity - curve.last <= ROOM:
             if not make_room(curve, curve.first, curve.last + 1 - curve.first):
                 return False
@@ -354,9 +358,12 @@ def settle(Chain chain, const double[::1] saved, const double[::1] y, double[:, 
     cdef Py_ssize_t n = pending.shape[0], n_new = y.shape[0], n_settled = 0
     cdef Interval* intervals = <Interval*>&pending[0, 0]
     cdef double[::1] x
+    cdef Tasks watch = Tasks()
     cdef bint advanced
     with nogil:
-        advanced = advance(&state.curve, &y[0], n_new, intervals + n - n_new)
+        advanced = advance(&state.curve, &y[0], n_new, intervals + n - n_new, watch, 0)
+    if watch.interruption is not None:
+        raise watch.interruption
     if not advanced:
         raise MemoryError
     state.reach = narrowed(state.curve.a, state.reach, intervals + n - n_new, n_new)

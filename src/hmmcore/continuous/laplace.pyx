@@ -20,6 +20,7 @@ from hmmcore.continuous.knots cimport (
     Interval,
     advance,
     count_settled,
+    knots_visited,
     next_state,
     restart_curve,
     start_curve,
@@ -158,8 +159,8 @@ cdef class Joiner(Tasks):
         cdef double force
         while True:
             window = min(window, n)
-            self.failed = not advance(&self.curve, self.problem.y + start + done, window - done, intervals + done)
-            if self.failed or self.interrupted(0, 20 * window):
+            if not advance(&self.curve, self.problem.y + start + done, window - done, intervals + done, self, 0):
+                self.failed = True
                 return Jump(start + n, 0)
             if window == n:
                 trace_back(1, intervals, n, next_state(&self.curve), x)
@@ -206,14 +207,13 @@ cdef class Joiner(Tasks):
 
 cdef class LaplacePaths(Paths):
     cdef Outcome follow(self, Curve* curve, const Problem* problem, Interval* intervals, int worker) noexcept nogil:
-        cdef Py_ssize_t start = 0, count, visited
+        cdef Py_ssize_t start = 0, count
         while start < problem.n:
             count = min(BLOCK, problem.n - start)
-            if not advance(curve, problem.y + start, count, intervals + start):
+            if not advance(curve, problem.y + start, count, intervals + start, self, worker):
                 return OUT_OF_MEMORY
             start += count
-            visited = curve.last - curve.first if curve.width < INFINITY else 0
-            if visited > MOST_KNOTS or self.interrupted(worker, count * (20 + visited)):
+            if knots_visited(curve) > MOST_KNOTS:
                 return UNSOLVED
         trace_back(problem.chain.a, intervals, problem.n, next_state(curve), problem.x)
         return SOLVED

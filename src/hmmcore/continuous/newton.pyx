@@ -55,12 +55,19 @@ cdef struct Stretch:
     bint is_flat_bottomed  # the observations' cost is strictly convex, but has no curvature at its minimum
     double mu
     double unit  # 1, or less if every residual is smaller than the noises' scales
+    void* tasks
+    int worker
 
 cdef struct Progress:
     double decrement  # twice the fall in cost that a full step promises
     double work  # the sum of force times residual, against which to judge it
     double unrest  # the largest change in a residual that still matters; zero when the forces balance
     bint descending  # a steep term is far from its place, and its cost hides all others
+
+
+cdef inline bint is_interrupted(const Stretch* stretch, Py_ssize_t t) noexcept nogil:
+    """For node t of any pass, since one pass over a long stretch can take seconds. What it leaves is never used."""
+    return t % 4096 == 0 and (<Tasks>stretch.tasks).interrupted(stretch.worker, 20 * min(stretch.n, 4096))
 
 
 cdef inline double smoothed_size(const Noise* noise, double z, double mu, double* slope) noexcept nogil:
@@ -120,7 +127,7 @@ cdef void eliminate(Stretch* stretch) noexcept nogil:
     rate = per_state(stretch, step)
     cdef double curvature = rate * rate * step.curvature, force = rate * carried_force(stretch, step)
     entering = rate * step.force - force
-    while node < stretch.nodes + stretch.n:
+    while node < stretch.nodes + stretch.n and not is_interrupted(stretch, node - stretch.nodes):
         step = &node[1].step
         linearise(&node.observation, stretch.mu, False)
         linearise(step, stretch.mu, stretch.is_flat_bottomed)
@@ -162,6 +169,8 @@ cdef Progress substitute(Stretch* stretch) noexcept nogil:
     cdef Node* node
     cdef Term* step
     for t in range(stretch.n - 1, -1, -1):
+        if is_interrupted(stretch, stretch.n - 1 - t):
+            return progress
         node, step = stretch.nodes + t, &stretch.nodes[t + 1].step
         rate = per_state(stretch, step)
         force, curvature = rate * step.force, rate * rate * step.curvature
@@ -200,6 +209,8 @@ cdef double search_line(const Stretch* stretch, double decrement) noexcept nogil
     for _ in range(MOST_TRIALS):
         slope = 0
         for t in range(stretch.n + 1):
+            if is_interrupted(stretch, t):
+                return 0
             slope += slope_along(&stretch.nodes[t].step, stretch.mu, damping)
             slope += slope_along(&stretch.nodes[t].observation, stretch.mu, damping)
         if not slope <= 0.1 * decrement:
@@ -221,6 +232,8 @@ cdef void take_step(Stretch* stretch, double damping) noexcept nogil:
     cdef Py_ssize_t t
     cdef Node* node
     for t in range(stretch.n + 1):
+        if is_interrupted(stretch, t):
+            break
         node = stretch.nodes + t
         node.step.z += damping * node.step.change
         node.observation.z += damping * node.observation.change
@@ -242,6 +255,8 @@ cdef double measure(Stretch* stretch, double least) noexcept nogil:
     cdef Py_ssize_t t
     cdef Node* node
     for t in range(stretch.n + 1):
+        if is_interrupted(stretch, t):
+            return INFINITY
         node, state = stretch.nodes + t, stretch.x[t] if t < stretch.n else stretch.ends.after
         rate = per_state(stretch, &node.step)
         error = drift(&node.step, state, stretch.chain.a * before, least * at_least(rate, 1)) * at_least(1 / rate, 1)
@@ -259,6 +274,8 @@ cdef void start_on_observations(Stretch* stretch) noexcept nogil:
         t += 1
     cdef double state = y[t] if t < n else stretch.ends.before
     for t in range(n):
+        if is_interrupted(stretch, t):
+            return
         state = stretch.x[t] = state if isnan(y[t]) else y[t]
         stretch.nodes[t].step.noise = &stretch.chain.step if t > 0 else &stretch.chain.first
         stretch.nodes[t].observation.noise = flat if isnan(y[t]) else &stretch.chain.observation
@@ -270,7 +287,7 @@ cdef inline double steepest_fall(const Noise* noise) noexcept nogil:
     return 0 if noise.weight == 0 else 0.3 if noise.power < 2 else 1e-3
 
 
-cdef bint balance(Stretch* stretch, double mu, Tasks tasks, int worker) noexcept nogil:
+cdef bint balance(Stretch* stretch, double mu) noexcept nogil:
     """Take steps, with the smoothing falling from mu, until the forces balance."""
     cdef const Chain* chain = stretch.chain
     cdef double fall = max(steepest_fall(&chain.first), steepest_fall(&chain.step), steepest_fall(&chain.observation))
@@ -282,7 +299,7 @@ cdef bint balance(Stretch* stretch, double mu, Tasks tasks, int worker) noexcept
     for _ in range(MOST_ITERATIONS):
         eliminate(stretch)
         progress = substitute(stretch)
-        if not progress.decrement + progress.work < INFINITY or tasks.interrupted(worker, 100 * stretch.n):
+        if not progress.decrement + progress.work < INFINITY or is_interrupted(stretch, 0):
             return False
         damping = search_line(stretch, progress.decrement)
         take_step(stretch, damping)
@@ -302,20 +319,21 @@ cdef Outcome minimise(
 ) noexcept nogil:
     """Write the cheapest path to x. UNSOLVED means that the costs overflowed or the forces never balanced."""
     cdef bint is_flat_bottomed = chain.observation.power > 2 and chain.observation.quadratic == 0
-    cdef Stretch stretch = Stretch(chain, ends, y, x, <Node*>calloc(n + 1, sizeof(Node)), n, is_flat_bottomed, 0, 1)
-    if stretch.nodes == NULL:
+    cdef Node* nodes = <Node*>calloc(n + 1, sizeof(Node))
+    if nodes == NULL:
         return OUT_OF_MEMORY
+    cdef Stretch stretch = Stretch(chain, ends, y, x, nodes, n, is_flat_bottomed, 0, 1, <void*>tasks, worker)
     start_on_observations(&stretch)
     cdef double error = measure(&stretch, 0), ratio = chain.step.scale / chain.observation.scale
     cdef double rounding = 64 * DBL_EPSILON * error, previous
     stretch.unit = clip(error * at_most(ratio, 1 / ratio), 1e-130, 1)
     for _ in range(MOST_ROUNDS):
-        if error == 0 or not balance(&stretch, error, tasks, worker):
+        if error == 0 or tasks.stopped or not balance(&stretch, error):
             break
         previous, error = error, measure(&stretch, LEAST_DRIFT * stretch.unit)
         if previous / 4 < error <= rounding:  # a small state has inherited the rounding of large neighbours
             error = 0
-    free(stretch.nodes)
+    free(nodes)
     return SOLVED if error == 0 else UNSOLVED
 
 
