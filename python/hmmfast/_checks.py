@@ -43,6 +43,7 @@ def real_array(name: str, value: ArrayLike, *dimensions: int) -> Floats:
         given = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths") from None
+    check_size(name, given.shape)
     if given.dtype.kind not in "biuf" and not all(isinstance(entry, numbers.Real) for entry in given.flat):
         raise TypeError(f"{name} must hold real numbers, not {type(value).__name__} of {given.dtype}")
     if given.ndim not in dimensions:

@@ -67,7 +67,8 @@ def dumps(value: Storable, **notes: Any) -> bytes:
     import json
 
     document = {"format": "hmmfast", "version": FORMAT_VERSION, **_encode(value), **notes}
-    return json.dumps(document, allow_nan=False).encode() + b"\n"
+    # Piece by piece, since json.dumps would keep Ctrl-C waiting on a large model.
+    return "".join(json.JSONEncoder(allow_nan=False).iterencode(document)).encode() + b"\n"
 
 
 @contextmanager
@@ -134,6 +135,8 @@ def _encode(value: Any) -> Any:
             raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
         return {"type": name, **_encode(value._fields())}
     if isinstance(value, np.ndarray | np.generic):
+        if value.ndim > 1 and value.size > 1 << 20:
+            return [_encode(row) for row in value]
         return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else _encode(value.tolist())
     if isinstance(value, dict):
         return {key: _encode(entry) for key, entry in value.items()}
@@ -168,14 +171,16 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(os.fspath(path), "rb") as file:
         content = file.read()
     try:
-        document = json.loads(content)
-        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast" or "type" not in document:
+        document = json.loads(content, parse_float=lambda text: float(text))  # a Python call lets Ctrl-C through
+        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast":
             raise ValueError("it was not written by hmmfast")
         version = document.pop("version", None)
         if version != FORMAT_VERSION:
             raise ValueError(f"its format version is {version!r}, and this release reads version {FORMAT_VERSION}")
-        return _decode(document)
+        if not isinstance(loaded := _decode(document), Storable):
+            raise ValueError("it holds no model or stream")
+        return loaded
     except KeyError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: the field {error} is missing") from None
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, ArithmeticError, AttributeError, IndexError, RecursionError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import Floats
+from hmmfast._checks import Floats, check_size
 from hmmfast._sequences import Sequences, gather
 
 LARGEST_FLOAT = float(np.finfo(np.float64).max)
@@ -13,6 +13,7 @@ LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 def read(y: Any, lengths: ArrayLike | None = None) -> Sequences:
     data = gather(y, lengths, n_columns=1)
+    check_size("the path", (len(data.values),))
     return data._replace(values=np.ascontiguousarray(data.values.reshape(-1), np.float64))
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from hmmcore.continuous import brackets, knots
-from hmmfast._checks import Floats, real_number, whole_number
+from hmmfast._checks import Floats, real_number, require, whole_number
 from hmmfast.continuous._solvers import not_solved
 from hmmfast.storage import stored_array
 
@@ -75,7 +75,7 @@ class ExactTail(NamedTuple):
     def restored(cls, fields: dict[str, Any]) -> Self:
         curve = stored_array("curve", fields["curve"], (-1,))
         intervals = stored_array("intervals", fields["intervals"], (-1, 2))
-        if np.isnan(intervals).any() or not knots.is_saved_curve(curve):
+        if np.isnan(intervals).any() or np.isnan(curve).any() or not knots.is_saved_curve(curve):
             raise ValueError("curve and intervals are not those of a decoder")
         return cls(curve, Queue.of(intervals))
 
@@ -108,12 +108,13 @@ class BracketedTail(NamedTuple):
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
         observations = stored_array("observations", fields["observations"], (-1,))
+        require(~np.isinf(observations), "observations", observations, "finite or missing")
         n_settled = whole_number("n_settled", fields["n_settled"], 0, len(observations))
         progress: Tail = {
             "anchored": bool(fields["anchored"]),
             "anchor_low": real_number("anchor_low", fields["anchor_low"]),
             "anchor_high": real_number("anchor_high", fields["anchor_high"]),
             "n_settled": n_settled,
-            "due": whole_number("due", fields["due"], len(observations)),
+            "due": whole_number("due", fields["due"], len(observations), 2 * len(observations) + 4),
         }
         return cls(progress, Queue.of(observations))

@@ -322,7 +322,7 @@ cdef Py_ssize_t HEADER = (sizeof(Interval) + sizeof(Frame)) // sizeof(double)
 
 def is_saved_curve(const double[::1] saved):
     cdef Py_ssize_t n = saved.shape[0]
-    return n == 0 or n > HEADER and (n - HEADER) % 2 == 0
+    return n == 0 or n > HEADER and (n - HEADER) % 2 == 0 and 0 < (<const Frame*>&saved[2]).scale < INFINITY
 
 
 cdef class SavedCurve:

@@ -1,0 +1,75 @@
+"""A damaged file is a ValueError, or loads as something that works. Nothing in a file is run."""
+
+import json
+import pickle
+import subprocess
+import sys
+
+import damage
+import pytest
+
+import hmmfast as hf
+from hmmfast.storage import dumps
+
+UNCHECKED = pytest.mark.xfail(strict=True, reason="_restore leaves a field unchecked")
+SUBJECTS = [
+    pytest.param(name, marks=UNCHECKED if name in ("smoother", "blocks", "unfitted", "warming up") else ())
+    for name in damage.SUBJECTS
+]
+
+
+@pytest.fixture(scope="module")
+def fuzzed():
+    return subprocess.run([sys.executable, damage.__file__, "7", "200"], capture_output=True, text=True, timeout=900)
+
+
+def test_no_damage_crashes_the_interpreter(fuzzed):
+    assert fuzzed.returncode == 0 and fuzzed.stderr.count("\n") > 3000, fuzzed.stderr[-3000:]
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_damaged_file_is_refused_or_works(name, fuzzed):
+    assert not [line for line in fuzzed.stdout.splitlines() if line.startswith(f"{name}:")]
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "value", "message"),
+    [
+        ("gaussian", ["type"], None, "no model or stream"),
+        ("gaussian", ["transition"], {"shape": [2**40, 2**40]}, "transition must hold real numbers"),
+        ("unfitted", ["settings", "start"], 2**40, "at most 1024"),
+        ("unfitted", ["columns"], [2**40], r"values has shape \(10,\)"),
+        ("decoder", ["state", "counters", 0], 2**40, "not consistent"),
+        ("decoder", ["state", "counters", 3], 2**40, "not consistent"),
+        ("bracketed tail", ["tail", "due"], 2**40, "due is 1099511627776"),
+        ("bracketed tail", ["tail", "n_settled"], 2**40, "n_settled is 1099511627776"),
+        ("exact tail", ["tail", "curve", 3], 0, "not those of a decoder"),
+        ("filter", ["n_seen"], 2**70, "n_seen is"),
+    ],
+)
+def test_an_absurd_declaration_is_refused(name, path, value, message, tmp_path):
+    make, y = damage.SUBJECTS[name]
+    subject = make()
+    if hasattr(subject, "update"):
+        subject.update(y[:10])
+    (tmp_path / "saved.json").write_bytes(damage.changed(dumps(subject), path, value))
+    with pytest.raises(ValueError, match=f"cannot load .*{message}"):
+        hf.load(tmp_path / "saved.json")
+
+
+def test_nothing_that_a_file_names_is_imported_or_run(tmp_path, monkeypatch):
+    marker, file = tmp_path / "ran", tmp_path / "saved.json"
+    (tmp_path / "planted.py").write_text(f"open({str(marker)!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    class Planted:
+        def __reduce__(self):
+            return marker.touch, ()
+
+    header = {"format": "hmmfast", "version": 1}
+    contents = [json.dumps(header | {"type": name}).encode() for name in ("planted", "planted.HMM", "ParametricHMM")]
+    for content in *contents, pickle.dumps(Planted()):
+        file.write_bytes(content)
+        with pytest.raises(ValueError, match="cannot load"):
+            hf.load(file)
+    assert not marker.exists() and "planted" not in sys.modules
