@@ -1,5 +1,7 @@
 """The hidden chain's own properties."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from hmmcore import markov
@@ -50,16 +52,15 @@ def stationary_sensitivity(transition: Floats, law: Floats) -> Floats:
     np.fill_diagonal(visits, 0)
     np.fill_diagonal(visits, -visits.sum(axis=1))  # 1 - Q[i, i] would cancel when switches are rare
     visits[likeliest] = visits[:, likeliest] = np.arange(n) == likeliest
-    try:
-        with np.errstate(all="ignore"):
-            _invert(visits)
-    except np.linalg.LinAlgError:
-        raise ValueError(
-            "transition mixes too slowly for its stationary law to be differentiated; give the model an initial="
-        ) from None
-    visits[likeliest, likeliest] = 0
-    relative = np.divide(visits, law, out=np.zeros((n, n)), where=law > 0)
-    return (relative - visits.sum(axis=1, keepdims=True)) * (law > 0)
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        _invert(visits)
+        if np.isfinite(visits).all():
+            visits[likeliest, likeliest] = 0
+            relative = np.divide(visits, law, out=np.zeros((n, n)), where=law > 0)
+            return (relative - visits.sum(axis=1, keepdims=True)) * (law > 0)
+    raise ValueError(
+        "transition mixes too slowly for its stationary law to be differentiated; give the model an initial="
+    )
 
 
 def cumulative(rows: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Damage saved files in every field, then load and use them. It runs as a program, so that a crash is a result.
 
-`python damage.py [STRIDE [ROUNDS]]` tries one file in STRIDE, and prints a line for each fault. ROUNDS of each subject's
-files have bytes changed at random.
+`python damage.py [STRIDE [ROUNDS]]` tries one file in STRIDE, and prints a line for each fault. ROUNDS of each
+subject's files have bytes changed at random.
 """
 
 import json
@@ -87,7 +87,7 @@ def damaged(text, n_rounds):
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(content))
             content[at : at + rng.choice([0, 1, 1, 9])] = rng.choice([b"", b"-", b"9", b"e9", b"0,", b"[", b"\xff"])
-        yield f"round {count}", content
+        yield f"bytes changed at random, round {count}", content
 
 
 def used(subject, y):

@@ -50,16 +50,16 @@ def repeat():
     seldom |= {f"{name} path": lambda linear=linear: linear.viterbi(y) for name, linear in LINEAR.items()}
     seldom |= {"a new model": lambda: model.with_parameters(model.parameters).smooth(y), "an error": fail}
     total = 0
-    for calls, count in (often, 100_000), (seldom, 2500):
+    for calls, count in (often, 50_000), (seldom, 2000):
         for name, call in calls.items():
             sizes = []
-            for n_calls in 300, count:
+            for n_calls in 300, count, count:
                 for _ in range(n_calls):
                     call()
                 gc.collect()
                 sizes.append(memory_in_use()[1])
-            total += count
-            print(f"{name}: {sizes[1] - sizes[0]}")
+            total += 2 * count
+            print(f"{name}: {np.diff(sizes).min()}")  # a leak shows in both halves
     print(f"calls: {total}")
 
 

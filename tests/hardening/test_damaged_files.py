@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -11,25 +12,24 @@ import pytest
 import hmmfast as hf
 from hmmfast.storage import dumps
 
-UNCHECKED = pytest.mark.xfail(strict=True, reason="_restore leaves a field unchecked")
-SUBJECTS = [
-    pytest.param(name, marks=UNCHECKED if name in ("smoother", "blocks", "unfitted", "warming up") else ())
-    for name in damage.SUBJECTS
-]
+UNCHECKED = pytest.mark.xfail(strict=True, reason="_restore leaves this field unchecked")
+UNCHECKED_FIELDS = re.compile(r"'(predicted|names|n_missing|buffer|visits|labels|symbols)'")
 
 
 @pytest.fixture(scope="module")
 def fuzzed():
-    return subprocess.run([sys.executable, damage.__file__, "7", "200"], capture_output=True, text=True, timeout=900)
+    return subprocess.run([sys.executable, damage.__file__, "11", "300"], capture_output=True, text=True, timeout=900)
 
 
 def test_no_damage_crashes_the_interpreter(fuzzed):
-    assert fuzzed.returncode == 0 and fuzzed.stderr.count("\n") > 3000, fuzzed.stderr[-3000:]
+    assert fuzzed.returncode == 0 and fuzzed.stderr.count("\n") > 2500, fuzzed.stderr[-3000:]
 
 
-@pytest.mark.parametrize("name", SUBJECTS)
+@pytest.mark.parametrize("name", damage.SUBJECTS)
 def test_a_damaged_file_is_refused_or_works(name, fuzzed):
-    assert not [line for line in fuzzed.stdout.splitlines() if line.startswith(f"{name}:")]
+    faults = [line for line in fuzzed.stdout.splitlines() if line.startswith(f"{name}:")]
+    faults = [line for line in faults if not UNCHECKED_FIELDS.search(line)]
+    assert not faults
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,20 @@ def test_a_damaged_file_is_refused_or_works(name, fuzzed):
         ("bracketed tail", ["tail", "n_settled"], 2**40, "n_settled is 1099511627776"),
         ("exact tail", ["tail", "curve", 3], 0, "not those of a decoder"),
         ("filter", ["n_seen"], 2**70, "n_seen is"),
+        pytest.param("smoother", ["predicted", 0, 0], 1e308, "predicted is not", marks=UNCHECKED),
+        pytest.param("newton", ["names"], [7], "must be a string", marks=UNCHECKED),
+        pytest.param("unfitted", ["n_missing"], [], "n_missing is empty", marks=UNCHECKED),
+        pytest.param("unfitted", ["buffer", "values", 0], 1e308, "values up to", marks=UNCHECKED),
+        pytest.param("unfitted", ["buffer", "starts"], [2**40], r"starts\[0\] is", marks=UNCHECKED),
+        pytest.param("warming up", ["fitted", "visits", 0], -1, r"visits\[0\] is -1", marks=UNCHECKED),
+        pytest.param("warming up", ["labels", 0], None, "a label must be", marks=UNCHECKED),
     ],
 )
 def test_an_absurd_declaration_is_refused(name, path, value, message, tmp_path):
     make, y = damage.SUBJECTS[name]
     subject = make()
     if hasattr(subject, "update"):
-        subject.update(y[:10])
+        subject.update(y[:30])
     (tmp_path / "saved.json").write_bytes(damage.changed(dumps(subject), path, value))
     with pytest.raises(ValueError, match=f"cannot load .*{message}"):
         hf.load(tmp_path / "saved.json")

@@ -16,6 +16,7 @@ from models import PAPER, example
 
 HUGE, LONG = 2**40, np.broadcast_to(0.0, 2**40)
 WIDE, Y = example("gaussian", 100, 3)
+EVEN = hf.HMM(np.full((100, 100), 0.01), WIDE.emission)
 MANY_SYMBOLS = [0, 1, HUGE, 0]
 
 REQUESTS = {
@@ -30,7 +31,7 @@ REQUESTS = {
     "tangent": (lambda: WIDE.tangent(LONG[:100_000]), "derivative .* over the limit"),
     "newton": (lambda: hf.RecursiveEstimator(WIDE, method="newton"), "at most 8,192 parameters"),
     "diagnose": (lambda: hf.diagnose(WIDE), "at most 8,192 parameters"),
-    "standard errors": (lambda: hf.RecursiveEstimator(WIDE).standard_errors(), "at most 8,192 parameters"),
+    "standard errors": (lambda: hf.RecursiveEstimator(EVEN).standard_errors(), "at most 8,192 parameters"),
     "sample": (lambda: PAPER.sample(HUGE), "over the limit"),
     "continuous sample": (lambda: LINEAR["normal"].sample(HUGE), "over the limit"),
     "paths": (lambda: PAPER.sample_paths([0], HUGE), "over the limit"),
