@@ -54,12 +54,14 @@ def stationary_sensitivity(transition: Floats, law: Floats) -> Floats:
     visits[likeliest] = visits[:, likeliest] = np.arange(n) == likeliest
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         _invert(visits)
-        if np.isfinite(visits).all():
-            visits[likeliest, likeliest] = 0
-            relative = np.divide(visits, law, out=np.zeros((n, n)), where=law > 0)
-            return (relative - visits.sum(axis=1, keepdims=True)) * (law > 0)
+        visits[likeliest, likeliest] = 0
+        relative = np.divide(visits, law, out=np.zeros((n, n)), where=law > 0)
+        sensitivity = (relative - visits.sum(axis=1, keepdims=True)) * (law > 0)
+        if np.isfinite(sensitivity).all():
+            return sensitivity
     raise ValueError(
-        "transition mixes too slowly for its stationary law to be differentiated; give the model an initial="
+        "transition mixes too slowly, or visits a state too rarely, for its stationary law to be differentiated; give "
+        "the model an initial="
     )
 
 

@@ -134,9 +134,9 @@ def _encode(value: Any) -> Any:
         if type(value).__module__ != f"hmmfast.{_MODULES.get(name)}":
             raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
         return {"type": name, **_encode(value._fields())}
+    if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > 1 << 20:
+        return [_encode(row) for row in value]
     if isinstance(value, np.ndarray | np.generic):
-        if value.ndim > 1 and value.size > 1 << 20:
-            return [_encode(row) for row in value]
         return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else _encode(value.tolist())
     if isinstance(value, dict):
         return {key: _encode(entry) for key, entry in value.items()}

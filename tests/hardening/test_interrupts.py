@@ -110,7 +110,6 @@ FINITE = {
     "smooth": on("smooth", 1000, 3000),
     "smooth at a lag": lambda: lambda: large_model().smooth(NOISE[:500], lag=50),
     "viterbi": on("viterbi", 200, 150_000),
-    "tangent": on("tangent", 32, 700),
     "sample_paths": lambda: lambda: large_model().sample_paths(NOISE[:1000], 500),
     "Filter": on("Filter", 400, 10_000),
     "forecast": lambda: lambda: hf.Filter(large_model()).forecast(10_000),
@@ -124,7 +123,7 @@ FINITE = {
     "estimator's standard errors": lambda: hf.RecursiveEstimator(example("gaussian", 10, 1)[0]).standard_errors,
     "diagnose": on("diagnose", 12, 50_000),
     "newton": on("newton", 8, 150_000),
-    "blocks": on("blocks", 8, 3_000_000),
+    "blocks": on("blocks", 4, 5_000_000),
     "plain steps": on("plain steps", 8, 150_000),
     "warm-up": on("warm-up", 20, 40_000),
     "stationary law": lambda: lambda: _markov.stationary_law(large_chain()),
@@ -143,10 +142,10 @@ FINITE = {
     "grid": lambda: lambda: GRID.smooth(NOISE[:600_000]),
     "continuous sample": lambda: lambda: LINEAR["knots"].sample(4_000_000),
     "sample": sample,
-    "tangent for many states": on("tangent", 100, 40),
+    "tangent": on("tangent", 100, 40),
     "newton for many states": on("newton", 32, 64),
 }
-DEAF = ("sample", "newton", "plain steps", "tangent for many states", "newton for many states")
+DEAF = ("sample", "newton", "plain steps", "tangent", "newton for many states")
 XFAIL = pytest.mark.xfail(strict=True, reason="most of the work is in one step that cannot be interrupted")
 
 

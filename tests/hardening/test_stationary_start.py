@@ -21,7 +21,8 @@ def test_it_keeps_the_law_stationary(n, structure):
     assert abs(slope.sum()) < 1e-10
 
 
-def test_a_derivative_that_overflows_is_refused():
-    model = hf.HMM([[1, 1e-320], [1e-320, 1]], hf.Gaussian([0, 1], 1))
+@pytest.mark.parametrize("q", [[[1, 1e-320], [1e-320, 1]], [[0.5, 0.5, 0], [0.5, 0.5, 1e-320], [0, 1, 0]]])
+def test_a_derivative_that_overflows_is_refused(q):
+    model = hf.HMM(q, hf.Gaussian(np.arange(len(q)), 1))
     with pytest.raises(ValueError, match="mixes too slowly"):
         model.gradient([0, 1])
