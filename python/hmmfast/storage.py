@@ -149,6 +149,17 @@ def _encode(value: Any) -> Any:
     return value
 
 
+def _sparse_matrix(values: Any, columns: Any, starts: Any) -> Any:
+    """SciPy's own check passes over `starts` that end at zero, and its routines then read out of bounds."""
+    from scipy.sparse import csr_array
+
+    if any(indices.ndim != 1 or indices.dtype.kind != "i" for indices in (columns, starts)):
+        raise ValueError("the columns and starts of a sparse matrix must be lists of whole numbers")
+    if starts[0] != 0 or starts[-1] != len(columns) or (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"the starts of a sparse matrix must rise from 0 to its {len(columns)} entries")
+    return csr_array((values, columns, starts), 2 * (len(starts) - 1,))
+
+
 def _decode(value: Any) -> Any:
     if isinstance(value, list):
         return [_decode(entry) for entry in value]
@@ -161,9 +172,7 @@ def _decode(value: Any) -> Any:
     if name == "float":
         return float(fields["value"])
     if name == "sparse":
-        from scipy.sparse import csr_array
-
-        return csr_array((fields["values"], fields["columns"], fields["starts"]), 2 * (len(fields["starts"]) - 1,))
+        return _sparse_matrix(*(np.array(fields[key]) for key in ("values", "columns", "starts")))
     if name not in _MODULES:
         raise ValueError(f"{name!r} is not a type that this release knows")
     module = importlib.import_module(f"hmmfast.{_MODULES[name]}")

@@ -15,6 +15,7 @@ from operator import getitem
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse, stats
 
 import hmmfast as hf
 from hmmfast import continuous as ct
@@ -24,6 +25,8 @@ NORMAL = hf.HMM(Q, hf.Gaussian([0, 1], [1, 2]))
 COUNTS = hf.HMM(Q, hf.Poisson([1, 2]), [0.5, 0.5], columns=["count"])
 LETTERS = hf.HMM(Q, hf.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]], "ABC"))
 STUCK = hf.HMM([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]], hf.Gaussian([1, 1, 1.1], 1), [0.4, 0.3, 0.3])
+PAIRS = hf.HMM(Q, hf.MultivariateGaussian([[0, 1], [1, 2]], [[[1, 0.5], [0.5, 1]]] * 2))
+MIXED = hf.HMM(Q, hf.GaussianMixture(Q, np.arange(8).reshape(2, 2, 2), np.ones((2, 2, 2)), "diag"))
 Y = np.random.default_rng(0).integers(0, 3, 300).astype(float)
 TEXT = "".join("ABC"[int(code)] for code in Y)
 RIGID = ct.Laplace(0.1)
@@ -33,6 +36,12 @@ SUBJECTS = {
     "poisson": (lambda: COUNTS, Y),
     "categorical": (lambda: LETTERS, TEXT),
     "precomputed": (lambda: hf.HMM(Q, hf.Precomputed()), -Y.reshape(-1, 2)),
+    "sparse": (lambda: hf.HMM(sparse.csr_array(STUCK.transition), STUCK.emission), Y),
+    "multivariate": (lambda: PAIRS, Y.reshape(-1, 2)),
+    "mixture": (lambda: MIXED, Y.reshape(-1, 2)),
+    "multinomial": (lambda: hf.HMM(Q, hf.Multinomial([[0.3, 0.7], [0.5, 0.5]], 4)), Y.reshape(-1, 2)),
+    "distribution": (lambda: hf.HMM(Q, hf.Distribution(stats.gamma, a=[1, 2], scale=2)), Y[:9] + 1),
+    "independent": (lambda: hf.HMM(Q, hf.Independent(NORMAL.emission, COUNTS.emission)), Y.reshape(-1, 2)),
     "linear": (lambda: ct.LinearModel(0.9, 1, ct.PowerExponential(3), ct.LightTailedNormal(1, 1), ct.Normal(1)), Y[:9]),
     "filter": (lambda: hf.Filter(NORMAL), Y),
     "smoother": (lambda: hf.FixedLagSmoother(NORMAL, 3), Y),
@@ -44,6 +53,7 @@ SUBJECTS = {
     "newton": (lambda: hf.RecursiveEstimator(NORMAL, method="newton", trace=10), Y[:70]),
     "blocks": (lambda: hf.RecursiveEstimator(COUNTS, method="blocks", memory=100), Y[:70]),
     "gradient": (lambda: hf.RecursiveEstimator(LETTERS, method="gradient", gain=hf.Gain(), domain=hf.Domain()), TEXT),
+    "covariances": (lambda: hf.RecursiveEstimator(PAIRS, method="blocks", memory=100), Y.reshape(-1, 2)),
     "unfitted": (lambda: hf.RecursiveEstimator(2), Y[:10]),
     "warming up": (lambda: hf.RecursiveEstimator(2, "categorical"), TEXT[:70]),
 }

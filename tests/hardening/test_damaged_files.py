@@ -37,6 +37,9 @@ def test_a_damaged_file_is_refused_or_works(name, fuzzed):
     [
         ("gaussian", ["type"], None, "no model or stream"),
         ("gaussian", ["transition"], {"shape": [2**40, 2**40]}, "transition must hold real numbers"),
+        ("sparse", ["transition", "starts"], [0, 2**30, 0, 0], "starts"),
+        ("sparse", ["transition", "columns", 0], 2**40, "must be < 3"),
+        ("sparse", ["transition", "columns", 0], 0.5, "whole numbers"),
         ("unfitted", ["settings", "start"], 2**40, "at most 1024"),
         ("unfitted", ["columns"], [2**40], r"values has shape \(10,\)"),
         ("decoder", ["state", "counters", 0], 2**40, "not consistent"),
