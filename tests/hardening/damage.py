@@ -27,6 +27,7 @@ LETTERS = hf.HMM(Q, hf.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]], "ABC"))
 STUCK = hf.HMM([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]], hf.Gaussian([1, 1, 1.1], 1), [0.4, 0.3, 0.3])
 PAIRS = hf.HMM(Q, hf.MultivariateGaussian([[0, 1], [1, 2]], [[[1, 0.5], [0.5, 1]]] * 2))
 MIXED = hf.HMM(Q, hf.GaussianMixture(Q, np.arange(8).reshape(2, 2, 2), np.ones((2, 2, 2)), "diag"))
+LAGGED = hf.HMM(Q, hf.Autoregressive([0, 1], [[0.5, 0.1], [-0.3, 0.2]], [1, 2]))
 Y = np.random.default_rng(0).integers(0, 3, 300).astype(float)
 TEXT = "".join("ABC"[int(code)] for code in Y)
 RIGID = ct.Laplace(0.1)
@@ -42,8 +43,10 @@ SUBJECTS = {
     "multinomial": (lambda: hf.HMM(Q, hf.Multinomial([[0.3, 0.7], [0.5, 0.5]], 4)), Y.reshape(-1, 2)),
     "distribution": (lambda: hf.HMM(Q, hf.Distribution(stats.gamma, a=[1, 2], scale=2)), Y[:9] + 1),
     "independent": (lambda: hf.HMM(Q, hf.Independent(NORMAL.emission, COUNTS.emission)), Y.reshape(-1, 2)),
+    "autoregressive": (lambda: LAGGED, Y),
     "linear": (lambda: ct.LinearModel(0.9, 1, ct.PowerExponential(3), ct.LightTailedNormal(1, 1), ct.Normal(1)), Y[:9]),
     "filter": (lambda: hf.Filter(NORMAL), Y),
+    "filter with lags": (lambda: hf.Filter(LAGGED), Y),
     "smoother": (lambda: hf.FixedLagSmoother(NORMAL, 3), Y),
     "decoder": (lambda: hf.Decoder(STUCK), np.tile(Y, 5)),
     "forced decoder": (lambda: hf.Decoder(STUCK, max_lag=3), Y),
