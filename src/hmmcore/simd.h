@@ -2,6 +2,10 @@
 #ifndef HMMCORE_SIMD_H
 #define HMMCORE_SIMD_H
 
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "hmmcore needs the vector extensions of GCC or Clang; on Windows, compile with clang-cl"
+#endif
+
 #include <stdint.h>
 
 #if defined(__SSE2__)
@@ -35,6 +39,11 @@ typedef uint64_t vbits __attribute__((vector_size(8 * LANES), aligned(8)));
 
 PRIMITIVE vd splat(double x) { return x - (vd){0}; }
 PRIMITIVE double lane(vd x, int index) { return x[index]; }
+#if defined(__AVX512F__)
+PRIMITIVE vd spread_lane(vd x, int index) { return _mm512_permutexvar_pd(_mm512_set1_epi64(index), x); }
+#else
+PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index]); }
+#endif
 PRIMITIVE vd vabs(vd x) { return (vd)((vbits)x & 0x7fffffffffffffffULL); }
 
 /* Comparisons are false for NaN. */
@@ -96,7 +105,11 @@ PRIMITIVE vd times_power_of_two(vd x, vd n) { return x * power_of_two(n); }
 #endif
 
 /* The sum or maximum of the lanes, in every lane; a square of vectors transposed; an entry of a table of 2 LANES. */
+#if defined(__clang__)
 #define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vbits){__VA_ARGS__})
+#endif
 #if LANES == 8
 #define REDUCE(op, x) \
     x = op(x, SHUFFLE(x, x, 1, 0, 3, 2, 5, 4, 7, 6)); \
