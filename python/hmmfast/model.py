@@ -18,6 +18,7 @@ from hmmfast._checks import (
     Floats,
     Integers,
     Seed,
+    batches,
     check_size,
     distributions,
     frozen,
@@ -431,10 +432,16 @@ class HMM(Immutable):
         check_size("the sample", (n, self._n_columns))
         if transitions is None and (self._sparse is None or self.n_states <= 64):
             table = _markov.cumulative(np.vstack([self.transition, self.initial]))
-            states = markov.walk(table, self.n_states, generator.random(n))
+            states, row = np.empty(n, np.int32), self.n_states
+            for rows in batches(n):
+                states[rows] = markov.walk(table, row, generator.random(rows.stop - rows.start))
+                row = int(states[rows.stop - 1])
         else:
             states = self._under(transitions, n)._chain.walk(generator.random(n))
-        return Sample(self.emission._sample(states, generator), states)
+        # In parts, so that Ctrl-C is heard; but a series with lags must not start afresh.
+        cuts = [slice(n)] if n == 0 or self.emission._n_lags else batches(n, self._n_columns)
+        parts = [self.emission._sample(states[rows], generator) for rows in cuts]
+        return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
 
 
 def model_of(raw: Floats, emission: Emission, stationary: bool, columns: Names | None = None) -> HMM:

@@ -4,6 +4,7 @@ import numpy as np
 
 from hmmcore.tables import logarithms, path_scores
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport frexp
 
 from hmmcore.arrays cimport zeros
@@ -108,6 +109,8 @@ cdef class Chain:
         if not self.varies:
             rows = self.sparse.entries
         for t in range(uniforms.shape[0]):
+            if t % 4096 == 0:
+                PyErr_CheckSignals()
             if t == 0 or self.varies:
                 state = drawn(&self.steps[t, state, 0] if t > 0 else self.law, self.n_states, uniforms[t])
             elif rows.starts[state] < rows.starts[state + 1]:

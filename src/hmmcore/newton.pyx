@@ -18,6 +18,7 @@ from hmmcore.online cimport GAIN, OUTLIER, Online, fade
 from hmmcore.recursion cimport Work
 from hmmcore.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.tangent cimport Derivative, Term, position
+from hmmcore.threads cimport Tasks
 from hmmcore.transition cimport dense_step
 
 
@@ -178,7 +179,7 @@ cdef class GaussNewton(Online):
             self.average()
             if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
                 self.clock.last_inversion = self.clock.n_averaged
-                self.invert()
+                self.invert(<Tasks>work.tasks)
             self.move()
             self.clock.n_batched = 0
             memset(self.scores, 0, self.period * self.pitch * sizeof(double))
@@ -292,7 +293,7 @@ cdef class GaussNewton(Online):
         """A drifting estimate is never close enough to a maximum for a full Newton step."""
         return 1 if self.clock.time > self.memory else LEAST_DAMPING
 
-    cdef void invert(self) noexcept nogil:
+    cdef void invert(self, Tasks tasks) noexcept nogil:
         cdef Py_ssize_t m, k, r = self.n_active(), pitch = self.pitch
         cdef double* scales = self.scratch.data
         cdef double* matrix = self.inverse
@@ -310,7 +311,7 @@ cdef class GaussNewton(Online):
             for k in range(m + 1):
                 matrix[m * pitch + k] = matrix[k * pitch + m] = self.information[m * pitch + k] * scales[m] * scales[k]
             matrix[m * pitch + m] += doubt + self.damping()
-        invert_in_place(matrix, r, pitch)
+        invert_in_place(matrix, r, pitch, tasks)
 
     cdef void move(self) noexcept nogil:
         cdef Py_ssize_t t, m, k, e, r = self.n_active(), width = self.estimate.width
@@ -349,13 +350,15 @@ cdef class GaussNewton(Online):
         self.settle(self.visits)
 
 
-cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch) noexcept nogil:
+cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch, Tasks tasks) noexcept nogil:
     """Gauss-Jordan elimination, which needs no pivoting on a positive definite matrix. Other columns are zero."""
     cdef Py_ssize_t pivot, row, k, n_vectors = (size + LANES - 1) // LANES
     cdef vd* source
     cdef vd* target
     cdef double factor
     for pivot in range(size):
+        if tasks.interrupted(0, size * size / 4.0):
+            return
         source, factor = <vd*>(matrix + pivot * pitch), 1 / matrix[pivot * pitch + pivot]
         matrix[pivot * pitch + pivot] = 1
         for k in range(n_vectors):

@@ -107,7 +107,9 @@ cdef class Online(Tangent):
         Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
         stops at one that is -inf.
         """
+        cdef double effort = self.effort  # which bind() resets, and by which Ctrl-C is polled
         self.bind(self.chain, self.emission, observations)
+        self.effort = effort
         self.filtered = rows_of(self, filtered)
         cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
         self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)

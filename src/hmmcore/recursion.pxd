@@ -55,6 +55,7 @@ cdef struct Work:
     double* interleaved
     double* statistics
     double* extra
+    void* tasks  # for a step that is long enough to poll them itself
     Varying varying
 
 cdef class Recursion:

@@ -238,6 +238,7 @@ cdef class Recursion:
         if lead > 0 or work.n_pieces < n_pieces(layout):
             for p in range(n_pieces(layout)):
                 put_vector(layout, work.sweep, p, self.guessed_entry)
+        work.tasks = <void*>tasks
         work.step, work.keeps_trail, work.sweep_is_wide = -lead, False, True
         for field in range(4):
             work.tally[field] = splat(1)
@@ -261,6 +262,7 @@ cdef class Recursion:
         cdef Py_ssize_t stop, block = block_length(work.block.layout)
         cdef Piece* piece
         cdef int p, field
+        block = <Py_ssize_t>max(1.0, min(20e6 / cost, <double>block))  # so that Ctrl-C is heard among costly steps
         while work.step < end:
             stop = min(work.step + block, end)
             for p in range(work.n_pieces):

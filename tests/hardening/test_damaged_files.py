@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import subprocess
 import sys
 
@@ -11,9 +10,6 @@ import pytest
 
 import hmmfast as hf
 from hmmfast.storage import dumps
-
-UNCHECKED = pytest.mark.xfail(strict=True, reason="_restore leaves this field unchecked")
-UNCHECKED_FIELDS = re.compile(r"'(predicted|names|n_missing|buffer|visits|labels|symbols)'")
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +24,6 @@ def test_no_damage_crashes_the_interpreter(fuzzed):
 @pytest.mark.parametrize("name", damage.SUBJECTS)
 def test_a_damaged_file_is_refused_or_works(name, fuzzed):
     faults = [line for line in fuzzed.stdout.splitlines() if line.startswith(f"{name}:")]
-    faults = [line for line in faults if not UNCHECKED_FIELDS.search(line)]
     assert not faults
 
 
@@ -48,13 +43,13 @@ def test_a_damaged_file_is_refused_or_works(name, fuzzed):
         ("bracketed tail", ["tail", "n_settled"], 2**40, "n_settled is 1099511627776"),
         ("exact tail", ["tail", "curve", 3], 0, "not those of a decoder"),
         ("filter", ["n_seen"], 2**70, "n_seen is"),
-        pytest.param("smoother", ["predicted", 0, 0], 1e308, "predicted is not", marks=UNCHECKED),
-        pytest.param("newton", ["names"], [7], "must be a string", marks=UNCHECKED),
-        pytest.param("unfitted", ["n_missing"], [], "n_missing is empty", marks=UNCHECKED),
-        pytest.param("unfitted", ["buffer", "values", 0], 1e308, "values up to", marks=UNCHECKED),
-        pytest.param("unfitted", ["buffer", "starts"], [2**40], r"starts\[0\] is", marks=UNCHECKED),
-        pytest.param("warming up", ["fitted", "visits", 0], -1, r"visits\[0\] is -1", marks=UNCHECKED),
-        pytest.param("warming up", ["labels", 0], None, "a label must be", marks=UNCHECKED),
+        ("smoother", ["predicted", 0, 0], 1e308, "predicted is not"),
+        ("newton", ["names"], [7], "must be a string"),
+        ("unfitted", ["n_missing"], [], "n_missing is empty"),
+        ("unfitted", ["buffer", "values", 0], 1e308, "values up to"),
+        ("unfitted", ["buffer", "starts"], [2**40], r"starts\[0\] is"),
+        ("warming up", ["fitted", "visits", 0], -1, r"visits\[0\] is -1"),
+        ("warming up", ["labels", 0], None, "a label must be"),
     ],
 )
 def test_an_absurd_declaration_is_refused(name, path, value, message, tmp_path):

@@ -145,11 +145,9 @@ FINITE = {
     "tangent": on("tangent", 100, 40),
     "newton for many states": on("newton", 32, 64),
 }
-DEAF = ("sample", "newton", "plain steps", "tangent", "newton for many states")
-XFAIL = pytest.mark.xfail(strict=True, reason="most of the work is in one step that cannot be interrupted")
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=XFAIL if name in DEAF else ()) for name in FINITE])
+@pytest.mark.parametrize("name", FINITE)
 def test_a_signal_is_heard_throughout(name):
     # The first touch of fresh memory can be slow enough to spoil one attempt.
     assert any(longest_deafness(FINITE[name]()) < 0.5 for _ in range(3))

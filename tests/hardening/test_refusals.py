@@ -56,7 +56,6 @@ def test_a_huge_request_is_refused(name):
         tracemalloc.stop()
 
 
-@pytest.mark.xfail(strict=True, reason="an empty alphabet divides by zero")
 def test_an_empty_alphabet_is_refused():
     with pytest.raises(ValueError, match="symbols is empty"):
         hf.RecursiveEstimator(2, symbols=[]).update([0, 1])

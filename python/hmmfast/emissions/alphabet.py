@@ -18,6 +18,8 @@ class Alphabet:
         if isinstance(symbols, bytes | set | frozenset) or not isinstance(symbols, Iterable):
             raise TypeError(f"symbols must be a string or a list of labels, not {type(symbols).__name__}")
         self.labels = tuple(label.item() if isinstance(label, np.generic) else label for label in symbols)
+        if not self.labels:
+            raise ValueError("symbols is empty")
         self._codes: dict[Any, int] = {}
         for code, label in enumerate(self.labels):
             if not isinstance(label, Label) or is_missing(label):

@@ -6,9 +6,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import MAX_LEARNED_STATES, Floats, Integers, one_of, real_number, whole_number, worker_count
+from hmmfast._checks import (
+    MAX_LEARNED_STATES,
+    Floats,
+    Integers,
+    one_of,
+    real_number,
+    require,
+    whole_number,
+    worker_count,
+)
 from hmmfast._failures import check_compiled
+from hmmfast._frames import checked_names
 from hmmfast._lags import nothing_recent, stored_recent
+from hmmfast._sequences import Sequences
+from hmmfast.emissions.alphabet import Alphabet
 from hmmfast.learning import warmup
 from hmmfast.learning.course import Course, Progress
 from hmmfast.learning.families.named import Options
@@ -16,7 +28,7 @@ from hmmfast.learning.gradient import Domain, Gain, Gradient, checked_scheme
 from hmmfast.learning.method import Method, Seen
 from hmmfast.learning.rebuilding import ParametricGradient, ParametricNewton
 from hmmfast.learning.scores import NO_STARTS, starts_within
-from hmmfast.learning.training import Symbols, contradicts
+from hmmfast.learning.training import Symbols, check_magnitude, contradicts
 from hmmfast.learning.unaided import Form
 from hmmfast.learning.working import working_method
 from hmmfast.model import HMM, checked_model
@@ -148,19 +160,27 @@ class RecursiveEstimator(Storable):
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
             )
             form, buffer = Form(form.family, form.options, form.symbols, columns, tuple(fields["labels"])), None
+            if form.labels:
+                Alphabet(form.labels)
             if (fitted := fields["fitted"]) is not None:
                 visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
+                require((visits > 0) & (visits < 2**62), "visits", visits, "a positive count")
                 method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
             if (stored := fields["buffer"]) is not None or method is None:
                 values = stored_array("values", stored["values"], (len(stored["values"]), *(columns or ())))
-                buffer = warmup.Buffer(values, len(values), stored_array("starts", stored["starts"], (-1,), np.int64))
+                starts = stored_array("starts", stored["starts"], (-1,), np.int64)
+                require((np.diff(starts, prepend=-1) > 0) & (starts < len(values)), "starts", starts, "a later row")
+                check_magnitude(Sequences(values))
+                buffer = warmup.Buffer(values, len(values), starts)
         seen = Seen(
             whole_number("n_seen", fields["n_seen"], 0), stored_array("n_missing", fields["n_missing"], (-1,), np.int64)
         )
+        if len(seen.n_missing) == 0:
+            raise ValueError("n_missing is empty")
         self._records = [(int(step), np.array(theta, np.float64)) for step, theta in fields["records"]]
         state = {} if method is None else method.restored(fields["state"])
         position = whole_number("position", fields["position"], 0)
-        names = tuple(fields["names"]) if fields.get("names") else None
+        names = checked_names(fields["names"], len(fields["names"])) if fields.get("names") else None
         recent = stored_recent(fields, len(self._progress.recent))
         self._progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
         return self

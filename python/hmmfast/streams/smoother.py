@@ -46,11 +46,16 @@ class FixedLagSmoother(Stream[_Window]):
         stream = cls(fields["model"], fields["lag"])
         n, n_columns = stream.model.n_states, stream.model._kernel.n_columns
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
+        predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
+        with np.errstate(all="ignore"):
+            laws = predicted[:, :n] * np.exp2(predicted[:, n:])
+            if not ((laws >= 0).all() and (abs(laws.sum(axis=1) - 1) < 1e-6).all()):
+                raise ValueError("predicted is not a probability law for each step")
         stream._progress = _Window(
             stored_filter_state(fields["filter"], n),
             whole_number("n_seen", fields["n_seen"], len(observations)),
             observations,
-            stored_array("predicted", fields["predicted"], (len(observations), 2 * n)),
+            predicted,
             stored_recent(fields, stream.model.emission._n_lags),
             bool(fields["finished"]),
         )
