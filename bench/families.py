@@ -97,7 +97,9 @@ def statsmodels_calls(model: hf.HMM, y: np.ndarray) -> Calls:
     p = emission.coefficients.shape[1]
     lags = np.column_stack([y[p - lag : -lag] for lag in range(1, p + 1)])
     peer = MarkovRegression(y[p:], model.n_states, exog=lags, switching_variance=True)
-    theta = np.concatenate([model.transition.T[:-1], emission.intercepts, emission.coefficients.T, emission.variances], None)
+    theta = np.concatenate(
+        [model.transition.T[:-1], emission.intercepts, emission.coefficients.T, emission.variances], None
+    )
     np.testing.assert_allclose(peer.loglike(theta), model.log_likelihood(y), rtol=1e-9)
     return {"likelihood": lambda: peer.loglike(theta), "em step": lambda: peer._em_iteration(theta)}
 

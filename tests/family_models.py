@@ -16,7 +16,7 @@ def covariances(rng, *shape):
 
 def emission_of(kind, n, d, rng, spread=1.5, k=2):
     if kind == "multinomial":
-        return hf.Multinomial(rng.dirichlet(np.full(d, 3.0), n), 12)
+        return hf.Multinomial(0.7 * rng.dirichlet(np.full(d, 3.0), n) + 0.3 * np.eye(d)[np.arange(n) % d], 12)
     if kind == "autoregressive":
         return hf.Autoregressive(spread * np.arange(n), rng.uniform(-0.9, 0.9, (n, d)) / d, rng.uniform(0.3, 1.5, n))
     means = spread * rng.normal(size=(n, d))

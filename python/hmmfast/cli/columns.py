@@ -23,6 +23,8 @@ class Request:
     time: str | None = None
     known_columns: Sequence[str] = ()
     """The model's names for its columns, which hold only for a table that has names."""
+    takes_all: bool = False
+    """Whether the family is one of several columns, and so needs no telling which."""
     n_columns: int | None = None
     symbols: Sequence[str] = ()
     """The model's, in lower case, which tell a first row of data from a header."""
@@ -111,7 +113,7 @@ def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list
     fitting = [column for column in candidates if preview.is_text[column] == bool(request.as_text)]
     if request.as_text is None and not fitting:
         fitting = candidates
-    if len(fitting) == count:
+    if len(fitting) == count or (fitting and request.takes_all and request.n_columns is None):
         return fitting
     titles = ", ".join(map(preview.title, free[:12])) + ", ..." * (len(free) > 12)
     if len(free) < count:

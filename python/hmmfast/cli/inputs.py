@@ -63,6 +63,7 @@ class Inputs:
         self._emission, self._record_names = emission, set[str]()
         if emission is None:
             request.as_text = None if family in (None, "categorical") else False
+            request.takes_all = family in ("multivariate_gaussian", "multinomial")
         elif isinstance(emission, Categorical) and emission.symbols is not None:
             self.symbols = Symbols(emission.symbols)
             request.symbols = [str(symbol).casefold() for symbol in emission.symbols]

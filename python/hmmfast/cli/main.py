@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from hmmfast.cli import commands
-from hmmfast.cli.arguments import build_parser
+from hmmfast.cli.arguments import build_parser, form_of
 from hmmfast.cli.report import say
 
 
@@ -23,9 +23,10 @@ def _check_installed(options: Namespace) -> None:
 def _run(options: Namespace) -> int:
     _check_installed(options)
     if getattr(options, "family", None) is not None:
+        from hmmfast.learning.families.named import Options
         from hmmfast.learning.training import check_family
 
-        check_family(options.family, None, options.shared_variance)
+        Options(**form_of(options)).checked(check_family(options.family, None))
     if options.command == "learn":
         from hmmfast.cli.learn import learn
 

@@ -28,12 +28,12 @@ def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) 
 
 def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Floats]:
     n, data = task.problem.n_states, task.data
-    affordable = _SECONDS / step_cost(len(search.data.values), n)
+    affordable = _SECONDS / step_cost(len(search.data.values), n, task.family)
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
     finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, _ROUGH)
     if n > 1 and restarts != 0:
         finalists = distinct(finalists + _regroup(search, finalists[0], affordable), _ROUGH)
-        if search.data is not data and step_cost(len(data.values), n) < _SECONDS / 10:
+        if search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
             # The excerpt may have missed a state.
             whole = search.on(data)
             best = whole.climb(finalists[0].raw).run(100, 10 * _ROUGH)

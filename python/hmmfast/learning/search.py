@@ -14,9 +14,9 @@ from hmmfast.learning.families import Family
 _WINDOW_ENTRIES = 1 << 20
 
 
-def step_cost(n_steps: int, n_states: int) -> float:
+def step_cost(n_steps: int, n_states: int, family: Family) -> float:
     """Rough seconds for an E-step. It sets the effort, so it depends on the input alone."""
-    return 2e-5 + 1e-9 * n_steps * (2 + n_states + 0.05 * n_states**2)
+    return 2e-5 + 1e-9 * n_steps * (2 + n_states * family.cost + 0.05 * n_states**2)
 
 
 def table(emission: Floats, stay: float) -> Floats:

@@ -118,8 +118,9 @@ def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, boo
     """The best fit that a short search finds, and whether it needs every state: if not, one may be yet to come."""
     stride, tolerance = search.thinning(min(8, n * n // 8)), 0.2 * n
     thin = search.thinned(stride)
-    starts = thin.starts(n, 2) if earlier is None else [with_pace(earlier, stride)]
-    best = race([thin.climb(raw) for raw in starts], 1, 4, 8, tolerance)[0]
+    count = search.family.n_first_starts
+    starts = thin.starts(n, count) if earlier is None else [with_pace(earlier, stride)]
+    best = race([thin.climb(raw) for raw in starts], 1, 4, 4 * count, tolerance)[0]
     penalty, has_spare = (n + search.family.size / 2) * math.log(len(thin.data.values)), False  # BIC's, for one state
     for attempt in range(n + 2 if n > 1 else 0):
         fewer = thin.climb(thin.merged(best, n - 1)).run(2, 0)

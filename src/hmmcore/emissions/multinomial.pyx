@@ -158,7 +158,7 @@ cdef class Multinomial(Emission):
 
     cdef Job job(self, Block block, double* trials, const vd* rows, double* statistics) noexcept nogil:
         cdef Job job = Job(block, self.n_columns, self.width, self.parameters.data, self.logs.data, self.padding.data,
-                           not is_complete(block, self.n_columns), self.clip * self.clip, trials, NULL, <vd*>rows,
+                           not is_complete(block, self.n_columns), self.clip, trials, NULL, <vd*>rows,
                            statistics)
         specialise_briefly(count_trials, block.layout, &job)
         return job

@@ -7,7 +7,7 @@ marginal's quadratic form, and the marginal's determinant is the whole one times
 import numpy as np
 
 from libc.math cimport INFINITY, sqrt
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, Span, count_present
@@ -21,6 +21,7 @@ from hmmcore.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, spl
 cdef enum:
     ROWS = 4  # of W, and
     STEPS = 4  # of the block, in a tile of registers
+    GAP_ROWS = 16  # whose statistics are added together
 
 cdef double LEAST_PIVOT = 1e-12  # of its variance: an estimate keeps every conditional variance clear of rounding
 
@@ -36,10 +37,18 @@ cdef struct Gaps:
     # The last pattern of missing columns, for one vector of states.
     Py_ssize_t count
     Py_ssize_t* columns
+    Py_ssize_t* latest  # the same for the row in hand
     vd* root  # the inverse of the factor of P_MM
     vd* pulls
-    vd* residuals
+    vd* residuals  # PITCH apart
     vd constant
+
+cdef struct Completed:
+    # Rows whose gaps have been filled, for one vector of states.
+    Py_ssize_t n_rows, n_states, stride
+    vd* columns  # one to spare, and then the residuals
+    vd values[GAP_ROWS]  # constants, or weights
+    double* entries[GAP_ROWS]  # of the first state, in the block's rows
 
 
 cdef inline Py_ssize_t form_size(Py_ssize_t size) noexcept nogil:
@@ -85,11 +94,10 @@ cdef inline void whiten(Layout layout, const double* form, Py_ssize_t size, cons
         row += ROWS
 
 
-cdef vd distance(Layout layout, const double* form, Py_ssize_t size, const vd* residuals,
-                 Py_ssize_t pitch) noexcept nogil:
-    """The same for one step."""
+cdef vd distance(Layout layout, const double* form, Py_ssize_t size, const vd* residuals) noexcept nogil:
+    """The same for one step, whose residuals are PITCH apart."""
     cdef vd square
-    whiten(layout, form, size, residuals, pitch, 1, &square)
+    whiten(layout, form, size, residuals, PITCH, 1, &square)
     return square
 
 
@@ -140,7 +148,8 @@ cdef inline Py_ssize_t gaps_size(Py_ssize_t size) noexcept nogil:
 
 
 cdef inline Gaps no_gaps(vd* memory, Py_ssize_t size) noexcept nogil:
-    return Gaps(-1, <Py_ssize_t*>memory, memory + 3 * size, memory + size, memory + 2 * size, splat(0))
+    return Gaps(-1, <Py_ssize_t*>memory, <Py_ssize_t*>(memory + size), memory + 3 * size, memory + 2 * size, NULL,
+                splat(0))
 
 
 cdef inline Py_ssize_t row_of(Py_ssize_t entry) noexcept nogil:
@@ -211,17 +220,17 @@ cdef class MultivariateGaussian(Emission):
         cdef Py_ssize_t i, j, count = 0, size = self.n_columns
         cdef const vd* form = <const vd*>self.form(False, k)
         cdef const vd* precision = self.precision(k)
-        cdef bint is_new = False
-        cdef vd total
+        cdef vd* residuals = gaps.residuals
+        cdef Py_ssize_t* latest = gaps.latest
+        cdef vd total, other
         cdef double y
         for j in range(size):
             y = row[j * stride]
-            gaps.residuals[j] = if_equal(splat(y), splat(y), splat(y) - form[j], splat(0))
-            if y != y:
-                is_new |= count >= gaps.count or gaps.columns[count] != j
-                gaps.columns[count] = j
-                count += 1
-        if is_new or count != gaps.count:
+            residuals[j * PITCH] = if_equal(splat(y), splat(y), splat(y) - form[j], splat(0))
+            latest[count] = j
+            count += y != y
+        if count != gaps.count or memcmp(latest, gaps.columns, count * sizeof(Py_ssize_t)) != 0:
+            gaps.latest, gaps.columns = gaps.columns, latest
             for i in range(count):
                 for j in range(i + 1):
                     gaps.root[triangle(i) + j] = precision[gaps.columns[i] * size + gaps.columns[j]]
@@ -230,28 +239,28 @@ cdef class MultivariateGaussian(Emission):
                 count * LOG_TWO_PI - factorise(count, gaps.root, NULL, NULL))
             invert(count, gaps.root)
         for i in range(count):
-            total = splat(0)
-            for j in range(size):
-                total = vfma(precision[gaps.columns[i] * size + j], gaps.residuals[j], total)
-            gaps.pulls[i] = total
+            total = other = splat(0)
+            for j in range(size):  # two sums take turns, so that neither waits for itself
+                total, other = other, vfma(precision[gaps.columns[i] * size + j], residuals[j * PITCH], total)
+            gaps.pulls[i] = total + other
         for i in range(count):
             total = splat(0)
             for j in range(i + 1):
                 total = vfma(gaps.root[triangle(i) + j], gaps.pulls[j], total)
             for j in range(i + 1):
-                gaps.residuals[gaps.columns[j]] -= gaps.root[triangle(i) + j] * total
+                residuals[gaps.columns[j] * PITCH] -= gaps.root[triangle(i) + j] * total
 
-    cdef void draw_in(self, Layout layout, Py_ssize_t k, vd* residuals, Py_ssize_t pitch) noexcept nogil:
+    cdef void draw_in(self, Layout layout, Py_ssize_t k, vd* residuals) noexcept nogil:
         """Shorten a residual that is more than `clip` deviations longer than is usual."""
         cdef Py_ssize_t j, size = self.n_columns
         if self.clip == INFINITY:
             return
         for j in range(size):
-            residuals[j * pitch] = clamp(residuals[j * pitch], splat(STEEPEST))
+            residuals[j * PITCH] = clamp(residuals[j * PITCH], splat(STEEPEST))
         cdef vd factor = vmin(splat(self.clip + sqrt(size) - 1) / vsqrt(
-            distance(layout, self.form(layout.by_lane, k), size, residuals, pitch)), splat(1))
+            distance(layout, self.form(layout.by_lane, k), size, residuals)), splat(1))
         for j in range(size):
-            residuals[j * pitch] = residuals[j * pitch] * factor
+            residuals[j * PITCH] = residuals[j * PITCH] * factor
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
         cdef vd present[BLOCK]
@@ -265,46 +274,66 @@ cdef class MultivariateGaussian(Emission):
             self.take_gaps(block, present, out, NULL)
 
     cdef void take_gaps(self, Block block, const vd* present, vd* rows, double* statistics) noexcept nogil:
-        """For each row that is partly missing: its log-densities, or with `statistics`, its share of those."""
-        cdef Py_ssize_t k, p, t, i, count, size = self.n_columns, pieces = n_pieces(block.layout)
-        cdef Layout alone = layout_of(self.n_states, False)
+        """For each row that is partly missing: its log-densities, or with `statistics`, its share of those.
+
+        The states go in the lanes, whatever the block's layout, since each row has a pattern of its own.
+        """
+        cdef Py_ssize_t k, p, t, i, n_found = 0, first, size = self.n_columns, pieces = n_pieces(block.layout)
+        cdef int found[BLOCK * LANES + 1]
+        for p in range(pieces):
+            for t in range(block.n_steps):
+                found[n_found] = t * LANES + p
+                n_found += 0 < (<const double*>(present + t))[p] < size
+        if n_found == 0:
+            return
         cdef Scratch scratch
-        cdef vd* memory = claim(&scratch, gaps_size(size))
+        cdef vd* columns = claim(&scratch, (size + 1) * PITCH + gaps_size(size))
+        cdef Completed batch
         cdef Gaps gaps
-        cdef double* entries
-        cdef vd values
-        for k in range(alone.n_vectors):
-            gaps, count = no_gaps(memory, size), min(<Py_ssize_t>LANES, self.n_states - k * LANES)
-            for p in range(pieces):
-                for t in range(block.n_steps):
-                    if not 0 < (<const double*>(present + t))[p] < size:
-                        continue
+        batch.columns, batch.stride = columns, pieces
+        for k in range(self.width // LANES):
+            gaps = no_gaps(columns + (size + 1) * PITCH, size)
+            batch.n_states, first = min(<Py_ssize_t>LANES, self.n_states - k * LANES), 0
+            while first < n_found:
+                batch.n_rows = min(n_found - first, <Py_ssize_t>(GAP_ROWS if statistics != NULL else STEPS))
+                for i in range(batch.n_rows):
+                    t, p = found[first + i] // LANES, found[first + i] % LANES
+                    batch.entries[i] = <double*>(rows + t * block.layout.stride) + k * LANES * pieces + p
+                    gaps.residuals = columns + PITCH + i
                     self.complete(k, block.observed + t * block.n_columns * pieces + p, pieces, &gaps)
-                    entries = <double*>(rows + t * block.layout.stride) + k * LANES * pieces + p
-                    if statistics == NULL:
-                        values = log_density_at(
-                            gaps.constant, distance(alone, self.form(False, k), size, gaps.residuals, 1))
-                        for i in range(count):
-                            entries[i * pieces] = lane(values, i)
-                    else:
-                        values = splat(0)
-                        for i in range(count):
-                            (<double*>&values)[i] = entries[i * pieces]
-                        self.draw_in(alone, k, gaps.residuals, 1)
-                        self.add_row(&gaps, values, <vd*>statistics + k)
+                    batch.values[i] = gaps.constant
+                    if statistics != NULL:
+                        batch.values[i] = splat(0)
+                        for t in range(batch.n_states):
+                            (<double*>(batch.values + i))[t] = batch.entries[i][t * pieces]
+                        self.add_uncertainty(&gaps, batch.values[i], <vd*>statistics + k)
+                self.take_completed(k, &batch, statistics)
+                first += batch.n_rows
         release(&scratch)
 
-    cdef void add_row(self, const Gaps* gaps, vd weight, vd* totals) noexcept nogil:
+    cdef void take_completed(self, Py_ssize_t k, Completed* batch, double* statistics) noexcept nogil:
+        cdef Layout alone = Layout(False, False, self.n_states, self.width // LANES, 0)
+        cdef Py_ssize_t i, state, size = self.n_columns
+        cdef vd squares[STEPS]
+        if statistics != NULL:
+            for i in range(batch.n_rows):
+                batch.columns[i] = splat(1)
+                self.draw_in(alone, k, batch.columns + PITCH + i)
+            add_products(alone, k, batch.n_rows, size + 1, batch.columns, batch.values, statistics, self.width)
+            return
+        if batch.n_rows == STEPS:
+            whiten(alone, self.form(False, k), size, batch.columns + PITCH, PITCH, STEPS, squares)
+        for i in range(batch.n_rows):
+            if batch.n_rows < STEPS:
+                squares[i] = distance(alone, self.form(False, k), size, batch.columns + PITCH + i)
+            squares[i] = log_density_at(batch.values[i], squares[i])
+            for state in range(batch.n_states):
+                batch.entries[i][state * batch.stride] = lane(squares[i], state)
+
+    cdef void add_uncertainty(self, const Gaps* gaps, vd weight, vd* totals) noexcept nogil:
+        """The gaps' conditional covariance, which is the inverse of P_MM."""
         cdef Py_ssize_t i, j, m, n_vectors = self.width // LANES
-        cdef const vd* residuals = gaps.residuals
-        cdef vd* row
         cdef vd term
-        totals[0] += weight
-        for i in range(self.n_columns):
-            row, term = totals + triangle(i + 1) * n_vectors, weight * residuals[i]
-            row[0] += term
-            for j in range(i + 1):
-                row[(j + 1) * n_vectors] = vfma(term, residuals[j], row[(j + 1) * n_vectors])
         for i in range(gaps.count):
             for j in range(i + 1):
                 term = splat(0)
@@ -327,7 +356,7 @@ cdef class MultivariateGaussian(Emission):
             for t in range(block.n_steps):
                 columns[t], kept[t] = splat(1), if_equal(present[t], splat(size), weights[t * layout.stride + k], splat(0))
             for t in range(block.n_steps if self.clip < INFINITY else 0):
-                self.draw_in(layout, k, job.residuals + t, PITCH)
+                self.draw_in(layout, k, job.residuals + t)
             add_products(layout, k, block.n_steps, size + 1, columns, kept, statistics, self.width)
         release(&scratch)
         if has_gaps:
@@ -337,7 +366,7 @@ cdef class MultivariateGaussian(Emission):
         """With v = P r, they are v and (v v^T - P) / 2, doubled off the diagonal; P is the marginal's, if need be."""
         cdef Py_ssize_t k, i, j, m, size = self.n_columns, n_vectors = self.width // LANES
         cdef Scratch scratch
-        cdef vd* pulls = claim(&scratch, size + gaps_size(size))
+        cdef vd* pulls = claim(&scratch, size + gaps_size(size) + size * PITCH)
         cdef const vd* precision
         cdef vd* target
         cdef vd total
@@ -345,10 +374,11 @@ cdef class MultivariateGaussian(Emission):
         memset(out, 0, self.n_parameters * self.width * sizeof(double))
         for k in range(n_vectors):
             gaps, precision, target = no_gaps(pulls + size, size), self.precision(k), <vd*>out + k
+            gaps.residuals = pulls + size + gaps_size(size)
             self.complete(k, observed, 1, &gaps)
             if gaps.count == size:
                 break
-            self.draw_in(layout_of(self.n_states, False), k, gaps.residuals, 1)
+            self.draw_in(layout_of(self.n_states, False), k, gaps.residuals)
             # Each gap takes a term of rank one from P, which has the form of the last term, v v^T.
             for m in range(gaps.count + 1):
                 for i in range(size):
@@ -358,7 +388,7 @@ cdef class MultivariateGaussian(Emission):
                             total = vfma(gaps.root[triangle(m) + j], precision[gaps.columns[j] * size + i], total)
                     else:
                         for j in range(size):
-                            total = vfma(precision[i * size + j], gaps.residuals[j], total)
+                            total = vfma(precision[i * size + j], gaps.residuals[j * PITCH], total)
                     pulls[i] = clamp(total, splat(STEEPEST))
                     for j in range(i + 1):
                         target[(size + triangle(i) + j) * n_vectors] += pulls[i] * pulls[j]

@@ -18,6 +18,7 @@ class AutoregressiveFamily(Family):
     def __init__(self, example: Autoregressive, sample: Floats) -> None:
         super().__init__(example, sample[~np.isnan(sample).any(axis=1)])
         self.p = p = example._n_lags
+        self.cost = 1 + self.size / 30
         centre, noise, resolution = scales_of(sample[:, 0])
         self.centre, self.least = np.full(p + 1, centre), least_variances(np.array([[resolution]]))
         rows = np.roll(self.sample[None, :: len(self.sample) // 8192 + 1], -1, axis=2)

@@ -18,6 +18,10 @@ class Family:
 
     is_counted: bool | NDArray[np.bool_] = True
     """Whether its parameters, or each of (K, 1), are estimated by counting events, and so may be near zero."""
+    n_first_starts = 2
+    """How many a recursive estimator's warm-up tries."""
+    cost = 1.0
+    """Rough nanoseconds for a state in one step of an E-step."""
 
     def __init__(self, example: Emission, sample: Floats) -> None:
         """`example` has the form that is wanted, with any number of states; `sample` is (T, D)."""

@@ -15,6 +15,7 @@ class MixtureFamily(Family):
     """`raw[sources.T]` has the shape (a component's rows, K, ...)."""
 
     example: GaussianMixture
+    n_first_starts = 16  # splitting and merging states does not mend misplaced components
 
     def __init__(self, example: GaussianMixture, sample: Floats) -> None:
         super().__init__(example, sample)
@@ -23,6 +24,7 @@ class MixtureFamily(Family):
         ones = np.ones((2, self.n_columns))
         one = MultivariateGaussian(ones, np.eye(self.n_columns)) if example._is_full else Gaussian(ones, ones)
         self.component: Family = one._family(sample)
+        self.cost = self.k * self.component.cost
         self.is_counted = np.arange(self.size)[:, None] < self.k
         self.is_shared = len(example.covariances) < example.n_states
 

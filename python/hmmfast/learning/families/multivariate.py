@@ -63,7 +63,7 @@ class MultivariateFamily(Family):
 
     def __init__(self, example: MultivariateGaussian, sample: Floats) -> None:
         super().__init__(example, sample)
-        self.n_columns = sample.shape[1]
+        self.n_columns, self.cost = sample.shape[1], 1 + self.size / 15
         self.centre, noise, resolution = np.array([scales_of(column) for column in sample.T]).T
         self.is_dependent = _dependent_columns(sample, noise) | (noise <= resolution)
         self.least = np.maximum(least_variances(resolution), self.is_dependent * _DEPENDENT_FLOOR * noise**2)
