@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from family_models import log_densities, model_of, precomputed, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hmmfast as hf
+from family_models import log_densities, model_of, precomputed, with_gaps
 
 STEPS = np.arange(240)
 SERIES = np.sin(STEPS**2 * 0.37) * np.where(STEPS // 40 % 2, 3, 1) + np.cos(STEPS * 0.5) + 2 * (STEPS // 40 % 2)

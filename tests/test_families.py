@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from family_models import KINDS, MIXTURES, model_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hmmfast as hf
+from family_models import KINDS, MIXTURES, model_of
 
 EYE, HALVES, EVEN = np.eye(2), np.full((2, 2), 0.5), np.zeros((2, 2, 2))
 

@@ -101,13 +101,13 @@ cdef class GaussNewton(Online):
         coordinate.copies += 1
 
     cdef int link_spans(self) except -1:
-        cdef Py_ssize_t m, row, i, n = self.n_states, width = self.estimate.width, used = 0
+        cdef Py_ssize_t m, row, n = self.n_states, width = self.estimate.width, used = 0
         cdef Coordinate* coordinate
         cdef Span span
         by_slot, laws, places = {self.coordinates[m].slot: m for m in range(self.n_parameters)}, {}, {}
         for m in range(self.n_parameters):
             coordinate = self.coordinates + m
-            row, i = coordinate.slot // width - n, coordinate.slot % width
+            row = coordinate.slot // width - n
             span = self.emission.span(row) if 0 <= row < self.emission.n_parameters else Span(row, row + 1)
             if coordinate.kind == PROBABILITY:
                 coordinate.law = laws.setdefault((span.first, coordinate.owner), m)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from cli_support import segments_of
-from family_models import model_of
 
 import hmmfast as hf
+from family_models import model_of
 
 CASES = [
     ("multivariate", {"family": "multivariate_gaussian"}),
@@ -24,7 +24,7 @@ def test_each_command_matches_the_library(run, batching, kind, options):
     assert run(f"fit y.npy -k 2 {flags} --restarts 0 -o model.json").status == 0
     model, expected = hf.load("model.json"), hf.fit(y, 2, **options, lengths=[300], restarts=0).model
     np.testing.assert_array_equal(model.parameters, expected.parameters)
-    assert run("decode model.json y.npy --posteriors laws.npy").out == segments_of(model, {"y": y})
+    assert run("decode model.json y.npy --posteriors laws.npy").out == segments_of(model, {"0": y})
     np.testing.assert_allclose(np.load("laws.npy"), model.smooth(y).posterior, atol=1e-12)
 
     estimator = hf.RecursiveEstimator(2, **options)

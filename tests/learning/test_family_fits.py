@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-from family_models import KINDS, MIXTURES, model_of, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hmmfast as hf
+from family_models import KINDS, MIXTURES, model_of, with_gaps
 
 LEARNED = (*KINDS[1:], "autoregressive")
 NORMAL = tuple(kind for kind in LEARNED if kind != "multinomial")

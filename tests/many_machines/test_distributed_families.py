@@ -5,10 +5,10 @@ import dask.array as da
 import dask.bag as db
 import numpy as np
 import pytest
-from family_models import model_of, with_gaps
 
 import hmmfast as hf
 import hmmfast.distributed as hd
+from family_models import model_of, with_gaps
 
 
 @pytest.mark.parametrize("kind", ["multivariate", "tied", "multinomial", "autoregressive"])

@@ -38,8 +38,8 @@ cdef inline void find_residuals(Layout layout, const Job* job, Py_ssize_t k, Py_
                         - per_state(layout, job.parameters, k))
     for j in range(1, job.order + 1):
         for t in range(n_steps):
-            residuals[t] = vfma(-per_state(layout, job.parameters + j * job.width, k),
-                                per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + j), residuals[t])
+            residuals[t] = vfma(per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + j),
+                                -per_state(layout, job.parameters + j * job.width, k), residuals[t])
 
 
 cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t first, int n_steps) noexcept nogil:
@@ -200,7 +200,8 @@ cdef class Autoregressive(Emission):
                                * (self.row(self.order + 1 + j)[state] if j else 1))
         if i == 0 or j == 0:
             return product
-        return product + self.lag_covariance(i - 1, j - 1)[state] + (i == j) * LEAST_PIVOT * self.row(self.order + 1)[state]
+        product += self.lag_covariance(i - 1, j - 1)[state]
+        return product + LEAST_PIVOT * self.row(self.order + 1)[state] if i == j else product
 
     cdef void measure(self, double* out) noexcept nogil:
         cdef Py_ssize_t j, i
@@ -212,7 +213,8 @@ cdef class Autoregressive(Emission):
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         if row == other:
             return 1
-        return self.moment(row, other, state) / sqrt(self.moment(row, row, state)) / sqrt(self.moment(other, other, state))
+        return (self.moment(row, other, state) / sqrt(self.moment(row, row, state))
+                / sqrt(self.moment(other, other, state)))
 
     cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
                        double* out) noexcept nogil:

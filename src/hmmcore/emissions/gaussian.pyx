@@ -46,12 +46,13 @@ cdef inline void sum_columns(Layout layout, const Job* job, Py_ssize_t first, in
     """Care changes no bit of a complete row."""
     cdef vd squares[TILE]
     cdef vd constants[TILE]
+    cdef const double* starts = job.offsets if is_careful else job.constants + job.n_columns * job.width
     cdef vd y, z, mean, scale
     cdef Py_ssize_t k, t, column, at
     for k in range(layout.n_vectors):
         for t in range(n_steps):
             squares[t] = splat(0)
-            constants[t] = per_state(layout, job.offsets if is_careful else job.constants + job.n_columns * job.width, k)
+            constants[t] = per_state(layout, starts, k)
         for column in range(job.n_columns):
             at = column * job.width
             mean, scale = per_state(layout, job.means + at, k), per_state(layout, job.scales + at, k)

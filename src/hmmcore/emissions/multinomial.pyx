@@ -75,7 +75,8 @@ cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t first, int
         for column in range(job.n_columns):
             for t in range(n_steps):
                 y = count_at(layout, job, first + t, column)
-                sums[t] = vfma(known(y) if has_gaps else y, per_state(layout, job.logs + column * job.width, k), sums[t])
+                y = known(y) if has_gaps else y
+                sums[t] = vfma(y, per_state(layout, job.logs + column * job.width, k), sums[t])
         for t in range(n_steps):
             if has_gaps:
                 sums[t] -= per_piece(layout, job.trials, first + t) * vlog(mass_seen(layout, job, first + t, k))

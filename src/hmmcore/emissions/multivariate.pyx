@@ -111,8 +111,8 @@ cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t k, Py_ssiz
     cdef vd squares[STEPS]
     for j in range(size):
         for t in range(n_steps):
-            job.residuals[j * n_steps + t] = (
-                per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + j) - per_state(layout, form, j))
+            job.residuals[j * n_steps + t] = per_piece(
+                layout, job.block.observed, (first + t) * job.block.n_columns + j) - per_state(layout, form, j)
     whiten(layout, form, size, job.residuals, n_steps, n_steps, squares)
     for t in range(n_steps):
         job.out[(first + t) * layout.stride + k] = if_equal(
@@ -354,7 +354,8 @@ cdef class MultivariateGaussian(Emission):
             job.forms = self.form(layout.by_lane, k)
             specialise_briefly(centre, layout, &job)
             for t in range(block.n_steps):
-                columns[t], kept[t] = splat(1), if_equal(present[t], splat(size), weights[t * layout.stride + k], splat(0))
+                columns[t] = splat(1)
+                kept[t] = if_equal(present[t], splat(size), weights[t * layout.stride + k], splat(0))
             for t in range(block.n_steps if self.clip < INFINITY else 0):
                 self.draw_in(layout, k, job.residuals + t)
             add_products(layout, k, block.n_steps, size + 1, columns, kept, statistics, self.width)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 import hmmfast as hf
-from hmmfast._checks import one_of, whole_number
+from hmmfast._checks import Floats, one_of, whole_number
 from hmmfast.emissions.alphabet import Label
 from hmmfast.emissions.autoregressive import MAX_ORDER
 from hmmfast.emissions.base import Emission
@@ -72,7 +72,7 @@ def example_of(
             raise ValueError("the multinomial family needs a column of counts for each outcome; y has one column")
         return hf.Multinomial(ones / d)
     k, kind = options.components or 1, options.covariance_type or "full"
-    spread = np.ones(())
+    spread: Floats = np.ones(())
     if kind in ("full", "tied"):
         check_columns(d)
         spread = np.eye(d)
