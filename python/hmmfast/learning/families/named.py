@@ -41,7 +41,7 @@ class Options(NamedTuple):
     def checked(self, family: str) -> Self:
         """With the family's defaults in place."""
         if self.shared_variance and family not in NORMAL_NAMES:
-            raise ValueError(f"shared_variance is for the gaussian families, but family is {family!r}")
+            raise ValueError(f"shared_variance is for the gaussian family and its kin, but family is {family!r}")
         for option, owner in _OWNERS.items():
             if getattr(self, option) is not None and family != owner:
                 raise ValueError(f"{option} is for the {owner} family, but family is {family!r}")
