@@ -34,7 +34,7 @@ def test_the_kernels_pass_in_every_other_instruction_set():
 
 def test_an_unknown_instruction_set_is_refused():
     assert (
-        "HMMFAST_ISA is 'mmx', but this machine can run only: baseline"
+        "HMMFAST_ISA is 'mmx', but this machine can run only: " + ", ".join(AVAILABLE)
         in run("-c", "import hmmfast", HMMFAST_ISA="mmx").stderr
     )
 

@@ -33,7 +33,7 @@ def sparse_transition(matrix: Any) -> Any:
         place = f"[{np.searchsorted(rows.indptr, at, side='right') - 1}][{rows.indices[at]}]"
         raise ValueError(f"transition{place} is {rows.data[at]}, but it must be a probability")
     rows.eliminate_zeros()
-    divisors = normalisers("transition", rows.sum(axis=1), rows.shape[1])
+    divisors = normalisers("transition", rows @ np.ones(rows.shape[1]), rows.shape[1])
     if divisors is not None:
         rows.data /= np.repeat(divisors, np.diff(rows.indptr))
     frozen(rows.data)
@@ -50,7 +50,7 @@ def step_transitions(transitions: ArrayLike, n_states: int, length: int, data: S
             f"transitions has shape {given.shape}, but it must be {(length, n_states, n_states)}: "
             "a matrix for each step, of which entry t leads into step t"
         )
-    steps = np.require(given, np.float64, "CA")
+    steps = np.require(given, np.float64, ("C", "A"))
     if are_stochastic(steps.reshape(-1, n_states)):
         return steps
     steps = steps.copy() if np.may_share_memory(steps, given) else steps

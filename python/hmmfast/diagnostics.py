@@ -10,11 +10,13 @@ from hmmcore.online import Scores
 from hmmfast._checks import Floats, Seed, check_dense
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.learning.scores import NO_STARTS, outer_scores, private_estimate
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.model import HMM, checked_model
 
+_COUNTED = Categorical, Multinomial, Poisson
 _SIMULATED_STEPS = 50_000
 _FORGETTING_STEPS = 8192
 _FLAT = 1e-8  # of the largest eigenvalue, with each parameter scaled to unit information
@@ -121,7 +123,7 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
     return Diagnosis(
         bool(q.min() > 0),
-        not isinstance(emission, Categorical | Poisson) or bool(emission._raw().min() > 0),
+        all(part._raw().min() > 0 for part, _ in emission._parts() if isinstance(part, _COUNTED)),
         _is_primitive(q),
         float(q.min(axis=0).sum()),
         _birkhoff_coefficient(q),

@@ -159,6 +159,10 @@ cdef Series series_of(array, bint writable):
         raise TypeError(f"an array of {dtype} cannot be {'written' if writable else 'read'} in place")
     if not 1 <= series.view.ndim <= 2 - writable:
         raise ValueError(f"an array of shape {array.shape} is not a series")
+    if (<uintptr_t>series.view.buf | series.view.strides[0] | series.view.strides[series.view.ndim - 1]) & (size - 1):
+        if writable:
+            raise ValueError("an array that is not aligned cannot be written in place")
+        return series_of(array.copy(), False)
     series.kind = ord(kind[0])
     series.length, series.row_stride = series.view.shape[0], series.view.strides[0]
     series.n_columns, series.column_stride = 1, size

@@ -128,8 +128,9 @@ cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, 
     parts.pieces = <Piece*>(parts.storage.data + count * seams)
     parts.repaired = <char*>(parts.pieces + count)
     for index in range(count):
-        parts.pieces[index] = Piece(whole.start + min(index * length, covered), min(length, covered - index * length), 0,
-                                    0, whole.entry, closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
+        parts.pieces[index] = Piece(
+            whole.start + min(index * length, covered), min(length, covered - index * length), 0, 0, whole.entry,
+            closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
     if kind == CONNECTED:
         parts.pieces[count - 1].length = 1
     parts.pieces[count - 1].closing = whole.closing

@@ -71,7 +71,7 @@ cdef Sparse assembled(starts, columns, values, floors, double absent):
 
 
 cdef Sparse sparse_of(matrix, double absent, bint with_floor):
-    """From a C-ordered (N, N) array, whose structure is looked for; or from the three arrays of a checked CSR matrix."""
+    """From a C-ordered (N, N) array, whose structure is looked for; or from the arrays of a checked CSR matrix."""
     cdef int row, column, n = len(matrix[0]) - 1 if isinstance(matrix, tuple) else len(matrix)
     floors = np.empty((2, n))
     cdef double[:, ::1] levels = floors

@@ -135,7 +135,8 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     """
     cdef int state, n = recursion.n_states, size = 2 * n
     cdef bint by_matrices = matrix_cost(recursion) / 2 < relay_cost(recursion), maximises = recursion.maximises
-    cdef Py_ssize_t index, last = count - 1, n_against = 0 if pieces[last].closing == NULL else 1 if by_matrices else last
+    cdef Py_ssize_t index, last = count - 1
+    cdef Py_ssize_t n_against = 0 if pieces[last].closing == NULL else 1 if by_matrices else last
     cdef Py_ssize_t room = room_for(n, n if by_matrices else 0), length = pieces[last].start - pieces[0].start
     cdef Buffer storage = zeros((last + n_against) * (room + <Py_ssize_t>(sizeof(Piece) // sizeof(double))) + 3 * size)
     cdef double* opening = storage.data + (last + n_against) * room

@@ -27,7 +27,7 @@ cdef struct Matrix:
     double* weights
     double* mantissas
     double* exponents
-    Py_ssize_t floor  # where, among the weights, a padded row of the floor's sources and one of its targets begin; or -1
+    Py_ssize_t floor  # among the weights: a padded row for the floor's sources, then one for its targets; or -1
     const Matrix* listed  # by lane, for a small chain: the same in tiles of one target, without zeros; or NULL
     const Pruning* pruning  # for a large dense chain; or NULL
     const Varying* varying  # if set, it stands for all of the above

@@ -1,5 +1,7 @@
 """Transitions that change over time."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -28,7 +30,7 @@ def test_the_entry_that_opens_a_sequence_is_passed_over():
     lengths = [40, 1, 0, 39, *[20] * 16]
     bounds = np.cumsum([0, *lengths])
     steps[bounds[:-1]] = np.nan
-    parts = [slice(*ends) for ends in zip(bounds, bounds[1:], strict=False)]
+    parts = [slice(*ends) for ends in pairwise(bounds)]
     for call, field in [("smooth", "posterior"), ("viterbi", "states"), ("filter", "predicted")]:
         whole = getattr(getattr(model, call)(y, lengths, transitions=steps), field)
         each = [getattr(getattr(model, call)(y[rows], transitions=steps[rows]), field) for rows in parts]

@@ -122,10 +122,10 @@ class Inputs:
         reader: Reader
         if head.startswith((b"\x93NUMPY", b"PAR1")):
             if is_pipe(path) or not _starts_with(path, head[:4]):
-                copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-                copy.writelines(chain([head], chunks))
-                copy.flush()
-                local = copy.name
+                # Windows cannot open a NamedTemporaryFile a second time.
+                local = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "input")
+                with open(local, "wb") as copy:
+                    copy.writelines(chain([head], chunks))
             else:
                 local = path
                 chunks.close()

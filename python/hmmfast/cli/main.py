@@ -44,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if extra:
         options.data += extra
     # Unwinding removes unfinished outputs, which the default action would leave.
-    handled = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    endings = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
+    handled = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
     for number in handled:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -1,5 +1,6 @@
 """NumPy's .npy files: of one column, of several, or of records."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,6 +44,8 @@ class Array:
         for first in range(0, length, size):
             # A mapping for each batch, so that its pages leave memory with it.
             part = self._mapped()[first : first + size]
+            if sys.platform == "win32":  # where a temporary file cannot be removed while a batch maps it
+                part = part.copy()
             columns = _columns(part)
             self._count(part.nbytes)
             observed = [_as_arrow(columns[c]) if self.as_text else _as_numbers(columns[c]) for c in choice.observed]

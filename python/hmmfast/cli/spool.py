@@ -107,7 +107,7 @@ class Shelf:
                 pages.madvise(mmap.MADV_DONTNEED)
 
         releaser = threading.Thread(target=release, daemon=True)
-        if len(pages) > MEMORY_BYTES:
+        if len(pages) > MEMORY_BYTES and hasattr(pages, "madvise"):
             releaser.start()
         try:
             yield np.frombuffer(pages, self._dtype).reshape(self.length, *self._row_shape)

@@ -45,10 +45,16 @@ def directions(model: HMM, is_free: Mask) -> Floats:
     return basis
 
 
+def _norms(rows: Floats) -> Floats:
+    """Scaled first, since the squares overflow for data in very large or small units."""
+    largest = np.abs(rows).max(axis=1, keepdims=True, initial=0)
+    return largest[:, 0] * np.linalg.norm(ratio(rows, largest), axis=1)
+
+
 def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Floats:
     """The standard error along each direction by itself, were the states observed."""
     weights = ratio(np.sqrt(exposure + 1), units)
-    lengths = np.linalg.norm(basis * weights[:, None], axis=0)
+    lengths = _norms((basis * weights[:, None]).T)
     return 1 / np.where(lengths > 0, lengths, 1)
 
 
@@ -63,8 +69,8 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
     """Of basis @ x, where x has this information and about one standard error as its unit. Infinite if unidentified."""
     values, vectors = np.linalg.eigh(information)
     is_flat, loadings = values <= _FLAT, basis @ vectors
-    errors = np.sqrt((loadings[:, ~is_flat] ** 2 / values[~is_flat]).sum(axis=1))
-    unbounded = np.linalg.norm(loadings[:, is_flat], axis=1) > 1e-3 * np.linalg.norm(loadings, axis=1)
+    errors = _norms(loadings[:, ~is_flat] / np.sqrt(values[~is_flat]))
+    unbounded = _norms(loadings[:, is_flat]) > 1e-3 * _norms(loadings)
     return np.where(unbounded, np.inf, errors)
 
 
