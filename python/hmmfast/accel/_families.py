@@ -1,0 +1,235 @@
+"""hmmlearn's parameters as emission kernels, and the kernels' sums as hmmlearn's statistics."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from hmmcore._types import Floats, Observations
+from hmmcore.emissions.base import Emission
+from hmmcore.emissions.categorical import Categorical
+from hmmcore.emissions.gaussian import Gaussian
+from hmmcore.emissions.mixture import GaussianMixture
+from hmmcore.emissions.multinomial import Multinomial
+from hmmcore.emissions.multivariate import MultivariateGaussian
+from hmmcore.emissions.poisson import Poisson
+from hmmcore.emissions.tabulated import Tabulated
+from hmmfast.accel._arrays import finite
+from hmmfast.accel._patches import require
+
+FAINT = 1e-150
+"""The M-step divides by expected counts, and the kernels may flush terms far below this, which the host keeps."""
+
+_LEAST_VARIANCE = 1e-300
+_MOST_CANCELLATION = 1e6
+_LONGEST_TABLE = 1024
+
+
+class Family:
+    """A model's emissions, as they stand, for one array of observations."""
+
+    def __init__(self, model: Any, observations: Observations, is_variational: bool) -> None:
+        self.model, self.observations, self.is_variational = model, observations, is_variational
+        self.shape = model.n_components, observations.shape[1]
+
+    def kernel(self) -> Emission:
+        raise NotImplementedError
+
+    def kernel_for_ties(self) -> Emission:
+        """For Viterbi. Discrete data often tie, and then the last bit of a log-density matters."""
+        return self.kernel()
+
+    def narrow(self) -> None:
+        """Drop whatever only the statistics need."""
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        """From the (S, N) sums of the kernel that was last made."""
+        raise NotImplementedError
+
+
+class CategoricalFamily(Family):
+    def __init__(self, model: Any, observations: Observations, is_variational: bool) -> None:
+        super().__init__(model, observations, is_variational)
+        require(observations.dtype.kind in "iu" and observations.shape[1] == 1)
+        self.table = getattr(model, "emissionprob_log_subnorm_" if is_variational else "emissionprob_", None)
+        require(type(self.table) is np.ndarray and self.table.ndim == 2)
+
+    def narrow(self) -> None:
+        """A short sequence must not pay for a large alphabet."""
+        symbols = self.observations[:, 0]
+        if len(symbols) < self.table.shape[1] and symbols.min() >= 0 and symbols.max() < self.table.shape[1]:
+            self.table, self.observations = self.table[:, symbols], np.arange(len(symbols))
+
+    def kernel(self) -> Emission:
+        shape = self.shape[0], self.table.shape[1]
+        if self.is_variational:
+            return Categorical(np.exp(finite(self.table, shape, -700)))
+        return Categorical(finite(self.table, shape, 0))
+
+    def kernel_for_ties(self) -> Emission:
+        finite(self.table, (self.shape[0], self.table.shape[1]), 0)
+        with np.errstate(divide="ignore"):
+            return Tabulated(np.log(self.table.T.copy()).astype(np.float64))
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        if "e" not in self.model.params:
+            return {}
+        require(len(sums) == self.model.n_features and (self.is_variational or sums.sum(axis=0).min() > FAINT))
+        return {"obs": sums.T}
+
+
+class PoissonFamily(Family):
+    def rates(self) -> Floats:
+        return finite(getattr(self.model, "lambdas_", None), self.shape, 0)
+
+    def kernel(self) -> Emission:
+        return Poisson(self.rates())
+
+    def kernel_for_ties(self) -> Emission:
+        if self.shape[1] > 1 or self.observations.dtype.kind == "f":
+            return self.kernel()
+        counts, rates = np.arange(min(int(self.observations.max()), _LONGEST_TABLE) + 1.0)[:, None], self.rates().T
+        if not 0 < len(counts) <= _LONGEST_TABLE:
+            return self.kernel()
+        return Tabulated(xlogy(counts, rates) - gammaln(counts + 1) - rates)
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        if "l" not in self.model.params:
+            return {}
+        require(sums[0].min() > FAINT)
+        return {"post": sums[0], "obs": sums[1::2].T}
+
+
+class MultinomialFamily(Family):
+    def kernel(self) -> Emission:
+        require(self.observations.dtype.kind in "iu")
+        probs = finite(getattr(self.model, "emissionprob_", None), self.shape, 0)
+        # SciPy adjusts, or refuses, rows that are any further from a distribution.
+        require(np.abs(1 - probs.sum(axis=1)).max() <= 1e-15 and probs.max() <= 1)
+        return Multinomial(probs)
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        if "e" not in self.model.params:
+            return {}
+        require(sums[-1].min() > FAINT)
+        return {"obs": sums[:-1].T}
+
+
+class GaussianFamily(Family):
+    def kernel(self) -> Emission:
+        model = self.model
+        if not self.is_variational:
+            self.means = finite(getattr(model, "means_", None), self.shape)
+            return gaussian_kernel(self.means, getattr(model, "_covars_", None), model.covariance_type, self.shape)
+        # The expected log-density is a normal one plus a constant of the state, which shows at the state's mean.
+        self.means, scales = finite(model.means_posterior_, self.shape), np.asarray(model.scale_posterior_)
+        degrees = finite(np.atleast_1d(model.dof_posterior_), np.shape(model.dof_posterior_) or (1,), self.shape[1] - 0.99)
+        finite(model.beta_posterior_, self.shape[:1], _LEAST_VARIANCE)
+        covariances = scales / degrees.reshape(-1, *(1,) * (scales.ndim - 1))
+        if model.covariance_type in ("full", "tied"):
+            require(np.abs(scales - scales.swapaxes(-1, -2)).max() <= 1e-13 * np.abs(scales).max())
+        plain = gaussian_kernel(self.means, covariances, model.covariance_type, self.shape)
+        offsets = np.diagonal(model._compute_subnorm_log_likelihood(self.means) - plain.log_densities(self.means))
+        return gaussian_kernel(self.means, covariances, model.covariance_type, self.shape, finite(offsets, self.shape[:1]))
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        is_full, means, found = self.model.covariance_type in ("full", "tied"), self.means, {}
+        weights, first, second = _moments(sums.T, self.shape[1], is_full)
+        totals = first + weights[:, None] * means
+        if self.model._needs_sufficient_statistics_for_mean():
+            require(self.is_variational or weights.min() > FAINT)
+            found = {"post": weights, "obs": totals}
+        if self.model._needs_sufficient_statistics_for_covars():
+            # The host's moments are about zero.
+            if is_full:
+                cross = means[:, :, None] * (first + totals)[:, None, :]
+                found["obs*obs.T"] = second + 0.5 * (cross + cross.swapaxes(1, 2))
+                before, after = second.diagonal(0, 1, 2), found["obs*obs.T"].diagonal(0, 1, 2)
+            else:
+                found["obs**2"] = second + means * (first + totals)
+                before, after = second, found["obs**2"]
+            require((before <= _MOST_CANCELLATION * after + FAINT).all())
+        return found
+
+
+class MixtureFamily(Family):
+    def kernel(self) -> Emission:
+        model, (n_states, size) = self.model, self.shape
+        weights = finite(getattr(model, "weights_", None), (n_states, model.n_mix), 1e-300)  # the host warns of a zero
+        self.means = finite(getattr(model, "means_", None), (*weights.shape, size))
+        covars, kind = getattr(model, "covars_", None), model.covariance_type
+        if kind == "full":
+            covariances = _definite(covars, (*weights.shape, size, size))
+        elif kind == "tied":
+            covariances = _definite(covars, (n_states, size, size))[:, None]
+        elif kind == "spherical":
+            covariances = finite(covars, weights.shape, _LEAST_VARIANCE)[..., None]
+        else:
+            require(kind == "diag")
+            covariances = finite(covars, self.means.shape, _LEAST_VARIANCE)
+        return GaussianMixture(weights, self.means, covariances)
+
+    def statistics(self, sums: Floats) -> dict[str, Floats]:
+        kind, (n_states, n_mix, size) = self.model.covariance_type, self.means.shape
+        weights, first, second = _moments(sums[n_mix:].T.reshape(n_states, n_mix, -1), size, kind in ("full", "tied"))
+        require(weights.min() > FAINT or not {"w", "m", "c"} & set(self.model.params))
+        found = {"post_mix_sum": weights, "post_sum": weights.sum(axis=1)}
+        if "m" in self.model.params:
+            found["m_n"] = first + weights[..., None] * self.means
+        if "c" in self.model.params:
+            found["c_n"] = second.sum(axis={"tied": 1, "spherical": 2}.get(kind, ()))
+        return found
+
+
+def _moments(sums: Floats, size: int, is_full: bool) -> tuple[Floats, Floats, Floats]:
+    """The weighted sums of 1, of y - mean and of its square, from a Gaussian kernel's along the last axis."""
+    if not is_full:
+        return sums[..., 0], sums[..., 1::3], sums[..., 2::3]
+    index = np.arange(size + 1)
+    row, column = np.maximum(index, index[:, None]), np.minimum(index, index[:, None])
+    square = sums[..., row * (row + 1) // 2 + column]
+    return square[..., 0, 0], square[..., 0, 1:], square[..., 1:, 1:]
+
+
+def _definite(covariances: Any, shape: tuple[int, ...]) -> Floats:
+    """The host pads a matrix that it cannot factor, and rounding decides that for one that is nearly singular."""
+    covariances = finite(covariances, shape)
+    try:
+        pivots = np.linalg.cholesky(covariances).diagonal(0, -1, -2)
+    except np.linalg.LinAlgError:
+        pivots = np.zeros(shape[:-1])
+    require(pivots.min() > _LEAST_VARIANCE**0.5)
+    require((pivots > 1e-6 * np.sqrt(covariances.diagonal(0, -1, -2))).all())
+    return covariances
+
+
+def gaussian_kernel(means: Any, covars: Any, kind: Any, shape: tuple[int, int], offsets: Any = None) -> Emission:
+    means, (n_states, size) = finite(means, shape), shape
+    if kind == "full":
+        return MultivariateGaussian(means, _definite(covars, (n_states, size, size)), offsets)
+    if kind == "tied":
+        return MultivariateGaussian(means, _definite(covars, (size, size))[None], offsets)
+    require(kind in ("diag", "spherical") and isinstance(covars, np.ndarray))
+    if kind == "spherical" and covars.shape in ((n_states,), (n_states, 1)):
+        covars = np.broadcast_to(covars.reshape(-1, 1), shape)
+    return Gaussian(means, finite(covars, shape, _LEAST_VARIANCE), offsets)
+
+
+_FAMILIES = {
+    "BaseCategoricalHMM": CategoricalFamily,
+    "BaseGaussianHMM": GaussianFamily,
+    "BaseGMMHMM": MixtureFamily,
+    "BaseMultinomialHMM": MultinomialFamily,
+    "BasePoissonHMM": PoissonFamily,
+}
+
+
+def family_of(
+    model: Any, X: Observations, is_variational: bool = False, infers: bool = False, expected: str | None = None
+) -> Family:
+    names = [cls.__name__ for cls in type(model).__mro__ if cls.__module__ == "hmmlearn._emissions"]
+    require(len(names) == 1 and expected in (None, names[0]))
+    family = _FAMILIES[names[0]](model, X, is_variational)
+    if infers:
+        family.narrow()
+    return family

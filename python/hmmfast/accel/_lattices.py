@@ -1,0 +1,87 @@
+"""`hmmlearn._hmmc`: what lies below a subclass's hooks. Its scaled functions take no logarithms, and are left alone.
+
+The arguments are named as the host's are. The start and the transitions are probabilities even here.
+"""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from hmmcore._types import Floats, Integers, Observations
+from hmmcore.emissions.base import Emission
+from hmmcore.emissions.precomputed import Precomputed
+from hmmcore.lattices import log_counts, log_sums, propagate
+from hmmcore.viterbi import viterbi_forward
+from hmmfast.accel._arrays import WORKERS, finite, is_table, log_table, total_of
+from hmmfast.accel._patches import Patches, require
+
+# The least T N^2 that repays a call.
+_WORTH_SUMMING = 400
+_WORTH_DECODING = 20_000
+
+
+def patch(patches: Patches, module: ModuleType) -> None:
+    for function in (forward_log, backward_log, compute_log_xi_sum, viterbi):
+        patches.accelerate(module, function.__name__, function)
+
+
+def _checked(transmat: Any, log_frameprob: Any, least_work: int) -> tuple[Floats, Floats]:
+    require(is_table(log_frameprob) and log_frameprob.size * log_frameprob.shape[1] >= least_work)
+    n_states = log_frameprob.shape[1]
+    return finite(transmat, (n_states, n_states), 0), log_table(log_frameprob)
+
+
+def _log(probabilities: Floats) -> Floats:
+    """By the C library, as the host's is. NumPy's own may differ in the last bit, which decides ties."""
+    return xlogy(1.0, probabilities)
+
+
+def forward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Floats]:
+    transition, log_density = _checked(transmat, log_frameprob, _WORTH_SUMMING)
+    lattice = np.empty(log_density.shape)
+    propagate(_log(finite(startprob, transition.shape[:1], 0)), transition, log_density, lattice)
+    lattice += log_density
+    return float(log_sums(lattice[-1:])[0]), lattice
+
+
+def backward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> Floats:
+    transition, log_density = _checked(transmat, log_frameprob, _WORTH_SUMMING)
+    require(np.shape(startprob) == transition.shape[:1])
+    lattice = np.empty(log_density.shape)
+    propagate(np.zeros(len(transition)), transition.T, log_density[::-1], lattice[::-1])
+    return lattice
+
+
+def compute_log_xi_sum(fwdlattice: Any, transmat: Any, bwdlattice: Any, log_frameprob: Any) -> Floats:
+    transition, log_density = _checked(transmat, log_frameprob, _WORTH_SUMMING)
+    log_alpha, log_beta = log_table(fwdlattice), log_table(bwdlattice)
+    require(log_alpha.shape == log_beta.shape == log_density.shape)
+    log_future = log_beta[1:] + log_density[1:]
+    log_future -= total_of(log_sums(log_alpha[-1:]))
+    return log_counts(log_alpha[:-1], transition, log_future)
+
+
+def compute_posteriors_log(self: Any, fwdlattice: Any, bwdlattice: Any) -> Floats:
+    require(is_table(fwdlattice) and is_table(bwdlattice) and fwdlattice.dtype == np.float64)
+    logs = log_table(fwdlattice + bwdlattice)
+    totals = log_sums(logs)
+    require(totals.min() > -np.inf)
+    logs -= totals[:, None]
+    with np.errstate(under="ignore"):
+        return np.exp(logs, out=logs)
+
+
+def viterbi(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Any]:
+    transition, log_density = _checked(transmat, log_frameprob, _WORTH_DECODING)
+    initial = finite(startprob, transition.shape[:1], 0)
+    return best_paths(transition, initial, Precomputed(len(initial)), log_density, None)
+
+
+def best_paths(
+    transition: Floats, initial: Floats, kernel: Emission, observations: Observations, offsets: Integers | None
+) -> tuple[float, Any]:
+    states = np.empty(len(observations), np.intp)
+    log_probs = viterbi_forward(_log(transition), _log(initial), kernel, observations, offsets, WORKERS, states, True)
+    return total_of(log_probs), states

@@ -1,0 +1,102 @@
+"""Reversible changes to other packages, and a count of their use."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FunctionType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+Function = Callable[..., Any]
+
+
+class Usage(NamedTuple):
+    fast: int
+    """The calls that hmmcore answered."""
+    deferred: int
+    """The calls that were left to the host's own code."""
+
+
+class Status(NamedTuple):
+    installed: bool
+    patched: dict[str, Usage]
+    """Each function that is replaced. A host appears once it has been imported."""
+    skipped: dict[str, str]
+    """Each package that is left alone, and why."""
+
+    def __str__(self) -> str:
+        if not self.installed:
+            return "hmmfast.accel is not installed"
+        lines = [f"{'fast':>8} {'deferred':>8}  hmmfast.accel"]
+        lines += [f"{usage.fast:>8} {usage.deferred:>8}  {name}" for name, usage in self.patched.items()]
+        return "\n".join([*lines, *self.skipped.values()])
+
+
+class Declined(Exception):
+    """The fast path leaves this call to the host's function, or to `instead` if it is too late to start again."""
+
+    def __init__(self, instead: Callable[[], Any] | None = None) -> None:
+        self.instead = instead
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Declined
+
+
+_originals: WeakKeyDictionary[Function, Function] = WeakKeyDictionary()
+
+
+def original_of(function: Any) -> Any:
+    return _originals.get(function, function) if isinstance(function, FunctionType) else function
+
+
+class Patches:
+    """What one call of install() has changed."""
+
+    def __init__(self) -> None:
+        self.undo = ExitStack()
+        self.skipped: dict[str, str] = {}
+        self._counts: dict[str, Counter[str]] = {}
+        self._is_active = True
+        self.undo.callback(setattr, self, "_is_active", False)
+
+    def status(self) -> Status:
+        patched = {name: Usage(count["fast"], count["deferred"]) for name, count in sorted(self._counts.items())}
+        return Status(True, patched, dict(self.skipped))
+
+    def replace(self, owner: Any, name: str, value: object) -> None:
+        previous = original_of(getattr(owner, name))
+        setattr(owner, name, value)
+
+        @self.undo.callback
+        def restore() -> None:
+            if getattr(owner, name, None) is value:  # or else someone has replaced it since
+                setattr(owner, name, previous)
+
+    def dispatcher(self, label: str, original: Function, fast: Function) -> Function:
+        """It keeps the original's name, so that a pickle refers to the host, and it is inert after uninstall()."""
+        count = self._counts.setdefault(label, Counter())
+
+        @functools.wraps(original, updated=())
+        def dispatch(*arguments: Any, **options: Any) -> Any:
+            instead = None
+            if self._is_active:
+                try:
+                    result = fast(*arguments, **options)
+                except Declined as declined:
+                    instead = declined.instead
+                    count["deferred"] += 1
+                else:
+                    count["fast"] += 1
+                    return result
+            return original(*arguments, **options) if instead is None else instead()
+
+        _originals[dispatch] = original
+        return dispatch
+
+    def accelerate(self, owner: Any, name: str, fast: Function) -> None:
+        """Try `fast` before a function of a module or a class."""
+        prefix = f"{owner.__module__}.{owner.__name__}" if isinstance(owner, type) else owner.__name__
+        self.replace(owner, name, self.dispatcher(f"{prefix}.{name}", original_of(getattr(owner, name)), fast))

@@ -1,0 +1,5 @@
+from hmmcore._types import Floats
+from hmmcore.emissions.base import Emission
+
+class Tabulated(Emission):
+    def __init__(self, logs: Floats) -> None: ...
