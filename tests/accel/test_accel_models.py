@@ -168,4 +168,19 @@ def test_a_constant_column_matches(kind):
 
 def test_the_scaled_mode_is_right_where_the_host_underflows():
     case = json.loads((Path(__file__).parents[1] / "cases" / "left_right_revival.json").read_text())
-    print(case)
+    symbols, counts = np.transpose(case["observations"])
+    X, expected = np.repeat(symbols, counts)[:, None], case["expect"]
+    model = categorical(case["initial"], case["transition"], case["emission"]["probs"], implementation="scaling")
+    assert model.score(X) < expected["log_likelihood"] - 100
+    with installed():
+        log_likelihood, posterior = model.score_samples(X)
+    assert log_likelihood == pytest.approx(expected["log_likelihood"], rel=1e-12)
+    np.testing.assert_allclose(posterior[200], expected["posterior_at"]["200"], atol=1e-12)
+
+
+def test_squares_of_narrow_integers_do_not_wrap_as_they_do_in_the_host():
+    X = make_data("poisson") * 5
+    expected = make_model("gaussian-diag").fit(X)
+    with installed():
+        found = make_model("gaussian-diag").fit(X.astype(np.uint8))
+    np.testing.assert_allclose(found.covars_, expected.covars_, rtol=1e-9)

@@ -12,7 +12,7 @@ COMPONENTS = frozenset({"_compute_log_weighted_gaussian_densities"})
 DENSITY = COMPONENTS | {"_compute_likelihood", "_compute_log_likelihood"}
 POSTERIORS = frozenset({"_compute_posteriors_log", "_compute_posteriors_scaling"})
 VITERBI = DENSITY | {"_decode_viterbi"}
-MAP = DENSITY | POSTERIORS | {"_decode_map", "score_samples", "_score", "_score_log", "_score_scaling"}
+MAP = DENSITY | POSTERIORS | {"_check", "_decode_map", "score_samples", "_score", "_score_log", "_score_scaling"}
 E_STEP = (
     DENSITY
     | POSTERIORS
