@@ -13,7 +13,7 @@ from hmmcore.emissions.mixture import GaussianMixture
 from hmmcore.emissions.multinomial import Multinomial
 from hmmcore.emissions.multivariate import MultivariateGaussian
 from hmmcore.emissions.poisson import Poisson
-from hmmcore.emissions.tabulated import Tabulated
+from hmmcore.emissions.lookup import Lookup
 from hmmfast.accel._arrays import finite
 from hmmfast.accel._patches import require
 
@@ -69,7 +69,7 @@ class CategoricalFamily(Family):
     def kernel_for_ties(self) -> Emission:
         finite(self.table, (self.shape[0], self.table.shape[1]), 0)
         with np.errstate(divide="ignore"):
-            return Tabulated(np.log(self.table.T.copy()).astype(np.float64))
+            return Lookup(np.log(self.table.T.copy()).astype(np.float64))
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "e" not in self.model.params:
@@ -91,7 +91,7 @@ class PoissonFamily(Family):
         counts, rates = np.arange(min(int(self.observations.max()), _LONGEST_TABLE) + 1.0)[:, None], self.rates().T
         if not 0 < len(counts) <= _LONGEST_TABLE:
             return self.kernel()
-        return Tabulated(xlogy(counts, rates) - gammaln(counts + 1) - rates)
+        return Lookup(xlogy(counts, rates) - gammaln(counts + 1) - rates)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "l" not in self.model.params:

@@ -10,7 +10,7 @@ from hmmcore.simd cimport if_less, splat, vd
 from hmmcore.tables cimport Rows, Table, table_of, take_row
 
 
-cdef struct Lookup:
+cdef struct Job:
     Block block
     double n_values
     Rows rows
@@ -18,7 +18,7 @@ cdef struct Lookup:
 
 
 cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
-    cdef Lookup job = (<Lookup*>argument)[0]
+    cdef Job job = (<Job*>argument)[0]
     cdef vd y, invalid = splat(job.n_values)
     cdef int t
     for t in range(job.block.n_steps):
@@ -27,8 +27,8 @@ cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
         take_row(layout, job.rows, y, job.out + t * layout.stride)
 
 
-cdef class Tabulated(Emission):
-    """Tabulated(logs), of shape (M, N), for one column of integers. Any outside 0 to M - 1 has density zero."""
+cdef class Lookup(Emission):
+    """Lookup(logs), of shape (M, N), for one column of integers. Any outside 0 to M - 1 has density zero."""
 
     cdef Table logs
 
@@ -37,5 +37,5 @@ cdef class Tabulated(Emission):
         self.logs = table_of(np.vstack([logs, np.full(self.n_states, -INFINITY)]), -INFINITY)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
-        cdef Lookup job = Lookup(block, self.logs.n_rows - 1, self.logs.rows, out)
+        cdef Job job = Job(block, self.logs.n_rows - 1, self.logs.rows, out)
         specialise(look_up, block.layout, &job)

@@ -1,5 +1,5 @@
 from hmmcore._types import Floats
 from hmmcore.emissions.base import Emission
 
-class Tabulated(Emission):
+class Lookup(Emission):
     def __init__(self, logs: Floats) -> None: ...
