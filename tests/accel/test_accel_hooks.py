@@ -12,7 +12,7 @@ X = make_data("gaussian", 6000)
 LENGTHS = [3000, 2990, 10]
 
 
-class Laplace(base.BaseHMM):
+class Cauchy(base.BaseHMM):
     """A family written the way that hmmlearn's manual describes."""
 
     def _init(self, X, lengths=None):
@@ -23,7 +23,7 @@ class Laplace(base.BaseHMM):
         return None
 
     def _compute_log_likelihood(self, X):
-        return -np.abs(X[:, None] - self.centres_).sum(axis=2)
+        return -np.log1p((X[:, None] - self.centres_) ** 2).sum(axis=2)
 
     def _initialize_sufficient_statistics(self):
         return super()._initialize_sufficient_statistics() | {"post": 0, "obs": 0}
@@ -41,7 +41,7 @@ class Laplace(base.BaseHMM):
 
 @pytest.mark.parametrize("implementation", ["log", "scaling"])
 def test_a_family_of_the_users_own(implementation):
-    make = functools.partial(Laplace, 3, n_iter=2, random_state=0, implementation=implementation)
+    make = functools.partial(Cauchy, 3, n_iter=2, random_state=0, implementation=implementation)
     result, usage = compare(lambda: use_in_every_way(make(), X, LENGTHS), 1e-8)
     assert not isinstance(result, Exception)
     assert usage["_do_estep"] == (0, 2) and usage["viterbi"].fast == 4 and usage[f"_score_{implementation}"].fast == 6

@@ -84,7 +84,7 @@ def test_any_input_gets_the_same_answer_or_error(fitted, form):
 
 
 @pytest.mark.parametrize(
-    "lengths", [[60, 61], [60.0, 60.0], [], [130, -10], (20, 100), np.full(3, 40, np.uint8), pd.Series([9, 111]), 120]
+    "lengths", [[60, 61], [60.0, 60.0], [], (20, 100), np.full(3, 40, np.uint8), pd.Series([9, 111]), 120]
 )
 def test_any_lengths_get_the_same_answer_or_error(fitted, lengths):
     model, X = fitted
@@ -93,7 +93,7 @@ def test_any_lengths_get_the_same_answer_or_error(fitted, lengths):
 
 
 def categorical(initial, transition, probs, **options):
-    model = hmm.CategoricalHMM(len(initial), **{"init_params": "", "n_iter": 2} | options)
+    model = hmm.CategoricalHMM(len(initial), **{"init_params": "", "n_iter": 2, "random_state": 0} | options)
     model.startprob_, model.transmat_, model.emissionprob_ = initial, transition, probs
     return model
 

@@ -37,6 +37,7 @@ def log_table(values: Any) -> Floats:
 def offsets_of(lengths: Any, total: int) -> Integers | None:
     if lengths is None:
         return None
+    require(isinstance(lengths, list | tuple | np.ndarray))
     lengths = np.asarray(lengths)
     require(lengths.ndim == 1 and lengths.size and lengths.dtype.kind in "iu")
     offsets = np.zeros(len(lengths) + 1, np.int64)

@@ -20,7 +20,7 @@ from hmmfast.accel._patches import require
 FAINT = 1e-150
 """The M-step divides by expected counts, and the kernels may flush terms far below this, which the host keeps."""
 
-_LEAST_VARIANCE = 1e-300
+_TINY = np.finfo(float).tiny
 _MOST_CANCELLATION = 1e6
 _LONGEST_TABLE = 1024
 
@@ -124,7 +124,8 @@ class GaussianFamily(Family):
         # The expected log-density is a normal one plus a constant of the state, which shows at the state's mean.
         self.means, scales = finite(model.means_posterior_, self.shape), np.asarray(model.scale_posterior_)
         degrees = finite(np.atleast_1d(model.dof_posterior_), np.shape(model.dof_posterior_) or (1,), self.shape[1] - 0.99)
-        finite(model.beta_posterior_, self.shape[:1], _LEAST_VARIANCE)
+        finite(model.beta_posterior_, self.shape[:1], _TINY)
+        require(scales.min() >= _TINY or model.covariance_type in ("full", "tied"))
         covariances = scales / degrees.reshape(-1, *(1,) * (scales.ndim - 1))
         if model.covariance_type in ("full", "tied"):
             require(np.abs(scales - scales.swapaxes(-1, -2)).max() <= 1e-13 * np.abs(scales).max())
@@ -155,7 +156,7 @@ class GaussianFamily(Family):
 class MixtureFamily(Family):
     def kernel(self) -> Emission:
         model, (n_states, size) = self.model, self.shape
-        weights = finite(getattr(model, "weights_", None), (n_states, model.n_mix), 1e-300)  # the host warns of a zero
+        weights = finite(getattr(model, "weights_", None), (n_states, model.n_mix), _TINY)  # the host warns of a zero
         self.means = finite(getattr(model, "means_", None), (*weights.shape, size))
         covars, kind = getattr(model, "covars_", None), model.covariance_type
         if kind == "full":
@@ -163,10 +164,10 @@ class MixtureFamily(Family):
         elif kind == "tied":
             covariances = _definite(covars, (n_states, size, size))[:, None]
         elif kind == "spherical":
-            covariances = finite(covars, weights.shape, _LEAST_VARIANCE)[..., None]
+            covariances = _floored(covars, weights.shape)[..., None]
         else:
             require(kind == "diag")
-            covariances = finite(covars, self.means.shape, _LEAST_VARIANCE)
+            covariances = _floored(covars, self.means.shape)
         return GaussianMixture(weights, self.means, covariances)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
@@ -191,6 +192,11 @@ def _moments(sums: Floats, size: int, is_full: bool) -> tuple[Floats, Floats, Fl
     return square[..., 0, 0], square[..., 0, 1:], square[..., 1:, 1:]
 
 
+def _floored(variances: Any, shape: tuple[int, ...]) -> Floats:
+    """As the host has them, once a component has collapsed on to a point."""
+    return np.maximum(finite(variances, shape), _TINY)
+
+
 def _definite(covariances: Any, shape: tuple[int, ...]) -> Floats:
     """The host pads a matrix that it cannot factor, and rounding decides that for one that is nearly singular."""
     covariances = finite(covariances, shape)
@@ -198,7 +204,7 @@ def _definite(covariances: Any, shape: tuple[int, ...]) -> Floats:
         pivots = np.linalg.cholesky(covariances).diagonal(0, -1, -2)
     except np.linalg.LinAlgError:
         pivots = np.zeros(shape[:-1])
-    require(pivots.min() > _LEAST_VARIANCE**0.5)
+    require(pivots.min() > 1e-150)
     require((pivots > 1e-6 * np.sqrt(covariances.diagonal(0, -1, -2))).all())
     return covariances
 
@@ -212,7 +218,7 @@ def gaussian_kernel(means: Any, covars: Any, kind: Any, shape: tuple[int, int], 
     require(kind in ("diag", "spherical") and isinstance(covars, np.ndarray))
     if kind == "spherical" and covars.shape in ((n_states,), (n_states, 1)):
         covars = np.broadcast_to(covars.reshape(-1, 1), shape)
-    return Gaussian(means, finite(covars, shape, _LEAST_VARIANCE), offsets)
+    return Gaussian(means, _floored(covars, shape), offsets)
 
 
 _FAMILIES = {

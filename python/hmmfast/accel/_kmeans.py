@@ -18,7 +18,7 @@ from hmmfast.accel._arrays import WORKERS, is_finite_table
 from hmmfast.accel._hooks import is_stock, overrides
 from hmmfast.accel._patches import Declined, Function, Patches, require
 
-RECOGNISED = tuple(f"1.{minor}." for minor in range(3, 10))
+RECOGNISED = tuple(f"1.{minor}." for minor in range(3, 11))
 _MAX_STEPS, _TOLERANCE = 300, 1e-4  # scikit-learn's defaults
 
 # For each class that clusters whether it needs to or not: the codes and attributes that would take the result.
