@@ -95,7 +95,7 @@ def librosa_table(rounds: int) -> None:
     track()
     sequence.viterbi = viterbi
     decode = partial(viterbi, *captured, return_logp=True)
-    calls = {"`viterbi`, {:,} states by {:,} frames".format(*captured[0].shape): decode}
+    calls = {"`viterbi`, {:,} states by {:,} frames".format(*captured[0].shape[-2:]): decode}
     if "transition_min_prob" in inspect.signature(viterbi).parameters:
         calls["The same, pruned at 1e-4"] = partial(decode, transition_min_prob=1e-4)
     calls[f"`pyin`, {seconds} s of audio"] = track

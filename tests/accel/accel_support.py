@@ -38,6 +38,8 @@ def make_model(kind, n_states=3, **options):
     options = {"n_iter": 3, "random_state": 1} | options | ({"covariance_type": covariance} if covariance else {})
     if family == "mixture":
         return hmm.GMMHMM(n_states, 2, **options)
+    if family == "variational_categorical":  # its default start has probabilities that underflow
+        options["emissionprob_prior"] = 1
     classes = {
         "gaussian": hmm.GaussianHMM,
         "variational": vhmm.VariationalGaussianHMM,

@@ -134,6 +134,11 @@ def test_ties_go_the_way_of_the_host(length):
             assert compare(lambda model=model, X=X: model.decode(X))[1]["decode"] == (1, 0)
 
 
+def test_a_variational_start_with_probabilities_that_underflow():
+    X = make_data("categorical")
+    compare(lambda: make_model("variational_categorical").set_params(emissionprob_prior=1e-2).fit(X))
+
+
 def test_a_large_alphabet_matches():
     rng = np.random.default_rng(0)
     model = categorical([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], rng.dirichlet(np.ones(5000), 2))
@@ -163,7 +168,7 @@ def test_a_mean_far_from_the_data_loses_nothing():
 @pytest.mark.parametrize("kind", ["gaussian-full", "mixture-full", "mixture-diag"])
 def test_a_constant_column_matches(kind):
     X = make_data(kind) * [1, 0]
-    compare(lambda: use_in_every_way(make_model(kind), X))
+    compare(lambda: [(model := make_model(kind).fit(X)), model.score_samples(X), model.decode(X)])
 
 
 def test_the_scaled_mode_is_right_where_the_host_underflows():

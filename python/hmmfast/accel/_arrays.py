@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmcore._types import Floats, Integers
+from hmmcore.bounds import are_within
 from hmmfast.accel._patches import require
 
 WORKERS = 0  # as many as the work repays
@@ -20,11 +21,11 @@ def is_finite_table(values: Any) -> bool:
     return is_table(values) and (values.dtype.kind != "f" or bool(np.isfinite(values).all()))
 
 
-def finite(values: Any, shape: tuple[int, ...], least: float = -1e308) -> Floats:
+def finite(values: Any, shape: tuple[int, ...], least: float = -np.inf) -> Floats:
     """A parameter of the given shape, with no entry under `least`."""
     require(isinstance(values, np.ndarray) and values.shape == shape and values.size and values.dtype in _READABLE)
     values = np.asarray(values, np.float64)
-    require(values.min() >= least and values.max() < np.inf)
+    require(are_within(values.ravel(), least))
     return values
 
 

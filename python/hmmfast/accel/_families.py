@@ -69,7 +69,7 @@ class CategoricalFamily(Family):
     def kernel_for_ties(self) -> Emission:
         finite(self.table, (self.shape[0], self.table.shape[1]), 0)
         with np.errstate(divide="ignore"):
-            return Lookup(np.log(self.table.T.copy()).astype(np.float64))
+            return Lookup(np.log(self.table.T.copy()))
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "e" not in self.model.params:
@@ -211,6 +211,9 @@ def _definite(covariances: Any, shape: tuple[int, ...]) -> Floats:
 
 def gaussian_kernel(means: Any, covars: Any, kind: Any, shape: tuple[int, int], offsets: Any = None) -> Emission:
     means, (n_states, size) = finite(means, shape), shape
+    if kind in ("full", "tied") and size == 1:  # the kernels' statistics are laid out alike
+        variances = finite(covars, (n_states, 1, 1) if kind == "full" else (1, 1), _TINY)
+        return Gaussian(means, variances.reshape(-1, 1), offsets)
     if kind == "full":
         return MultivariateGaussian(means, _definite(covars, (n_states, size, size)), offsets)
     if kind == "tied":

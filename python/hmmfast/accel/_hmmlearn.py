@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmmcore._types import Floats, Integers, Observations
+from hmmcore.bounds import sum_to_one
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission
 from hmmcore.emissions.precomputed import Precomputed
@@ -72,7 +73,7 @@ def _check_array(array: Any, *arguments: Any, **options: Any) -> Any:
 def _check_sum_1(self: Any, name: str) -> None:
     values = getattr(self, name)
     require(type(values) is np.ndarray and values.size and values.dtype == np.float64)
-    require(np.abs(values.sum(axis=-1) - 1).max() < 1e-6)
+    require(values.ndim in (1, 2) and sum_to_one(values if values.ndim == 2 else values[None], 1e-6))
 
 
 def _gaussian_density(X: Any, means: Any, covars: Any, covariance_type: str = "diag") -> Floats:

@@ -9,6 +9,8 @@ from hmmcore.layout cimport Layout, per_piece, specialise
 from hmmcore.simd cimport if_less, splat, vd
 from hmmcore.tables cimport Rows, Table, table_of, take_row
 
+from hmmcore.viterbi import scores_of
+
 
 cdef struct Job:
     Block block
@@ -30,12 +32,29 @@ cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
 cdef class Lookup(Emission):
     """Lookup(logs), of shape (M, N), for one column of integers. Any outside 0 to M - 1 has density zero."""
 
-    cdef Table logs
+    cdef object values
+    cdef Table logs, scores
 
     def __init__(self, logs):
         self.configure(np.empty((0, logs.shape[1])), 1, 0)
-        self.logs = table_of(np.vstack([logs, np.full(self.n_states, -INFINITY)]), -INFINITY)
+        self.values = np.empty((len(logs) + 1, self.n_states))
+        self.values[:len(logs)], self.values[len(logs)] = logs, -INFINITY
+        self.logs, self.cost = table_of(self.values, -INFINITY), 0.25
+
+    cdef int prepare_scores(self) except -1:
+        if self.scores is None:
+            # Rounded as the transitions are, so that an emission ties with a transition of the same probability.
+            scores = table_of(scores_of(self.values), -INFINITY)
+            if self.scores is None:  # another thread may be running on its own by now
+                self.scores = scores
+        return 0
+
+    cdef void take_rows(self, Block block, Rows rows, vd* out) noexcept nogil:
+        cdef Job job = Job(block, self.logs.n_rows - 1, rows, out)
+        specialise(look_up, block.layout, &job)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
-        cdef Job job = Job(block, self.logs.n_rows - 1, self.logs.rows, out)
-        specialise(look_up, block.layout, &job)
+        self.take_rows(block, self.logs.rows, out)
+
+    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil:
+        self.take_rows(block, self.scores.rows, out)
