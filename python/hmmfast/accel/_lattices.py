@@ -20,6 +20,8 @@ from hmmfast.accel._patches import Patches, require
 # The least T N^2 that repays a call.
 _WORTH_SUMMING = 400
 _WORTH_DECODING = 20_000
+# Beyond this log-likelihood, differences of lattices are mostly rounding, so only the host has the host's answer.
+_LARGEST = 1e9
 
 
 def patch(patches: Patches, module: ModuleType) -> None:
@@ -33,6 +35,11 @@ def _checked(transmat: Any, log_frameprob: Any, least_work: int) -> tuple[Floats
     return finite(transmat, (n_states, n_states), 0), log_table(log_frameprob)
 
 
+def _modest(log_prob: Any) -> float:
+    require(abs(log_prob) < _LARGEST)
+    return float(log_prob)
+
+
 def _log(probabilities: Floats) -> Floats:
     """By the C library, as the host's is. NumPy's own may differ in the last bit, which decides ties."""
     return xlogy(1.0, probabilities)
@@ -43,7 +50,7 @@ def forward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[floa
     lattice = np.empty(log_density.shape)
     propagate(_log(finite(startprob, transition.shape[:1], 0)), transition, log_density, lattice)
     lattice += log_density
-    return float(log_sums(lattice[-1:])[0]), lattice
+    return _modest(log_sums(lattice[-1:])[0]), lattice
 
 
 def backward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> Floats:
@@ -51,6 +58,7 @@ def backward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> Floats:
     require(np.shape(startprob) == transition.shape[:1])
     lattice = np.empty(log_density.shape)
     propagate(np.zeros(len(transition)), transition.T, log_density[::-1], lattice[::-1])
+    _modest(lattice[0].max())
     return lattice
 
 
@@ -59,7 +67,7 @@ def compute_log_xi_sum(fwdlattice: Any, transmat: Any, bwdlattice: Any, log_fram
     log_alpha, log_beta = log_table(fwdlattice), log_table(bwdlattice)
     require(log_alpha.shape == log_beta.shape == log_density.shape)
     log_future = log_beta[1:] + log_density[1:]
-    log_future -= total_of(log_sums(log_alpha[-1:]))
+    log_future -= _modest(log_sums(log_alpha[-1:])[0])
     return log_counts(log_alpha[:-1], transition, log_future)
 
 
@@ -67,7 +75,7 @@ def compute_posteriors_log(self: Any, fwdlattice: Any, bwdlattice: Any) -> Float
     require(is_table(fwdlattice) and is_table(bwdlattice) and fwdlattice.dtype == np.float64)
     logs = log_table(fwdlattice + bwdlattice)
     totals = log_sums(logs)
-    require(totals.min() > -np.inf)
+    _modest(totals.min())
     logs -= totals[:, None]
     with np.errstate(under="ignore"):
         return np.exp(logs, out=logs)
