@@ -1,20 +1,23 @@
 """What a model asks of an emission family."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._checks import Floats, Integers, whole_number
 from hmmfast._parameters import Group
-from hmmfast._sequences import as_numbers
+from hmmfast._sequences import Sequences, as_numbers
 from hmmfast.emissions import own
 from hmmfast.emissions.named import Named
 from hmmfast.storage import Immutable
 
 if TYPE_CHECKING:
+    from hmmcore.decoder import Decoding
+    from hmmfast.emissions.tables import Interpreted
     from hmmfast.learning.families import Family
 
 
@@ -26,7 +29,7 @@ class Emission(Immutable):
     Attributes
     ----------
     n_states : int
-        Needed if there are parameters, and otherwise only checked against the model's.
+        If it is given, it is checked against the model's.
     n_columns : int
         How many numbers make one observation. The default is 1.
     parameters : dict
@@ -45,6 +48,8 @@ class Emission(Immutable):
     _is_compiled = False
     _is_own = False
     """Whether it is a user's class."""
+    _n_assumed = 0
+    """For one with no `n_states`, that of the last model that it went into."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def log_density(self, y: Floats) -> ArrayLike:
@@ -79,7 +84,7 @@ class Emission(Immutable):
         super().__init_subclass__(**options)
         if cls.__module__.startswith("hmmfast."):
             cls._is_compiled = cls._kernel is not Emission._kernel
-        elif all(base is Emission or not base.__module__.startswith("hmmfast.") for base in cls.__mro__):
+        elif all(base in Emission.__mro__ or not base.__module__.startswith("hmmfast.") for base in cls.__mro__):
             for name in _RESERVED.intersection(vars(cls)) - {"_is_own"}:
                 raise TypeError(f"{cls.__name__} defines {name}, a name that Emission uses itself")
             cls._is_own = True
@@ -101,6 +106,9 @@ class Emission(Immutable):
             raise AttributeError(f"{type(self).__name__} sets {name}, a name that Emission uses itself")
         object.__setattr__(self, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        (object if self._is_own else Immutable).__delattr__(self, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return (Emission.__new__, (type(self),), self.__getstate__()) if self._is_own else super().__reduce__()
 
@@ -110,6 +118,9 @@ class Emission(Immutable):
     def _title(self) -> str:
         return f"{type(self).__name__}.log_density"
 
+    def _state_count(self) -> int:
+        return self.n_states or self._n_assumed
+
     def _width(self, n_states: int | None = None) -> int:
         """The number of its columns in the data."""
         if self._is_compiled:
@@ -118,16 +129,39 @@ class Emission(Immutable):
 
     def _parts(self) -> list[tuple["Emission", slice]]:
         """The families that it is made of, each with its columns."""
-        return [(self, slice(0, self._width()))]
+        return [(self, slice(None))]
 
     def _kernel(self, n_states: int) -> Kernel:
-        from hmmfast.emissions.tables import direct_kernel
+        from hmmfast.emissions.tables import Interpreted
 
-        return direct_kernel(self, n_states)
+        for part in (self, *(part for part, _ in self._parts())):
+            if part.n_states is None:
+                part._set(_n_assumed=n_states)
+        return Interpreted(self, n_states)
+
+    def _run(self, recursion: Any, chain: Chain, kernel: Kernel, data: Sequences, workers: int, *rest: Any) -> Any:
+        """One of hmmcore's recursions over whole sequences. `kernel` is this family's."""
+        if self._is_compiled:
+            return recursion(chain, kernel, data.values, data.offsets, workers, *rest)
+        return cast("Interpreted", kernel).run(recursion, chain, data, *rest)
+
+    def _readable(self, kernel: Kernel, data: Sequences) -> tuple[Kernel, NDArray[Any]]:
+        """A kernel and its observations, for a call whose results are (T, N) in any case."""
+        return (kernel, data.values) if self._is_compiled else cast("Interpreted", kernel).readable(data)
+
+    def _decode(
+        self, decoding: "Decoding", kernel: Kernel, data: Sequences, workers: int
+    ) -> "tuple[Decoding, NDArray[np.int32]] | None":
+        """Decoding.advanced, for one that was made with the kernel from `_readable`."""
+        if self._is_compiled:
+            return decoding.advanced(data.values, workers)
+        return cast("Interpreted", kernel).decode(decoding, data, workers)
 
     def _family(self, sample: Floats) -> "Family":
         """What the estimators need to know about this family, given a sample of the data."""
-        raise NotImplementedError
+        from hmmfast.learning.families.own import OwnFamily
+
+        return OwnFamily(self, sample)
 
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         values = as_numbers(y, name)
@@ -150,8 +184,7 @@ class Emission(Immutable):
 
     def _evaluator(self, values: Floats) -> Callable[[Floats], Floats]:
         """The same, as a function of the raw numbers."""
-        named = Named(self)
-        return lambda raw: self._remade(named.values(raw))._log_densities(values, raw.shape[1])
+        return own.evaluator(self, values)
 
     def _totals(self, values: Floats, weights: Floats) -> Callable[[Floats], Floats] | None:
         """A short cut, if there is one, to each state's sum of log-densities under (N, T) weights."""
@@ -188,8 +221,7 @@ class Emission(Immutable):
         if self._is_compiled:
             raise TypeError(f"{type(self).__name__} emissions have no law of the observations")
         rows = values[:, 0, 0] if values.shape[2] == 1 else values[:, 0]
-        n_states = self.n_states or np.shape(self.log_density(rows[:1].copy()))[-1]
-        below = own.called(self, "cdf", (len(rows), n_states, values.shape[2]), rows.copy()).clip(0, 1)
+        below = own.called(self, "cdf", (len(rows), self._state_count(), values.shape[2]), rows.copy()).clip(0, 1)
         return np.log(below), np.log1p(-below)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:

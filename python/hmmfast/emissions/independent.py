@@ -30,6 +30,7 @@ class Independent(Emission):
 
     emissions: tuple[Emission, ...]
     _columns: list[slice]
+    _tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
         if not emissions:
@@ -47,7 +48,7 @@ class Independent(Emission):
         if n is None and any(part._is_compiled for part in parts):
             raise ValueError("Precomputed needs a family beside it that has a number of states")
         self._set(emissions=parts, n_states=n, _is_compiled=all(part._is_compiled for part in parts))
-        self._set(_columns=_consecutive([part._width(n) for part in parts]))
+        self._set(_columns=consecutive([part._width(n) for part in parts]))
 
     def _fields(self) -> dict[str, Any]:
         return {"emissions": self.emissions}
@@ -59,6 +60,9 @@ class Independent(Emission):
     def __repr__(self) -> str:
         return f"Independent({', '.join(map(repr, self.emissions))})"
 
+    def _state_count(self) -> int:
+        return self.n_states or self.emissions[0]._state_count()
+
     def _width(self, n_states: int | None = None) -> int:
         return self._columns[-1].stop
 
@@ -67,7 +71,7 @@ class Independent(Emission):
 
     def _rows(self) -> Iterator[tuple[Emission, slice]]:
         """Each family, with its rows of the raw table."""
-        return zip(self.emissions, _consecutive([len(part._raw()) for part in self.emissions]), strict=True)
+        return zip(self.emissions, consecutive([len(part._raw()) for part in self.emissions]), strict=True)
 
     def _kernel(self, n_states: int) -> Kernel:
         if not self._is_compiled:
@@ -76,14 +80,14 @@ class Independent(Emission):
         return independent.Independent([part._kernel(n_states) for part in self.emissions], keeps_ties)
 
     def _family(self, sample: Floats) -> "Family":
-        from hmmfast.learning.composite import IndependentFamily
+        from hmmfast.learning.families.independent import IndependentFamily
 
         return IndependentFamily(self, sample)
 
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         if all(getattr(part, "symbols", None) is None for part in self.emissions if part._is_compiled):
             return as_numbers(y, name)
-        table = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
+        table: Any = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
         shaped(np.broadcast_to(0, table.shape), name, self._width())
         if len(table.shape) == 1:
             table = table.reshape(-1, self._width())
@@ -104,7 +108,7 @@ class Independent(Emission):
 
     def _groups(self) -> list[Group]:
         groups = [
-            (index, group.shifted(rows.start * (self.n_states or 0)))
+            (index, group.shifted(rows.start * self._state_count()))
             for index, (part, rows) in enumerate(self._rows())
             for group in part._groups()
         ]
@@ -118,7 +122,7 @@ class Independent(Emission):
 
     @cached_property
     def _statistics(self) -> list[slice]:
-        return _consecutive([independent.count_statistics(part._kernel(self.n_states or 1)) for part in self.emissions])
+        return consecutive([independent.count_statistics(part._kernel(self._state_count())) for part in self.emissions])
 
     def _moments(self) -> tuple[Floats, Floats]:
         """A categorical column gives as many as it has symbols."""
@@ -126,7 +130,12 @@ class Independent(Emission):
         return np.column_stack(means), np.column_stack(variances)
 
     def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        below, above = zip(*(part._log_tails(values[:, :, own]) for part, own in self._parts()), strict=True)
+        filled = np.nan_to_num(values)
+        tails = (
+            part._log_tails((values if getattr(part, "_tails_see_gaps", False) else filled)[:, :, own])
+            for part, own in self._parts()
+        )
+        below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
@@ -136,5 +145,5 @@ class Independent(Emission):
         return np.column_stack(drawn)
 
 
-def _consecutive(sizes: list[int]) -> list[slice]:
+def consecutive(sizes: list[int]) -> list[slice]:
     return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
