@@ -124,7 +124,7 @@ def test_calls_that_fail_before_any_work():
     assert "n_clusters" in str(compare(lambda: make_model("gaussian-diag").fit(X[:2]))[0])
 
 
-@pytest.mark.parametrize("length", [2, 50, 30_000])
+@pytest.mark.parametrize("length", [2, 50, 4000])
 def test_ties_go_the_way_of_the_host(length):
     rng = np.random.default_rng(length)
     for transition in ([[0.25, 0.75], [0.75, 0.25]], np.full((3, 3), 1 / 3), rng.dirichlet(np.ones(3), 3)):
@@ -132,6 +132,16 @@ def test_ties_go_the_way_of_the_host(length):
         for probs in (np.full((n, 2), 0.5), rng.dirichlet(np.full(2, 5), n)):
             model, X = categorical(np.full(n, 1 / n), transition, probs), rng.integers(2, size=(length, 1))
             assert compare(lambda model=model, X=X: model.decode(X))[1]["decode"] == (1, 0)
+
+
+@pytest.mark.parametrize("lengths", [None, [15_000, 15_000]])
+def test_ties_on_a_long_sequence_go_the_way_of_the_host(lengths):
+    X = np.random.default_rng(0).integers(2, size=(30_000, 1))
+    for transition in ([[0.25, 0.75], [0.75, 0.25]], np.full((3, 3), 1 / 3)):
+        n = len(transition)
+        model = categorical(np.full(n, 1 / n), transition, np.full((n, 2), 0.5))
+        assert compare(lambda model=model: model.decode(X, lengths))[1]["decode"] == (1, 0)
+        compare(lambda model=model: model.decode(np.where(np.arange(30_000)[:, None] == 9999, 2, X), lengths))
 
 
 def test_a_variational_start_with_probabilities_that_underflow():

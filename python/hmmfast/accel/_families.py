@@ -13,7 +13,6 @@ from hmmcore.emissions.mixture import GaussianMixture
 from hmmcore.emissions.multinomial import Multinomial
 from hmmcore.emissions.multivariate import MultivariateGaussian
 from hmmcore.emissions.poisson import Poisson
-from hmmcore.emissions.lookup import Lookup
 from hmmfast.accel._arrays import finite
 from hmmfast.accel._patches import require
 
@@ -35,9 +34,12 @@ class Family:
     def kernel(self) -> Emission:
         raise NotImplementedError
 
-    def kernel_for_ties(self) -> Emission:
-        """For Viterbi. Discrete data often tie, and then the last bit of a log-density matters."""
-        return self.kernel()
+    def log_table(self) -> Floats | None:
+        """The host's own (M, N) log-densities of the whole numbers 0 to M - 1, if the observations are such.
+
+        Discrete data often tie, and then the last bit of a log-density decides Viterbi's path.
+        """
+        return None
 
     def narrow(self) -> None:
         """Drop whatever only the statistics need."""
@@ -66,10 +68,10 @@ class CategoricalFamily(Family):
             return Categorical(np.exp(finite(self.table, shape, -700)))
         return Categorical(finite(self.table, shape, 0))
 
-    def kernel_for_ties(self) -> Emission:
+    def log_table(self) -> Floats:
         finite(self.table, (self.shape[0], self.table.shape[1]), 0)
         with np.errstate(divide="ignore"):
-            return Lookup(np.log(self.table.T.copy()))
+            return np.log(self.table.T.copy())
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "e" not in self.model.params:
@@ -85,13 +87,11 @@ class PoissonFamily(Family):
     def kernel(self) -> Emission:
         return Poisson(self.rates())
 
-    def kernel_for_ties(self) -> Emission:
+    def log_table(self) -> Floats | None:
         if self.shape[1] > 1 or self.observations.dtype.kind == "f":
-            return self.kernel()
+            return None
         counts, rates = np.arange(min(int(self.observations.max()), _LONGEST_TABLE) + 1.0)[:, None], self.rates().T
-        if not 0 < len(counts) <= _LONGEST_TABLE:
-            return self.kernel()
-        return Lookup(xlogy(counts, rates) - gammaln(counts + 1) - rates)
+        return xlogy(counts, rates) - gammaln(counts + 1) - rates if 0 < len(counts) <= _LONGEST_TABLE else None
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "l" not in self.model.params:

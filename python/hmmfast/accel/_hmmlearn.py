@@ -18,7 +18,7 @@ from hmmfast.accel import _hooks
 from hmmfast.accel._arrays import WORKERS, finite, is_finite_table, log_table, offsets_of, total_of
 from hmmfast.accel._families import FAINT, family_of, gaussian_kernel
 from hmmfast.accel._hooks import is_stock, overrides
-from hmmfast.accel._lattices import best_paths, compute_posteriors_log
+from hmmfast.accel._lattices import best_paths, best_paths_of_symbols, compute_posteriors_log
 from hmmfast.accel._patches import Declined, Function, Patches, original_of, require
 
 _LEAST_SCALE = 1e-299  # the scaled mode refuses a step whose probability is under a tenth of this
@@ -200,7 +200,9 @@ def _decode(self: Any, X: Any, lengths: Any, algorithm: Any) -> tuple[Any, Any]:
         require(is_ready or is_finite_table(X))
         family, offsets = family_of(self, X, infers=True), offsets_of(lengths, len(X))
         if algorithm == "viterbi":
-            return best_paths(*_law(self), family.kernel_for_ties(), family.observations, offsets)
+            if (table := family.log_table()) is not None:
+                return best_paths_of_symbols(*_law(self), table, family.observations, offsets)
+            return best_paths(*_law(self), family.kernel(), family.observations, offsets)
         require(self.implementation in ("log", "scaling"))
         _, posterior = _infer(self, family.kernel(), family.observations, offsets, self.implementation != "log", True)
     except Declined:

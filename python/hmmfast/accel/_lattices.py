@@ -11,8 +11,10 @@ from scipy.special import xlogy
 
 from hmmcore._types import Floats, Integers, Observations
 from hmmcore.emissions.base import Emission
+from hmmcore.emissions.lookup import Lookup
 from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.lattices import log_counts, log_sums, propagate
+from hmmcore.symbolic import MAX_STATES, decode_symbols
 from hmmcore.viterbi import viterbi_forward
 from hmmfast.accel._arrays import WORKERS, finite, is_table, log_table, total_of
 from hmmfast.accel._patches import Patches, require
@@ -20,6 +22,7 @@ from hmmfast.accel._patches import Patches, require
 # The least T N^2 that repays a call.
 _WORTH_SUMMING = 400
 _WORTH_DECODING = 20_000
+_LONG = 4096  # a sequence up to this length is decoded with the host's own additions
 # Beyond this log-likelihood, differences of lattices are mostly rounding, so only the host has the host's answer.
 _LARGEST = 1e9
 
@@ -93,3 +96,14 @@ def best_paths(
     states = np.empty(len(observations), np.intp)
     log_probs = viterbi_forward(_log(transition), _log(initial), kernel, observations, offsets, WORKERS, states, True)
     return total_of(log_probs), states
+
+
+def best_paths_of_symbols(
+    transition: Floats, initial: Floats, table: Floats, symbols: Observations, offsets: Integers | None
+) -> tuple[float, Any]:
+    if offsets is None and len(symbols) > max(_LONG, 8 * table.size) and len(initial) <= MAX_STATES and table.max() < 1:
+        run, states = np.ascontiguousarray(symbols.reshape(-1), np.int64), np.empty(len(symbols), np.int64)
+        log_prob = decode_symbols(_log(transition), _log(initial), table, run, WORKERS, states)
+        if log_prob > -np.inf:
+            return log_prob, states
+    return best_paths(transition, initial, Lookup(table), symbols, offsets)
