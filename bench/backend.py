@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from timing import describe_machine, race
 
 from hmmfast import accel
+from timing import describe_machine, race
 
 SHORT = 100  # the mean length of a short sequence
 
@@ -72,7 +72,10 @@ def hmmlearn_table(n_steps: int, n_states: int, n_columns: int, rounds: int) -> 
             with installed():
                 model = fit(make, X, lengths)
             calls = [
-                lambda make=make, X=X, lengths=lengths: (list((m := fit(make, X, lengths)).monitor_.history), m.transmat_),
+                lambda make=make, X=X, lengths=lengths: (
+                    list((m := fit(make, X, lengths)).monitor_.history),
+                    m.transmat_,
+                ),
                 partial(model.decode, X, lengths),
                 lambda model=model, X=X, lengths=lengths: (model.predict_proba(X, lengths),),
             ]

@@ -183,7 +183,7 @@ def decode_symbols(log_transition, log_initial, log_table, const int64_t[::1] sy
     cdef Py_ssize_t i, j, n = len(log_initial), total = symbols.shape[0]
     if not 0 < n <= MAX_FIXED or log_transition.shape != (n, n) or total < BLOCK or states.shape[0] != total:
         raise ValueError(f"there must be at most {MAX_STATES} states, and a state for each of {BLOCK} symbols or more")
-    table = np.concatenate([log_transition.T, log_initial.reshape(1, n), log_table, np.full((1, n), -INFINITY)], dtype=float)
+    table = np.vstack([log_transition.T, log_initial, log_table, np.full(n, -INFINITY)], dtype=float)
     cdef double[:, ::1] logs = np.ascontiguousarray(table)
     cdef double[:, ::1] scores = np.ascontiguousarray(scores_of(np.maximum(table, FLOOR)))
     for i in range(logs.shape[0]):

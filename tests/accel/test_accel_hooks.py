@@ -179,7 +179,9 @@ def test_the_compiled_functions_match_in_every_entry(n_states, shape):
 
     def run():
         functions = _hmmc.forward_log, _hmmc.backward_log, _hmmc.viterbi
-        return [f(initial, transition, logs) for f in functions], _hmmc.compute_log_xi_sum(alpha, transition, beta, logs)
+        return [f(initial, transition, logs) for f in functions], _hmmc.compute_log_xi_sum(
+            alpha, transition, beta, logs
+        )
 
     _, usage = compare(run, 1e-8)
     if shape not in ("impossible", "nan"):

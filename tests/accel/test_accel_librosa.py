@@ -66,3 +66,11 @@ def test_an_unknown_version_is_left_alone(monkeypatch):
     status, found = accel.status(), sequence._viterbi
     accel.uninstall()
     assert found is kernel and "librosa" in status.skipped
+
+
+def test_pyin_matches():
+    time = np.arange(4000) / 8000
+    audio = np.sin(2 * np.pi * 220 * time * (1 + 0.2 * time)) * (time < 0.3)
+    options = {"sr": 8000, "fmin": 150, "fmax": 400, "frame_length": 256, "resolution": 0.5}
+    (_, is_voiced, _), usage = compare(lambda: librosa.pyin(audio, **options))
+    assert usage["_viterbi"] == (1, 0) and is_voiced.any() and not is_voiced.all()

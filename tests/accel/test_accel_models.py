@@ -53,12 +53,12 @@ FORMS = {
     "columns": np.asfortranarray,
     "reversed": lambda X: X[::-1],
     "big-endian": lambda X: X.astype(">i4"),
-    "narrow": lambda X: X.astype(np.uint16),
+    "narrow": lambda X: X.astype(np.uint32),
     "float": lambda X: X.astype(float),
     "half": lambda X: X.astype(np.float16),
     "bool": lambda X: X > 2,
-    "nan": lambda X: np.where(X == X[5], np.nan, X),
-    "inf": lambda X: np.where(X == X[5], np.inf, X),
+    "nan": lambda X: np.where(X[5] == X, np.nan, X),
+    "inf": lambda X: np.where(X[5] == X, np.inf, X),
     "negative": lambda X: X - 3,
     "too large": lambda X: X + 100,
     "fraction": lambda X: X + 0.5,
@@ -191,6 +191,16 @@ def test_the_scaled_mode_is_right_where_the_host_underflows():
         log_likelihood, posterior = model.score_samples(X)
     assert log_likelihood == pytest.approx(expected["log_likelihood"], rel=1e-12)
     np.testing.assert_allclose(posterior[200], expected["posterior_at"]["200"], atol=1e-12)
+
+
+def test_a_scaled_e_step_is_right_even_when_a_state_is_all_but_unvisited():
+    X, transition = np.repeat([0, 1, 0], [5, 400, 600])[:, None], [[0.99, 0.01, 0], [0, 1, 0], [0, 0, 1]]
+    parameters = [1.0, 0, 0], transition, [[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]]
+    expected = categorical(*parameters, n_iter=1).fit(X)
+    with installed():
+        found = categorical(*parameters, n_iter=1, implementation="scaling").fit(X)
+    assert found.implementation == "scaling"
+    np.testing.assert_allclose(found.emissionprob_, expected.emissionprob_, atol=1e-10)
 
 
 def test_squares_of_narrow_integers_do_not_wrap_as_they_do_in_the_host():

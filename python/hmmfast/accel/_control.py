@@ -41,8 +41,7 @@ def install() -> None:
         try:
             loaded = {name: module for name in _ADAPTERS if (module := sys.modules.get(name)) is not None}
             watcher = Watcher(_ADAPTERS, _patch)
-            sys.meta_path.insert(0, watcher)
-            _patches.undo.callback(lambda: watcher in sys.meta_path and sys.meta_path.remove(watcher))
+            _patches.undo.callback(watcher.stop)
             for name, module in loaded.items():
                 _patch(name, module)
         except BaseException:

@@ -53,7 +53,7 @@ class CategoricalFamily(Family):
     def __init__(self, model: Any, observations: Observations, is_variational: bool) -> None:
         super().__init__(model, observations, is_variational)
         require(observations.dtype.kind in "iu" and observations.shape[1] == 1)
-        self.table = getattr(model, "emissionprob_log_subnorm_" if is_variational else "emissionprob_", None)
+        self.table: Any = getattr(model, "emissionprob_log_subnorm_" if is_variational else "emissionprob_", None)
         require(type(self.table) is np.ndarray and self.table.ndim == 2)
 
     def narrow(self) -> None:
@@ -123,7 +123,9 @@ class GaussianFamily(Family):
             return gaussian_kernel(self.means, getattr(model, "_covars_", None), model.covariance_type, self.shape)
         # The expected log-density is a normal one plus a constant of the state, which shows at the state's mean.
         self.means, scales = finite(model.means_posterior_, self.shape), np.asarray(model.scale_posterior_)
-        degrees = finite(np.atleast_1d(model.dof_posterior_), np.shape(model.dof_posterior_) or (1,), self.shape[1] - 0.99)
+        degrees = finite(
+            np.atleast_1d(model.dof_posterior_), np.shape(model.dof_posterior_) or (1,), self.shape[1] - 0.99
+        )
         finite(model.beta_posterior_, self.shape[:1], _TINY)
         require(scales.min() >= _TINY or model.covariance_type in ("full", "tied"))
         covariances = scales / degrees.reshape(-1, *(1,) * (scales.ndim - 1))
@@ -131,7 +133,9 @@ class GaussianFamily(Family):
             require(np.abs(scales - scales.swapaxes(-1, -2)).max() <= 1e-13 * np.abs(scales).max())
         plain = gaussian_kernel(self.means, covariances, model.covariance_type, self.shape)
         offsets = np.diagonal(model._compute_subnorm_log_likelihood(self.means) - plain.log_densities(self.means))
-        return gaussian_kernel(self.means, covariances, model.covariance_type, self.shape, finite(offsets, self.shape[:1]))
+        return gaussian_kernel(
+            self.means, covariances, model.covariance_type, self.shape, finite(offsets, self.shape[:1])
+        )
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         is_full, means, found = self.model.covariance_type in ("full", "tied"), self.means, {}

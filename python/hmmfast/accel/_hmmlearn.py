@@ -15,7 +15,7 @@ from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.filter import forward
 from hmmcore.smoother import expect, smooth
 from hmmfast.accel import _hooks
-from hmmfast.accel._arrays import WORKERS, finite, is_finite_table, log_table, offsets_of, total_of
+from hmmfast.accel._arrays import WORKERS, finite, is_finite_table, is_table, log_table, offsets_of, total_of
 from hmmfast.accel._families import FAINT, family_of, gaussian_kernel
 from hmmfast.accel._hooks import is_stock, overrides
 from hmmfast.accel._lattices import best_paths, best_paths_of_symbols, compute_posteriors_log
@@ -112,19 +112,31 @@ def _do_estep(self: Any, X: Any, lengths: Any) -> tuple[dict[str, Any], float]:
     kernel = family.kernel()
     log_probs, slopes, starts, sums = expect(Chain(transition, initial), kernel, X, offsets, WORKERS)
     log_prob = total_of(log_probs)
-    with np.errstate(all="ignore"):
-        found = {"nobs": 1 if offsets is None else len(offsets) - 1, **family.statistics(sums)}
-        if "s" in self.params:
-            found["start"] = starts
-        if "t" in self.params:
-            found["trans"] = slopes * transition
-            require(is_variational or found["trans"].sum(axis=1).min() > FAINT)
-    if self.implementation == "scaling":
+    if is_scaled := self.implementation == "scaling":
         _refuse_as_the_scaled_mode_does(transition, initial, kernel, X, offsets)
+    try:
+        with np.errstate(all="ignore"):
+            found: dict[str, Any] = {"nobs": np.size(log_probs), **family.statistics(sums)}
+            if "s" in self.params:
+                found["start"] = starts
+            if "t" in self.params:
+                found["trans"] = slopes * transition
+                require(is_variational or found["trans"].sum(axis=1).min() > FAINT)
+    except Declined:
+        raise Declined(functools.partial(_estep_in_logarithms, self, X, lengths) if is_scaled else None) from None
     stats = self._initialize_sufficient_statistics()
     for name, value in found.items():
         stats[name] += value
     return stats, log_prob
+
+
+def _estep_in_logarithms(model: Any, X: Any, lengths: Any) -> Any:
+    """Faint states are just where the host's scaled E-step goes wrong."""
+    model.implementation = "log"
+    try:
+        return model._do_estep(X, lengths)
+    finally:
+        model.implementation = "scaling"
 
 
 def _infer(
@@ -175,9 +187,9 @@ def _score_through_hook(original: Function, is_scaled: bool, model: Any, X: Any,
     gives_logs = not is_scaled or getattr(model._compute_likelihood, "__func__", None) is exponentiates
     values = model._compute_log_likelihood(X) if gives_logs else model._compute_likelihood(X)
     with np.errstate(divide="ignore", under="ignore", invalid="ignore"):
-        logs = values if gives_logs else np.log(log_table(values)) if is_finite_table(values) else None
         try:
-            require(np.shape(logs)[1:] == (model.n_components,))
+            logs = values if gives_logs else np.log(log_table(values))
+            require(is_table(logs) and logs.shape[1] == model.n_components)
             return _infer(model, Precomputed(model.n_components), log_table(logs), None, is_scaled, smooths)
         except Declined:
             density = np.exp(values) if is_scaled and gives_logs else values

@@ -8,10 +8,15 @@ from typing import Any
 
 
 class Watcher:
-    """A finder for `sys.meta_path` that lets the others find each of `names`, and reports it once it has run."""
+    """A finder, first on `sys.meta_path`, that lets the others find each of `names`, and reports it once it has run."""
 
     def __init__(self, names: Container[str], report: Callable[[str, ModuleType], None]) -> None:
         self._names, self._report = names, report
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._names or self not in sys.meta_path:

@@ -45,14 +45,15 @@ def _modest(log_prob: Any) -> float:
 
 def _log(probabilities: Floats) -> Floats:
     """By the C library, as the host's is. NumPy's own may differ in the last bit, which decides ties."""
-    return xlogy(1.0, probabilities)
+    return np.asarray(xlogy(1.0, probabilities), np.float64)
 
 
 def forward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Floats]:
     transition, log_density = _checked(transmat, log_frameprob, _WORTH_SUMMING)
     lattice = np.empty(log_density.shape)
     propagate(_log(finite(startprob, transition.shape[:1], 0)), transition, log_density, lattice)
-    lattice += log_density
+    with np.errstate(over="ignore"):
+        lattice += log_density
     return _modest(log_sums(lattice[-1:])[0]), lattice
 
 
@@ -69,7 +70,8 @@ def compute_log_xi_sum(fwdlattice: Any, transmat: Any, bwdlattice: Any, log_fram
     transition, log_density = _checked(transmat, log_frameprob, _WORTH_SUMMING)
     log_alpha, log_beta = log_table(fwdlattice), log_table(bwdlattice)
     require(log_alpha.shape == log_beta.shape == log_density.shape)
-    log_future = log_beta[1:] + log_density[1:]
+    with np.errstate(over="ignore"):
+        log_future = log_beta[1:] + log_density[1:]
     log_future -= _modest(log_sums(log_alpha[-1:])[0])
     return log_counts(log_alpha[:-1], transition, log_future)
 
