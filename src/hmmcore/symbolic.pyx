@@ -53,6 +53,7 @@ cdef inline void sweep(Layout layout, void* argument) noexcept nogil:
     cdef vd following[MAX_FIXED]
     cdef vd best, stripped, word
     cdef int t, i, j
+    scores[0] = splat(0)  # the compiler cannot tell that there is a state
     copy_row(layout, job.scores, scores)
     for t in range(job.count):
         take_row(layout, job.emissions, job.words[t], following)

@@ -73,6 +73,7 @@ def observe(call):
     generator.seed(7)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "Setting the shape")
         try:
             result = call()
         except Exception as error:

@@ -8,3 +8,7 @@ def _one_openmp_thread():
     """On a busy machine, scikit-learn's threads spend far longer waiting for each other than working."""
     with threadpool_limits(1, "openmp"):
         yield
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning"))  # hmmlearn on NumPy 2.5
