@@ -163,6 +163,8 @@ cdef class Bare(Recursion):
         if self.maximises:
             specialise_for(self.chain.varies, 0, carry_maxima, layout, &job)
         else:
+            if work.step == 0:
+                normalise(layout, work.sweep)  # a zero in an entry may have any exponent
             specialise_for(self.chain.varies, 0, carry_sums, layout, &job)
         work.tally[3] += level_off(self, layout, work.sweep)
 

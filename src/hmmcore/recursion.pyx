@@ -13,6 +13,10 @@ from hmmcore.simd cimport LANES, flush_subnormals, restore_float_mode, splat
 from hmmcore.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
 
 
+cdef enum:
+    CACHED_VECTORS = 512
+
+
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil:
     cdef int i, pitch = n_pieces(layout)
     if not layout.by_lane:
@@ -54,12 +58,9 @@ cdef void widen_densities(Emission emission, Work* work, int first) noexcept nog
     specialise_for(False, MAX_FIXED_WIDE, widen, work.block.layout, &job)
 
 
-import os
-cdef int CACHED_ROWS = int(os.environ.get("CR", 512))
-cdef int MINB = int(os.environ.get("MB", 16))
 cdef inline int block_length(Layout layout) noexcept nogil:
     """Fewer steps if their rows would not stay in the first cache."""
-    return min(<int>BLOCK, max(MINB, CACHED_ROWS // layout.stride // 8 * 8))
+    return min(<int>BLOCK, max(16, CACHED_VECTORS // layout.stride // 8 * 8))
 
 
 cdef inline void record(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:

@@ -69,3 +69,11 @@ def test_threads_change_nothing_and_a_stream_agrees(n):
     assert one.log_likelihood == two.log_likelihood == pytest.approx(hf.Filter(model).update(y).log_likelihood, 1e-13)
     decoder = hf.Decoder(model, max_lag=len(y))
     np.testing.assert_array_equal(model.viterbi(y).states, np.concatenate([decoder.update(y), decoder.finish()]))
+
+
+@pytest.mark.parametrize("n", [4, 20, 70])
+def test_states_that_cannot_start_may_fit_far_better(n):
+    model, y = models.example("precomputed", n, 600, "reducible")
+    y[:, 1::2] += 2000
+    model = hf.HMM(model.transition, hf.Precomputed(), (np.arange(n) % 2 == 0) / (n // 2))
+    reference.assert_inference_matches(model, y)
