@@ -21,6 +21,7 @@ from hmmcore.layout cimport (
     per_state,
     specialise_for,
     sum_states,
+    weigh,
 )
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of, widen_densities
 from hmmcore.rounds cimport run_alone
@@ -42,6 +43,9 @@ from hmmcore.wide cimport MAX_FIXED_WIDE, SAFE, WideRow, divide, flatten, multip
 cdef double SEAM_TOLERANCE = 2.0 ** -43
 cdef double NEGLIGIBLE_EXPONENT = -500
 
+
+cdef enum:
+    UNSCALED = 3  # steps in four that a mixing chain takes without dividing by c, which is at least MIXING
 
 cdef struct Steps:
     Work* work
@@ -73,53 +77,52 @@ cdef inline bint is_safe(Layout layout, const Steps* job, const vd* ahead, vd no
 
 
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
-    """Go on to the end of the block, or up to a step that needs wide numbers.
-
-    The predicted law is carried as `scaled` times `inverse`, which saves a pass over it.
-    """
+    """Go on to the end of the block, or up to a step that needs wide numbers."""
     cdef Steps job = (<Steps*>argument)[0]
-    cdef Work* work = job.work
+    cdef Work work = job.work[0]
+    cdef Matrix matrix = job.matrix
     cdef vd registers[3][MAX_FIXED]
     cdef vd tally[4]
-    cdef vd* scaled = &registers[0][0] if layout.fixed else work.sweep.mantissa
+    cdef vd* predicted = &registers[0][0] if layout.fixed else work.sweep.mantissa
     cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
     cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
-    cdef const vd* densities = work.density
-    cdef const vd* log_scales = work.log_scale
-    cdef vd* first = work.first.mantissa + job.slot * layout.stride
-    cdef vd* second = work.second.mantissa + job.slot * layout.stride
-    cdef vd normaliser, other, inverse = splat(1), earlier
+    cdef const vd* density
+    cdef vd normaliser, inverse
     cdef Py_ssize_t at, k, t = job.next, n_steps = work.block.n_steps
+    # Streams, which run by state, must not depend on where a block ends.
+    cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and not job.with_rows else 0
     if layout.fixed:
-        copy_row(layout, work.sweep.mantissa, scaled)
+        copy_row(layout, work.sweep.mantissa, predicted)
     for k in range(4):
         tally[k] = work.tally[k]
     while t < n_steps:
-        at = t * layout.stride
-        joint[0] = normaliser = scaled[0] * inverse * densities[at]
-        if layout.n_vectors > 1:
-            joint[1] = other = scaled[1] * inverse * densities[at + 1]
-            for k in range(2, layout.n_vectors):
-                joint[k] = scaled[k] * inverse * densities[at + k]
-                normaliser, other = other, normaliser + joint[k]
-            normaliser += other
+        density = work.density + t * layout.stride
+        normaliser = weigh(layout, predicted, density, joint)
+        step(layout, SUM_PRODUCT, &matrix, t, joint, ahead)
+        if (n_steps - 1 - t) & unscaled:
+            if layout.fixed:
+                copy_row(layout, ahead, predicted)
+            else:
+                predicted, ahead = ahead, predicted
+            add_compensated(tally, tally + 1, work.log_scale[t])
+            t += 1
+            continue
         normaliser = sum_states(layout, normaliser)
-        step(layout, SUM_PRODUCT, &job.matrix, t, joint, ahead)
         if not is_safe(layout, &job, ahead, normaliser):
             break
-        earlier, inverse = inverse, splat(1.0) / normaliser
+        inverse = splat(1.0) / normaliser
         if job.with_rows:
+            at = (job.slot + t) * layout.stride
             for k in range(layout.n_vectors):
-                first[at + k] = joint[k] * inverse
-                second[at + k] = densities[at + k] * inverse if job.for_smoother else scaled[k] * earlier
-        if layout.fixed:
-            copy_row(layout, ahead, scaled)
+                work.first.mantissa[at + k] = joint[k] * inverse
+                work.second.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
+                predicted[k] = ahead[k] * inverse
         else:
-            scaled, ahead = ahead, scaled
-        count(tally, log_scales[t], normaliser)
+            for k in range(layout.n_vectors):
+                predicted[k] = ahead[k] * inverse
+        count(tally, work.log_scale[t], normaliser)
         t += 1
-    for k in range(layout.n_vectors):
-        work.sweep.mantissa[k] = scaled[k] * inverse
+    copy_row(layout, predicted, work.sweep.mantissa)
     for k in range(4):
         work.tally[k] = tally[k]
     (<Steps*>argument).next = t

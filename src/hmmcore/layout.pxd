@@ -93,11 +93,28 @@ cdef inline vd max_states(Layout layout, vd partial) noexcept nogil:
 
 cdef inline vd largest(Layout layout, const vd* row) noexcept nogil:
     """Over the states; LOWEST if all are -inf."""
-    cdef vd top = splat(LOWEST)
-    cdef int k
-    for k in range(layout.n_vectors):
-        top = vmax(row[k], top)
-    return max_states(layout, top)
+    cdef vd even = vmax(row[layout.n_vectors - 1], splat(LOWEST)), odd = even
+    cdef Py_ssize_t k
+    for k in range(layout.n_vectors // 2):
+        even, odd = vmax(row[2 * k], even), vmax(row[2 * k + 1], odd)
+    return max_states(layout, vmax(even, odd))
+
+
+cdef inline vd weigh(Layout layout, const vd* left, const vd* right, vd* out) noexcept nogil:
+    """out = left * right. Returns its sum over the vectors, kept in two halves so that each add need not wait."""
+    cdef Py_ssize_t k
+    cdef vd even = left[0] * right[0], odd, first, second
+    out[0] = even
+    if layout.n_vectors == 1:
+        return even
+    out[1] = odd = left[1] * right[1]
+    for k in range(1, layout.n_vectors // 2):
+        first, second = left[2 * k] * right[2 * k], left[2 * k + 1] * right[2 * k + 1]
+        out[2 * k], out[2 * k + 1], even, odd = first, second, even + first, odd + second
+    if layout.n_vectors % 2:
+        out[layout.n_vectors - 1] = first = left[layout.n_vectors - 1] * right[layout.n_vectors - 1]
+        even += first
+    return even + odd
 
 
 cdef inline void deposit(Layout layout, double* totals, Py_ssize_t k, vd amount) noexcept nogil:

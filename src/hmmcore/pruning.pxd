@@ -12,10 +12,10 @@ cdef struct Pruning:
     Py_ssize_t pitch
     int most_sources  # over all pieces: with more, the whole matrix is quicker
 
-ctypedef bint (*Pruner)(Layout layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil
+ctypedef bint (*Pruner)(const Layout* layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil
 
 cdef Buffer room_to_prune(Layout layout, bint maximises, Pruning* pruning)
 cdef void set_pruning(Pruning* pruning, int n_states, bint maximises, const double* values, Py_ssize_t source_stride,
                       Py_ssize_t target_stride) noexcept nogil
-cdef bint pruned_sum(Layout layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil
-cdef bint pruned_max(Layout layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil
+cdef bint pruned_sum(const Layout* layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil
+cdef bint pruned_max(const Layout* layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil

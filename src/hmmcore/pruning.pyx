@@ -153,13 +153,13 @@ cdef inline bint pruned(Layout layout, bint maximises, Pruning pruning, const vd
     return True
 
 
-cdef bint pruned_sum(Layout layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil:
+cdef bint pruned_sum(const Layout* layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil:
     if layout.by_lane:
         return pruned(layout_of(layout.n_states, True), False, pruning[0], values, out)
     return pruned(layout_of(layout.n_states, False), False, pruning[0], values, out)
 
 
-cdef bint pruned_max(Layout layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil:
+cdef bint pruned_max(const Layout* layout, const Pruning* pruning, const vd* values, vd* out) noexcept nogil:
     if layout.by_lane:
         return pruned(layout_of(layout.n_states, True), True, pruning[0], values, out)
     return pruned(layout_of(layout.n_states, False), True, pruning[0], values, out)

@@ -179,7 +179,7 @@ cdef class Recursion:
         for p in range(n_pieces(work.block.layout)):
             work.varying.times[p] = self.first_time(work, min(p, work.n_pieces - 1)) + shift
         memset(&matrix, 0, sizeof(Matrix))
-        matrix.varying, matrix.transposed = &work.varying, transposed
+        matrix.layout, matrix.varying, matrix.transposed = work.block.layout, &work.varying, transposed
         return matrix
 
     cdef void load(self, Work* work) noexcept nogil:

@@ -92,13 +92,13 @@ cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
         r = vmin(vmax(r, splat(-0.5)), splat(0.5))
     if LANES < 8:
         return exp_near_zero(r)
-    # With a table of sixteen in two registers, n is a multiple of 1/16 and a shorter series will do.
-    cdef vd total = vfma(splat(0.0013889034639665864), r, splat(0.008333449934107185))
-    total = vfma(total, r, splat(0.04166666666495362))
-    total = vfma(total, r, splat(0.16666666665296223))
-    total = vfma(total, r, splat(0.5))
-    total = vfma(total, r, splat(1))
-    return vfma(total, r, splat(1)) * lookup_by_low_bits(ROOTS_OF_TWO, shifted)
+    # With a table of sixteen in two registers, n is a multiple of 1/16 and a shorter series will do. Its terms are
+    # taken in pairs, since a long chain of them would fill the processor's queues.
+    cdef vd square = r * r, root = lookup_by_low_bits(ROOTS_OF_TWO, shifted)
+    cdef vd high = vfma(splat(0.008333449934107185), r, splat(0.04166666666495362))
+    high = vfma(splat(0.0013889034639665864), square, high)
+    cdef vd total = vfma(vfma(high, square, vfma(splat(0.16666666665296223), r, splat(0.5))), square, r)
+    return vfma(total, root, root)
 
 
 cdef inline vd vexp(vd x) noexcept nogil:

@@ -24,10 +24,11 @@ from hmmcore.layout cimport (
     specialise_briefly,
     specialise_for,
     sum_states,
+    weigh,
 )
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
-from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, splat, vd, vfma, vmax, vmin
+from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
 from hmmcore.transition cimport SUM_PRODUCT, count_tiles, step, wide_step
 from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
@@ -44,6 +45,7 @@ cdef struct Steps:
     bint counts  # the r' of each step replaces its u on the trail
     const double* inside  # by lane: 1 where the block counts, else 0
     const double* continues  # by lane: 0 if the block's last step ends a sequence, else 1
+    const double** targets  # by lane: where the block's posterior will go; or NULL
     int ending  # that step, if it ends one in any lane; else -1
 
 
@@ -63,13 +65,14 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef Steps job = (<Steps*>argument)[0]
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
-    cdef vd registers[2][MAX_FIXED]
+    cdef vd registers[3][MAX_FIXED]
     cdef vd* ratio = &registers[0][0] if layout.fixed else work.trace.mantissa
     cdef vd* beta = &registers[1][0] if layout.fixed else work.spare
+    cdef vd* joint = &registers[2][0] if layout.fixed else work.spare + layout.stride
     cdef const vd* filtered
     cdef vd* weights
     cdef vd* posterior
-    cdef vd total, inverse, link, weight
+    cdef vd inverse, link, weight
     cdef int k, t = job.remaining - 1
     if layout.fixed:
         copy_row(layout, work.trace.mantissa, ratio)
@@ -77,17 +80,18 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         filtered = work.first.mantissa + (work.step + t) * layout.stride
         weights = work.second.mantissa + (work.step + t) * layout.stride
         posterior = work.density + t * layout.stride
+        if layout.by_lane and job.targets != NULL:
+            # A share of the result's memory at each step, so that fetching it overlaps the arithmetic.
+            for k in range(layout.n_vectors * LANES // 8):
+                prefetch(job.targets[t % LANES] + (t // LANES * LANES * layout.n_vectors + 8 * k))
         step(layout, SUM_PRODUCT, &matrix, t, ratio, beta)
         if t == job.ending:
             end_sequences(layout, &job, beta, 1)
         # The sum is one but for rounding. Dividing by it keeps every probability at most one.
-        total = filtered[0] * beta[0]
-        for k in range(1, layout.n_vectors):
-            total += filtered[k] * beta[k]
-        inverse = splat(1.0) / sum_states(layout, total)
+        inverse = splat(1.0) / sum_states(layout, weigh(layout, filtered, beta, joint))
         link = inverse * link_weight(layout, &job, t)
         for k in range(layout.n_vectors):
-            posterior[k] = filtered[k] * beta[k] * inverse
+            posterior[k] = joint[k] * inverse
             weight = weights[k]
             if job.counts:
                 weights[k] = ratio[k] * link
@@ -240,12 +244,16 @@ cdef class Smoother(Filter):
         cdef Layout layout = work.block.layout
         cdef double inside[LANES]
         cdef double continues[LANES]
+        cdef const double* targets[LANES]
         cdef int p
         cdef Steps job = Steps(work, self.matrix_for(work, self.backward[layout.by_lane], 1, True),
                                self.forward[layout.by_lane], work.block.n_steps, self.emission.width, False, &inside[0],
-                               &continues[0], -1)
+                               &continues[0], NULL, -1)
         for p in range(n_pieces(layout)):
             inside[p], continues[p] = in_body(work, p), 1
+            targets[p] = <double*>work.log_density
+            if inside[p] and self.posterior != NULL:
+                job.targets, targets[p] = targets, self.posterior + self.first_time(work, p) * self.n_states
             if inside[p]:
                 job.counts = work.statistics != NULL
             if (p < work.n_pieces and work.pieces[p].closing == self.final_closing

@@ -21,6 +21,7 @@ cdef enum Semiring:
 
 cdef struct Matrix:
     # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
+    Layout layout  # here, since passing it by value would cost a small step dearly
     int width  # of a tile, in vectors
     int* tile_starts
     int* sources
@@ -45,7 +46,6 @@ cdef struct Operands:
 
 cdef class Packed:
     cdef Matrix matrix
-    cdef Layout layout
     cdef Buffer indices, storage
     cdef Py_ssize_t size
     cdef Packed listed
@@ -58,9 +58,9 @@ cdef class Packed:
 cdef Py_ssize_t count_listed(Sparse sparse) noexcept
 cdef Packed pack(Sparse sparse, bint by_lane)
 
-cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
-cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
-cdef void wide_sum_product(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil
+cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil
 cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
                      vd* out) noexcept nogil
 
@@ -136,9 +136,9 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, in
         tile(layout, semiring, layout.n_vectors,
              Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
     elif semiring == MAX_PLUS:
-        max_plus(layout, matrix, t, values, out)
+        max_plus(matrix, t, values, out)
     else:
-        sum_product(layout, matrix, t, values, out)
+        sum_product(matrix, t, values, out)
 
 
 cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
@@ -150,7 +150,7 @@ cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow v
         x.weights, x.values = matrix.mantissas, values.mantissa
         tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
     else:
-        wide_sum_product(layout, matrix, t, values, out)
+        wide_sum_product(matrix, t, values, out)
 
 
 cdef inline void listed_step(Semiring semiring, int n_states, int n_rows, Py_ssize_t stride, const Matrix* matrix,

@@ -20,21 +20,22 @@ cdef class Packed:
     cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil:
         """Change the probabilities to values[source][target], which has the same zeros and no floor."""
         cdef Matrix matrix = self.matrix
+        cdef Layout layout = matrix.layout
         cdef double* weights = matrix.weights
         cdef const double* row
         cdef Py_ssize_t i, first, pitch
         cdef int index, entry
-        for index in range(count_tiles(self.layout, matrix.width)):
-            first = index * pitch_of(self.layout, matrix.width)
-            pitch = pitch_of(self.layout, tile_width(self.layout, matrix.width, index))
+        for index in range(count_tiles(layout, matrix.width)):
+            first = index * pitch_of(layout, matrix.width)
+            pitch = pitch_of(layout, tile_width(layout, matrix.width, index))
             for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
                 row = values + matrix.sources[entry] * source_stride + first * target_stride
-                for i in range(min(pitch, self.layout.n_states - first)):
+                for i in range(min(pitch, layout.n_states - first)):
                     weights[i] = row[i * target_stride]
                 weights += pitch
         self.split()
         if matrix.pruning != NULL:
-            set_pruning(&self.pruning, self.layout.n_states, False, values, source_stride, target_stride)
+            set_pruning(&self.pruning, layout.n_states, False, values, source_stride, target_stride)
         if self.listed is not None:
             self.listed.fill(values, source_stride, target_stride)
 
@@ -109,7 +110,6 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     cdef Py_ssize_t at, slot, size, row = padded(entries.size)
     cdef Buffer cursors = zeros(n_tiles // 2 + 1)
     cdef int* following = <int*>cursors.data
-    packed.layout = layout
     packed.indices = zeros((count_sources(entries, absent, span, with_zeros, following) + n_tiles) // 2 + 1)
     cdef int* starts = <int*>packed.indices.data
     cdef int* sources = starts + n_tiles + 1
@@ -120,8 +120,8 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     packed.size = size + 2 * row * entries.has_floor
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
-    packed.matrix = Matrix(width, starts, sources, weights, NULL, NULL, size if entries.has_floor else -1, NULL, NULL,
-                           NULL, False)
+    packed.matrix = Matrix(layout, width, starts, sources, weights, NULL, NULL, size if entries.has_floor else -1, NULL,
+                           NULL, NULL, False)
     for at in range(size if absent != 0 else 0):
         weights[at] = absent
     for at in range(row * entries.has_floor):
@@ -229,25 +229,24 @@ cdef inline void plain_step(Layout layout, Semiring semiring, const Matrix* matr
         out[k] = vmax(hub + weight, out[k]) if semiring == MAX_PLUS else vfma(hub, weight, out[k])
 
 
-cdef void packed_max_plus(Layout layout, const Matrix* matrix, const double* weights, const vd* values,
-                          vd* out) noexcept nogil:
-    plain_step(layout, MAX_PLUS, matrix, weights, values, out)
+cdef void packed_max_plus(const Matrix* matrix, const double* weights, const vd* values, vd* out) noexcept nogil:
+    plain_step(matrix.layout, MAX_PLUS, matrix, weights, values, out)
 
 
-cdef inline bint was_pruned(Layout layout, Pruner pruner, const Matrix* matrix, const vd* values,
-                            vd* out) noexcept nogil:
+cdef inline bint was_pruned(Pruner pruner, const Matrix* matrix, const vd* values, vd* out) noexcept nogil:
     """After a failure, the block's copy of the matrix tries no more: but not by state, where streams cut the blocks."""
     if matrix.pruning == NULL:
         return False
-    if pruner(layout, matrix.pruning, values, out):
+    if pruner(&matrix.layout, matrix.pruning, values, out):
         return True
-    if layout.by_lane:
+    if matrix.layout.by_lane:
         (<Matrix*>matrix).pruning = NULL
     return False
 
 
-cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
-    if was_pruned(layout, pruned_sum, matrix, values, out):
+cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    cdef Layout layout = matrix.layout
+    if was_pruned(pruned_sum, matrix, values, out):
         return
     if matrix.varying == NULL:
         plain_step(layout, SUM_PRODUCT, matrix, matrix.weights, values, out)
@@ -256,11 +255,12 @@ cdef void sum_product(Layout layout, const Matrix* matrix, int t, const vd* valu
         own_tiles(layout, SUM_PRODUCT, matrix.varying.rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
 
 
-cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
-    if was_pruned(layout, pruned_max, matrix, values, out):
+cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    cdef Layout layout = matrix.layout
+    if was_pruned(pruned_max, matrix, values, out):
         return
     if matrix.varying == NULL:
-        packed_max_plus(layout, matrix, matrix.weights, values, out)
+        packed_max_plus(matrix, matrix.weights, values, out)
         return
     cdef vd* rows = matrix.varying.rows
     cdef Py_ssize_t k
@@ -270,7 +270,8 @@ cdef void max_plus(Layout layout, const Matrix* matrix, int t, const vd* values,
     own_tiles(layout, MAX_PLUS, rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
 
 
-cdef void wide_sum_product(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    cdef Layout layout = matrix.layout
     cdef Operands x = Operands(NULL, 0, 0, matrix.mantissas, matrix.exponents, values.mantissa, values.exponent,
                                out.exponent)
     cdef Py_ssize_t k, size = <Py_ssize_t>layout.n_states * layout.n_vectors
@@ -288,7 +289,7 @@ cdef void wide_sum_product(Layout layout, const Matrix* matrix, int t, WideRow v
     if matrix.listed != NULL:
         listed_step(WIDE_SUM_PRODUCT, layout.n_states, 1, 0, matrix.listed, WideRow(NULL, NULL), values, out)
         return
-    packed_max_plus(layout, matrix, matrix.exponents, values.exponent, out.exponent)
+    packed_max_plus(matrix, matrix.exponents, values.exponent, out.exponent)
     all_tiles(layout, WIDE_SUM_PRODUCT, matrix, x, out.mantissa)
     if matrix.floor >= 0:
         add_wide_floor(layout, matrix.mantissas + matrix.floor, matrix.exponents + matrix.floor, values, out)

@@ -48,7 +48,7 @@ from hmmcore.simd cimport (
     vmax,
 )
 from hmmcore.sparse cimport Sparse, sparse_of
-from hmmcore.tables cimport GRID_ROUNDER, path_scores, take_row
+from hmmcore.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
 from hmmcore.transition cimport MAX_PLUS, count_listed, step
 
 
@@ -146,47 +146,62 @@ cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
     job.log_prob[0] = splat(log_prob)
 
 
+cdef inline vd choose(Layout layout, bint takes_last, const vd* moves, const vd* scores, const vd* logs,
+                      const vd* log_density, vd* term) noexcept nogil:
+    """The best state plus INDEXER. `term` is -inf if there is none; for a fixed size, it is the state's own."""
+    cdef vd best = moves[0] + scores[0], state = splat(INDEXER), candidate, chosen = splat(0)
+    cdef int k
+    if layout.fixed:
+        chosen = logs[0] + log_density[0]
+    for k in range(1, layout.n_vectors):
+        candidate = moves[k] + scores[k]
+        state = replace(takes_last, best, candidate, splat(INDEXER + k), state)
+        if layout.fixed:
+            chosen = replace(takes_last, best, candidate, logs[k] + log_density[k], chosen)
+        best = vmax(candidate, best)
+    term[0] = if_equal(best, splat(-INFINITY), best, chosen)
+    return state
+
+
+cdef inline vd replace(bint takes_last, vd best, vd candidate, vd taken, vd kept) noexcept nogil:
+    return if_less(candidate, best, kept, taken) if takes_last else if_less(best, candidate, taken, kept)
+
+
 cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogil:
     cdef Steps job = shared[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* moves = &registers[0][0] if layout.fixed else job.work.spare
     cdef vd* logs = &registers[1][0] if layout.fixed else job.work.spare + layout.stride
-    cdef vd previous = job.work.trace.mantissa[0], log_prob = splat(0), best, state, candidate, term
+    cdef vd previous = job.work.trace.mantissa[0], index = previous + INDEXER, log_prob = splat(0), state, term, other
     cdef double terms[LANES]
     cdef const vd* scores
     cdef const vd* log_density
-    cdef int _i, k, p, chosen, n_steps = job.work.block.n_steps, t = n_steps - 1 - job.first
+    cdef int _i, p, chosen, n_steps = job.work.block.n_steps
+    cdef Py_ssize_t t = n_steps - 1 - job.first
     cdef bint is_spelt
     for _i in range(n_steps):
         scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
         is_spelt = spell_moves(layout, shared, t, previous)
         if not is_spelt:
-            take_row(layout, job.moves.rows, previous, moves)
+            take_indexed_row(layout, job.moves.rows, previous, index, moves)
         if layout.fixed:
-            take_row(layout, job.move_logs.rows, previous, logs)
-        best = term = splat(-INFINITY)
-        state = splat(0)
-        for k in range(layout.n_vectors):
-            candidate = moves[k] + scores[k]
-            state = if_less(best, candidate, splat(k), state)
-            if layout.fixed:
-                term = if_less(best, candidate, logs[k] + log_density[k], term)
-            best = vmax(candidate, best)
-        if job.prefers_last:
-            candidate = if_less(previous, splat(layout.n_states), best, splat(INFINITY))
-            for k in range(layout.n_vectors):
-                state = if_equal(moves[k] + scores[k], candidate, splat(k), state)
-                if layout.fixed:
-                    term = if_equal(moves[k] + scores[k], candidate, logs[k] + log_density[k], term)
+            take_indexed_row(layout, job.move_logs.rows, previous, index, logs)
+        if job.prefers_last and _i > 0:
+            index = choose(layout, True, moves, scores, logs, log_density, &term)
+        else:
+            index = choose(layout, False, moves, scores, logs, log_density, &term)
+        if job.prefers_last and _i == 0:  # only a block's first step can open a trace
+            index = if_less(previous, splat(layout.n_states),
+                            choose(layout, True, moves, scores, logs, log_density, &other), index)
+            term = if_less(previous, splat(layout.n_states), other, term)
+        state = index - INDEXER
         if not layout.fixed:
             for p in range(LANES):
                 chosen = <int>lane(state, p)
                 terms[p] = (<const double*>(log_density + chosen))[p] + (
                     (<const double*>(logs + chosen))[p] if is_spelt
                     else job.move_logs.rows.values[<int>lane(previous, p) * job.move_logs.rows.pitch + chosen])
-            term = (<vd*>terms)[0]
-        if job.prefers_last or not layout.fixed:
-            term = if_equal(best, splat(-INFINITY), best, term)
+            term += (<vd*>terms)[0]
         log_prob += term
         job.path[t] = previous = state
         t -= job.direction

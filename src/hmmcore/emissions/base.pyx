@@ -27,9 +27,13 @@ cdef inline void exponentiate(Layout layout, void* argument) noexcept nogil:
     cdef vd* row
     cdef vd top, gap, smaller
     cdef int t, k
+    for t in range(0 if layout.fixed and layout.by_lane else job.n_steps):
+        job.log_scale[t] = largest(layout, job.target + t * layout.stride)
     for t in range(job.n_steps):
         row = job.target + t * layout.stride
-        job.log_scale[t] = top = largest(layout, row)
+        if layout.fixed and layout.by_lane:
+            job.log_scale[t] = largest(layout, row)
+        top = job.log_scale[t]
         if layout.by_lane and layout.n_states == 2:
             # The larger of the two is exp(0), unless both are impossible.
             gap = row[0] - row[1]
