@@ -29,7 +29,7 @@ from hmmcore.layout cimport (
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
-from hmmcore.transition cimport SUM_PRODUCT, count_tiles, step, wide_step
+from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
 from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
@@ -204,7 +204,7 @@ cdef inline void count_listed(Layout layout, void* argument) noexcept nogil:
     cdef const Steps* job = <Steps*>argument
     cdef const Matrix* matrix = job.forward
     cdef int index, entry, target, end
-    for index in range(count_tiles(layout, matrix.width)):
+    for index in range(matrix.n_tiles):
         end = min((index + 1) * matrix.width, layout.n_vectors)
         for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
             target = index * matrix.width

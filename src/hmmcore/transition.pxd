@@ -10,7 +10,7 @@ from hmmcore.wide cimport WideRow
 
 
 cdef enum:
-    TILE = MAX_FIXED  # the most output vectors that are accumulated together, in registers
+    TILE = MAX_FIXED  # output vectors that are accumulated together, in registers; or twice as many if there are 32
     MOST_ROWS = 4  # that listed_step takes at once
     MOST_LISTED = 64  # states
 
@@ -23,6 +23,7 @@ cdef struct Matrix:
     # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
     Layout layout  # here, since passing it by value would cost a small step dearly
     int width  # of a tile, in vectors
+    int n_tiles
     int* tile_starts
     int* sources
     double* weights
@@ -36,7 +37,7 @@ cdef struct Matrix:
 
 cdef struct Operands:
     const int* sources  # NULL for 0, 1, 2, ...
-    int n_sources
+    Py_ssize_t n_sources
     Py_ssize_t pitch  # doubles from one source's weights to the next
     const double* weights
     const double* weight_exponents
@@ -69,16 +70,16 @@ cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
     return vmax(left, right) if semiring == MAX_PLUS else left + right
 
 
-cdef inline vd source_of(Layout layout, const vd* row, int source) noexcept nogil:
+cdef inline vd source_of(Layout layout, const vd* row, Py_ssize_t source) noexcept nogil:
     """A row of one vector need not go through memory."""
     if layout.fixed and not layout.by_lane:
         return spread_lane(row[0], source)
     return per_piece(layout, <const double*>row, source)
 
 
-cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x, int entry,
-                            vd* total) noexcept nogil:
-    cdef int k, source = entry if x.sources == NULL else x.sources[entry]
+cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
+                            Py_ssize_t entry, vd* total) noexcept nogil:
+    cdef Py_ssize_t k, source = entry if x.sources == NULL else x.sources[entry]
     cdef vd value = source_of(layout, x.values, source), weight, exponent
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
@@ -96,10 +97,10 @@ cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring,
 cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                          vd* out) noexcept nogil:
     """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
-    cdef vd total[TILE]
+    cdef vd total[2 * TILE]
     # A narrow tile keeps several sums, so that each term need not wait for the one before.
     cdef int n_sums = 1 if width > 4 or layout.fixed and layout.by_lane and width < 4 else 2 if width > 1 else 4
-    cdef int entry = 0, part, k
+    cdef Py_ssize_t entry = 0, part, k
     for k in range(n_sums * width):
         total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
     while not (layout.fixed and not layout.by_lane) and entry + n_sums <= x.n_sources:

@@ -10,6 +10,10 @@ from hmmcore.varying cimport gather_matrix
 from hmmcore.wide cimport split_number
 
 
+cdef extern from * nogil:
+    void unreachable "__builtin_unreachable"()
+
+
 cdef inline int tile_width(Layout layout, int width, int index) noexcept nogil:
     return min(width, layout.n_vectors - index * width)
 
@@ -25,7 +29,7 @@ cdef class Packed:
         cdef const double* row
         cdef Py_ssize_t i, first, pitch
         cdef int index, entry
-        for index in range(count_tiles(layout, matrix.width)):
+        for index in range(matrix.n_tiles):
             first = index * pitch_of(layout, matrix.width)
             pitch = pitch_of(layout, tile_width(layout, matrix.width, index))
             for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
@@ -64,6 +68,8 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
     """Wide tiles keep the arithmetic busy; narrow ones hold fewer zeros."""
     cdef int width, best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
     cdef double cycles, fewest = INFINITY
+    if LANES == 8 and layout.by_lane and entries.columns == NULL and 0 <= layout.n_vectors % (2 * TILE) <= TILE:
+        return 2 * TILE if layout.n_vectors >= 2 * TILE and layout.n_vectors % TILE in (0, 5, 6, 7) else best
     width = best
     while width > 0 and entries.columns != NULL:
         # By state, the weights come no faster than a vector a cycle.
@@ -120,8 +126,8 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     packed.size = size + 2 * row * entries.has_floor
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
-    packed.matrix = Matrix(layout, width, starts, sources, weights, NULL, NULL, size if entries.has_floor else -1, NULL,
-                           NULL, NULL, False)
+    packed.matrix = Matrix(layout, width, n_tiles, starts, sources, weights, NULL, NULL,
+                           size if entries.has_floor else -1, NULL, NULL, NULL, False)
     for at in range(size if absent != 0 else 0):
         weights[at] = absent
     for at in range(row * entries.has_floor):
@@ -148,7 +154,14 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
 
 cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
     """A tile's accumulators stay in registers only if its width is a constant."""
-    if width == TILE:
+    if LANES == 8 and layout.by_lane and semiring != WIDE_SUM_PRODUCT and width == 2 * TILE:
+        tile(layout, semiring, 2 * TILE, x, out)
+    elif LANES == 8 and layout.by_lane and semiring == WIDE_SUM_PRODUCT and width == 2 * TILE:
+        tile(layout, semiring, TILE, x, out)
+        x.weights, x.weight_exponents = x.weights + TILE, x.weight_exponents + TILE
+        x.out_exponents += TILE
+        tile(layout, semiring, TILE, x, out + TILE)
+    elif width == TILE:
         tile(layout, semiring, TILE, x, out)
     elif width == 7:
         tile(layout, semiring, 7, x, out)
@@ -171,8 +184,10 @@ cdef inline void each_tile(Layout layout, Semiring semiring, const Matrix* matri
     cdef const int* starts = matrix.tile_starts
     cdef const int* sources = matrix.sources
     cdef int index
-    for index in range(count_tiles(layout, width)):
+    for index in range(matrix.n_tiles):
         x.sources, x.n_sources = sources + starts[index], starts[index + 1] - starts[index]
+        if x.sources == NULL:
+            unreachable()
         x.pitch = pitch_of(layout, 1 if width == 1 else tile_width(layout, width, index))
         any_tile(layout, semiring, 1 if width == 1 else tile_width(layout, width, index), x, out + index * width)
         x.weights += x.n_sources * x.pitch
