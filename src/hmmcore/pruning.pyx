@@ -22,6 +22,7 @@ cdef extern from * nogil:
 cdef enum:
     MOST_STATES = 4096
     MOST_WORDS = MOST_STATES // 64
+    CACHED_STATES = 320  # beyond which the rows come from the last cache, or from memory
     WIDTH = 8  # vectors of targets that are accumulated together
 
 cdef struct Sources:
@@ -36,7 +37,7 @@ cdef Buffer room_to_prune(Layout layout, bint maximises, Pruning* pruning):
     cdef Py_ssize_t n = layout.n_states, row = padded(n), pitch = (row + WIDTH * LANES - 1) // (WIDTH * LANES)
     cdef double saved = n * layout.n_vectors * (0.8 if maximises or not layout.by_lane else 0.5)
     saved -= 6 * layout.n_vectors + (24 * LANES if layout.by_lane else 60)
-    pruning.most_sources = <int>(saved / (pitch * WIDTH + 2))
+    pruning.most_sources = <int>(saved / (pitch * WIDTH * (4 if n > CACHED_STATES and layout.by_lane else 1) + 2))
     if n > MOST_STATES or pruning.most_sources < 3 * n_pieces(layout):
         return None
     pruning.pitch = pitch = pitch * WIDTH * LANES + LANES  # odd, for the cache

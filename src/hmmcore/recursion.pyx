@@ -183,20 +183,29 @@ cdef class Recursion:
         return matrix
 
     cdef void load(self, Work* work) noexcept nogil:
-        """Point the block at its observations. An idle lane gets missing ones."""
+        """Point the block at its observations.
+
+        An idle lane gets missing ones. Under a mixing chain, which can explain any, it gets a busy lane's instead: with
+        none, no state could be pruned.
+        """
         cdef const double* rows[LANES]
+        cdef const double* busy = NULL
         cdef double* staging
         cdef int p, n_steps = work.block.n_steps
         cdef Py_ssize_t i, first, size = n_steps * self.observations.n_columns
         cdef Piece* piece
         for p in range(n_pieces(work.block.layout)):
             piece = work.pieces + min(p, work.n_pieces - 1)
-            rows[p] = staging = work.staging + p * self.staging_size()
+            rows[p] = NULL
             if p < work.n_pieces and -piece.lead <= work.step < piece.length + piece.tail:
                 first = self.first_time(work, p)
-                rows[p] = self.observations.read(first, n_steps, staging)
+                rows[p] = busy = self.observations.read(first, n_steps, work.staging + p * self.staging_size())
                 self.observations.read_ahead(first + (-n_steps if self.runs_backward else n_steps), n_steps)
-            else:
+        for p in range(n_pieces(work.block.layout)):
+            if rows[p] == NULL and busy != NULL and self.chain.is_mixing:
+                rows[p] = busy
+            elif rows[p] == NULL:
+                rows[p] = staging = work.staging + p * self.staging_size()
                 for i in range(size):
                     staging[i] = NAN
         work.block.observed = rows[0]

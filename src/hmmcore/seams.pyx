@@ -154,7 +154,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     # Forgetting is slower in some states than in others, so sample more of them where that costs next to nothing.
     cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
-    cdef double budget = serial_cost / 10
+    cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
     if repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)

@@ -341,6 +341,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     cdef Chain frame = Chain.__new__(Chain)
     frame.set_boundaries(np.zeros(n))
     frame.n_nonzero, frame.n_listed = logs.entries.starts[n], count_listed(logs)
+    frame.is_mixing = log_transition.min() > -64
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(frame, emission, observations)
     bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)
