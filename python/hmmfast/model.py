@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
-from hmmcore import markov, smoother, tangent, viterbi
+from hmmcore import markov, recorder, smoother, viterbi
 from hmmcore._types import LogProbs
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
@@ -369,7 +369,7 @@ class HMM(Immutable):
         length, n, r = len(data.values), self.n_states, len(self._parameters.theta)
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
-        return TangentResult(data, model._run(tangent.tangent, data, workers, model._jacobian(), *arrays), *arrays)
+        return TangentResult(data, model._run(recorder.tangent, data, workers, model._jacobian(), *arrays), *arrays)
 
     def _expect(self, data: Sequences, workers: int | None) -> Expectations:
         log_probs, *counts = self.emission._run(smoother.expect, self._chain, self._kernel, data, worker_count(workers))

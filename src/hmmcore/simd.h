@@ -44,6 +44,11 @@ PRIMITIVE vd spread_lane(vd x, int index) { return _mm512_permutexvar_pd(_mm512_
 #else
 PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index]); }
 #endif
+PRIMITIVE vd gathered(const double *table, const int *indices) {
+    vd x = {0};
+    for (int i = 0; i < LANES; i++) x[i] = table[indices[i]];
+    return x;
+}
 PRIMITIVE vd vabs(vd x) { return (vd)((vbits)x & 0x7fffffffffffffffULL); }
 
 /* Comparisons are false for NaN. */

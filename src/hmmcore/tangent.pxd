@@ -13,8 +13,8 @@ cdef struct Term:
     double coefficient
 
 cdef struct Derivative:
-    # One worker's share of the parameters, a chunk of LANES at a time.
-    Py_ssize_t first_chunk, end_chunk
+    # The parameters come a chunk of LANES at a time.
+    Py_ssize_t end_chunk  # those from here on are left out
     vd* log_slopes  # [chunk][state]: d log p / d theta
     vd* score  # [chunk]
     vd* ahead  # [state]
@@ -25,10 +25,13 @@ cdef class Tangent(Filter):
     cdef Py_ssize_t n_parameters, n_chunks, n_terms, n_transition_terms
     cdef Term* terms
     cdef Buffer term_storage
+    cdef Py_ssize_t n_row_chunks
+    cdef Buffer by_row  # [chunk][next state] coefficients, and then each parameter's row of Q
     cdef Buffer transition  # padded rows
     cdef Buffer start  # log_slopes at the start of a sequence
 
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1
+    cdef int group_by_row(self) except -1
     cdef Derivative derivative_of(self, Work* work) noexcept nogil
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil

@@ -6,22 +6,12 @@ s = d log b / d theta and B[i, j] = f[i] Q[i, j] / p'[j], the law of the state n
     g = f . (D + s)        D'[j] = the sum over i of B[i, j] (D[i] + s[i] + d log Q[i, j] / d theta) - g
 """
 
-import numpy as np
-
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
 from hmmcore.arrays cimport zeros
-from hmmcore.batch cimport checked_offsets
-from hmmcore.chain cimport Chain
-from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport rows_of
 from hmmcore.layout cimport Layout, layout_of, padded
-from hmmcore.recursion cimport Piece, value_of
-from hmmcore.rounds cimport Round
-from hmmcore.simd cimport LOWEST, exponent_of, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax
-from hmmcore.threads cimport default_workers
+from hmmcore.simd cimport LOWEST, exponent_of, gathered, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax
 from hmmcore.transition cimport SUM_PRODUCT, Operands, dense_step, tile
 from hmmcore.varying cimport gather_matrix
 from hmmcore.wide cimport WideRow, flatten, plain, row_of
@@ -81,21 +71,42 @@ cdef class Tangent(Filter):
                 raise ValueError(f"entry {e} of the Jacobian is out of range or out of order")
             self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], position(n, raw[e] % n, theta[e]), values[e])
             self.n_transition_terms += raw[e] < n * n
+        self.group_by_row()
         self.transition = zeros(n * width)
         if not self.chain.varies:
             self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
         self.start = zeros(self.n_chunks * n * LANES)
         self.spread(&first[0, 0], <vd*>self.start.data)
-        self.n_extra = (1 + self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
+        self.n_extra = (self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
         self.effort = 1 + self.n_chunks * n * (1 + n / 8.0) / self.step_cost(False)
         return 0
 
+    cdef int group_by_row(self) except -1:
+        """Where each parameter moves one row of Q, as the usual ones do, its terms can be added a chunk at a time."""
+        cdef Py_ssize_t m, n = self.n_states, n_chunks = 0
+        cdef Term term
+        for term in self.terms[:self.n_transition_terms]:
+            n_chunks = max(n_chunks, term.parameter // LANES + 1)
+        self.by_row, self.n_row_chunks = zeros(n_chunks * (n + 1) * LANES), 0
+        cdef int* rows = <int*>(self.by_row.data + n_chunks * n * LANES)
+        for m in range(n_chunks * LANES):
+            rows[m] = -1
+        for term in self.terms[:self.n_transition_terms]:
+            if rows[term.parameter] not in (-1, term.row):
+                return 0
+            rows[term.parameter] = term.row
+            self.by_row.data[term.target] += term.coefficient
+        for m in range(n_chunks * LANES):
+            rows[m] = max(rows[m], 0)
+        self.n_row_chunks = n_chunks
+        return 0
+
     cdef Derivative derivative_of(self, Work* work) noexcept nogil:
-        """Lay out work.extra, for all of the parameters. Its first vector is left to the caller."""
-        cdef vd* log_slopes = <vd*>work.extra + 1
+        """Lay out work.extra."""
+        cdef vd* log_slopes = <vd*>work.extra
         cdef vd* score = log_slopes + self.n_chunks * self.n_states
         cdef double* joint = <double*>(score + self.n_chunks + self.n_states)
-        return Derivative(0, self.n_chunks, log_slopes, score, score + self.n_chunks, joint,
+        return Derivative(self.n_chunks, log_slopes, score, score + self.n_chunks, joint,
                           joint + self.n_states * self.emission.width)
 
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil:
@@ -124,7 +135,6 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
                         bint is_wide) noexcept nogil:
     cdef Layout layout = layout_of(n, False)
     cdef Py_ssize_t e, i, chunk, width = padded(n)
-    cdef Py_ssize_t first = derivative.first_chunk * LANES, end = derivative.end_chunk * LANES
     cdef WideRow filtered = row_of(layout, work.first, t), inverse = WideRow(work.spare, work.spare + layout.stride)
     cdef double* law = <double*>filtered.mantissa
     cdef double* log_slopes = <double*>derivative.log_slopes
@@ -133,7 +143,10 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef vd registers[4]
     cdef vd* ahead = &registers[0] if n <= 4 else derivative.ahead
     cdef vd* slopes
-    cdef vd score
+    cdef vd score, filtered_rows
+    cdef Py_ssize_t n_by_row = 0 if is_wide else recursion.n_row_chunks
+    cdef const vd* coefficients = <vd*>recursion.by_row.data
+    cdef const int* rows = <const int*>(coefficients + n_by_row * n)
     cdef double share, exponent
     cdef const vd* transition = <vd*>recursion.transition.data
     if recursion.chain.varies:
@@ -146,10 +159,9 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
             (<vd*>law)[i] = plain(filtered, i)
 
     for e in range(recursion.n_transition_terms, recursion.n_terms):
-        if first <= terms[e].parameter < end:
-            log_slopes[terms[e].target] += (
-                terms[e].coefficient * derivative.emission_slopes[(terms[e].row - n) * width + terms[e].state])
-    for chunk in range(derivative.first_chunk, derivative.end_chunk):
+        log_slopes[terms[e].target] += (
+            terms[e].coefficient * derivative.emission_slopes[(terms[e].row - n) * width + terms[e].state])
+    for chunk in range(derivative.end_chunk):
         slopes = derivative.log_slopes + chunk * n
         score = splat(0)
         for i in range(n):
@@ -160,105 +172,19 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
                  Operands(NULL, n, width, derivative.joint, NULL, slopes, NULL, NULL), ahead)
         else:
             dense_step(n, n, derivative.joint, width, slopes, ahead)
-        for i in range(n):
-            slopes[i] = vfma(ahead[i], splat(inverses[i]), -score)
-    for e in range(recursion.n_transition_terms):
-        if first <= terms[e].parameter < end:
-            # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
-            share = (<double*>filtered.mantissa)[terms[e].row] * inverses[terms[e].state]
-            if is_wide:
-                exponent = (<double*>filtered.exponent)[terms[e].row] + (<double*>inverse.exponent)[terms[e].state]
-                share *= lane(power_of_two(splat(min(exponent, 1020.0))), 0)
-            log_slopes[terms[e].target] += terms[e].coefficient * share
+        if chunk < n_by_row:
+            filtered_rows = gathered(law, rows + chunk * LANES)
+            for i in range(n):
+                slopes[i] = vfma(vfma(coefficients[chunk * n + i], filtered_rows, ahead[i]), splat(inverses[i]), -score)
+        else:
+            for i in range(n):
+                slopes[i] = vfma(ahead[i], splat(inverses[i]), -score)
+    for e in range(0 if n_by_row else recursion.n_transition_terms):
+        # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
+        share = (<double*>filtered.mantissa)[terms[e].row] * inverses[terms[e].state]
+        if is_wide:
+            exponent = (<double*>filtered.exponent)[terms[e].row] + (<double*>inverse.exponent)[terms[e].state]
+            share *= lane(power_of_two(splat(min(exponent, 1020.0))), 0)
+        log_slopes[terms[e].target] += terms[e].coefficient * share
     if is_wide:
         flatten(layout, filtered)
-
-
-cdef class Recorder(Tangent):
-    """Writes p, W and g for every step."""
-
-    cdef double* derivatives
-    cdef double* scores
-
-    cdef void sweep(self, Work* work) noexcept nogil:
-        cdef Derivative derivative = self.derivative_of(work)
-        cdef Py_ssize_t i, time, n = self.n_states, r = self.n_parameters
-        cdef int t
-        cdef const double* predicted
-        derivative.first_chunk, derivative.end_chunk = <Py_ssize_t>work.extra[0], <Py_ssize_t>work.extra[1]
-        if work.step == 0:
-            memcpy(derivative.log_slopes, self.start.data, self.n_chunks * n * sizeof(vd))
-        self.advance(work, False, True)
-        for t in range(work.block.n_steps):
-            time = self.first_time(work, 0) + t
-            if work.wide_steps[t]:
-                flatten(work.block.layout, row_of(work.block.layout, work.second, t))
-            predicted = <double*>(work.second.mantissa + t * work.block.layout.stride)
-            for i in range(n):
-                write_chunks(derivative, derivative.log_slopes + i, n, predicted[i], r,
-                             self.derivatives + (time * n + i) * r)
-            self.differentiate(work, t, derivative)
-            write_chunks(derivative, derivative.score, 1, 1, r, self.scores + time * r)
-        if derivative.first_chunk == 0:
-            self.store(work, work.second.mantissa, self.predicted)
-
-
-cdef inline void write_chunks(Derivative derivative, const vd* chunks, Py_ssize_t stride, double factor,
-                              Py_ssize_t n_parameters, double* out) noexcept nogil:
-    cdef Py_ssize_t chunk, m
-    for chunk in range(derivative.first_chunk, derivative.end_chunk):
-        if (chunk + 1) * LANES <= n_parameters:
-            (<vd*>out)[chunk] = chunks[chunk * stride] * factor
-        else:
-            for m in range(chunk * LANES, n_parameters):
-                out[m] = (<const double*>(chunks + chunk * stride))[m - chunk * LANES] * factor
-
-
-cdef class Shares(Round):
-    """A group is one sequence and one share of the parameters. Each column is computed alone, so any cut will do."""
-
-    cdef const int64_t[::1] offsets
-    cdef double[::1] log_likelihoods
-    cdef Py_ssize_t n_shares
-
-    cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil:
-        cdef Py_ssize_t sequence = group // self.n_shares, share = group % self.n_shares
-        cdef Py_ssize_t n_chunks = (<Tangent>self.recursion).n_chunks
-        cdef Piece piece = self.recursion.whole(self.offsets[sequence], self.offsets[sequence + 1])
-        cdef Work work
-        self.recursion.arrange(&work, False, 0, self.scratch[worker])
-        work.pieces, work.n_pieces = &piece, 1
-        work.extra[0], work.extra[1] = share * n_chunks // self.n_shares, (share + 1) * n_chunks // self.n_shares
-        self.recursion.run(&work, self, worker)
-        if share == 0:
-            self.log_likelihoods[sequence] = value_of(piece.tally)
-
-
-def tangent(Chain chain, Emission emission, observations, offsets, int workers, jacobian, predicted,
-            double[:, :, ::1] derivatives not None, double[:, ::1] scores not None):
-    """Fill p (T, N), W (T, N, r) and g (T, r). Returns the log-likelihood of each sequence.
-
-    `jacobian` is the four arguments of Tangent.set_jacobian.
-    """
-    cdef Recorder recursion = Recorder.__new__(Recorder)
-    recursion.bind(chain, emission, observations)
-    rows, parameters, coefficients, start = jacobian
-    recursion.set_jacobian(rows, parameters, coefficients, start)
-    length, r = recursion.observations.length, recursion.n_parameters
-    if ((derivatives.shape[0], derivatives.shape[1], derivatives.shape[2], scores.shape[0], scores.shape[1])
-            != (length, chain.n_states, r, length, r)):
-        raise ValueError(f"the results must have shapes ({length}, {chain.n_states}, {r}) and ({length}, {r})")
-    recursion.predicted = rows_of(recursion, predicted)
-    recursion.derivatives, recursion.scores = &derivatives[0, 0, 0], &scores[0, 0]
-
-    cdef Shares tasks = Shares.__new__(Shares)
-    tasks.recursion, tasks.offsets = recursion, checked_offsets(recursion, offsets)
-    cdef Py_ssize_t n_sequences = tasks.offsets.shape[0] - 1
-    log_likelihoods = np.zeros(n_sequences)
-    tasks.log_likelihoods = log_likelihoods
-    # Each share repeats the filter, which pays only for a few dozen parameters.
-    tasks.n_shares = max(1, min((workers or default_workers()) // max(n_sequences, 1), r // 32))
-    tasks.allow(False, 0)
-    tasks.divide(n_sequences * tasks.n_shares, NULL)
-    tasks.launch(length * recursion.step_cost(False), workers)
-    return log_likelihoods if offsets is not None else float(log_likelihoods[0])

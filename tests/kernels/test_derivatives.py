@@ -85,3 +85,16 @@ def test_a_model_with_no_parameters():
     model = hf.HMM([[1.0]], hf.Precomputed())
     assert model.gradient(np.zeros((5, 1))).shape == (0,)
     assert model.tangent(np.zeros((5, 1))).derivative.shape == (5, 1, 0)
+
+
+@pytest.mark.parametrize(("structure", "gap"), [("dense", 0), ("dense", 300), ("banded", 0), ("periodic", 0)])
+def test_a_long_tangent_does_not_depend_on_where_it_is_cut(structure, gap):
+    """Nothing is learnt in a gap, so a piece that starts in one has not forgotten its guess."""
+    model, y = example("gaussian", 4, 12_000, structure, stay=0.999 if gap else 0.8, spacing=3)
+    y[6010 - gap : 6010] = np.nan
+    whole = model.tangent(y)
+    np.testing.assert_array_equal(model.tangent(y, workers=1).derivative, whole.derivative)
+    uncut = model.tangent([y] * 9).split()[0]
+    np.testing.assert_allclose(whole.derivative, uncut.derivative, rtol=1e-9, atol=1e-10)
+    np.testing.assert_allclose(whole.scores, uncut.scores, rtol=1e-9, atol=1e-10)
+    assert whole.log_likelihood == pytest.approx(uncut.log_likelihood, rel=1e-13)
