@@ -1,7 +1,7 @@
-"""hmmfast against the fastest peer in each of 27 cells. Usage: python bench/grid.py [SEED]"""
+"""hmmfast against the fastest peer in each of 27 cells."""
 
-import sys
 from collections.abc import Callable
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 import hmmfast as hf
 import peers
-from timing import describe_machine, race
-from workloads import GRID, grid_cell
+from chart import draw
+from timing import Run, Table
+from workloads import GRID, MODELS, grid_cell
 
-TASKS = {"log_likelihood": None, "viterbi": "states", "smooth": "posterior"}
+TASKS = "log_likelihood", "viterbi", "smooth"
 
 
 def our_call(model: hf.HMM, batch: np.ndarray, task: str, workers: int | None) -> Callable[[], Any]:
@@ -20,40 +21,34 @@ def our_call(model: hf.HMM, batch: np.ndarray, task: str, workers: int | None) -
     return lambda: getattr(model, task)(batch.ravel(), lengths=lengths, workers=workers)
 
 
-def check_agreement(task: str, ours: Any, theirs: Any, name: str) -> None:
-    if task == "log_likelihood":
-        np.testing.assert_allclose(np.sum(theirs), ours, rtol=1e-9, err_msg=name)
-    else:
-        expected = getattr(ours, TASKS[task])
-        np.testing.assert_allclose(np.reshape(theirs, expected.shape), expected, rtol=0, atol=1e-7, err_msg=name)
-
-
-def main(seed: int) -> None:
-    print(describe_machine(peers.PACKAGES), f"seed {seed}; nanoseconds a step", sep="\n", end="\n\n")
-    print("| N | Sequences | Call | Fastest peer | hmmfast | Ratio | One worker | Ratio |", "|---" * 8 + "|", sep="\n")
-    rng, ratios = np.random.default_rng(seed), []
+def main(run: Run) -> None:
+    run.describe(peers.PACKAGES)
+    columns = "N", "Sequences", "Call", "Fastest peer", "hmmfast", "Ratio", "One worker", "Ratio"
+    table = Table(f"Nanoseconds a step, on {run.model} models.", *columns)
+    ratios: dict[tuple[str, str], list[float]] = {}
+    closest: dict[str, float] = {}
     for shape in GRID:
-        model, batch = grid_cell(shape, rng)
-        available = peers.all_calls(model, batch)
-        for task in TASKS:
+        label = f"N={shape[0]}" + (f", {shape[1]:,} sequences" if shape[1] > 1 else "")
+        model, batch = grid_cell(shape, run.rng(label), run.model)
+        for task in (task for task in TASKS if run.wants(f"{label}, {task}")):
             ours = {"default": our_call(model, batch, task, None), "one": our_call(model, batch, task, 1)}
-            rivals = {name: calls[task] for name, calls in available.items() if task in calls}
-            expected = ours["default"]()
-            for name, call in rivals.items():
-                check_agreement(task, expected, call(), name)
-            heats = race(rivals, rounds=1)
-            finalists = {name: rivals[name] for name in heats if heats[name] < 2 * min(heats.values())}
-            times = {name: 1e9 * seconds / batch.size for name, seconds in race(ours | finalists).items()}
-            best = min(finalists, key=times.__getitem__)
-            ratios.append([times[best] / times[name] for name in ours])
-            print(
-                f"| {model.n_states} | {len(batch):,} x {batch.shape[1]:,} | `{task}` | {times[best]:,.0f} {best} "
-                f"| {times['default']:,.1f} | {ratios[-1][0]:.1f} | {times['one']:,.1f} | {ratios[-1][1]:.1f} |",
-                flush=True,
-            )
-    for name, column in zip(("Default", "One worker"), zip(*ratios, strict=True), strict=True):
+            field = peers.field_for(run, model, batch, task, ours["default"]())
+            best, times = field.final(ours, rounds=5)
+            ratios[label, task] = [times[best] / times[name] for name in ours]
+            for name, heat in field.heats.items():
+                closest[name] = min(closest.get(name, np.inf), times.get(name, heat) / times[best])
+            theirs, default, one = (1e9 * times[name] / batch.size for name in (best, *ours))
+            cell = model.n_states, f"{len(batch):,} x {batch.shape[1]:,}", f"`{task}`", f"{theirs:,.0f} {best}"
+            table.add(*cell, f"{default:,.1f}", f"{theirs / default:.1f}", f"{one:,.1f}", f"{theirs / one:.1f}")
+    for name, column in zip(("Default", "One worker"), zip(*ratios.values(), strict=True), strict=False):
         print(f"\n{name}: geometric mean {geometric_mean(column):.1f}x, worst cell {min(column):.1f}x")
+    print("\nEach peer's time over the fastest, at best:", ", ".join(f"{name} {x:.1f}" for name, x in closest.items()))
+    if run.chart:
+        draw({cell: pair[0] for cell, pair in ratios.items()}, run.chart)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
+    parser = Run.parser(__doc__)
+    parser.add_argument("--model", choices=MODELS, default="sticky")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="such as docs/grid.svg")
+    main(parser.parse_args(namespace=Run()))

@@ -1,5 +1,7 @@
 """Seeded models and data for the benchmarks."""
 
+from typing import Any
+
 import numpy as np
 
 import hmmfast as hf
@@ -30,12 +32,28 @@ def gaussian_model(n: int, rng: np.random.Generator) -> hf.HMM:
     return hf.HMM(sticky_chain(n, rng.uniform(0.9, 0.98), rng), emission, rng.dirichlet(np.full(n, 5)))
 
 
-def grid_cell(shape: tuple[int, int, int], rng: np.random.Generator) -> tuple[hf.HMM, np.ndarray]:
+def overlapping_model(n: int, rng: np.random.Generator) -> hf.HMM:
+    """Dirichlet rows, and means within two deviations of each other, so that no state is ever unlikely."""
+    emission = hf.Gaussian(rng.uniform(-1, 1, n), rng.uniform(0.7, 1.3, n))
+    return hf.HMM(rng.dirichlet(np.ones(n), n), emission, rng.dirichlet(np.full(n, 5)))
+
+
+MODELS = {"sticky": gaussian_model, "overlapping": overlapping_model}
+
+
+def with_chain(transition: Any, rng: np.random.Generator, spacing: float = 2, initial: Any = None) -> hf.HMM:
+    """Gaussian states about `spacing` deviations apart. The start is uniform by default."""
+    n = transition.shape[0]
+    emission = hf.Gaussian(spacing * np.cumsum(rng.uniform(0.8, 1.2, n)), rng.uniform(0.7, 1.3, n))
+    return hf.HMM(transition, emission, np.full(n, 1 / n) if initial is None else initial)
+
+
+def grid_cell(shape: tuple[int, int, int], rng: np.random.Generator, kind: str = "sticky") -> tuple[hf.HMM, np.ndarray]:
     """A model, and a row of observations for each sequence. A single sequence's length varies with the seed."""
     n, n_sequences, length = shape
     if n_sequences == 1:
         length = int(length * rng.uniform(0.8, 1.2))
-    model = gaussian_model(n, rng)
+    model = MODELS[kind](n, rng)
     return model, model.sample(n_sequences * length, rng).observations.reshape(n_sequences, length)
 
 
