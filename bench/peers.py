@@ -1,4 +1,7 @@
-"""Each peer in its fastest float64 mode, from the observations to the result, for one-column Gaussian models."""
+"""Each peer in its fastest float64 mode, from the observations to the result, for one-column Gaussian models.
+
+torbi is absent because it takes float32 alone.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -187,7 +190,7 @@ class Field:
         """The name of the fastest peer, and the times of all that had a chance."""
         limit = MARGIN * min(self.heats.values())
         finalists = {name: call for name, call in self.calls.items() if self.heats[name] < limit}
-        times = self.run.race({**ours, **finalists}, rounds)
+        times = self.run.race({**ours, **finalists}, rounds if limit < 0.4 else 2)
         return min(finalists, key=times.__getitem__), times
 
 

@@ -178,17 +178,19 @@ def small_calls(run: Run) -> None:
 
 
 def import_time(run: Run) -> None:
-    if not run.wants("import"):
-        return
+    table = Table("What is added to NumPy's import. Modules load on first use.", "Row", "Median", "Target", "Met")
     clock = "time.thread_time()" if run.cpu else "time.perf_counter()"
-    script = f"import time, numpy; start = {clock}; import hmmfast; print({clock} - start)"
-    with tempfile.TemporaryDirectory() as folder:
-        # An installed package has its bytecode, which the first run writes.
-        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
-        times = [float(subprocess.check_output([sys.executable, "-c", script], env=env)) for _ in range(6)]
-    added = median(times[1:])
-    table = Table("What `import hmmfast` adds to NumPy's import.", "Row", "Median of five", "Target", "Met")
-    table.add("import", duration(added), "30 ms", verdict(added < 0.03))
+    first_call = "hf.HMM([[0.9, 0.1], [0.1, 0.9]], hf.Gaussian([0, 1], 1)).viterbi([0.5])"
+    for name, statement in ("import", "pass"), ("import and a first call", first_call):
+        if not run.wants(name):
+            continue
+        script = f"import time, numpy; start = {clock}; import hmmfast as hf; {statement}; print({clock} - start)"
+        with tempfile.TemporaryDirectory() as folder:
+            # An installed package has its bytecode, which the first run writes.
+            env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+            times = [float(subprocess.check_output([sys.executable, "-c", script], env=env)) for _ in range(6)]
+        added = median(times[1:])
+        table.add(name, duration(added), "30 ms", verdict(added < 0.03))
 
 
 def tangent(run: Run) -> None:
