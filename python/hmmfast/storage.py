@@ -67,7 +67,8 @@ def dumps(value: Storable, **notes: Any) -> bytes:
     import json
 
     document = {"format": "hmmfast", "version": FORMAT_VERSION, **_encode(value), **notes}
-    return json.dumps(document, allow_nan=False).encode() + b"\n"
+    # Piece by piece, since json.dumps would keep Ctrl-C waiting on a large model.
+    return "".join(json.JSONEncoder(allow_nan=False).iterencode(document)).encode() + b"\n"
 
 
 @contextmanager
@@ -133,6 +134,8 @@ def _encode(value: Any) -> Any:
         if type(value).__module__ != f"hmmfast.{_MODULES.get(name)}":
             raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
         return {"type": name, **_encode(value._fields())}
+    if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > 1 << 20:
+        return [_encode(row) for row in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist() if value.dtype.kind != "f" or np.isfinite(value).all() else _encode(value.tolist())
     if hasattr(value, "tocsr"):
@@ -144,6 +147,17 @@ def _encode(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": repr(value)}
     return value
+
+
+def _sparse_matrix(values: Any, columns: Any, starts: Any) -> Any:
+    """SciPy's own check passes over `starts` that end at zero, and its routines then read out of bounds."""
+    from scipy.sparse import csr_array
+
+    if any(indices.ndim != 1 or indices.dtype.kind != "i" for indices in (columns, starts)):
+        raise ValueError("the columns and starts of a sparse matrix must be lists of whole numbers")
+    if starts[0] != 0 or starts[-1] != len(columns) or (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"the starts of a sparse matrix must rise from 0 to its {len(columns)} entries")
+    return csr_array((values, columns, starts), 2 * (len(starts) - 1,))
 
 
 def _decode(value: Any) -> Any:
@@ -158,9 +172,7 @@ def _decode(value: Any) -> Any:
     if name == "float":
         return float(fields["value"])
     if name == "sparse":
-        from scipy.sparse import csr_array
-
-        return csr_array((fields["values"], fields["columns"], fields["starts"]), 2 * (len(fields["starts"]) - 1,))
+        return _sparse_matrix(*(np.array(fields[key]) for key in ("values", "columns", "starts")))
     if name not in _MODULES:
         raise ValueError(f"{name!r} is not a type that this release knows")
     module = importlib.import_module(f"hmmfast.{_MODULES[name]}")
@@ -174,14 +186,16 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(os.fspath(path), "rb") as file:
         content = file.read()
     try:
-        document = json.loads(content)
-        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast" or "type" not in document:
+        document = json.loads(content, parse_float=lambda text: float(text))  # a Python call lets Ctrl-C through
+        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast":
             raise ValueError("it was not written by hmmfast")
         version = document.pop("version", None)
         if version != FORMAT_VERSION:
             raise ValueError(f"its format version is {version!r}, and this release reads version {FORMAT_VERSION}")
-        return _decode(document)
+        if not isinstance(loaded := _decode(document), Storable):
+            raise ValueError("it holds no model or stream")
+        return loaded
     except KeyError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: the field {error} is missing") from None
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, ArithmeticError, AttributeError, IndexError, RecursionError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
