@@ -3,8 +3,9 @@
 torbi is absent because it takes float32 alone.
 """
 
+import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,13 +20,18 @@ from pomegranate.hmm import DenseHMM
 
 import hmmfast as hf
 from hosts import hmmlearn_model
-from timing import Entrants, Run, wait_for_idle_threads
+from timing import Entrants, Run, race, wait_for_idle_threads
 
+# By default XLA fuses only the tiniest loops into one kernel, and dispatches every operation of the others.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"
+)
+UNFUSED = {"xla_disable_hlo_passes": "small-while-loop-hoisting", "xla_cpu_prefer_vector_width": 256}
 jax.config.update("jax_enable_x64", True)
 torch.set_default_dtype(torch.float64)
 
 PACKAGES = ["hmmlearn", "dynamax", "jax", "librosa", "deeptime", "pomegranate", "torch"]
-MARGIN = 2.5  # a peer whose first run is this many times slower than the best is not run again
+MARGIN = 1.6  # a peer whose heat is this many times slower than the best is not run again
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -43,7 +49,6 @@ def jax_log_densities(means: Any, variances: Any, y: Any) -> Any:
     return -0.5 * ((y[:, None] - means) ** 2 / variances + jnp.log(2 * jnp.pi * variances))
 
 
-@cache
 def dynamax_function(task: str, batched: bool, transposed: bool) -> Callable[..., Any]:
     """Its filter takes `A.T @ p`, for which XLA copies A at every step. A stored transpose cancels that."""
 
@@ -60,17 +65,25 @@ def dynamax_function(task: str, batched: bool, transposed: bool) -> Callable[...
         weights = forward.filtered_probs * inference.hmm_backward_filter(transition, logs)[1]
         return weights / weights.sum(axis=1, keepdims=True)
 
-    return jax.jit(jax.vmap(one, (*[None] * 5, 0)) if batched else one)
+    return jax.vmap(one, (*[None] * 5, 0)) if batched else one
 
 
-def dynamax_calls(model: hf.HMM, batch: np.ndarray, transposed: bool) -> Calls:
+def dynamax_call(model: hf.HMM, batch: np.ndarray, task: str, transposed: bool, fused: bool) -> Callable[[], Any]:
     arrays = model.initial, model.transition, model.transition.T.copy(), model.emission.means, model.emission.variances
     arguments = [jnp.asarray(array) for array in (*arrays, batch if len(batch) > 1 else batch[0])]
+    lowered = jax.jit(dynamax_function(task, len(batch) > 1, transposed)).lower(*arguments)
+    compiled = lowered.compile(None if fused else UNFUSED)
+    return lambda: compiled(*arguments).block_until_ready()
 
-    def call(task: str) -> Callable[[], Any]:
-        return lambda: dynamax_function(task, len(batch) > 1, transposed)(*arguments).block_until_ready()
 
-    return {task: call(task) for task in ("log_likelihood", "smooth", "viterbi")[: 2 if transposed else 3]}
+def dynamax_modes(model: hf.HMM, batch: np.ndarray, task: str) -> Calls:
+    """Each mode is left out where it loses clearly, since compiling takes time."""
+    modes = {"dynamax": (False, True)}
+    if task != "viterbi" and model.n_states > 4:
+        modes["dynamax transposed"] = True, True
+    if len(batch) > 1 or (task == "viterbi" and 4 < model.n_states <= 16):
+        modes["dynamax unfused"] = False, False
+    return {name: dynamax_call(model, batch, task, *mode) for name, mode in modes.items()}
 
 
 def jax_tangent(model: hf.HMM, y: np.ndarray) -> Callable[[], dict[str, Any]]:
@@ -138,11 +151,12 @@ def deeptime_calls(model: hf.HMM, batch: np.ndarray, by_numpy: bool) -> Calls:
 
 
 def librosa_calls(model: hf.HMM, batch: np.ndarray) -> Calls:
-    def viterbi() -> np.ndarray:
+    def viterbi(batch: np.ndarray) -> np.ndarray:
         rows = densities(model, batch, by_numpy=True).swapaxes(1, 2)
         return librosa.sequence.viterbi(rows if len(batch) > 1 else rows[0], model.transition, p_init=model.initial)
 
-    return {"viterbi": viterbi}
+    viterbi(batch[:2, :3])  # compiles
+    return {"viterbi": partial(viterbi, batch)}
 
 
 def pomegranate_calls(model: hf.HMM, batch: np.ndarray) -> Calls:
@@ -190,7 +204,7 @@ class Field:
         """The name of the fastest peer, and the times of all that had a chance."""
         limit = MARGIN * min(self.heats.values())
         finalists = {name: call for name, call in self.calls.items() if self.heats[name] < limit}
-        times = self.run.race({**ours, **finalists}, rounds if limit < 0.4 else 2)
+        times = self.run.race({**ours, **finalists}, rounds if limit < 0.4 else min(rounds, 3))
         return min(finalists, key=times.__getitem__), times
 
 
@@ -201,20 +215,15 @@ def field_for(run: Run, model: hf.HMM, batch: np.ndarray, task: str, ours: Any, 
     """
     modes = {
         "hmmlearn": hmmlearn_calls(model, batch),
-        "dynamax": dynamax_calls(model, batch, transposed=False),
         "deeptime": deeptime_calls(model, batch, by_numpy=False),
         "deeptime+numpy": deeptime_calls(model, batch, by_numpy=True),
         "librosa": librosa_calls(model, batch),
     }
-    if model.n_states >= 16:
-        modes["dynamax transposed"] = dynamax_calls(model, batch, transposed=True)
     if hard:
         modes["hmmlearn log"] = hmmlearn_calls(model, batch, "log")
     field = Field(run)
 
     def enter(name: str, call: Callable[[], Any]) -> None:
-        if name.startswith("dynamax") or name == "librosa":
-            call()  # compiles
         wait_for_idle_threads()
         start = run.clock()
         try:
@@ -225,6 +234,8 @@ def field_for(run: Run, model: hf.HMM, batch: np.ndarray, task: str, ours: Any, 
         seconds = run.clock() - start
         if answer is not None and is_same(task, ours, answer):
             field.calls[name], field.heats[name] = call, seconds
+            if seconds < 0.5:  # the first use of its memory may have taken most of that
+                field.heats[name] = race({name: call}, 1, 1e-3, run.cpu)[name]
         elif hard and name != "hmmlearn log":
             field.wrong.append(name)
         else:
@@ -233,6 +244,8 @@ def field_for(run: Run, model: hf.HMM, batch: np.ndarray, task: str, ours: Any, 
     for name, calls in modes.items():
         if task in calls:
             enter(name, calls[task])
+    for name, call in dynamax_modes(model, batch, task).items():
+        enter(name, call)
     estimate = pomegranate_estimate(run, model, batch, task)
     if estimate < MARGIN * min(field.heats.values()):
         enter("pomegranate", pomegranate_calls(model, batch)[task])

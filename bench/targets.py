@@ -57,18 +57,18 @@ def arithmetic_limit(run: Run) -> None:
     )
     workers = hf.info().workers
     for kind, make in MODELS.items():
-        for n, length in (64, 100_000), (256, 20_000), (1440, 2_000):
+        for n, length in (64, 100_000), (256, 20_000), (1440, 2_000), (1440, 8_000):
             for task, operations in ("log_likelihood", n * n), ("viterbi", 2 * n * n):
-                if not run.wants(name := f"limit, {kind}, N={n}, {task}"):
+                if not run.wants(name := f"limit, {kind}, N={n}, T={length:,}, {task}"):
                     continue
                 rng = run.rng(f"{kind} {n}")
                 model = make(n, rng)
-                y = model.sample(int(length * rng.uniform(0.8, 1.2)), rng).observations
+                y = model.sample(length, rng).observations
                 check_start(model, y[: 10**8 // n**2], task)
                 spin = partial(register_loop(), task == "viterbi", 2_000_000, 0.5, 0.25)
                 with ThreadPoolExecutor(workers) as pool:
                     everywhere = partial(in_each_thread, pool, workers, spin)
-                    times = run.race({"ours": partial(getattr(model, task), y), "limit": everywhere})
+                    times = run.race({"ours": partial(getattr(model, task), y), "limit": everywhere}, rounds=3)
                 rate = workers * spin()[0] / times["limit"]
                 ours, limit = times["ours"] / len(y), operations / rate
                 against = f"{duration(limit)} at {rate / 1e9:.0f} a ns"

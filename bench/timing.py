@@ -26,21 +26,22 @@ def wait_for_idle_threads() -> None:
     raise RuntimeError("some thread of this process is still busy a second after the last call")
 
 
-def race(
-    entrants: Entrants, rounds: int = 5, seconds: float = 0.03, clock: Callable[[], float] = time.perf_counter
-) -> dict[str, float]:
+def race(entrants: Entrants, rounds: int = 5, seconds: float = 0.03, cpu: bool = False) -> dict[str, float]:
     """The best time of each, in seconds. They take turns, and a quick one repeats until its turn has lasted."""
     best = dict.fromkeys(entrants, float("inf"))
+    # Calls are timed in groups that last long enough for the clock. CPU time in other threads shows only at a tick.
+    clock, shortest = (time.process_time, 0.02) if cpu else (time.perf_counter, 1e-4)
     for _ in range(rounds):
         for name, call in entrants.items():
             wait_for_idle_threads()
-            turn, repeats = clock(), 1
-            while (start := clock()) - turn < seconds:
+            end, repeats, taken = clock() + seconds, 1, 0.0
+            while (start := clock()) < end or taken < shortest:
                 for _ in range(repeats):
                     call()
-                taken = clock() - start
-                best[name] = min(best[name], taken / repeats)
-                repeats *= 2 if taken < 1e-4 else 1  # or reading the clock would count
+                if (taken := clock() - start) < shortest:
+                    repeats *= 2
+                else:
+                    best[name] = min(best[name], taken / repeats)
     return best
 
 
@@ -70,7 +71,7 @@ class Run(argparse.Namespace):
         return time.process_time() if self.cpu else time.perf_counter()
 
     def race(self, entrants: Entrants, rounds: int = 5) -> dict[str, float]:
-        return race(entrants, min(rounds, 2), 0.01, time.process_time) if self.cpu else race(entrants, rounds)
+        return race(entrants, min(rounds, 2) if self.cpu else rounds, cpu=self.cpu)
 
     def describe(self, packages: Iterable[str]) -> None:
         print(describe_machine(packages), f"seed {self.seed}; {'CPU' if self.cpu else 'elapsed'} time", sep="\n")
