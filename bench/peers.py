@@ -8,6 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+# By default XLA fuses only the tiniest loops into one kernel, and dispatches every operation of the others.
+# It reads its flags once, during the imports.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"
+)
+
 import jax
 import jax.numpy as jnp
 import librosa
@@ -22,10 +28,6 @@ import hmmfast as hf
 from hosts import hmmlearn_model
 from timing import Entrants, Run, race, wait_for_idle_threads
 
-# By default XLA fuses only the tiniest loops into one kernel, and dispatches every operation of the others.
-os.environ["XLA_FLAGS"] = (
-    "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"
-)
 UNFUSED = {"xla_disable_hlo_passes": "small-while-loop-hoisting", "xla_cpu_prefer_vector_width": 256}
 jax.config.update("jax_enable_x64", True)
 torch.set_default_dtype(torch.float64)
