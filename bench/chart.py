@@ -22,8 +22,10 @@ def draw(ratios: Mapping[tuple[str, str], float], path: Path) -> None:
     mean = geometric_mean(ratios.values())
     axes.axhline(mean, color="grey", linewidth=0.8, linestyle="--", zorder=0, label=f"geometric mean, {mean:.1f}")
     axes.set_xticks(range(len(shapes)), [shape.replace(", ", "\n").replace(" seq", "\nseq") for shape in shapes])
-    axes.set_ylabel("Times faster than the fastest peer")
-    axes.margins(x=0.01, y=0.08)
+    axes.set(ylabel="Speed over the fastest peer's", yscale="log", ylim=(1, 1.5 * max(ratios.values())))
+    axes.yaxis.set_major_formatter("{x:g}x")
+    axes.minorticks_off()
+    axes.margins(x=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "grid"}):

@@ -88,8 +88,11 @@ def dynamax_modes(model: hf.HMM, batch: np.ndarray, task: str) -> Calls:
     return {name: dynamax_call(model, batch, task, *mode) for name, mode in modes.items()}
 
 
-def jax_tangent(model: hf.HMM, y: np.ndarray) -> Callable[[], dict[str, Any]]:
-    """For a dense chain with a given start. Its filter is leaner than dynamax's, having no guard."""
+def jax_tangent(model: hf.HMM, y: np.ndarray, by_matmul: bool) -> Callable[[], dict[str, Any]]:
+    """For a dense chain with a given start. Its filter is leaner than dynamax's, having no guard.
+
+    XLA does not fuse a loop that holds a matrix product, so a small chain may do better with the sum written out.
+    """
     n = model.n_states
     moves = np.nonzero(1 - np.eye(n))
 
@@ -99,7 +102,9 @@ def jax_tangent(model: hf.HMM, y: np.ndarray) -> Callable[[], dict[str, Any]]:
 
         def step(predicted: Any, value: Any) -> Any:
             joint = predicted * jnp.exp(jax_log_densities(theta[-2 * n : -n], theta[-n:], value[None])[0])
-            return transpose @ joint / joint.sum(), (predicted, jnp.log(joint.sum()))
+            total = joint.sum() if by_matmul else sum(joint)
+            moved = transpose @ joint if by_matmul else sum(transpose[:, i] * joint[i] for i in range(n))
+            return moved / total, (predicted, jnp.log(total))
 
         predicted, logs = jax.lax.scan(step, jnp.asarray(model.initial), y)[1]
         return (predicted, logs), predicted

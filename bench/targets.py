@@ -100,8 +100,11 @@ def two_workers(run: Run) -> None:
             y = model.sample(int(length * rng.uniform(0.8, 1.2)), rng).observations
             calls = {str(workers): partial(getattr(model, task), y, workers=workers) for workers in (1, 2)}
             assert np.array_equal(*(getattr(call(), field) for call in calls.values())), name
-            times = run.race(calls)
-            add_ratio(table, name, times["2"] / len(y), times["1"] / len(y), "on one", 1.8)
+            spin = partial(register_loop(), False, 4_000_000, 0.5, 0.25)
+            with ThreadPoolExecutor(2) as pool:
+                times = run.race(calls | {"spin": spin, "both": partial(in_each_thread, pool, 2, spin)}, rounds=3)
+            rival = f"on one; a loop on registers gains {2 * times['spin'] / times['both']:.2f}x"
+            add_ratio(table, name, times["2"] / len(y), times["1"] / len(y), rival, 1.8)
 
 
 def slow_chain(n: int, length: int, rng: np.random.Generator) -> hf.HMM:
@@ -203,11 +206,14 @@ def tangent(run: Run) -> None:
         rng = run.rng(name)
         model = gaussian_model(n, rng)
         y = model.sample(length, rng).observations
-        ours, theirs = partial(model.tangent, y), peers.jax_tangent(model, y)
-        for field, expected in theirs().items():
-            np.testing.assert_allclose(getattr(ours(), field), expected, rtol=1e-7, atol=1e-8, err_msg=field)
-        times = run.race({"ours": ours, "theirs": theirs}, rounds=3)
-        add_ratio(table, name, times["ours"] / length, times["theirs"] / length, "JAX", 10)
+        ours = partial(model.tangent, y)
+        modes = {"JAX": peers.jax_tangent(model, y, True), "JAX, sums written out": peers.jax_tangent(model, y, False)}
+        for theirs in modes.values():
+            for field, expected in theirs().items():
+                np.testing.assert_allclose(getattr(ours(), field), expected, rtol=1e-7, atol=1e-8, err_msg=field)
+        times = run.race({"ours": ours} | modes, rounds=3)
+        best = min(modes, key=times.__getitem__)
+        add_ratio(table, name, times["ours"] / length, times[best] / length, best, 10)
 
 
 if __name__ == "__main__":
