@@ -29,7 +29,8 @@ cdef class Chain:
     cdef const double* law
     cdef double* values  # of a chain that changes
     cdef const double[:, :, ::1] steps  # of one that varies
-    cdef bint varies
+    cdef bint varies, leaks
+    cdef dict leaky_chains
     cdef Buffer boundaries
     cdef list packed
     cdef void* sums[4]  # the same, for use without the GIL
@@ -39,5 +40,6 @@ cdef class Chain:
     cdef double* boundary(self, Boundary which) noexcept nogil
     cdef const Matrix* matrix(self, Direction direction, bint by_lane) except NULL
     cdef Moves moves(self)
+    cdef Chain leaky(self, double floor)
     cdef void set_initial(self, const double* law) noexcept nogil
     cdef void assign(self, const double* transition, Py_ssize_t pitch) noexcept nogil

@@ -64,7 +64,7 @@ cdef class Chain:
         cdef int i, n = law.shape[0]
         if not 0 < law.shape[0] <= 1 << 20:
             raise ValueError(f"initial has {law.shape[0]} states, but a chain takes 1 to {1 << 20}")
-        self.n_states, self.law, self.packed = n, &law[0], [None] * 4
+        self.n_states, self.law, self.packed, self.leaky_chains = n, &law[0], [None] * 4, {}
         self.boundaries = zeros(N_BOUNDARIES * 2 * n)
         self.set_initial(self.law)
         for i in range(n):
@@ -144,6 +144,14 @@ cdef class Chain:
             if self.best is None:
                 self.best = best
         return self.best
+
+    cdef Chain leaky(self, double floor):
+        """The same chain with this floor added to every transition."""
+        cdef Chain chain = None if self.values != NULL else self.leaky_chains.get(floor)
+        if chain is None:
+            chain = Chain(self.transition + floor, self.initial)
+            chain.leaks, self.leaky_chains[floor] = True, chain
+        return chain
 
     cdef void set_initial(self, const double* law) noexcept nogil:
         cdef int i, exponent

@@ -282,6 +282,7 @@ cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
 cdef Filter filter_of(Chain chain, Emission emission, observations, tuple results):
     cdef Filter recursion = Filter.__new__(Filter)
     recursion.bind(chain, emission, observations)
+    recursion.takes_leaks = not results
     if results:
         recursion.filtered, recursion.predicted = rows_of(recursion, results[0]), rows_of(recursion, results[1])
         recursion.effort, recursion.leaves_rows = 1.5, True

@@ -66,6 +66,8 @@ cdef class Recursion:
     cdef bint runs_backward, has_wide_trail
     cdef bint maximises  # its numbers are scores, not wide probabilities
     cdef bint leaves_rows  # a result for each step
+    cdef bint takes_leaks  # it may run on a chain with a floor added
+    cdef double negligible  # and then gives a probability under this as zero
     cdef bint is_serial  # it must not be split
     cdef const double* start_entry
     cdef const double* guessed_entry

@@ -6,10 +6,11 @@ matter of speed. A very long sequence is first cut into waves, which are joined 
 held at one time stay few.
 """
 
-from libc.math cimport INFINITY, ceil
+from libc.math cimport INFINITY, ceil, fabs
 from libc.string cimport memcpy
 
 from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.chain cimport Chain
 from hmmcore.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, TRACE_IN, TRACE_OUT, Seam, Tally, value_of
 from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round, add_to, round_of, run_alone
 from hmmcore.simd cimport LANES, add_compensated, lane, splat, vd
@@ -33,6 +34,8 @@ cdef enum Kind:
 
 cdef double WORTH_SPLITTING = 10e3  # nanoseconds
 cdef double WORTH_A_TASK = 20e3
+cdef double LEAK = 2.0 ** -300
+cdef double HIGHER_LEAK = 2.0 ** -150
 
 
 cdef class Parts:
@@ -155,7 +158,9 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
     cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
-    if repays_transfer(recursion, whole.length):
+    if recursion.chain.leaks:
+        budget = serial_cost / 2  # the alternative is wide
+    elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
@@ -282,6 +287,37 @@ cdef bint solve_by_transfer(Recursion recursion, Piece* whole, double* statistic
     return True
 
 
+cdef bint solve_with_leaks(Recursion recursion, Piece* whole, int workers) except -1:
+    """A whole sequence, under the chain with a tiny floor, which forgets if the data tells the states apart.
+
+    The floor only adds paths, whose share of the likelihood is at least in proportion to it. So if a floor far higher
+    hardly changes the likelihood, they hold under LEAK / HIGHER_LEAK of it. False if they may hold more.
+    """
+    cdef Chain chain = recursion.chain
+    cdef Piece rough = whole[0], fine = whole[0]
+    rough.closing = NULL
+    try:
+        recursion.chain = chain.leaky(HIGHER_LEAK)
+        if not solve_in_lanes(recursion, &rough, NULL, workers):
+            return False
+        recursion.chain, recursion.negligible = chain.leaky(LEAK), LEAK / HIGHER_LEAK
+        if not solve_in_lanes(recursion, &fine, NULL, workers):
+            return False
+    finally:
+        recursion.chain, recursion.negligible = chain, 0
+    if not fabs(value_of(rough.tally) - value_of(fine.tally)) < 1e-3:
+        return False
+    whole.tally = fine.tally
+    return True
+
+
+cdef bint may_leak(Recursion recursion, const Piece* whole, const double* statistics) noexcept:
+    """Only the likelihood and the posterior are bounded by that share. A few states are quicker by transfer."""
+    return (recursion.takes_leaks and whole.seams == NULL and statistics == NULL and whole.length >= 2048
+            and whole.entry == recursion.start_entry and whole.closing == recursion.final_closing
+            and 4 < recursion.n_states <= 1024 and not (recursion.chain.is_mixing or recursion.chain.varies))
+
+
 cdef int solve(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:
     """Do what run_alone would, as fast as the data allows.
 
@@ -292,6 +328,8 @@ cdef int solve(Recursion recursion, Piece* whole, double* statistics, int worker
     if whole.length > longest:
         return cut(recursion, whole, even_length(whole.length, longest), WAVES, statistics, workers).join()
     if not recursion.is_serial and solve_in_lanes(recursion, whole, statistics, workers):
+        return 0
+    if may_leak(recursion, whole, statistics) and solve_with_leaks(recursion, whole, workers):
         return 0
     if whole.closing == recursion.guessed_closing:
         whole.closing = NULL

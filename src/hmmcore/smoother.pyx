@@ -28,7 +28,7 @@ from hmmcore.layout cimport (
 )
 from hmmcore.recursion cimport Piece, in_body
 from hmmcore.rounds cimport round_of
-from hmmcore.simd cimport LANES, all_less, if_equal, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
+from hmmcore.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
 from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
 from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
@@ -268,6 +268,8 @@ cdef class Smoother(Filter):
                     work.trace_is_wide = False
                     flatten(layout, work.trace)
                 specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
+        for p in range(work.block.n_steps * layout.stride if self.negligible > 0 else 0):
+            work.density[p] = if_less(work.density[p], splat(self.negligible), splat(0), work.density[p])
         if self.posterior != NULL:
             self.store(work, work.density, self.posterior)
         if job.counts:
@@ -303,7 +305,7 @@ def smooth(Chain chain, Emission emission, observations, offsets, int workers, p
     """Fill `posterior`, of shape (T, N). Returns the log-likelihood of each sequence."""
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
-    recursion.posterior = rows_of(recursion, posterior)
+    recursion.posterior, recursion.takes_leaks = rows_of(recursion, posterior), True
     return run_sequences(recursion, offsets, NULL, workers)
 
 
