@@ -8,17 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
-from hmmcore import markov, recorder, smoother, viterbi
+from hmmcore import recorder, smoother, viterbi
 from hmmcore._types import LogProbs
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
-from hmmfast import _markov
+from hmmfast import _markov, _residuals, _sampling
 from hmmfast._checks import (
     MAX_STATES,
     Floats,
     Integers,
     Seed,
-    batches,
     check_size,
     distributions,
     frozen,
@@ -305,18 +304,8 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> NDArray[np.int32]:
         """(n, T): independent paths from the posterior."""
-        (model, data), generator = self._given(y, lengths, transitions), random_generator(rng)
-        shape = whole_number("n", n, 0), len(data.values)
-        check_size("the paths", shape)
-        paths, steps = np.empty(shape, np.int32), model._steps
-        if steps is None:
-            steps = np.broadcast_to(np.asfortranarray(self.transition), (len(data.values), *self.transition.shape))
-        filtered, exponents = model._wide_filter(data, workers)[1][::2]
-        for path in paths:
-            uniforms = generator.random(len(path))
-            for rows in data.slices():
-                path[rows] = markov.walk_back(steps[rows], filtered[rows], exponents[rows], uniforms[rows])
-        return paths
+        model, data = self._given(y, lengths, transitions)
+        return _sampling.sample_paths(model, data, whole_number("n", n, 0), random_generator(rng), workers)
 
     def viterbi(
         self,
@@ -408,20 +397,7 @@ class HMM(Immutable):
 
         Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
         """
-        from scipy.special import logsumexp, ndtri_exp
-
-        model, data = self._given(y, lengths, transitions)
-        mantissas, exponents = model._wide_filter(data, workers)[1][1::2]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            weights = (np.log(mantissas) + np.log(2) * exponents)[:, :, None]
-            values = data.values.reshape(len(weights), 1, self._kernel.n_columns).astype(np.float64)
-            given = values if getattr(self.emission, "_tails_see_gaps", False) else np.nan_to_num(values)
-            below, above = (logsumexp(weights + tail, axis=1) for tail in self.emission._log_tails(given))
-        # The smaller tail is the accurate one.
-        residuals = np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
-        if self.emission._n_lags:
-            return residuals[:, 0]
-        return np.where(np.isnan(values[:, 0]), np.nan, residuals).reshape(data.values.shape)
+        return _residuals.pseudo_residuals(*self._given(y, lengths, transitions), workers)
 
     def sample(
         self, n: int, rng: Seed = None, *, transitions: ArrayLike | None = None, workers: int | None = None
@@ -430,18 +406,7 @@ class HMM(Immutable):
         generator, n = random_generator(rng), whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n, self._n_columns))
-        if transitions is None and (self._sparse is None or self.n_states <= 64):
-            table = _markov.cumulative(np.vstack([self.transition, self.initial]))
-            states, row = np.empty(n, np.int32), self.n_states
-            for rows in batches(n):
-                states[rows] = markov.walk(table, row, generator.random(rows.stop - rows.start))
-                row = int(states[rows.stop - 1])
-        else:
-            states = self._under(transitions, n)._chain.walk(generator.random(n))
-        # In parts, so that Ctrl-C is heard; but a series with lags must not start afresh.
-        cuts = [slice(n)] if n == 0 or self.emission._n_lags else batches(n, self._n_columns)
-        parts = [self.emission._sample(states[rows], generator) for rows in cuts]
-        return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
+        return _sampling.sample(self._under(transitions, n), n, generator)
 
 
 def model_of(raw: Floats, emission: Emission, stationary: bool, columns: Names | None = None) -> HMM:

@@ -76,6 +76,12 @@ cdef inline void widen(Series series, const number* source, int count, double* o
         for i in range(count * n_columns):
             out[i] = <double>source[i]
         return
+    if n_columns > 1 and 0 < series.column_stride < series.row_stride:  # a row's entries share cache lines
+        for i in range(count):
+            entry = <const char*>source + i * series.row_stride
+            for column in range(n_columns):
+                out[i * n_columns + column] = <double>(<const number*>(entry + column * series.column_stride))[0]
+        return
     for column in range(n_columns):
         entry = <const char*>source + column * series.column_stride
         for i in range(count):
@@ -130,7 +136,12 @@ cdef class Series:
 
     cdef void read_ahead(self, Py_ssize_t first, int count) noexcept nogil:
         """Start to fetch rows, in range or not: the processor does not foresee so many streams by itself."""
-        cdef Py_ssize_t line
+        cdef Py_ssize_t line, column
+        if not self.contiguous and self.row_stride == self.view.itemsize:
+            for column in range(self.n_columns):
+                for line in range(count * self.row_stride // CACHE_LINE):
+                    prefetch(<const char*>self.view.buf + column * self.column_stride + first * self.row_stride
+                             + line * CACHE_LINE)
         if self.contiguous and self.row_stride <= CACHE_LINE:
             for line in range(count * self.row_stride // CACHE_LINE):
                 prefetch(<const char*>self.view.buf + first * self.row_stride + line * CACHE_LINE)

@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, exp2, log2
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 
 cdef inline int answer_signals(Py_ssize_t step, Py_ssize_t period) except -1 nogil:
@@ -112,14 +112,15 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
 
 
 def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] filtered not None,
-              const double[:, ::1] exponents not None, const double[::1] uniforms not None):
+              const double[:, ::1] exponents not None, const uint8_t[::1] opens not None,
+              const double[::1] uniforms not None):
     """One path from the posterior, drawn from its last state to its first.
 
-    transitions[t] leads into step t; the filtered laws are mantissas and binary exponents.
+    transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and binary exponents.
     """
     cdef Py_ssize_t t, i, length = filtered.shape[0], n = filtered.shape[1]
     if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1]
-            and length == transitions.shape[0] == exponents.shape[0] == uniforms.shape[0]):
+            and length == transitions.shape[0] == exponents.shape[0] == opens.shape[0] == uniforms.shape[0]):
         raise ValueError("the chain, the filter and the uniform numbers do not match")
     result = np.empty(length, np.int32)
     cdef int32_t[::1] states = result
@@ -143,5 +144,5 @@ def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] f
                     cumulative[i] = total = total + exp2(cumulative[i] - top)
             states[t] = choose(&cumulative[0], n, uniforms[t] * total)
             for i in range(n):
-                onward[i] = transitions[t, i, states[t]]
+                onward[i] = 1 if opens[t] else transitions[t, i, states[t]]
     return result

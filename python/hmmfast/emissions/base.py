@@ -45,6 +45,7 @@ class Emission(Immutable):
     """None if any number will do."""
     _splits_text = False
     _n_lags = 0
+    _tails_see_gaps = False
     _is_compiled = False
     _is_own = False
     """Whether it is a user's class."""
