@@ -9,12 +9,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-# These two need a cluster and a canvas, which their own tests provide.
-ELSEWHERE = ("distributed.md", "frames-and-plots.md")
 PAGES = [
     path.relative_to(ROOT).as_posix()
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in path.read_text(encoding="utf-8") and path.name not in ELSEWHERE
+    if "```python" in path.read_text(encoding="utf-8")
 ]
 
 

@@ -90,6 +90,13 @@ PRIMITIVE vd vfma(vd a, vd b, vd c) { return vfmaq_f64(c, a, b); }
 PRIMITIVE vd vfma(vd a, vd b, vd c) { return a * b + c; }
 #endif
 
+/* a + b. Where adders and multipliers are separate units, as on AMD's cores, this leaves the adders to the maxima. */
+#if defined(__FMA__)
+PRIMITIVE vd add_beside(vd a, vd b) { return vfma(a, splat(1), b); }
+#else
+PRIMITIVE vd add_beside(vd a, vd b) { return a + b; }
+#endif
+
 /* x = mantissa_of(x) 2^exponent_of(x) for a positive normal x, with the mantissa in [1, 2). */
 #if defined(__AVX512F__)
 PRIMITIVE vd exponent_of(vd x) { return _mm512_getexp_pd(x); }

@@ -19,6 +19,7 @@ cdef extern from "simd.h" nogil:
     vd vmin(vd a, vd b)
     vd vsqrt(vd x)
     vd vfma(vd a, vd b, vd c)
+    vd add_beside(vd a, vd b)
     vd exponent_of(vd x)
     vd mantissa_of(vd x)
     vd power_of_two(vd n)

@@ -3,7 +3,7 @@ from libc.math cimport INFINITY
 from hmmcore.arrays cimport Buffer
 from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
 from hmmcore.pruning cimport Pruning
-from hmmcore.simd cimport LANES, LOWEST, splat, spread_lane, times_power_of_two, vd, vfma, vmax
+from hmmcore.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
 from hmmcore.sparse cimport Sparse
 from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
@@ -84,7 +84,7 @@ cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring,
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
         if semiring == MAX_PLUS:
-            total[k] = vmax(value + weight, total[k])
+            total[k] = vmax(value + weight if width <= 4 else add_beside(value, weight), total[k])
         elif semiring == SUM_PRODUCT:
             total[k] = vfma(value, weight, total[k])
         else:

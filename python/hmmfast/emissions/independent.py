@@ -132,8 +132,7 @@ class Independent(Emission):
     def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         filled = np.nan_to_num(values)
         tails = (
-            part._log_tails((values if part._tails_see_gaps else filled)[:, :, own])
-            for part, own in self._parts()
+            part._log_tails((values if part._tails_see_gaps else filled)[:, :, own]) for part, own in self._parts()
         )
         below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
