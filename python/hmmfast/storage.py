@@ -5,38 +5,44 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import IO, Any, Self
 
 import numpy as np
 
 FORMAT_VERSION = 1
 
-_MODULES = {
-    "HMM": "model",
-    "Categorical": "emissions.categorical",
-    "Gaussian": "emissions.gaussian",
-    "Poisson": "emissions.poisson",
-    "Precomputed": "emissions.precomputed",
-    "Autoregressive": "emissions.autoregressive",
-    "Distribution": "emissions.distribution",
-    "GaussianMixture": "emissions.mixture",
-    "Independent": "emissions.independent",
-    "Multinomial": "emissions.multinomial",
-    "MultivariateGaussian": "emissions.multivariate",
-    "Filter": "streams.filter",
-    "FixedLagSmoother": "streams.smoother",
-    "Decoder": "streams.decoder",
-    "RecursiveEstimator": "learning.recursive",
-    "Gain": "learning.gradient",
-    "Domain": "learning.gradient",
-    "continuous.Decoder": "continuous.decoder",
-    "continuous.LinearModel": "continuous.linear",
-    "continuous.Normal": "continuous.noise",
-    "continuous.Laplace": "continuous.noise",
-    "continuous.Huber": "continuous.noise",
-    "continuous.PowerExponential": "continuous.noise",
-    "continuous.LightTailedNormal": "continuous.noise",
-}
+# By their names in the package.
+SAVED_TYPES = (
+    "HMM",
+    "Categorical",
+    "Gaussian",
+    "Poisson",
+    "Precomputed",
+    "Autoregressive",
+    "Distribution",
+    "GaussianMixture",
+    "Independent",
+    "Multinomial",
+    "MultivariateGaussian",
+    "Filter",
+    "FixedLagSmoother",
+    "Decoder",
+    "RecursiveEstimator",
+    "Gain",
+    "Domain",
+    "continuous.Decoder",
+    "continuous.LinearModel",
+    "continuous.Normal",
+    "continuous.Laplace",
+    "continuous.Huber",
+    "continuous.PowerExponential",
+    "continuous.LightTailedNormal",
+)
+
+
+def _saved_type(name: str) -> Any:
+    return attrgetter(name)(importlib.import_module("hmmfast"))
 
 
 class Storable:
@@ -131,7 +137,7 @@ def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np
 def _encode(value: Any) -> Any:
     if isinstance(value, Storable):
         name = "continuous." * type(value).__module__.startswith("hmmfast.continuous.") + type(value).__name__
-        if type(value).__module__ != f"hmmfast.{_MODULES.get(name)}":
+        if name not in SAVED_TYPES or type(value) is not _saved_type(name):
             raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
         return {"type": name, **_encode(value._fields())}
     if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > 1 << 20:
@@ -173,10 +179,9 @@ def _decode(value: Any) -> Any:
         return float(fields["value"])
     if name == "sparse":
         return _sparse_matrix(*(np.array(fields[key]) for key in ("values", "columns", "starts")))
-    if name not in _MODULES:
+    if name not in SAVED_TYPES:
         raise ValueError(f"{name!r} is not a type that this release knows")
-    module = importlib.import_module(f"hmmfast.{_MODULES[name]}")
-    return getattr(module, name.removeprefix("continuous."))._restore(fields)
+    return _saved_type(name)._restore(fields)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -8,7 +8,7 @@ import pytest
 
 import hmmfast as hf
 from hardening.damage import used
-from hmmfast.storage import _MODULES, FORMAT_VERSION, dumps
+from hmmfast.storage import FORMAT_VERSION, SAVED_TYPES, dumps
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FILES = sorted(FORMATS.glob("version_*/*.saved.json"))
@@ -27,4 +27,4 @@ def test_a_saved_file_opens_and_resumes(file):
 
 def test_every_class_that_can_be_saved_has_a_file():
     text = "".join(file.read_text() for file in FORMATS.glob(f"version_{FORMAT_VERSION}/*.saved.json"))
-    assert [name for name in _MODULES if f'"type": "{name}"' not in text] == []
+    assert [name for name in SAVED_TYPES if f'"type": "{name}"' not in text] == []
