@@ -1,5 +1,8 @@
 """Each family's densities, statistics and slopes, in both layouts."""
 
+import math
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -91,3 +94,33 @@ def test_an_infinite_observation_is_named(kind, bad, has_gap):
     for call in (model.log_likelihood, model.viterbi, model.gradient):
         with pytest.raises(ValueError, match="inf at index 5 of sequence 1, column 1"):
             call(y, LENGTHS)
+
+
+def exact_multinomial(counts, probs):
+    """To 50 digits, with Stirling's series for the large factorials."""
+
+    def log_factorial(n):
+        if n < 1000:
+            return Decimal(math.factorial(n)).ln()
+        n = Decimal(n)
+        return n * n.ln() - n + (Decimal(math.tau) * n).ln() / 2 + 1 / (12 * n) - 1 / (360 * n**3)
+
+    seen = [(int(count), Decimal(p)) for count, p in zip(counts, probs, strict=True) if count == count]
+    with localcontext(prec=50):
+        mass = sum(p for _, p in seen)
+        terms = (count * (p / mass).ln() - log_factorial(count) for count, p in seen if count)
+        return float(log_factorial(sum(count for count, _ in seen)) + sum(terms))
+
+
+@pytest.mark.parametrize("total", [2**18, 2**20, 10**9, 10**12, 10**15])
+def test_a_multinomial_keeps_its_digits_at_large_totals(total):
+    rng, rare = np.random.default_rng(0), 2 / total
+    probs = [[0.3, 0.1, 0.6 - rare, rare], [0.3 + total**-0.5, 0.1 - total**-0.5, 0.6 - rare, rare], [0.5, 0.2, 0.3, 0]]
+    model = hf.HMM(np.full((3, 3), 1 / 3), hf.Multinomial(probs))
+    y = with_gaps(rng.multinomial(rng.choice([total, total, 9], 48), probs[0]), 0.1)
+    expected = np.array([[exact_multinomial(row, p) for p in model.emission.probs] for row in y])
+    assert_allclose(model._kernel.log_densities(y), expected, rtol=1e-12, atol=1e-14 * total**0.5 + 2e-9)
+    found, wanted = (m.smooth(x, [3] * 16).posterior for m, x in ((model, y), (precomputed(model), expected)))
+    assert_allclose(found, wanted, atol=1e-7)
+    with pytest.raises(ValueError, match="-1 at index 0, column 3"):
+        model.log_likelihood([[total, total, total, -1]])

@@ -13,7 +13,9 @@ cdef double[N_TABULATED] TABLE = [lgamma(count + 1) for count in range(N_TABULAT
 
 
 cdef double stirling_remainder(double count) noexcept nogil:
-    """log(y!) - (y log y - y), for y of at least N_TABULATED."""
+    """log(y!) - (y log y - y), for a count y."""
+    if count < N_TABULATED:
+        return TABLE[<int>count] + count * (1 - log(count)) if count > 0 else 0
     return 0.5 * log(2 * M_PI * count) + (1 - 1 / (30 * count * count)) / (12 * count)
 
 

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, isfinite, sqrt
 from libc.string cimport memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport DESIGN, PROBABILITY, Block, Emission, Kind, Span, blend_counts, is_complete
-from hmmcore.emissions.factorials cimport log_factorials
+from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
 from hmmcore.layout cimport BLOCK, Layout, deposit, layout_of, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.simd cimport LANES, if_equal, if_less, lane, splat, vd, vfma, vlog, vmax, vmin
 
 
 cdef enum:
     TILE = 4  # steps, or columns, that are held in registers together
+    LARGE_TOTAL = 1 << 18  # from here, the log-factorials would cancel to an error above 1e-9
 
 cdef double LOG_ZERO = -1e280  # so that no count times it is NaN
 cdef double IMPOSSIBLE = -1e270
@@ -97,6 +98,39 @@ cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
         take_steps(layout, &job, t, 1, job.has_gaps)
 
 
+cdef bint restate_large_rows(const Job* job) noexcept nogil:
+    """Leave in their constants only what Stirling's formula leaves. Returns whether there are any."""
+    cdef Py_ssize_t i, column, pieces = n_pieces(job.block.layout)
+    cdef const double* counts
+    cdef bint any_large = False
+    for i in range(job.block.n_steps * pieces):
+        if job.trials[i] >= LARGE_TOTAL and isfinite(job.constants[i]):
+            counts = job.block.observed + i // pieces * job.block.n_columns * pieces + i % pieces
+            job.constants[i], any_large = stirling_remainder(job.trials[i]), True
+            for column in range(job.n_columns):
+                if counts[column * pieces] > 0:
+                    job.constants[i] -= stirling_remainder(counts[column * pieces])
+    return any_large
+
+
+cdef inline void take_large_rows(Layout layout, void* argument) noexcept nogil:
+    """By each count's deviance from its mean m: the sum of y log(m / y) - (m - y), in which nothing large cancels."""
+    cdef Job job = (<Job*>argument)[0]
+    cdef vd y, mean, share, trials, rate, total
+    cdef Py_ssize_t t, k, column
+    for t in range(job.block.n_steps):
+        trials = per_piece(layout, job.trials, t)
+        for k in range(layout.n_vectors):
+            rate = trials / mass_seen(layout, &job, t, k) if job.has_gaps else trials
+            total = per_piece(layout, job.constants, t) + per_state(layout, job.padding, k)
+            for column in range(job.n_columns):
+                y, mean = count_at(layout, &job, t, column), rate * per_state(layout, job.probs + column * job.width, k)
+                share = mean / y
+                total += if_less(splat(0), y, y * (vlog(share) - (share - 1.0)), if_equal(y, y, -mean, splat(0)))
+            job.rows[t * layout.stride + k] = if_less(trials, splat(LARGE_TOTAL), job.rows[t * layout.stride + k],
+                                                      vmax(total, splat(-INFINITY)))
+
+
 cdef inline void add_columns(Layout layout, const Job* job, Py_ssize_t k, Py_ssize_t first, int n_columns,
                              const vd* weights, const vd* rates) noexcept nogil:
     cdef vd sums[TILE]
@@ -177,6 +211,8 @@ cdef class Multinomial(Emission):
                 constants[i] -= factorials[i]
         job.constants = constants
         specialise_briefly(take_block, block.layout, &job)
+        if restate_large_rows(&job):
+            specialise_briefly(take_large_rows, block.layout, &job)
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef double trials[BLOCK * LANES]
