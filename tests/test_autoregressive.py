@@ -112,3 +112,11 @@ def test_what_cannot_be_done_is_named():
         hf.HMM([[1.0]], hf.Autoregressive([1], [3], 1)).sample(1000, 0)
     with pytest.raises(TypeError, match="by itself"):
         hf.Independent(MODEL.emission, hf.Poisson([1, 2]))
+
+
+def test_a_long_sample_is_one_series():
+    coefficients = np.random.default_rng(0).uniform(-1, 1, 512) / 512
+    emission = hf.Autoregressive([0], [coefficients], 1)
+    drawn = emission.sample(np.zeros(7000, np.int32), np.random.default_rng(1))
+    noise = np.convolve(drawn, np.append(1, -coefficients))[:7000]
+    assert_allclose(noise, np.random.default_rng(1).standard_normal(7000), atol=1e-12)

@@ -142,6 +142,7 @@ FINITE = {
     "grid": lambda: lambda: GRID.smooth(NOISE[:600_000]),
     "continuous sample": lambda: lambda: LINEAR["knots"].sample(4_000_000),
     "sample": sample,
+    "sample with lags": lambda: lambda: hf.HMM([[1]], hf.Autoregressive([0], np.zeros((1, 512)), 1)).sample(500_000),
     "tangent": on("tangent", 100, 40),
     "newton for many states": on("newton", 32, 64),
 }

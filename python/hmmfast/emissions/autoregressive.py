@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import autoregressive
-from hmmfast._checks import Floats, real_array, require
+from hmmfast._checks import Floats, batches, real_array, require
 from hmmfast._failures import check_observations
 from hmmfast._lags import with_lags
 from hmmfast._parameters import Group, free_entries
@@ -159,10 +159,13 @@ class Autoregressive(Normal):
         """`before` is the p values that came last, in order of time. By default the series has been at its level."""
         (coefficients, variances), p = self._tables(), self._n_lags
         values = np.empty(p + len(states))
-        values[:p], drawn = self._level() if before is None else before, rng.standard_normal(out=values[p:])
-        drawn *= np.sqrt(variances).take(states)
-        drawn += self.intercepts.take(states)
-        autoregressive.simulate(coefficients, np.ascontiguousarray(states, np.int32), values)
-        if not np.isfinite(values[-1]):
-            raise ValueError(f"the series is explosive, and overflows at step {np.isfinite(drawn).argmin()}")
+        values[:p], drawn = self._level() if before is None else before, values[p:]
+        for rows in batches(len(states), p):
+            part, own = rng.standard_normal(out=drawn[rows]), np.ascontiguousarray(states[rows], np.int32)
+            part *= np.sqrt(variances).take(own)
+            part += self.intercepts.take(own)
+            autoregressive.simulate(coefficients, own, values[rows.start : rows.stop + p])
+            if not np.isfinite(part[-1]):
+                step = rows.start + np.isfinite(part).argmin()
+                raise ValueError(f"the series is explosive, and overflows at step {step}")
         return drawn
