@@ -144,3 +144,13 @@ def test_bad_arguments(family, given, error, message):
 def test_bad_observations(case, value, message):
     with pytest.raises(ValueError, match=message):
         hf.HMM(STICKY, hf.Distribution(CASES[case][0], **CASES[case][1])).log_likelihood([1, value, 2])
+
+
+def test_the_order_of_parameters_survives_a_file_whose_keys_are_sorted(tmp_path):
+    model, path = (
+        hf.HMM(np.full((2, 2), 0.5), hf.Distribution(stats.t, loc=[0, 3], scale=2, df=[4, 5])),
+        tmp_path / "model.json",
+    )
+    model.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    assert hf.load(path).parameters[2:].tolist() == [0, 3, 2, 4, 5]

@@ -1,6 +1,7 @@
 """Any univariate family of scipy.stats."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -73,13 +74,21 @@ class Distribution(Emission):
     def _fields(self) -> dict[str, Any]:
         if self._name is None:
             raise TypeError(f"{self.scipy_family.name} is not in scipy.stats, so it cannot be saved; pickle it instead")
-        return {"scipy_family": self._name, **self._given}
+        # The keys of a JSON object have no order, and `parameters` follows that of the arguments.
+        return {"scipy_family": self._name, **self._given, "order": list(self._given)}
+
+    @classmethod
+    def _restore(cls, fields: dict[str, Any]) -> Self:
+        order, given = fields.get("order", ()), {key: value for key, value in fields.items() if key != "order"}
+        return cls(**{key: given[key] for key in order} | given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._restore, ({"scipy_family": self._name or self.scipy_family, **self._given},)
+        return partial(type(self), self._name or self.scipy_family, **self._given), ()
 
     def __repr__(self) -> str:
-        return super().__repr__() if self._name else f"Distribution({self.scipy_family.name}, {self._given})"
+        if self._name is None:
+            return f"Distribution({self.scipy_family.name}, {self._given})"
+        return super().__repr__().replace(f", order={list(self._given)}", "")
 
     def _title(self) -> str:
         return f"the {self.scipy_family.name} family"
