@@ -111,3 +111,11 @@ def test_an_offset_of_a_billion_loses_nothing(kind):
 def test_bad_input_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_one_number_is_a_variance_that_all_components_share():
+    weights, means, y = [[0.5, 0.5], [0.2, 0.8]], np.arange(12.0).reshape(2, 2, 3), np.arange(9.0).reshape(3, 3)
+    shared, spelled = (hf.GaussianMixture(weights, means, spread) for spread in (2, np.full((2, 2, 3), 2)))
+    assert_allclose(shared.log_density(y), spelled.log_density(y))
+    with pytest.raises(ValueError, match=r"to share one .* \(1, 3, 3\)"):
+        hf.GaussianMixture(weights, means, np.eye(3))

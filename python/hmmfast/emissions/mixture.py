@@ -41,7 +41,8 @@ def _type_of(covariances: Floats, means: Floats, named: str | None) -> str:
     if not fitting:
         choices = " or ".join(f"{own[name]} for {name}" for name in types)
         raise ValueError(
-            f"covariances has shape {covariances.shape}, but with means {means.shape} it must be {choices}"
+            f"covariances has shape {covariances.shape}, but with means {means.shape} it must be {choices}; "
+            f"to share one among all states and components, {' or '.join(str(shared[name]) for name in types)}"
         )
     if len(fitting) == 1 or d == 1:
         return fitting[0]
@@ -63,7 +64,8 @@ class GaussianMixture(Normal):
     means : (N, K, D); or (N, K) for one column
     covariances
         (N, K) for "spherical", (N, K, D) for "diag", (N, K, D, D) for "full", or (N, D, D) for "tied", where a
-        state's components share one. With N and K both replaced by 1, all states and components share it.
+        state's components share one. With N and K both replaced by 1, all states and components share it, as they
+        do one number.
     covariance_type : str, optional
         Needed only if K = D and the numbers would do for both "diag" and "tied".
     """
@@ -80,7 +82,8 @@ class GaussianMixture(Normal):
         self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance_type: str | None = None
     ) -> None:
         weights, means = distributions("weights", weights, 2), real_array("means", means, 2, 3)
-        covariances = real_array("covariances", covariances, 2, 3, 4)
+        covariances = real_array("covariances", covariances, 0, 2, 3, 4)
+        covariances = covariances if covariances.ndim else covariances.reshape(1, 1)
         if means.shape[:2] != weights.shape:
             raise ValueError(f"means has shape {means.shape}, but it must begin as weights does, {weights.shape}")
         covariance_type = _type_of(covariances, means, covariance_type)
