@@ -132,6 +132,7 @@ def test_a_support_that_moves_with_a_parameter():
     result = hf.fit(y, hf.HMM([[1]], hf.Distribution(stats.expon, loc=[0], scale=[1])))
     np.testing.assert_allclose(result.model.parameters, stats.expon.fit(y), rtol=1e-5)
     assert "edge" in result.reason and not result.converged
+    assert "no standard errors" in result.summary() and f"{y.min():.5g}" in result.summary()
     y = stats.gamma.rvs(4, 3, 2, size=500, random_state=0)
     result = hf.fit(y, hf.HMM([[1]], hf.Distribution(stats.gamma, a=[1.5], loc=0, scale=[1])))
     best = optimize.minimize(stats.gamma.nnlf, [4, 3, 2], (y,), "Nelder-Mead", options={"fatol": 1e-9})
@@ -193,3 +194,9 @@ def test_a_parametric_model():
         return lambda theta: hf.HMM(TWO, family([theta[0], theta[0] + 3], np.exp([theta[1]] * 2)))
 
     assert_same_fit(*(hf.fit(Y, hf.ParametricHMM(builder(kind), [1, 1])) for kind in (Normal, hf.Gaussian)))
+
+
+@pytest.mark.parametrize("family", ["gamma", stats.gamma])
+def test_a_family_that_has_no_name_is_sent_to_a_start_model(family):
+    with pytest.raises(ValueError, match="fit from a start model, such as one with a Distribution"):
+        hf.fit([1.0, 2.0, 3.0], 2, family=family)

@@ -103,16 +103,21 @@ class FitResult:
         start = (
             "stationary" if model._is_stationary else np.array2string(model.initial, precision=3, suppress_small=True)
         )
-        rows = zip(names, model.parameters, self._standard_errors, strict=True)
+        try:
+            errors, notes = [f"{error:.4g}" for error in self._standard_errors], []
+        except ValueError as refusal:
+            errors, notes = ["-"] * len(names), [f"no standard errors: {refusal}"]
+        rows = zip(names, model.parameters, errors, strict=True)
         return "\n".join(
             [
                 f"{type(model.emission).__name__} HMM, {model.n_states} states, {self.n_observations:,} observations",
                 f"log-likelihood {self.log_likelihood:.4f}   AIC {self.aic:.4f}   BIC {self.bic:.4f}",
                 f"{'converged' if self.converged else 'not converged'}: {self.reason}",
                 f"initial law: {start}",
+                *notes,
                 "",
                 f"{'parameter':{width}} {'estimate':>14} {'std. error':>12}",
-                *(f"{name:{width}} {value:14.7g} {error:12.4g}" for name, value, error in rows),
+                *(f"{name:{width}} {value:14.7g} {error:>12}" for name, value, error in rows),
             ]
         )
 

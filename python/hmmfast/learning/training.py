@@ -61,7 +61,10 @@ def count_symbols(codes: NDArray[Any]) -> int:
 
 
 def check_family(family: str, symbols: Symbols) -> str:
-    family = one_of("family", family.lower().replace("-", "_") if isinstance(family, str) else family, FAMILY_NAMES)
+    try:
+        family = one_of("family", family.lower().replace("-", "_") if isinstance(family, str) else family, FAMILY_NAMES)
+    except ValueError as error:
+        raise ValueError(f"{error}; for any other, fit from a start model, such as one with a Distribution") from None
     if symbols is not None and family != "categorical":
         raise ValueError(f"symbols is for the categorical family, but family is {family!r}")
     return family
