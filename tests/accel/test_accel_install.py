@@ -117,3 +117,19 @@ def test_a_script_runs_accelerated_with_its_workers(tmp_path):
 def test_the_command_line(arguments, code, message):
     finished = python("-m", "hmmfast.accel", *arguments)
     assert finished.returncode == code and message in finished.stdout + finished.stderr
+
+
+LINGERING = """
+import atexit, pickle, sys
+class Result: pass
+atexit.register(lambda file=globals().get("__file__"): print(sys.argv, sys.path[0], file, pickle.dumps(Result())))
+"""
+
+
+@pytest.mark.parametrize("program", [["app/__main__.py"], ["app"], ["-m", "app"], ["-c", LINGERING]])
+def test_a_program_sees_what_it_would_under_python_alone_until_it_exits(program, tmp_path, monkeypatch):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__main__.py").write_text(LINGERING)
+    monkeypatch.chdir(tmp_path)
+    plain, accelerated = python(*program, "x"), python("-m", "hmmfast.accel", *program, "x")
+    assert "Result" in plain.stdout and (accelerated.stdout, accelerated.stderr) == (plain.stdout, "")
