@@ -216,3 +216,15 @@ def test_the_papers_first_step_is_the_score(kind):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         hf.fit(np.arange(9), 2, **options)
+
+
+@pytest.mark.parametrize("covariance_type", ["spherical", "diag", "full", "tied"])
+def test_each_state_finds_its_own_components_among_those_of_the_others(covariance_type):
+    grid = np.random.default_rng(0).permutation(5 * np.indices((5, 3)).reshape(2, -1).T)
+    truth = hf.HMM(0.8 * np.eye(5) + 0.04, hf.GaussianMixture(np.full((5, 3), 1 / 3), grid.reshape(5, 3, 2), 0.3))
+    y, options = truth.sample(8192, 0).observations, {"components": 3, "covariance_type": covariance_type}
+    estimator = hf.RecursiveEstimator(5, "gaussian_mixture", **options)
+    estimator.update(y)
+    assert estimator.model.log_likelihood(y) > truth.log_likelihood(y)
+    fitted = hf.fit(y[:2000], 5, "gaussian_mixture", restarts=1, **options)
+    assert fitted.log_likelihood > truth.log_likelihood(y[:2000])

@@ -5,6 +5,7 @@ import numpy as np
 from hmmfast._checks import Floats
 from hmmfast.learning.constraints import labelled_start
 from hmmfast.learning.em import Climb
+from hmmfast.learning.exploring import starts_from_components
 from hmmfast.learning.search import Search, distinct, improves, race, step_cost
 from hmmfast.learning.task import Task
 
@@ -32,6 +33,9 @@ def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Float
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
     finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, _ROUGH)
     if n > 1 and restarts != 0:
+        finalists = distinct(
+            finalists + [rival.run(200, _ROUGH) for rival in starts_from_components(search, n)], _ROUGH
+        )
         finalists = distinct(finalists + _regroup(search, finalists[0], affordable), _ROUGH)
         if search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
             # The excerpt may have missed a state.

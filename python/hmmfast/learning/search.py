@@ -79,8 +79,8 @@ class Search:
         cuts = np.linspace(0, len(values), min(16, len(values) // 256) + 1).astype(np.int64)
         return self.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
 
-    def on(self, data: Sequences) -> "Search":
-        return Search(self.family, data, self.rng, self._workers, self._tick)
+    def on(self, data: Sequences, family: Family | None = None) -> "Search":
+        return Search(family or self.family, data, self.rng, self._workers, self._tick)
 
     def quantile_start(self, n: int) -> Floats:
         """Sticky states, each on an equal share of the sorted observations."""

@@ -11,8 +11,9 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb
+from hmmfast.learning.exploring import explore, starts_from_components
 from hmmfast.learning.families import family_of
-from hmmfast.learning.search import Search, improves, race, renumbered, with_pace
+from hmmfast.learning.search import Search, renumbered
 from hmmfast.learning.training import as_sample, excerpt
 from hmmfast.model import HMM, model_of
 
@@ -82,12 +83,14 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
     is_thorough, is_final = buffer.length >= plan.shortest, False
     if is_thorough:
         earlier = None if current is None or buffer.length == plan.shortest else current._raw()
-        best, needs_every_state = _explore(search, n, earlier)
+        best, needs_every_state = explore(search, n, earlier)
         is_final = needs_every_state or buffer.length >= plan.longest
         if not needs_every_state and data is not whole:
             # The strays may be what the spare state is for.
             search = search_of(whole)
-            best = _explore(search, n, None)[0]
+            best = explore(search, n, None)[0]
+        if (is_final or earlier is None) and (rivals := starts_from_components(search, n)):
+            best = max((climb.run(8, 0.2 * n, 1) for climb in [best, *rivals]), key=Climb.rank)
         best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:
         best = search.climb(search.quantile_start(n)).run(4 if buffer.length < 1000 else 8, 1, 1)
@@ -112,27 +115,3 @@ def _without_strays(data: Sequences) -> Sequences:
             low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
             is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > high - low)
     return data._replace(values=np.where(is_stray, np.nan, values)) if is_stray.any() else data
-
-
-def _explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, bool]:
-    """The best fit that a short search finds, and whether it needs every state: if not, one may be yet to come."""
-    stride, tolerance = search.thinning(min(8, n * n // 8)), 0.2 * n
-    thin = search.thinned(stride)
-    count = search.family.n_first_starts
-    starts = thin.starts(n, count) if earlier is None else [with_pace(earlier, stride)]
-    best = race([thin.climb(raw) for raw in starts], 1, 4, 4 * count, tolerance)[0]
-    penalty, has_spare = (n + search.family.size / 2) * math.log(len(thin.data.values)), False  # BIC's, for one state
-    for attempt in range(n + 2 if n > 1 else 0):
-        fewer = thin.climb(thin.merged(best, n - 1)).run(2, 0)
-        if improves(fewer, best, -5 * penalty) and not improves(fewer, best, -penalty):
-            fewer.run(12, tolerance, 1)
-        has_spare = best.defect() is not None or improves(fewer, best, -penalty)
-        # A spare state is put to use elsewhere. Even without one, the first fit may have its states misplaced.
-        if not has_spare and (attempt > 0 or earlier is not None):
-            break
-        challenger = thin.regrouped(fewer if has_spare and n > 2 else best, n, 8, tolerance).run(8, tolerance, 1)
-        if not improves(challenger, best, penalty / 4):
-            best = max(best, challenger, key=Climb.rank)
-            break
-        best = challenger
-    return search.climb(with_pace(best.next_raw, 1 / stride)), not has_spare

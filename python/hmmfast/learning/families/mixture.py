@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
-from hmmfast.emissions.gaussian import Gaussian
+from hmmfast.emissions.gaussian import Gaussian, Normal
 from hmmfast.emissions.mixture import GaussianMixture
 from hmmfast.emissions.multivariate import MultivariateGaussian
 from hmmfast.learning.families.base import LEAST_PROBABILITY, Family, normalised
@@ -22,7 +22,8 @@ class MixtureFamily(Family):
         self.k, self.n_columns = example.weights.shape[1], sample.shape[1]
         self.sources = example._kernel(example.n_states).sources
         ones = np.ones((2, self.n_columns))
-        one = MultivariateGaussian(ones, np.eye(self.n_columns)) if example._is_full else Gaussian(ones, ones)
+        one = MultivariateGaussian(ones, [np.eye(self.n_columns)] * 2) if example._is_full else Gaussian(ones, ones)
+        self.single: Normal = one
         self.component: Family = one._family(sample)
         self.cost = self.k * self.component.cost
         self.is_counted = np.arange(self.size)[:, None] < self.k
@@ -38,6 +39,24 @@ class MixtureFamily(Family):
         np.add.at(totals, self.sources.T, weights)
         raw[: self.k], totals[: self.k] = weights, 1
         return raw / totals
+
+    def folded(self, components: Floats, moves: Floats) -> Floats:
+        """A model's raw table, from one with a state for each of N K components, and its expected transitions.
+
+        The components of one state are alike in where they come from and where they lead.
+        """
+        visits = moves.sum(axis=1)
+        profiles = np.sqrt(np.hstack([moves / visits[:, None], normalised(moves).T]))
+        distances = ((profiles[:, None] - profiles) ** 2).sum(axis=2)
+        left, groups = np.arange(len(moves)), np.empty((len(moves) // self.k, self.k), np.intp)
+        for group in groups:
+            among = distances[np.ix_(left, left)]
+            tightest = np.sort(among)[:, : self.k].sum(axis=1).argmin()
+            group[:] = left[among[tightest].argsort(kind="stable")[: self.k]]
+            left = np.setdiff1d(left, group)
+        transition = normalised(moves[groups][:, :, groups].sum(axis=(1, 3)).T).T
+        emission = self._assembled(normalised(visits[groups.T]), components[:, groups.T])
+        return np.vstack([transition, emission, np.full(len(groups), 1 / len(groups))])
 
     def _overall(self, raw: Floats) -> Floats:
         """One component with each state's mean and covariance."""
