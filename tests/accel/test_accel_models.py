@@ -144,6 +144,21 @@ def test_ties_on_a_long_sequence_go_the_way_of_the_host(lengths):
         compare(lambda model=model: model.decode(np.where(np.arange(30_000)[:, None] == 9999, 2, X), lengths))
 
 
+@pytest.mark.parametrize(
+    ("kind", "n_columns", "dtype"), [("poisson", 1, float), ("poisson", 2, int), ("multinomial", 2, int)]
+)
+def test_ties_among_small_counts_go_the_way_of_the_host(kind, n_columns, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        model = hmm.PoissonHMM(3) if kind == "poisson" else hmm.MultinomialHMM(3, n_trials=6)
+        model.lambdas_, model.emissionprob_ = rng.uniform(2, 3, (3, n_columns)), rng.dirichlet([9, 9], 3)
+        # Within a run of one row, paths that make the same moves in another order tie.
+        model.startprob_, cycle = np.full(3, 1 / 3), 0.1 * np.eye(3) + 0.9 * np.roll(np.eye(3), 1, axis=1)
+        X = rng.multinomial(6, [0.5, 0.5], (60, 1))[:, 0, :n_columns].repeat(8, axis=0).astype(dtype)
+        model.transmat_ = (cycle + rng.dirichlet(np.ones(3), 3)) / 2
+        assert compare(lambda model=model, X=X: model.decode(X))[1]["decode"] == (1, 0)
+
+
 def test_a_variational_start_with_probabilities_that_underflow():
     X = make_data("categorical")
     compare(lambda: make_model("variational_categorical").set_params(emissionprob_prior=1e-2).fit(X))

@@ -35,7 +35,7 @@ class Family:
         raise NotImplementedError
 
     def log_table(self) -> Floats | None:
-        """The host's own (M, N) log-densities of the whole numbers 0 to M - 1, if the observations are such.
+        """The host's own (M, N) log-densities of the numbers 0 to M - 1, if `observations` can be made such.
 
         Discrete data often tie, and then the last bit of a log-density decides Viterbi's path.
         """
@@ -80,7 +80,23 @@ class CategoricalFamily(Family):
         return {"obs": sums.T}
 
 
-class PoissonFamily(Family):
+class CountFamily(Family):
+    def number_rows(self) -> Floats | None:
+        """If the counts are small, replace each row by a number, and return the (M, 1, D) rows in that order."""
+        counts, size = self.observations, self.shape[1]
+        base = int(counts.max()) + 1
+        if base < 1 or size > _LONGEST_TABLE.bit_length() or base**size > _LONGEST_TABLE:
+            return None
+        if counts.dtype.kind == "f" and (counts != np.floor(counts)).any():
+            return None
+        if size > 1:
+            if counts.min() < 0:
+                return None
+            self.observations = (counts.astype(np.int64, copy=False) @ base ** np.arange(size))[:, None]
+        return (np.arange(base**size)[:, None, None] // base ** np.arange(size) % base).astype(np.float64)
+
+
+class PoissonFamily(CountFamily):
     def rates(self) -> Floats:
         return finite(getattr(self.model, "lambdas_", None), self.shape, 0)
 
@@ -88,10 +104,8 @@ class PoissonFamily(Family):
         return Poisson(self.rates())
 
     def log_table(self) -> Floats | None:
-        if self.shape[1] > 1 or self.observations.dtype.kind == "f":
-            return None
-        counts, rates = np.arange(min(int(self.observations.max()), _LONGEST_TABLE) + 1.0)[:, None], self.rates().T
-        return xlogy(counts, rates) - gammaln(counts + 1) - rates if 0 < len(counts) <= _LONGEST_TABLE else None
+        rates, counts = self.rates(), self.number_rows()
+        return None if counts is None else (xlogy(counts, rates) - gammaln(counts + 1) - rates).sum(axis=2)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "l" not in self.model.params:
@@ -100,13 +114,22 @@ class PoissonFamily(Family):
         return {"post": sums[0], "obs": sums[1::2].T}
 
 
-class MultinomialFamily(Family):
-    def kernel(self) -> Emission:
+class MultinomialFamily(CountFamily):
+    def probs(self) -> Floats:
         require(self.observations.dtype.kind in "iu")
         probs = finite(getattr(self.model, "emissionprob_", None), self.shape, 0)
         # SciPy adjusts, or refuses, rows that are any further from a distribution.
         require(np.abs(1 - probs.sum(axis=1)).max() <= 1e-15 and probs.max() <= 1)
-        return Multinomial(probs)
+        return probs
+
+    def kernel(self) -> Emission:
+        return Multinomial(self.probs())
+
+    def log_table(self) -> Floats | None:
+        probs, counts = self.probs(), self.number_rows()
+        if counts is None:
+            return None
+        return gammaln(counts.sum(axis=2) + 1) + (xlogy(counts, probs) - gammaln(counts + 1)).sum(axis=2)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
         if "e" not in self.model.params:
