@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hmmcore.plans cimport solve
 from hmmcore.recursion cimport Piece, value_of
 from hmmcore.rounds cimport MAX_TRAIL, Round
-from hmmcore.seams cimport solve
 from hmmcore.simd cimport LANES
 
 

@@ -9,8 +9,8 @@ from libc.math cimport frexp
 
 from hmmcore.arrays cimport zeros
 from hmmcore.moves cimport moves_of
+from hmmcore.packing cimport Packed, count_listed, pack
 from hmmcore.sparse cimport Entries, column_of, sparse_of
-from hmmcore.transition cimport Packed, count_listed, pack
 
 cdef double MIXING = 2.0 ** -100
 

@@ -15,9 +15,9 @@ from libc.string cimport memcpy
 from hmmcore.arrays cimport Buffer, series_of, zeros
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
+from hmmcore.plans cimport solve
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, value_of
 from hmmcore.rounds cimport round_of, run_alone
-from hmmcore.seams cimport solve
 from hmmcore.survivors cimport Frontier, Survivors
 from hmmcore.viterbi cimport Viterbi
 

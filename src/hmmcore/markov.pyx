@@ -116,7 +116,7 @@ def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] f
               const double[::1] uniforms not None):
     """One path from the posterior, drawn from its last state to its first.
 
-    transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and binary exponents.
+    transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and exponents.
     """
     cdef Py_ssize_t t, i, length = filtered.shape[0], n = filtered.shape[1]
     if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1]

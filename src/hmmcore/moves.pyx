@@ -5,9 +5,9 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from hmmcore.layout cimport n_pieces, per_piece, per_state
+from hmmcore.packing cimport Packed, pack
 from hmmcore.simd cimport LANES, lane, splat, vlog
 from hmmcore.tables cimport Table, path_score, table_of
-from hmmcore.transition cimport Packed, pack
 from hmmcore.varying cimport matrix_at
 
 

@@ -15,9 +15,9 @@ from hmmcore.batch cimport checked_offsets
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport Filter, rows_of
+from hmmcore.probes cimport measure_overlap
 from hmmcore.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, Piece, Tally, Work, value_of
 from hmmcore.rounds cimport round_of, run_alone
-from hmmcore.seams cimport measure_overlap
 from hmmcore.simd cimport LANES, vabs, vd, vmax
 from hmmcore.tangent cimport Derivative, Tangent, position
 from hmmcore.wide cimport flatten, row_of

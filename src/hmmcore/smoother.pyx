@@ -199,7 +199,7 @@ cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil
         count_rows(layout, job, layout.n_states - 1, 1)
 
 
-cdef inline void count_listed(Layout layout, void* argument) noexcept nogil:
+cdef inline void count_in_tiles(Layout layout, void* argument) noexcept nogil:
     """The same over the tiles of a sparse chain."""
     cdef const Steps* job = <Steps*>argument
     cdef const Matrix* matrix = job.forward
@@ -285,7 +285,7 @@ cdef class Smoother(Filter):
         if self.chain.varies:
             pass
         elif 8 * self.chain.n_nonzero < <Py_ssize_t>self.n_states * self.n_states and job.forward.floor < 0:
-            specialise_briefly(count_listed, layout, <void*>job)
+            specialise_briefly(count_in_tiles, layout, <void*>job)
         else:
             specialise_briefly(count_transitions, layout, <void*>job)
         if not all_less(splat(0), inside):

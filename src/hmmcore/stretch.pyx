@@ -6,8 +6,8 @@ from hmmcore.arrays cimport Buffer, series_of, zeros
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport Filter
+from hmmcore.plans cimport solve
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, TRACE_OUT, Piece, Recursion, value_of
-from hmmcore.seams cimport solve
 from hmmcore.smoother cimport Smoother
 from hmmcore.viterbi cimport Viterbi
 

@@ -1,10 +1,8 @@
 from libc.math cimport INFINITY
 
-from hmmcore.arrays cimport Buffer
 from hmmcore.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
 from hmmcore.pruning cimport Pruning
 from hmmcore.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
-from hmmcore.sparse cimport Sparse
 from hmmcore.varying cimport Varying
 from hmmcore.wide cimport WideRow
 
@@ -44,20 +42,6 @@ cdef struct Operands:
     const vd* values
     const vd* exponents
     const vd* out_exponents
-
-cdef class Packed:
-    cdef Matrix matrix
-    cdef Buffer indices, storage
-    cdef Py_ssize_t size
-    cdef Packed listed
-    cdef Pruning pruning
-    cdef Buffer pruning_room
-
-    cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil
-    cdef void split(self) noexcept nogil
-
-cdef Py_ssize_t count_listed(Sparse sparse) noexcept
-cdef Packed pack(Sparse sparse, bint by_lane)
 
 cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
 cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
@@ -123,6 +107,10 @@ cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, v
 
 cdef inline Py_ssize_t pitch_of(Layout layout, int width) noexcept nogil:
     return width * (LANES // n_pieces(layout))
+
+
+cdef inline int tile_width(Layout layout, int width, int index) noexcept nogil:
+    return min(width, layout.n_vectors - index * width)
 
 
 cdef inline int count_tiles(Layout layout, int width) noexcept nogil:

@@ -30,6 +30,7 @@ from hmmcore.layout cimport (
     specialise_for,
 )
 from hmmcore.moves cimport Choices, moves_of, spell_out, take_choices, vary
+from hmmcore.packing cimport count_listed
 from hmmcore.recursion cimport Tally, Work, in_body
 from hmmcore.simd cimport (
     LANES,
@@ -49,7 +50,7 @@ from hmmcore.simd cimport (
 )
 from hmmcore.sparse cimport Sparse, sparse_of
 from hmmcore.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
-from hmmcore.transition cimport MAX_PLUS, count_listed, step
+from hmmcore.transition cimport MAX_PLUS, step
 
 
 cdef enum:

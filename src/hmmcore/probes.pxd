@@ -1,0 +1,8 @@
+from hmmcore.recursion cimport Piece, Recursion
+
+
+cdef enum:
+    SHORTEST_PROBE = 8
+
+cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept nogil
+cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1
