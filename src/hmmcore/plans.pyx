@@ -23,8 +23,8 @@ cdef enum:
     LONGEST_CONNECTED = 4104
 
 cdef double WORTH_A_TASK = 20e3  # nanoseconds
-cdef double LEAK = 2.0 ** -300
-cdef double HIGHER_LEAK = 2.0 ** -150
+cdef double LEAK = 2.0 ** -440
+cdef double HIGHER_LEAK = 2.0 ** -105
 
 
 cdef inline Py_ssize_t even_length(Py_ssize_t total, Py_ssize_t longest) noexcept nogil:

@@ -35,18 +35,22 @@ cdef class Stretches:
         if self.has_trace:
             self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing)
 
-    cdef const double* vector(self, const double[::1] values) except NULL:
-        """Its memory, which the caller keeps alive."""
-        if values is None or values.shape[0] != 2 * self.idle.n_states:
-            raise ValueError(f"a seam's vector must have {2 * self.idle.n_states} entries")
-        return &values[0]
+    cdef Buffer vector(self, values):
+        """A copy, since an array that has come over the network may not be aligned."""
+        cdef Buffer copy = zeros(2 * self.idle.n_states)
+        if np.shape(values) != (copy.size,):
+            raise ValueError(f"a seam's vector must have {copy.size} entries")
+        copy.array[:] = values
+        return copy
 
     def sweeps_agree(self, left, right):
-        return self.idle.sweeps_agree(self.vector(left), self.vector(right))
+        cdef Buffer first = self.vector(left), second = self.vector(right)
+        return self.idle.sweeps_agree(first.data, second.data)
 
     def traces_agree(self, left, right, swept):
         """`swept` is the sweep's vector at the same seam."""
-        return self.idle.traces_agree(self.vector(left), self.vector(right), self.vector(swept))
+        cdef Buffer first = self.vector(left), second = self.vector(right), weights = self.vector(swept)
+        return self.idle.traces_agree(first.data, second.data, weights.data)
 
     def solve(self, observations, entry, closing, bint with_trace):
         """On one thread. Returns the log-probability, the exit, the opening and the trace's result.
@@ -57,18 +61,20 @@ cdef class Stretches:
         cdef Recursion recursion = type(self.idle)()
         recursion.bind(self.idle.chain, self.idle.emission, observations)
         cdef Py_ssize_t n = recursion.n_states, length = recursion.observations.length
-        cdef Buffer seams = zeros(N_SEAMS * 2 * n), statistics
+        cdef Buffer seams = zeros(N_SEAMS * 2 * n), statistics, entering, ending
         cdef double* totals = NULL
         cdef Piece piece = recursion.whole(0, length)
         if length == 0:
             raise ValueError("a stretch needs at least one observation")
         piece.seams, result = seams.data, None
         if entry is not None:
-            piece.entry = self.vector(entry)
+            entering = self.vector(entry)
+            piece.entry = entering.data
         if not (with_trace and self.has_trace):
             piece.closing = NULL
         elif closing is not None:
-            piece.closing = self.vector(closing)
+            ending = self.vector(closing)
+            piece.closing = ending.data
         if piece.closing != NULL and isinstance(recursion, Viterbi):
             result = np.empty(length, np.min_scalar_type(n - 1))
             (<Viterbi>recursion).states = series_of(result, True)

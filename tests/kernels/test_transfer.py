@@ -80,7 +80,7 @@ def test_states_that_cannot_start_may_fit_far_better(n):
 
 
 @pytest.mark.parametrize(("structure", "n"), [("periodic", 6), ("left_to_right", 13), ("reducible", 20)])
-@pytest.mark.parametrize("surprise", [None, 15, 60])
+@pytest.mark.parametrize("surprise", [None, 6, 15, 60])
 def test_a_long_sequence_keeps_its_zeros_and_pays_for_its_surprises(structure, n, surprise):
     """A floor would let the path jump to the state that a surprise favours, so it must be seen to be unused."""
     model, y = models.example("precomputed", n, 4000, structure, spacing=4)
@@ -90,5 +90,5 @@ def test_a_long_sequence_keeps_its_zeros_and_pays_for_its_surprises(structure, n
     expected, _, _, posterior = reference.forward_backward(model, y)
     smoothed = model.smooth(y)
     np.testing.assert_allclose([model.log_likelihood(y), smoothed.log_likelihood], expected, rtol=1e-13)
-    np.testing.assert_allclose(smoothed.posterior, posterior, rtol=1e-8, atol=1e-44)
+    np.testing.assert_allclose(smoothed.posterior, posterior, rtol=1e-8, atol=1e-100)
     assert not smoothed.posterior[posterior == 0].any()

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 from hmmfast._checks import Floats, real_array, require
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.named import Interval, Named
-from hmmfast.emissions.scipy_forms import Form, form_of, shape_names
 
-_FAMILIES = stats.rv_continuous, stats.rv_discrete
+# SciPy takes longer to import than all the rest, so it waits until a family is made.
+if TYPE_CHECKING:
+    from hmmfast.emissions.scipy_forms import Form
+
 _REAL_COUNTS = "nbinom", "betanbinom"  # SciPy lists their n as a whole number, and takes any
 
 
@@ -35,9 +36,13 @@ class Distribution(Emission):
     _given: dict[str, Floats]
     _columns: dict[str, Floats]
     """The same, each as an (N, 1) array."""
-    _form: type[Form]
+    _form: "type[Form]"
 
     def __init__(self, /, scipy_family: Any, **parameters: ArrayLike) -> None:
+        from scipy import stats
+
+        from hmmfast.emissions.scipy_forms import form_of, shape_names
+
         family = _checked_family(scipy_family)
         name = family.name if family is vars(stats).get(family.name, False) else None
         domains = _domains(family)
@@ -97,7 +102,7 @@ class Distribution(Emission):
         return np.isinf(values) | (self._is_discrete() & (values > np.floor(values)))
 
     def _is_discrete(self) -> bool:
-        return isinstance(self.scipy_family, stats.rv_discrete)
+        return hasattr(self.scipy_family, "logpmf")
 
     def _complaint(self, value: str, place: str) -> str:
         need = "a whole number" if self._is_discrete() else "finite"
@@ -150,13 +155,15 @@ class Distribution(Emission):
 
 
 def _checked_family(family: Any) -> Any:
+    from scipy import stats
+
     if isinstance(family, str):
-        if not isinstance(vars(stats).get(family), _FAMILIES):
+        if not isinstance(vars(stats).get(family), stats.rv_continuous | stats.rv_discrete):
             raise ValueError(f"scipy_family is {family!r}, which is not a univariate family of scipy.stats")
         return vars(stats)[family]
-    if isinstance(getattr(family, "dist", None), _FAMILIES):
+    if isinstance(getattr(family, "dist", None), stats.rv_continuous | stats.rv_discrete):
         raise TypeError(f"scipy_family is frozen: give scipy.stats.{family.dist.name}, and its parameters by name")
-    if not isinstance(family, _FAMILIES):
+    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
         raise TypeError(f"scipy_family must be a univariate family such as scipy.stats.gamma, not {family!r:.80}")
     if family.name == "poisson_binom":
         raise TypeError("poisson_binom takes a vector for each state, so it needs a subclass of Emission")
@@ -165,11 +172,13 @@ def _checked_family(family: Any) -> Any:
 
 def _domains(family: Any) -> dict[str, Interval | None]:
     """The bounds of each parameter, or None for a whole number."""
+    from hmmfast.emissions.scipy_forms import shape_names
+
     domains: dict[str, Interval | None] = dict.fromkeys(shape_names(family), (-np.inf, np.inf))
     for shape in getattr(family, "_shape_info", list)():  # which a user's own family lacks
         is_whole = shape.integrality and family.name not in _REAL_COUNTS
         lower, upper = getattr(shape, "endpoints", shape.domain)
         domains[shape.name] = None if is_whole else (float(lower), float(upper))
-    if isinstance(family, stats.rv_discrete):
+    if hasattr(family, "logpmf"):
         return domains | {"loc": None}
     return domains | {"loc": (-np.inf, np.inf), "scale": (0.0, np.inf)}
