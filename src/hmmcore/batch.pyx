@@ -4,7 +4,7 @@ import numpy as np
 
 from hmmcore.plans cimport solve
 from hmmcore.recursion cimport Piece, value_of
-from hmmcore.rounds cimport MAX_TRAIL, Round
+from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round
 from hmmcore.simd cimport LANES
 
 
@@ -40,6 +40,8 @@ cdef class Batch(Round):
         """For a sequence among others, none longer, that have `total` steps with it."""
         cdef Py_ssize_t trail = self.recursion.trail_size(True)
         if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MAX_TRAIL // trail):
+            return True
+        if self.recursion.chain.is_mixing and length > 4096 and length * trail > 8 * CACHED_TRAIL:
             return True
         if length * self.recursion.step_cost(True) > WORTH_THREADS:
             return total < 4 * LANES * length

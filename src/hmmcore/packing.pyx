@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport MAX_FIXED, Layout, layout_of, padded
 from hmmcore.pruning cimport room_to_prune, set_pruning
-from hmmcore.simd cimport LANES, vd
+from hmmcore.simd cimport LANES, splat, vd
 from hmmcore.sparse cimport Entries, column_of
 from hmmcore.transition cimport MOST_LISTED, TILE, count_tiles, pitch_of, tile_width
 from hmmcore.wide cimport split_number
@@ -21,14 +21,15 @@ cdef class Packed:
         cdef double* weights = matrix.weights
         cdef const double* row
         cdef Py_ssize_t i, first, pitch
-        cdef int index, entry
+        cdef int index, entry, source
         for index in range(matrix.n_tiles):
             first = index * pitch_of(layout, matrix.width)
             pitch = pitch_of(layout, tile_width(layout, matrix.width, index))
             for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
-                row = values + matrix.sources[entry] * source_stride + first * target_stride
+                source = matrix.sources[entry]
+                row = values + (source if source >= 0 else ~source) * source_stride + first * target_stride
                 for i in range(min(pitch, layout.n_states - first)):
-                    weights[i] = row[i * target_stride]
+                    weights[i] = row[i * (target_stride if source >= 0 else target_stride + source_stride)]
                 weights += pitch
         self.split()
         if matrix.pruning != NULL:
@@ -57,6 +58,15 @@ cdef Py_ssize_t count_sources(Entries entries, double absent, int span, bint wit
     return total
 
 
+cdef double rough_cycles(Layout layout, int width, Py_ssize_t n_entries) noexcept nogil:
+    """By state, the weights come no faster than a vector a cycle."""
+    return max(width / 2.0 if layout.by_lane else width, 2.0) * n_entries + 8 * count_tiles(layout, width)
+
+
+cdef double cycles_of(const Matrix* matrix) noexcept nogil:
+    return rough_cycles(matrix.layout, matrix.width, matrix.tile_starts[matrix.n_tiles])
+
+
 cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogil:
     """Wide tiles keep the arithmetic busy; narrow ones hold fewer zeros."""
     cdef int width, best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
@@ -66,9 +76,7 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
         return 2 * TILE if rest == 0 or TILE // 2 < rest <= TILE else best  # the last tile must be a good one too
     width = best
     while width > 0 and entries.columns != NULL:
-        # By state, the weights come no faster than a vector a cycle.
-        cycles = max(width / 2.0 if layout.by_lane else width, 2.0) * count_sources(
-            entries, absent, pitch_of(layout, width), False, NULL) + 8 * count_tiles(layout, width)
+        cycles = rough_cycles(layout, width, count_sources(entries, absent, pitch_of(layout, width), False, NULL))
         if cycles < fewest:
             best, fewest = width, cycles
         width //= 2
@@ -92,6 +100,11 @@ cdef Packed pack(Sparse sparse, bint by_lane):
                                layout.n_states <= MAX_FIXED)
     if by_lane and count_listed(sparse):
         packed.listed = tiled(sparse, layout, 1, False)
+    elif not by_lane and sparse.entries.columns != NULL and layout.n_vectors > 2:
+        packed.listed = by_diagonals(tiled(sparse, layout, 1, False), sparse.absent)
+        if cycles_of(&packed.listed.matrix) >= cycles_of(&packed.matrix):
+            packed.listed = None
+    if packed.listed is not None:
         packed.matrix.listed = &packed.listed.matrix
     if sparse.entries.columns == NULL:
         packed.pruning_room = room_to_prune(layout, sparse.absent != 0, &packed.pruning)
@@ -142,5 +155,40 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
                 weights[slot + target] = value
     if absent == 0:
         packed.matrix.mantissas, packed.matrix.exponents = weights + packed.size, weights + 2 * packed.size
+        packed.split()
+    return packed
+
+
+cdef Packed by_diagonals(Packed packed, double absent):
+    """Rewrite each tile of one vector by its diagonals, where they are fewer than its sources and lie inside a row."""
+    cdef Matrix matrix = packed.matrix
+    cdef Py_ssize_t n = matrix.layout.n_states, index, entry, i, at, count, first, end = 0, done = 0
+    cdef Buffer room = zeros((n + LANES) * (LANES + 2))
+    cdef double* diagonals = room.data  # by the source of their first lane, from 1 - LANES
+    cdef double* is_used = diagonals + (n + LANES) * LANES
+    cdef double* used = is_used + n + LANES
+    cdef bint is_inside
+    for index in range(matrix.n_tiles):
+        first, end, count, is_inside = end, matrix.tile_starts[index + 1], 0, True
+        for entry in range(first, end):
+            for i in reversed(range(LANES)):
+                at = matrix.sources[entry] - i + LANES
+                if matrix.weights[entry * LANES + i] == absent:
+                    continue
+                if not is_used[at]:
+                    is_used[at], used[count], count = True, at, count + 1
+                    (<vd*>diagonals)[at] = splat(absent)
+                    is_inside &= LANES <= at <= n
+                diagonals[at * LANES + i] = matrix.weights[entry * LANES + i]
+        for entry in range(count):
+            is_used[<Py_ssize_t>used[entry]] = False
+        is_inside &= count < end - first
+        for entry in range(count if is_inside else end - first):
+            at = <Py_ssize_t>used[entry] if is_inside else first + entry
+            matrix.sources[done] = ~(at - LANES) if is_inside else matrix.sources[at]
+            (<vd*>matrix.weights)[done] = (<vd*>(diagonals if is_inside else matrix.weights))[at]
+            done += 1
+        matrix.tile_starts[index + 1] = done
+    if absent == 0:
         packed.split()
     return packed

@@ -8,12 +8,13 @@ stay few.
 from libc.math cimport INFINITY, ceil, fabs
 
 from hmmcore.chain cimport Chain
+from hmmcore.layout cimport BLOCK
 from hmmcore.probes cimport SHORTEST_PROBE, longest_overlap, measure_overlap
 from hmmcore.recursion cimport Tally, value_of
 from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round, round_of, run_alone
 from hmmcore.seams cimport CONNECTED, SERIAL, SPECULATED, WAVES, Parts, cut
 from hmmcore.simd cimport LANES
-from hmmcore.transfer cimport connect, repays_transfer
+from hmmcore.transfer cimport connect, meet, repays_transfer
 
 
 cdef enum:
@@ -21,6 +22,7 @@ cdef enum:
     WAVE_ENTRIES = 1 << 26  # steps times states
     SERIAL_TRAIL = 1 << 23  # bytes
     LONGEST_CONNECTED = 4104
+    MOST_IN_LANES = 64  # states of connected pieces: with more, a wide trail in lanes leaves the cache
 
 cdef double WORTH_A_TASK = 20e3  # nanoseconds
 cdef double LEAK = 2.0 ** -440
@@ -103,7 +105,12 @@ cdef bint solve_by_transfer(Recursion recursion, Piece* whole, double* statistic
     """For a recursion that forgets slowly or never. False if that would not repay, or not be exact."""
     if not repays_transfer(recursion, whole.length):
         return False
+    if not recursion.leaves_rows and whole.seams == NULL and meet(recursion, whole, workers):
+        return True
+    cdef bint by_lane = recursion.n_states <= MOST_IN_LANES
     cdef Py_ssize_t length = min(piece_length(recursion, whole.length, SHORTEST_PROBE), <Py_ssize_t>LONGEST_CONNECTED)
+    if not by_lane:
+        length = BLOCK
     cdef Parts parts = cut(recursion, whole, length, CONNECTED, statistics, workers)
     cdef Py_ssize_t index, last = parts.count - 1
     cdef double log_scale = 0
@@ -111,7 +118,7 @@ cdef bint solve_by_transfer(Recursion recursion, Piece* whole, double* statistic
     if not connect(recursion, parts.pieces, parts.count, &log_scale, workers):
         return False
     if whole.closing != NULL or recursion.leaves_rows and recursion.final_closing == NULL:
-        tasks = round_of(recursion, parts.pieces, parts.count, True, statistics)
+        tasks = round_of(recursion, parts.pieces, parts.count, by_lane, statistics)
         tasks.launch(whole.length * recursion.step_cost(True) / LANES, workers)
         tasks.collect()
     else:

@@ -28,12 +28,12 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
     cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
     if recursion.chain.leaks:
-        budget = serial_cost / 2  # the alternative is wide
+        budget = serial_cost / 6  # the alternative is wide
     elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
-    cdef Py_ssize_t limit = <Py_ssize_t>min(max(budget / probe_cost, 96), longest / recursion.overlap_margin)
+    cdef Py_ssize_t limit = <Py_ssize_t>min(max(budget, WORTH_SPLITTING) / probe_cost, longest / recursion.overlap_margin)
     if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
         return 0
     cdef Py_ssize_t index, first, done, stage, slowest = 0, size = 2 * recursion.n_states

@@ -9,8 +9,9 @@ from libc.string cimport memcpy
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.bare cimport Bare, bare_of, room_for, row_at
+from hmmcore.chain cimport NO_FUTURE
 from hmmcore.layout cimport MAX_FIXED
-from hmmcore.recursion cimport SWEEP_IN, SWEEP_OUT, TRACE_IN, Tally, Work
+from hmmcore.recursion cimport SWEEP_IN, SWEEP_OUT, TRACE_IN, Tally, Work, value_of
 from hmmcore.rounds cimport round_of
 from hmmcore.simd cimport LANES, LN2, add_compensated, lane, splat, vd
 from hmmcore.threads cimport Tasks
@@ -18,7 +19,7 @@ from hmmcore.transition cimport MOST_LISTED
 
 
 cdef enum:
-    MANY_STATES = 512  # a mantissa could overflow within a block from 4,096
+    MANY_STATES = 4096  # beyond which the seams would take more memory than a trail
     SHORTEST = 512
 
 
@@ -30,6 +31,9 @@ cdef class Relays(Tasks):
     cdef double* scratch[2]
     cdef Piece* pieces[2]
     cdef Py_ssize_t counts[2]
+
+    def __init__(self):
+        self.sweeps, self.buffers = [], []
 
     cdef int add(self, Bare bare, Piece* pieces, Py_ssize_t count) except -1:
         cdef Work work
@@ -123,8 +127,9 @@ cdef double transfer_cost(Recursion recursion) noexcept nogil:
 
 cdef bint repays_transfer(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """With more states, steps are long enough to hide their latency unless they are wide."""
-    cdef int most = MAX_FIXED if recursion.chain.is_mixing else 64 if recursion.leaves_rows else MANY_STATES
-    return length >= SHORTEST and recursion.n_states <= (32 if recursion.maximises else most)
+    if recursion.maximises or recursion.chain.is_mixing:
+        return length >= SHORTEST and recursion.n_states <= (32 if recursion.maximises else MAX_FIXED)
+    return length >= SHORTEST and recursion.n_states <= MANY_STATES
 
 
 cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* log_scale, int workers) except -1:
@@ -152,8 +157,7 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
         if index > 0 and not by_matrices:
             along[index].entry = seam_of(along + index - 1, SWEEP_OUT, n)
 
-    cdef Relays relays = Relays.__new__(Relays)
-    relays.sweeps, relays.buffers = [], []
+    cdef Relays relays = Relays()
     if by_matrices:
         round_of(sweep, along, last, True, NULL).launch(length * matrix_cost(recursion), workers)
     else:
@@ -199,4 +203,27 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
         else:
             memcpy(closing, carried, size * sizeof(double))
             divide_by_sum(n, entry, closing)
+    return True
+
+
+cdef bint meet(Recursion recursion, Piece* whole, int workers) except -1:
+    """A whole sequence's log-likelihood, from a sweep that starts at each end. False if that is slow, or not exact."""
+    cdef int n = recursion.n_states
+    if matrix_cost(recursion) < relay_cost(recursion):
+        return False
+    cdef Py_ssize_t half = whole.length // 2, room = room_for(n, 0)
+    cdef Buffer storage = zeros(2 * room)
+    cdef Bare sweep = bare_of(recursion, False), trace = bare_of(recursion, True)
+    trace.at_rest = recursion.chain.boundary(NO_FUTURE)
+    cdef Piece first = Piece(whole.start, half, 0, 0, whole.entry, NULL, storage.data, Tally(0, 0, 1, 0))
+    cdef Piece second = Piece(-whole.start - whole.length, whole.length - half, 0, 0, trace.at_rest, NULL,
+                              storage.data + room, Tally(0, 0, 1, 0))
+    cdef Relays relays = Relays()
+    relays.add(sweep, &first, 1)
+    relays.add(trace, &second, 1)
+    relays.run(2, whole.length * relay_cost(recursion), workers)
+    if sweep.is_inexact or trace.is_inexact:
+        return False
+    cdef double middle = divide_by_sum(n, seam_of(&first, SWEEP_OUT, n), seam_of(&second, SWEEP_OUT, n))
+    whole.tally = Tally(value_of(first.tally) + value_of(second.tally), middle, 1, 0)
     return True

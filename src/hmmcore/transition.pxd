@@ -23,12 +23,12 @@ cdef struct Matrix:
     int width  # of a tile, in vectors
     int n_tiles
     int* tile_starts
-    int* sources
+    int* sources  # ~s, in a tile of one vector by state, is a diagonal: lane k comes from source s + k
     double* weights
     double* mantissas
     double* exponents
     Py_ssize_t floor  # among the weights: a padded row for the floor's sources, then one for its targets; or -1
-    const Matrix* listed  # by lane, for a small chain: the same in tiles of one target, without zeros; or NULL
+    const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
     const Pruning* pruning  # for a large dense chain; or NULL
     const Varying* varying  # if set, it stands for all of the above
     bint transposed
@@ -54,17 +54,19 @@ cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
     return vmax(left, right) if semiring == MAX_PLUS else left + right
 
 
-cdef inline vd source_of(Layout layout, const vd* row, Py_ssize_t source) noexcept nogil:
+cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t source) noexcept nogil:
     """A row of one vector need not go through memory."""
     if layout.fixed and not layout.by_lane:
         return spread_lane(row[0], source)
+    if not layout.by_lane and width == 1 and source < 0:
+        return (<const vd*>(<const double*>row + ~source))[0]
     return per_piece(layout, <const double*>row, source)
 
 
 cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                             Py_ssize_t entry, vd* total) noexcept nogil:
     cdef Py_ssize_t k, source = entry if x.sources == NULL else x.sources[entry]
-    cdef vd value = source_of(layout, x.values, source), weight, exponent
+    cdef vd value = source_of(layout, width, x.values, source), weight, exponent
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
         if semiring == MAX_PLUS:
@@ -72,7 +74,7 @@ cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring,
         elif semiring == SUM_PRODUCT:
             total[k] = vfma(value, weight, total[k])
         else:
-            exponent = source_of(layout, x.exponents, source) + per_state(
+            exponent = source_of(layout, width, x.exponents, source) + per_state(
                 of_weights, x.weight_exponents + entry * x.pitch, k)
             exponent -= vmax(x.out_exponents[k], splat(LOWEST))
             total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])

@@ -119,7 +119,12 @@ cdef inline bint was_pruned(Pruner pruner, const Matrix* matrix, const vd* value
     return False
 
 
+cdef inline const Matrix* quickest(const Matrix* matrix) noexcept nogil:
+    return matrix.listed if matrix.listed != NULL and not matrix.layout.by_lane else matrix
+
+
 cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
     if was_pruned(pruned_sum, matrix, values, out):
         return
@@ -131,6 +136,7 @@ cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) no
 
 
 cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
     if was_pruned(pruned_max, matrix, values, out):
         return
@@ -146,6 +152,7 @@ cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexc
 
 
 cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
     cdef Operands x = Operands(NULL, 0, 0, matrix.mantissas, matrix.exponents, values.mantissa, values.exponent,
                                out.exponent)
