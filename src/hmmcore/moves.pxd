@@ -15,6 +15,7 @@ cdef struct Choices:
 
 cdef class Moves:
     cdef Choices scores, logs
+    cdef const double* margins  # by which staying beats any move, for each row of the scores; NULL if they are listed
     cdef Sparse sparse_scores
     cdef list owners, packed
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from libc.math cimport INFINITY
 
+from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.layout cimport n_pieces, per_piece, per_state
 from hmmcore.packing cimport Packed, pack
-from hmmcore.simd cimport LANES, lane, splat, vlog
+from hmmcore.simd cimport LANES, LOWEST, lane, splat, vlog
 from hmmcore.tables cimport Table, path_score, table_of
 from hmmcore.varying cimport matrix_at
 
@@ -40,12 +41,28 @@ cdef Choices choices_of(Sparse sparse, first, list owners) except *:
     return Choices(table.rows, sparse.entries, is_listed)
 
 
+cdef const double* margins_of(Rows scores, int n_states, list owners) except NULL:
+    cdef Buffer margins = zeros(n_states + 2)
+    cdef Py_ssize_t i, j
+    cdef double best_move
+    for i in range(n_states):
+        best_move = LOWEST
+        for j in range(n_states):
+            best_move = max(best_move, scores.values[i * scores.pitch + j] if j != i else LOWEST)
+        margins.data[i] = scores.values[i * scores.pitch + i] - best_move
+    margins.data[n_states] = margins.data[n_states + 1] = -INFINITY
+    owners.append(margins)
+    return margins.data
+
+
 cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs):
     """Row i of the matrices is for a trace that has come from state i, and `first` is for its first state."""
     cdef Moves moves = Moves.__new__(Moves)
     moves.sparse_scores, moves.owners, moves.packed = scores, [], [None] * 4
     moves.scores = choices_of(scores, first_scores, moves.owners)
     moves.logs = moves.scores if logs is scores else choices_of(logs, first_logs, moves.owners)
+    if not moves.scores.is_listed:
+        moves.margins = margins_of(moves.scores.rows, scores.entries.size, moves.owners)
     return moves
 
 

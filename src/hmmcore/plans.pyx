@@ -89,6 +89,8 @@ cdef bint solve_in_lanes(Recursion recursion, Piece* whole, double* statistics, 
                 or overlap > longest_overlap(recursion, whole.length)):
             break
         previous_rate = rate
+    if rate > 0.25 and repays_transfer(recursion, whole.length):
+        return False
     parts.join()
     if statistics != NULL and value_of(whole.tally) > -INFINITY:
         if misfits > 0:

@@ -51,6 +51,7 @@ cdef struct Work:
     vd* wide_log_scale
     WideRow first, second  # the trail: two rows for each step
     char* wide_steps
+    vd* tops  # for scores, the best of each step on the trail
     double* staging  # a block of observations or results for each lane
     double* interleaved
     double* statistics

@@ -155,6 +155,7 @@ cdef class Recursion:
         work.varying.rows = carve(scratch, &used, 2 * self.n_states * row * self.chain.varies)
         work.wide_steps = <char*>carve(scratch, &used, n_steps // <Py_ssize_t>sizeof(vd) + 1)
         work.first.mantissa, work.second.mantissa = carve(scratch, &used, trail), carve(scratch, &used, trail)
+        work.tops = carve(scratch, &used, n_steps * self.maximises)
         work.first.exponent = carve(scratch, &used, wide_trail)
         work.second.exponent = carve(scratch, &used, wide_trail)
         return used

@@ -65,6 +65,8 @@ cdef struct Steps:
     bint prefers_last, is_unrounded
     vd* scores  # the block's rows on the trail
     vd* log_density
+    vd* tops
+    const double* margins
     Choices moves, move_logs
     const double* initial
     vd* path  # the trace's results: the states of each step, and the log-probability of them
@@ -77,24 +79,24 @@ cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
     cdef vd* future = &registers[0][0] if layout.fixed else job.work.sweep.mantissa
     cdef vd* row
     cdef vd* scores
-    cdef vd top
-    cdef int _i, k, t = job.first
+    cdef vd top, other, level = splat(0)  # which is yet to be taken off the future
+    cdef Py_ssize_t _i, k, t = job.first
     if layout.fixed:
         copy_row(layout, job.work.sweep.mantissa, future)
     for _i in range(job.work.block.n_steps):
         row = job.scores + t * layout.stride
         scores = &registers[1][0] if layout.fixed else row
-        top = splat(LOWEST)
+        top = other = splat(LOWEST)
         for k in range(layout.n_vectors):
-            row[k] = scores[k] = future[k] + row[k]
-            top = vmax(scores[k], top)
-        top = splat(0) if job.is_unrounded else max_states(layout, top)
+            row[k] = scores[k] = future[k] + (row[k] - level)
+            top, other = other, vmax(scores[k], top)
+        level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
+        if not layout.fixed:
+            job.tops[t] = level
         step(layout, MAX_PLUS, &job.matrix, t, scores, future)
-        for k in range(layout.n_vectors):
-            future[k] -= top
         t += job.direction
-    if layout.fixed:
-        copy_row(layout, future, job.work.sweep.mantissa)
+    for k in range(layout.n_vectors):
+        job.work.sweep.mantissa[k] = future[k] - level
 
 
 cdef inline bint spell_moves(Layout layout, const Steps* job, int t, vd previous) noexcept nogil:
@@ -168,6 +170,37 @@ cdef inline vd replace(bint takes_last, vd best, vd candidate, vd taken, vd kept
     return if_less(candidate, best, kept, taken) if takes_last else if_less(best, candidate, taken, kept)
 
 
+cdef inline bint stay(Layout layout, const Steps* job, Py_ssize_t t, double* states, vd* log_prob) noexcept nogil:
+    """A step at which most lanes stay by a margin that no other state's score can make up. False if too many do not."""
+    cdef const double* scores = <const double*>(job.scores + t * layout.stride)
+    cdef const double* moves
+    cdef double best, candidate
+    cdef Py_ssize_t previous[LANES]
+    cdef Py_ssize_t p, k, chosen
+    cdef unsigned movers = 0, others
+    for p in range(LANES):
+        previous[p] = <Py_ssize_t>states[p]
+        candidate = scores[min(previous[p], layout.n_states - 1) * LANES + p] + job.margins[previous[p]]
+        movers |= <unsigned>(not candidate > (<const double*>(job.tops + t))[p]) << p
+    others = movers & (movers - 1)
+    if others & (others - 1):
+        return False
+    while movers:
+        p, movers = first_lane(movers), movers & (movers - 1)
+        moves, best, chosen = job.moves.rows.values + previous[p] * job.moves.rows.pitch, -INFINITY, 0
+        for k in range(layout.n_states):
+            candidate = moves[k] + scores[k * LANES + p]
+            chosen, best = k if candidate > best else chosen, max(best, candidate)
+        states[p] = chosen
+        if best == -INFINITY:
+            (<double*>log_prob)[p] = best
+    for p in range(LANES):
+        chosen = <Py_ssize_t>states[p]
+        (<double*>log_prob)[p] += (job.move_logs.rows.values[previous[p] * job.move_logs.rows.pitch + chosen]
+                                   + (<const double*>(job.log_density + t * layout.stride + chosen))[p])
+    return True
+
+
 cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogil:
     cdef Steps job = shared[0]
     cdef vd registers[2][MAX_FIXED]
@@ -180,7 +213,18 @@ cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogi
     cdef int _i, p, chosen, n_steps = job.work.block.n_steps
     cdef Py_ssize_t t = n_steps - 1 - job.first
     cdef bint is_spelt
-    for _i in range(n_steps):
+    cdef int done = 0
+    cdef double states[LANES]
+    cdef double totals[LANES]
+    if not layout.fixed and job.margins != NULL:
+        (<vd*>states)[0], (<vd*>totals)[0] = previous, log_prob
+        while done < n_steps and stay(layout, shared, t, states, <vd*>totals):
+            for p in range(LANES):
+                (<double*>(job.path + t))[p] = states[p]
+            done, t = done + 1, t - job.direction
+        previous, log_prob = (<vd*>states)[0], (<vd*>totals)[0]
+        index = previous + INDEXER
+    for _i in range(done, n_steps):
         scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
         is_spelt = spell_moves(layout, shared, t, previous)
         if not is_spelt:
@@ -227,8 +271,11 @@ cdef inline void set_steps(Viterbi recursion, Work* work, Steps* job) noexcept n
     job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
     job.scores, job.log_density = work.first.mantissa + at, work.second.mantissa + at
     job.initial, job.path, job.log_prob = recursion.chain.law, work.log_scale, work.wide_log_scale
+    job.tops, job.margins = work.tops + (slot if work.keeps_trail else 0), NULL
     if not recursion.chain.varies:
         job.moves, job.move_logs = recursion.moves.scores, recursion.moves.logs
+        if not (recursion.prefers_last or recursion.is_unrounded):
+            job.margins = recursion.moves.margins
 
 
 cdef class Viterbi(Recursion):
