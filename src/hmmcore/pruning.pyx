@@ -8,16 +8,15 @@ the lanes.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcpy
 
 from hmmcore.arrays cimport zeros
 from hmmcore.layout cimport layout_of, max_states, n_pieces, padded, per_state
-from hmmcore.simd cimport LANES, lanes_less, splat, transpose, vfma, vmax
+from hmmcore.simd cimport LANES, add_beside, bit_plane, lanes_less, splat, transpose, vfma, vmax
 
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
-    int count_bits "__builtin_popcount"(unsigned bits)
+    int count_bits "__builtin_popcountll"(uint64_t bits)
 
 cdef enum:
     MOST_STATES = 4096
@@ -72,26 +71,24 @@ cdef inline vd times(bint maximises, vd left, vd right) noexcept nogil:
 
 
 cdef inline vd plus_times(bint maximises, vd total, vd left, vd right) noexcept nogil:
-    return vmax(left + right, total) if maximises else vfma(left, right, total)
+    return vmax(add_beside(left, right), total) if maximises else vfma(left, right, total)
 
 
-cdef inline void find_sources(Layout layout, const uint8_t* masks, int piece, Sources* sources) noexcept nogil:
-    """From a mask of lanes for each vector, with zeros after the last."""
-    cdef int first, part, count = 0
-    cdef uint64_t word, eight
+cdef inline int find_sources(Layout layout, const uint8_t* masks, int piece, Sources* sources) noexcept nogil:
+    """From a mask of lanes for each vector, with zeros after the last. Returns their number."""
+    cdef Py_ssize_t first, part, count = 0, total = 0
+    cdef uint64_t word
     for first in range(0, layout.n_states, 64):
         word = 0
         if layout.by_lane:
-            for part in range(8):
-                # The product moves the low bit of each byte into the top byte.
-                memcpy(&eight, masks + first + 8 * part, 8)
-                word |= ((eight >> piece) & 0x0101010101010101ULL) * 0x0102040810204080ULL >> 56 << 8 * part
+            word = bit_plane(masks + first, piece)
         else:
             for part in range(64 // LANES):
                 word |= <uint64_t>masks[first // LANES + part] << LANES * part
         sources.firsts[count], sources.words[count] = first, word
-        count += word != 0
+        count, total = count + (word != 0), total + count_bits(word)
     sources.count = count
+    return total
 
 
 cdef inline void from_sources(Layout layout, bint maximises, const Sources* sources, const double* values,
@@ -102,13 +99,14 @@ cdef inline void from_sources(Layout layout, bint maximises, const Sources* sour
     cdef Py_ssize_t index, source, k
     for k in range(WIDTH):
         total[k] = splat(-INFINITY if maximises else 0)
+    cdef const vd* row
     for index in range(sources.count):
         word = sources.words[index]
         while word:
             source, word = sources.firsts[index] + lowest_bit(word), word & (word - 1)
-            value = splat(values[source * n_pieces(layout)])
+            value, row = splat(values[source * n_pieces(layout)]), <const vd*>(rows + source * pitch)
             for k in range(WIDTH):
-                total[k] = plus_times(maximises, total[k], value, (<const vd*>(rows + source * pitch))[k])
+                total[k] = plus_times(maximises, total[k], value, row[k])
     for k in range(WIDTH):
         out[k * spacing] = total[k]
 
@@ -120,19 +118,20 @@ cdef inline bint pruned(Layout layout, bint maximises, Pruning pruning, const vd
     cdef vd totals[WIDTH * LANES]
     cdef vd square[LANES]
     cdef vd bound = splat(-INFINITY), other = bound, total
-    cdef int k, p, tile, first, part, count = 0, pieces = n_pieces(layout), n_vectors = layout.n_vectors
-    for k in range(n_vectors):
-        bound, other = other, vmax(times(maximises, values[k], per_state(layout, pruning.lows, k)), bound)
+    cdef Py_ssize_t k, p, tile, first, part, count = 0, pieces = n_pieces(layout), n_vectors = layout.n_vectors
+    for k in range(0, n_vectors, 2):
+        part = min(k + 1, n_vectors - 1)
+        bound = vmax(times(maximises, values[k], per_state(layout, pruning.lows, k)), bound)
+        other = vmax(times(maximises, values[part], per_state(layout, pruning.lows, part)), other)
     bound = max_states(layout, vmax(bound, other))
     for k in range(n_vectors):
         masks[k] = lanes_less(bound, times(maximises, values[k], per_state(layout, pruning.highs, k)))
-        count += count_bits(masks[k])
-        if count > pruning.most_sources:
-            return False
     for k in range(64):
         masks[n_vectors + k] = 0
     for p in range(pieces):
-        find_sources(layout, masks, p, sources + p)
+        count += find_sources(layout, masks, p, sources + p)
+    if count > pruning.most_sources:
+        return False
     for tile in range((layout.n_states - 1) // (WIDTH * LANES) + 1):
         first = tile * WIDTH * LANES
         for p in range(pieces):

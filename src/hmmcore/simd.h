@@ -175,6 +175,20 @@ PRIMITIVE vd lookup_by_low_bits(const double *table, vd index) {
 
 PRIMITIVE vd lookup(const double *table, vd index) { return lookup_by_low_bits(table, index + 0x1p52); }
 
+/* One bit of each of 64 bytes. */
+PRIMITIVE uint64_t bit_plane(const uint8_t *bytes, int bit) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi8_mask(_mm512_loadu_si512(bytes), _mm512_set1_epi8(1 << bit));
+#else
+    uint64_t plane = 0, eight;
+    for (int part = 0; part < 8; part++) {
+        __builtin_memcpy(&eight, bytes + 8 * part, 8);
+        plane |= (eight >> bit & 0x0101010101010101ULL) * 0x0102040810204080ULL >> 56 << 8 * part;
+    }
+    return plane;
+#endif
+}
+
 /* 2^(k / 16) */
 static const double ROOTS_OF_TWO[16] __attribute__((aligned(64), unused)) = {
     1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,

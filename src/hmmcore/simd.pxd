@@ -1,5 +1,6 @@
 # The primitives of simd.h, and the elementary functions built on them.
 from libc.math cimport INFINITY
+from libc.stdint cimport uint8_t, uint64_t
 
 
 cdef extern from "simd.h" nogil:
@@ -29,6 +30,7 @@ cdef extern from "simd.h" nogil:
     void transpose(vd* square)
     vd lookup(const double* table, vd index)
     vd lookup_by_low_bits(const double* table, vd index)
+    uint64_t bit_plane(const uint8_t* bytes, int bit)
     const double* ROOTS_OF_TWO
     unsigned flush_subnormals()
     void restore_float_mode(unsigned mode)

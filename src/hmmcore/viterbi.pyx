@@ -62,7 +62,7 @@ cdef struct Steps:
     Work* work
     Matrix matrix
     int first, direction  # of the sweep, through the block
-    bint prefers_last, is_unrounded
+    bint prefers_last, is_unrounded, is_mixing
     vd* scores  # the block's rows on the trail
     vd* log_density
     vd* tops
@@ -80,17 +80,22 @@ cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
     cdef vd* row
     cdef vd* scores
     cdef vd top, other, level = splat(0)  # which is yet to be taken off the future
-    cdef Py_ssize_t _i, k, t = job.first
+    cdef Py_ssize_t i, k, t = job.first, n_steps = job.work.block.n_steps
     if layout.fixed:
         copy_row(layout, job.work.sweep.mantissa, future)
-    for _i in range(job.work.block.n_steps):
+    for i in range(n_steps):
         row = job.scores + t * layout.stride
         scores = &registers[1][0] if layout.fixed else row
-        top = other = splat(LOWEST)
-        for k in range(layout.n_vectors):
-            row[k] = scores[k] = future[k] + (row[k] - level)
-            top, other = other, vmax(scores[k], top)
-        level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
+        if layout.fixed and job.is_mixing and i < n_steps - 1:
+            # The scores fall so little that the block's last step can level them.
+            for k in range(layout.n_vectors):
+                row[k] = scores[k] = future[k] + row[k]
+        else:
+            top = other = splat(LOWEST)
+            for k in range(layout.n_vectors):
+                row[k] = scores[k] = future[k] + (row[k] - level)
+                top, other = other, vmax(scores[k], top)
+            level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
         if not layout.fixed:
             job.tops[t] = level
         step(layout, MAX_PLUS, &job.matrix, t, scores, future)
@@ -210,7 +215,7 @@ cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogi
     cdef double terms[LANES]
     cdef const vd* scores
     cdef const vd* log_density
-    cdef int _i, p, chosen, n_steps = job.work.block.n_steps
+    cdef int i, p, chosen, n_steps = job.work.block.n_steps
     cdef Py_ssize_t t = n_steps - 1 - job.first
     cdef bint is_spelt
     cdef int done = 0
@@ -224,18 +229,18 @@ cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogi
             done, t = done + 1, t - job.direction
         previous, log_prob = (<vd*>states)[0], (<vd*>totals)[0]
         index = previous + INDEXER
-    for _i in range(done, n_steps):
+    for i in range(done, n_steps):
         scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
         is_spelt = spell_moves(layout, shared, t, previous)
         if not is_spelt:
             take_indexed_row(layout, job.moves.rows, previous, index, moves)
         if layout.fixed:
             take_indexed_row(layout, job.move_logs.rows, previous, index, logs)
-        if job.prefers_last and _i > 0:
+        if job.prefers_last and i > 0:
             index = choose(layout, True, moves, scores, logs, log_density, &term)
         else:
             index = choose(layout, False, moves, scores, logs, log_density, &term)
-        if job.prefers_last and _i == 0:  # only a block's first step can open a trace
+        if job.prefers_last and i == 0:  # only a block's first step can open a trace
             index = if_less(previous, splat(layout.n_states),
                             choose(layout, True, moves, scores, logs, log_density, &other), index)
             term = if_less(previous, splat(layout.n_states), other, term)
@@ -269,6 +274,7 @@ cdef inline void set_steps(Viterbi recursion, Work* work, Steps* job) noexcept n
     job.first = work.block.n_steps - 1 if recursion.runs_backward else 0
     job.direction = -1 if recursion.runs_backward else 1
     job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
+    job.is_mixing = recursion.chain.is_mixing
     job.scores, job.log_density = work.first.mantissa + at, work.second.mantissa + at
     job.initial, job.path, job.log_prob = recursion.chain.law, work.log_scale, work.wide_log_scale
     job.tops, job.margins = work.tops + (slot if work.keeps_trail else 0), NULL

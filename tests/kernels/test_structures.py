@@ -115,3 +115,14 @@ def test_a_sparse_chain_may_be_too_large_for_an_array():
 def test_a_bad_sparse_matrix_is_named(rows, message):
     with pytest.raises(ValueError, match=message):
         hf.HMM(sparse.csr_array(np.array(rows)), hf.Precomputed(), [1, 0])
+
+
+@pytest.mark.parametrize("kind", ["band", "tiny_floor"])
+def test_a_long_run_on_many_states_that_are_hard_to_tell_apart(kind):
+    reference.assert_inference_matches(*example(kind, 83, 700, 0.05))
+
+
+def test_a_fit_changes_a_band_that_is_held_by_diagonals():
+    model, y = example("band", 60, 300, 0.1)
+    result = hf.fit(y, model, max_iter=3, fixed="emission")
+    assert result.log_likelihood == pytest.approx(reference.forward_backward(result.model, y)[0], rel=1e-12)
