@@ -33,7 +33,8 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
-    cdef Py_ssize_t limit = <Py_ssize_t>min(max(budget, WORTH_SPLITTING) / probe_cost, longest / recursion.overlap_margin)
+    budget = max(budget, WORTH_SPLITTING)
+    cdef Py_ssize_t limit = <Py_ssize_t>min(budget / probe_cost, longest / recursion.overlap_margin)
     if serial_cost < WORTH_SPLITTING or limit < SHORTEST_PROBE:
         return 0
     cdef Py_ssize_t index, first, done, stage, slowest = 0, size = 2 * recursion.n_states
