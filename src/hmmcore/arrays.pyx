@@ -12,7 +12,8 @@ from hmmcore.simd cimport prefetch
 cdef enum:
     CACHE_LINE = 64
     SMALL_BUFFER = 1 << 16  # bytes
-    LARGEST_KEPT = 1 << 22  # doubles
+    ALWAYS_KEPT = 1 << 20  # doubles in one buffer
+    MOST_KEPT = 1 << 25  # in all, for a larger one; about half of that is never touched
 
 ctypedef fused number:
     double
@@ -64,7 +65,7 @@ cdef Buffer borrow(Py_ssize_t size):
 
 
 cdef int give_back(Buffer buffer) except -1:
-    if buffer.size <= LARGEST_KEPT:
+    if buffer.size <= ALWAYS_KEPT or buffer.size + sum([(<Buffer>kept).size for kept in spare]) <= MOST_KEPT:
         spare.append(buffer)
     return 0
 
