@@ -25,6 +25,7 @@ cdef class Chain:
     cdef Sparse sparse
     cdef Py_ssize_t n_nonzero  # what a step costs
     cdef Py_ssize_t n_listed  # the entries of Matrix.listed; zero if there is none
+    cdef bint is_banded  # its entries fill a few diagonals, so that a step by state wastes little
     cdef bint is_mixing  # no entry is zero, or nearly
     cdef const double* law
     cdef double* values  # of a chain that changes

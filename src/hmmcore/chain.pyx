@@ -56,6 +56,9 @@ cdef class Chain:
             self.values = &values[0, 0]
         self.n_nonzero = self.sparse.entries.starts[n] + 2 * n * self.sparse.entries.has_floor
         self.n_listed = count_listed(self.sparse)
+        if self.sparse.columns is not None:
+            offsets = self.sparse.columns + np.repeat(np.arange(n, 0, -1), np.diff(self.sparse.starts))
+            self.is_banded = np.count_nonzero(np.bincount(offsets)) * n <= 4 * len(offsets)
         self.is_mixing = self.dense is not None and self.dense.min() > MIXING
 
     cdef int set_boundaries(self, initial) except -1:

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, ceil, fabs
 
 from hmmcore.chain cimport Chain
 from hmmcore.layout cimport BLOCK
-from hmmcore.probes cimport SHORTEST_PROBE, longest_overlap, measure_overlap
+from hmmcore.probes cimport MOST_IN_LANES, SHORTEST_PROBE, longest_overlap, measure_overlap
 from hmmcore.recursion cimport Tally, value_of
 from hmmcore.rounds cimport CACHED_TRAIL, MAX_TRAIL, Round, round_of, run_alone
 from hmmcore.seams cimport CONNECTED, SERIAL, SPECULATED, WAVES, Parts, cut
@@ -22,7 +22,6 @@ cdef enum:
     WAVE_ENTRIES = 1 << 26  # steps times states
     SERIAL_TRAIL = 1 << 23  # bytes
     LONGEST_CONNECTED = 4104
-    MOST_IN_LANES = 64  # states of connected pieces: with more, a wide trail in lanes leaves the cache
 
 cdef double WORTH_A_TASK = 20e3  # nanoseconds
 cdef double LEAK = 2.0 ** -440
@@ -89,7 +88,8 @@ cdef bint solve_in_lanes(Recursion recursion, Piece* whole, double* statistics, 
                 or overlap > longest_overlap(recursion, whole.length)):
             break
         previous_rate = rate
-    if rate > 0.25 and repays_transfer(recursion, whole.length):
+    if (rate > 0.25 and repays_transfer(recursion, whole.length)
+            and (recursion.n_states <= MOST_IN_LANES or recursion.chain.is_banded)):
         return False
     parts.join()
     if statistics != NULL and value_of(whole.tally) > -INFINITY:

@@ -15,9 +15,12 @@ cdef double WORTH_SPLITTING = 10e3  # nanoseconds
 
 
 cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept nogil:
+    # For a large band, the states in the lanes are nearly as quick as pieces are at their best.
+    cdef bint is_large_band = recursion.n_states > MOST_IN_LANES and recursion.chain.is_banded
+    cdef int thrift = 8 if is_large_band and not recursion.chain.is_mixing else 1
     if recursion.final_closing == NULL:
-        return length // LANES
-    return min(length // LANES, MAX_TRAIL // recursion.trail_size(True) // 3)
+        return length // LANES // thrift
+    return min(length // LANES, MAX_TRAIL // recursion.trail_size(True) // 3) // thrift
 
 
 cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1:
@@ -29,6 +32,8 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
     if recursion.chain.leaks:
         budget = serial_cost / 6  # the alternative is wide
+    elif recursion.n_states > MOST_IN_LANES and not (recursion.chain.is_banded or recursion.chain.is_mixing):
+        budget = serial_cost / 3  # scattered entries waste most of the lanes by state
     elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
