@@ -32,8 +32,6 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
     if recursion.chain.leaks:
         budget = serial_cost / 6  # the alternative is wide
-    elif recursion.n_states > MOST_IN_LANES and not (recursion.chain.is_banded or recursion.chain.is_mixing):
-        budget = serial_cost / 3  # scattered entries waste most of the lanes by state
     elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
         budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
