@@ -136,7 +136,8 @@ cdef class Recorder(Tangent):
         cdef Filter plain = Filter.__new__(Filter)
         plain.bind(self.chain, self.emission, <object>self.observations.view.obj)
         plain.effort, plain.overlap_margin = self.effort, 1
-        return 2 * measure_overlap(plain, &whole)
+        cdef Py_ssize_t overlap = 2 * measure_overlap(plain, &whole)
+        return overlap if 4 * overlap <= whole.length else 0  # a lead must lie inside the piece before
 
 
 def tangent(Chain chain, Emission emission, observations, offsets, int workers, jacobian, predicted,
