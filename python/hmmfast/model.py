@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
-from hmmcore import recorder, smoother, viterbi
+from hmmcore import markov, recorder, smoother, viterbi
 from hmmcore._types import LogProbs
 from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
@@ -88,6 +88,26 @@ class HMM(Immutable):
         emission: Emission,
         initial: ArrayLike | None = None,
         *,
+        columns: Iterable[str] | None = None,
+    ) -> None:
+        self._build(transition, emission, initial, columns)
+        if initial is None and not self.initial.all():
+            check_recurrent(self.transition, "give the law of the first state as initial=")
+
+    @classmethod
+    def _restore(cls, fields: dict[str, Any]) -> Self:
+        """A saved model keeps a stationary start that leaves states unreachable."""
+        if cls.__init__ is not HMM.__init__:
+            return cls(**fields)
+        self = cls.__new__(cls)
+        self._build(**fields)
+        return self
+
+    def _build(
+        self,
+        transition: ArrayLike,
+        emission: Emission,
+        initial: ArrayLike | None = None,
         columns: Iterable[str] | None = None,
     ) -> None:
         if is_sparse(transition):
@@ -412,7 +432,18 @@ class HMM(Immutable):
 def model_of(raw: Floats, emission: Emission, stationary: bool, columns: Names | None = None) -> HMM:
     """From a raw table, and an emission of the same form."""
     n = raw.shape[1]
-    return HMM(raw[:n], emission._with_raw(raw[n:-1]), None if stationary else raw[-1], columns=columns)
+    fields = {"transition": raw[:n], "emission": emission._with_raw(raw[n:-1]), "columns": columns}
+    return HMM._restore(fields | {"initial": None if stationary else raw[-1]})
+
+
+def check_recurrent(transition: Floats, cure: str) -> None:
+    """A chain that starts from its stationary law never visits a state that it can leave for good."""
+    is_transient = markov.distances(transition, int(_markov.stationary_law(transition).argmax())) < 0
+    if is_transient.any():
+        raise ValueError(
+            f"transition can leave state {is_transient.argmax()} for good, so under a stationary start that state "
+            f"would never occur; {cure}"
+        )
 
 
 def checked_model(model: object) -> HMM:

@@ -29,6 +29,24 @@ cdef inline void renormalise(Py_ssize_t size, Py_ssize_t stride, const double* i
             law[i * stride] *= room / free
 
 
+cdef inline void hold_floors(Py_ssize_t size, const double* is_free, const double* floors, double* law) noexcept nogil:
+    """Normalise a law with no free entry below its floor. On the M-step's law, that is the constrained maximum."""
+    cdef double above, room
+    cdef bint has_sunk = True
+    cdef Py_ssize_t i
+    while has_sunk:
+        above, room, has_sunk = 0, 1, False
+        for i in range(size):
+            if is_free[i] and law[i] > floors[i]:
+                above += law[i]
+            else:
+                room -= law[i]
+        for i in range(size):
+            if is_free[i] and law[i] > floors[i] and room > 0:
+                law[i] = max(law[i] * (room / above), floors[i])
+                has_sunk |= law[i] == floors[i]
+
+
 cdef class Estimate:
     """Estimate(emission, raw, is_free, floors), all but the first of the raw table's shape.
 
@@ -115,6 +133,7 @@ cdef class Estimate:
                 raw[at] = self.previous.data[at]
         for i in range(n):
             renormalise(n, 1, is_free + i * width, raw + i * width)
+        hold_floors(n, is_free + last, self.floors.data + last, raw + last)
         renormalise(n, 1, is_free + last, raw + last)
         cdef Span span = Span(0, 0)
         while span.end < self.emission.n_parameters:

@@ -31,7 +31,7 @@ def test_case(case):
         if "initial" in case
         else n
     )
-    result = hf.fit(sequences, start, case["family"])
+    result = hf.fit(sequences, start, case["family"], initial="free")
     model = result.model
     assert np.isfinite(model.parameters).all() and not np.isnan(result.standard_errors()).any()
     assert model.viterbi(sequences).log_prob <= model.log_likelihood(sequences) + 1e-9

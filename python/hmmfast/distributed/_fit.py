@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.array.core import Array
@@ -11,7 +11,7 @@ from dask.task_spec import List
 from numpy.typing import ArrayLike
 
 from hmmcore.em import Steps
-from hmmfast._checks import Floats, Integers, one_of, real_number, whole_number
+from hmmfast._checks import Floats, Integers, real_number, whole_number
 from hmmfast._failures import check_compiled, check_observations
 from hmmfast._progress import progress_bar
 from hmmfast._sequences import Sequences
@@ -21,7 +21,7 @@ from hmmfast.distributed._inference import read
 from hmmfast.emissions.base import Emission
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning.candidates import SEARCH_STEPS
-from hmmfast.learning.constraints import with_shared_variance
+from hmmfast.learning.constraints import check_initial, with_shared_variance
 from hmmfast.learning.em import Problem
 from hmmfast.learning.families import Family, family_of
 from hmmfast.learning.result import FitResult
@@ -37,7 +37,7 @@ def fit(
     data: Array | Bag,
     start: HMM,
     *,
-    initial: str = "free",
+    initial: str | None = None,
     fixed: str | Iterable[str] | ArrayLike | None = None,
     shared_variance: bool = False,
     max_iter: int = 5000,
@@ -50,36 +50,45 @@ def fit(
     """
     if not isinstance(start, HMM) or isinstance(start, ParametricHMM):
         raise TypeError(f"start must be a plain HMM, such as hmmfast.fit finds on a sample, not {start!r:.80}")
-    is_stationary = one_of("initial", initial, ("free", "stationary")) == "stationary"
+    check_initial(initial, start)
     limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
     check_compiled(start.emission, "a fit on many machines")
     remote = read(start, data)
     remote.keep_for_fitting()
     sizes = remote.each(_survey, start.emission)
-    if (n_observed := sum(observed for _, observed in sizes)) == 0:
+    if (n_observed := sum(size.n_observed for size in sizes)) == 0:
         raise ValueError("y has no observations to fit")
     start = with_shared_variance(start) if shared_variance else start
     family = _family(remote, start.emission, sizes)
+    n_sequences = sum(size.n_sequences for size in sizes) if isinstance(remote, ManySequences) else 1
     with progress_bar(progress, "fit") as tick:
-        task = Task(family, Sequences(family.sample), start, is_stationary, fixed, None, 1, tick)
+        task = Task(family, Sequences(family.sample), start, initial, fixed, None, 1, tick, n_sequences)
         task.problem.steps = _RemoteSteps(task.problem, task.data, remote)
         result = task.result([task.climb(task.form)], n_observed, *limits)
     return _RemoteFit(result, remote)
 
 
-def _survey(emission: Emission, data: Sequences) -> tuple[int, int]:
+class _Size(NamedTuple):
+    """Of one part of the data."""
+
+    n_steps: int
+    n_observed: int
+    n_sequences: int
+
+
+def _survey(emission: Emission, data: Sequences) -> _Size:
     check_observations(emission, data)
     if emission.n_states is not None:
         check_magnitude(data)
-    return len(data.values), count_observed(data.values, emission._n_lags > 0)
+    return _Size(len(data.values), count_observed(data.values, emission._n_lags > 0), len(data.starts))
 
 
-def _family(remote: Remote, example: Emission, sizes: list[tuple[int, int]]) -> Family:
+def _family(remote: Remote, example: Emission, sizes: list[_Size]) -> Family:
     """Its floors follow the scale of the same excerpt as on one machine, which is put together on a worker."""
-    bounds = list(accumulate((length for length, _ in sizes), initial=0))
+    bounds = list(accumulate((size.n_steps for size in sizes), initial=0))
     rows = excerpt_rows(bounds[-1], SEARCH_STEPS) if bounds[-1] > SEARCH_STEPS else np.arange(bounds[-1])
     shares = [rows[slice(*rows.searchsorted([first, end]))] - first for first, end in pairwise(bounds)]
-    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // sum(observed > 0 for _, observed in sizes) + 1, shares)
+    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // sum(size.n_observed > 0 for size in sizes) + 1, shares)
     return graph.compute([graph.add(_measure, 0, example, List(*pieces))])[0]
 
 

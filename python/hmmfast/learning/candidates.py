@@ -3,10 +3,10 @@
 import numpy as np
 
 from hmmfast._checks import Floats
-from hmmfast.learning.constraints import labelled_start
 from hmmfast.learning.em import Climb
-from hmmfast.learning.exploring import starts_from_components
-from hmmfast.learning.search import Search, distinct, improves, race, step_cost
+from hmmfast.learning.exploring import starts_from_simpler_families
+from hmmfast.learning.labels import counted_starts, is_supervised, matched_starts
+from hmmfast.learning.search import ROUGH, Search, distinct, improves, race, step_cost
 from hmmfast.learning.task import Task
 
 SEARCH_STEPS = 1 << 17
@@ -14,36 +14,38 @@ SEARCH_STEPS = 1 << 17
 
 # Roughly, for the starts and again for each round of regrouping, unless the least search takes longer.
 _SECONDS = 0.7
-_ROUGH = 1e-3  # nats: the tolerance while maxima are only being compared
 
 
 def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) -> list[Climb]:
     """Climbs of the task, best first."""
-    if task.start is None:
-        starts = _best_tables(task, search, restarts)
+    n = task.problem.n_states
+    if task.start is not None:
+        starts = [task.form, *search.starts(n, (restarts or 0) if search.family.size else 0)]
+    elif task.labels is not None and is_supervised(task.labels, n):
+        starts = counted_starts(task.family, task.data, task.labels, task.form, search.rng)
     else:
-        starts = [task.form, *search.starts(task.start.n_states, (restarts or 0) if search.family.size else 0)]
+        starts = _best_tables(task, search, restarts)
     climbs = [task.climb(raw) for raw in starts]
-    return race(climbs, 3, 20, min(300, max_iter), _ROUGH / 10) if len(climbs) > 1 else climbs
+    return race(climbs, 3, 20, min(300, max_iter), ROUGH / 10) if len(climbs) > 1 else climbs
 
 
 def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Floats]:
     n, data = task.problem.n_states, task.data
     affordable = _SECONDS / step_cost(len(search.data.values), n, task.family)
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
-    finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, _ROUGH)
+    finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, ROUGH)
     if n > 1 and restarts != 0:
         finalists = distinct(
-            finalists + [rival.run(200, _ROUGH) for rival in starts_from_components(search, n)], _ROUGH
+            finalists + [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)], ROUGH
         )
-        finalists = distinct(finalists + _regroup(search, finalists[0], affordable), _ROUGH)
+        finalists = distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
         if search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
             # The excerpt may have missed a state.
             whole = search.on(data)
-            best = whole.climb(finalists[0].raw).run(100, 10 * _ROUGH)
-            finalists = distinct([best, *_regroup(whole, best, 0)], _ROUGH)[:1]
+            best = whole.climb(finalists[0].raw).run(100, 10 * ROUGH)
+            finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
     if task.labels is not None:
-        return labelled_start(task.family, data, task.labels, finalists[0].raw)
+        return matched_starts(task.family, data, task.labels, finalists[0].raw)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
     close = [climb.raw for climb in finalists if not improves(finalists[0], climb, 3 * np.log(n))][:6]
     if len(data.bounds) == 2 and not task.is_stationary and affordable > 200 * n:
@@ -56,13 +58,13 @@ def _regroup(search: Search, best: Climb, affordable: float) -> list[Climb]:
     n, found = best.problem.n_states, list[Climb]()
     n_exchanges = int(min(4 * n * n, affordable / 80))
     for _ in range(n + 2):
-        climbs = [search.regrouped(best, n, 20, _ROUGH, is_sticky) for is_sticky in (True, False)]
-        climbs += [search.exchanged(best, index % 2 == 0, _ROUGH) for index in range(n_exchanges)]
+        climbs = [search.regrouped(best, n, 20, ROUGH, is_sticky) for is_sticky in (True, False)]
+        climbs += [search.exchanged(best, index % 2 == 0, ROUGH) for index in range(n_exchanges)]
         if n > 2:
             # Two states that share one job are best merged first.
-            fewer = search.climb(search.merged(best, n - 1)).run(10, _ROUGH)
-            climbs.append(search.regrouped(fewer, n, 20, _ROUGH))
-        found += race(climbs, 2 + n_exchanges // 20, 10, 200, _ROUGH)
+            fewer = search.climb(search.merged(best, n - 1)).run(10, ROUGH)
+            climbs.append(search.regrouped(fewer, n, 20, ROUGH))
+        found += race(climbs, 2 + n_exchanges // 20, 10, 200, ROUGH)
         leader = max(found, key=Climb.rank)
         if not improves(leader, best, 0.01 if affordable > 2000 else 1):
             break

@@ -1,17 +1,22 @@
-"""What a fit is told beyond the data: fixed parameters, a shared variance, and states that are known."""
+"""What a fit is told beyond the data: fixed parameters, and a shared variance."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from hmmfast._checks import Floats, require
-from hmmfast._sequences import Sequences, gather
+from hmmfast._checks import Floats, one_of
 from hmmfast.emissions.gaussian import Normal
 from hmmfast.learning.em import Mask
-from hmmfast.learning.families import Family
-from hmmfast.learning.search import renumbered
-from hmmfast.model import HMM, model_of
+from hmmfast.model import HMM, check_recurrent
+
+
+def check_initial(initial: str | None, start: object) -> None:
+    """`fit`'s option for the law of the first state."""
+    if initial is not None:
+        one_of("initial", initial, ("free", "stationary"))
+    if initial == "stationary" and isinstance(start, HMM):
+        check_recurrent(start.transition, 'leave out initial="stationary"')
 
 
 def read_fixed(fixed: Any, model: HMM) -> tuple[Mask, list[str]]:
@@ -57,32 +62,4 @@ def free_mask(start: HMM | None, fixed: Any, raw: Floats) -> Mask:
 def with_shared_variance(model: HMM) -> HMM:
     if not isinstance(model.emission, Normal):
         raise ValueError(f"shared_variance is for Gaussian emissions, not {type(model.emission).__name__}")
-    return HMM(model.transition, model.emission._with_shared_variance(), model._fields()["initial"])
-
-
-def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
-    """A state or NaN for each step."""
-    labels = gather(known_states).values.astype(np.float64)
-    if labels.shape != (len(data.values),):
-        raise ValueError(f"known_states has shape {labels.shape}, but y has {len(data.values)} observations")
-    labels[labels == -1] = np.nan
-    is_valid = np.isnan(labels) | np.isin(labels, np.arange(n_states))
-    require(is_valid, "known_states", labels, f"a state from 0 to {n_states - 1}, or -1 or NaN")
-    return labels
-
-
-def labelled_start(family: Family, data: Sequences, labels: Floats, raw: Floats) -> list[Floats]:
-    """An unsupervised fit renumbered to agree with the labels, and the same with each labelled state refitted."""
-    from scipy.optimize import linear_sum_assignment
-
-    n, known = raw.shape[1], np.flatnonzero(labels == labels)
-    model = model_of(raw, family.emission(raw[n:-1]), False)
-    posterior = model._smooth(data, None).posterior[known]
-    agreement = np.array([posterior[labels[known] == state].sum(axis=0) for state in range(n)])
-    matched = renumbered(raw, linear_sum_assignment(agreement, maximize=True)[1])
-    refitted = matched.copy()
-    for state in np.unique(labels[known]).astype(int):
-        window = np.asarray(data.values[labels == state], np.float64)
-        refitted[n:-1, state] = family.local(window.reshape(1, len(window), -1))[:, 0]
-    family.tied(refitted[n:-1])
-    return [matched, refitted]
+    return model._restore(model._fields() | {"emission": model.emission._with_shared_variance()})

@@ -1,5 +1,6 @@
 """EM from one start, accelerated by squared extrapolation."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,16 +14,19 @@ from hmmfast import _markov
 from hmmfast._checks import Floats
 from hmmfast._sequences import Sequences
 from hmmfast.learning.families import LEAST_PROBABILITY, Family
+from hmmfast.learning.families.support import Support
 
 Mask = NDArray[np.bool_]
 
 
-def floors_of(family: Family, raw: Floats) -> Floats:
-    """A start that lies below the usual floor lowers it."""
+def floors_of(family: Family, raw: Floats, least_initial: float = 0.0) -> Floats:
+    """The least value of each raw number. A start that lies below a floor lowers it, except for `least_initial`."""
     n = raw.shape[1]
     floors = np.full(raw.shape, LEAST_PROBABILITY)
     floors[n:-1] = family.floors()
-    return np.minimum(floors, raw)
+    floors = np.minimum(floors, raw)
+    floors[-1] = np.maximum(floors[-1], least_initial)
+    return floors
 
 
 def exposures(visits: Floats, n_rows: int) -> Floats:
@@ -34,7 +38,8 @@ def exposures(visits: Floats, n_rows: int) -> Floats:
 class Problem:
     """Data, and the form of the models to fit to it: that of the raw table `form`, whose zeros stay zero.
 
-    With `is_labelled`, the data's last column holds the states that are known.
+    With `is_labelled`, the data's last column holds the states that are known. No state that may begin a sequence does
+    so with a probability below `least_initial`.
     """
 
     def __init__(
@@ -47,10 +52,12 @@ class Problem:
         tick: Callable[[], Any],
         is_stationary: bool = False,
         is_labelled: bool = False,
+        least_initial: float = 0.0,
     ) -> None:
         self.family, self.n_states, self.is_stationary, self._tick = family, form.shape[1], is_stationary, tick
         kernel = family.emission(form[self.n_states : -1])._kernel(self.n_states)
-        self.estimate = Estimate(Labelled(kernel) if is_labelled else kernel, form, is_free, floors_of(family, form))
+        floors = floors_of(family, form, least_initial)
+        self.estimate = Estimate(Labelled(kernel) if is_labelled else kernel, form, is_free, floors)
         self.steps = Steps(self.estimate, data.values, data.offsets, workers)
 
     def step(self, raw: Floats) -> tuple[float, Floats]:
@@ -80,12 +87,14 @@ class Climb:
         self.gains: list[float] = []
         """Of each cycle of extrapolation."""
         self._ascent = self._ascend(raw)
+        self._support: Support | None = None
 
     def _evaluate(self, raw: Floats) -> tuple[float, Floats]:
         log_likelihood, following = self.problem.step(raw)
         if log_likelihood > self.log_likelihood:
             self.log_likelihood, self.raw, self.next_raw = log_likelihood, raw, following
             self.counts, self.occupancy = self.problem.steps.counts.copy(), self.problem.steps.occupancy.copy()
+            self._support = None
         self.history.append(self.log_likelihood)
         return log_likelihood, following
 
@@ -142,12 +151,24 @@ class Climb:
                 return True
         return False
 
-    def defect(self) -> str | None:
-        n = self.problem.n_states
-        if self.problem.family.has_collapsed(self.raw[n:-1], self.occupancy[:n]):
-            return "a variance has collapsed"
-        return "a state is empty" if self.occupancy[:n].min() < 0.01 else None
+    @property
+    def support(self) -> Support:
+        if self._support is None:
+            n = self.problem.n_states
+            self._support = self.problem.family.support(self.raw[n:-1], self.occupancy[:n])
+        return self._support
 
-    def rank(self) -> tuple[bool, float]:
-        """Higher is better: any sound fit beats any that has a defect."""
-        return self.log_likelihood > -np.inf and self.defect() is None, self.log_likelihood
+    @property
+    def earned(self) -> float:
+        """The log-likelihood, without what it owes to narrowness that the data cannot show."""
+        return self.log_likelihood - float(self.support.unearned.sum())
+
+    @property
+    def price_of_a_state(self) -> float:
+        """In nats, as BIC has it."""
+        n = self.problem.n_states
+        return (n + self.problem.family.size / 2) * math.log(self.occupancy[:n].sum() + 1)
+
+    def rank(self) -> float:
+        """Higher is better. A state on a handful of points must also pay for itself."""
+        return self.earned - self.price_of_a_state * int(self.support.is_handful.sum())

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from hmmfast._checks import (
     MAX_LEARNED_STATES,
     Seed,
-    one_of,
     random_generator,
     real_number,
     whole_number,
@@ -18,9 +17,10 @@ from hmmfast._failures import check_observations
 from hmmfast._frames import names_in, picked
 from hmmfast._progress import progress_bar
 from hmmfast.learning.candidates import SEARCH_STEPS, candidates
-from hmmfast.learning.constraints import known_labels, with_shared_variance
+from hmmfast.learning.constraints import check_initial, with_shared_variance
 from hmmfast.learning.families import family_of
 from hmmfast.learning.families.named import Options
+from hmmfast.learning.labels import known_labels
 from hmmfast.learning.quasi_newton import fit_parametric
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.search import Search
@@ -32,8 +32,8 @@ from hmmfast.learning.training import (
     check_magnitude,
     contradicts,
     count_observed,
-    excerpt,
     read_training,
+    varied_excerpt,
 )
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
@@ -45,7 +45,7 @@ def fit(
     family: str | None = None,
     *,
     lengths: ArrayLike | None = None,
-    initial: str = "free",
+    initial: str | None = None,
     fixed: str | Iterable[str] | ArrayLike | None = None,
     shared_variance: bool = False,
     known_states: Any = None,
@@ -72,8 +72,10 @@ def fit(
     family : str
         With a number of states: "gaussian", "multivariate_gaussian", "gaussian_mixture", "autoregressive", "poisson",
         "multinomial" or "categorical". The default is categorical for text, and otherwise Gaussian.
-    initial : "free" or "stationary"
-        Whether the law of the first state is estimated, or is the chain's stationary law.
+    initial : "free" or "stationary", optional
+        The law of the first state. By default it is estimated, but with S sequences no state gets less than
+        1 / (N (S + 1)), so that the model can read data that begins in any state. "free" has no such floor, and
+        "stationary" is the chain's stationary law.
     fixed
         What keeps its value in `start`: names such as "transition", "initial", "emission", "means" or "means[0]", or
         positions in `start.parameters`, or a boolean mask over them.
@@ -96,7 +98,7 @@ def fit(
     progress : bool
         Whether to show a progress bar. By default one appears on a terminal after two seconds.
     """
-    is_stationary = one_of("initial", initial, ("free", "stationary")) == "stationary"
+    check_initial(initial, start)
     limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
     restarts = None if restarts is None else whole_number("restarts", restarts, 0, 100_000)
     names = (start.columns if isinstance(start, HMM) else None) or names_in(y)
@@ -122,20 +124,20 @@ def fit(
 
     with progress_bar(progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
-            if is_stationary or shared_variance or known_states is not None or restarts:
+            if initial == "stationary" or shared_variance or known_states is not None or restarts:
                 raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
             return fit_parametric(start.with_columns(names), data, fixed, n_observed, *limits, workers, tick)
         if isinstance(start, HMM) and shared_variance:
             start = with_shared_variance(start)
             example = start.emission
-        part = excerpt(data, SEARCH_STEPS)
+        part = varied_excerpt(data, SEARCH_STEPS)
         part = part if count_observed(part.values, example._n_lags > 0) else data
         search = Search(family_of(example, as_sample(part)), part, random_generator(rng), worker_count(workers), tick)
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.climb(search.quantile_start(n)).raw
         labels = None if known_states is None else known_labels(known_states, data, n)
         kind = Task if example._is_compiled else TabulatedTask
-        task = kind(search.family, data, form, is_stationary, fixed, labels, worker_count(workers), tick)
+        task = kind(search.family, data, form, initial, fixed, labels, worker_count(workers), tick)
         result = task.result(candidates(task, search, restarts, limits[0]), n_observed, *limits)
     if names is not None:
         result.model = result.model.with_columns(names)

@@ -1,7 +1,9 @@
 """A fitted model, and how far to trust it."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,17 @@ from hmmfast.model import HMM, Expectations
 from hmmfast.results import total_of
 
 
+class Soundness(NamedTuple):
+    """What `select` needs to know of a fit's flaws."""
+
+    n_flawed_states: int = 0
+    unearned: float = 0.0
+    """The nats of the log-likelihood that come from narrowness which the data cannot show."""
+
+
+SOUND = Soundness()
+
+
 class FitResult:
     """It keeps a reference to the data, for `standard_errors` and `pseudo_residuals`.
 
@@ -24,7 +37,7 @@ class FitResult:
     log_likelihood : float
         Of the data, and of the known states if there were any.
     converged : bool
-        Whether the climb ended at a maximum with no collapsed or empty state.
+        Whether the climb ended at a maximum at which every state is real: none is empty, a twin, or collapsed.
     reason : str
         Why it stopped.
     history : array
@@ -43,11 +56,11 @@ class FitResult:
         labels: Floats | None,
         is_free: Mask,
         n_observations: int,
-        is_degenerate: bool = False,
+        soundness: Soundness = SOUND,
     ) -> None:
         self.model, self.history, self.log_likelihood = model, np.array(history), history[-1]
         self.converged, self.reason, self.n_observations = converged, reason, n_observations
-        self._data, self._labels, self._is_free, self._is_degenerate = data, labels, is_free, is_degenerate
+        self._data, self._labels, self._is_free, self._soundness = data, labels, is_free, soundness
 
     @cached_property
     def n_parameters(self) -> int:
@@ -80,7 +93,13 @@ class FitResult:
 
             return uncertainty.curvature(gradient_at, basis.shape[1])
 
-        errors = uncertainty.raw_errors(model, self._is_free, self._expect(model).visits(model), information_in)
+        return self._errors_given(information_in)
+
+    def _errors_given(self, information_in: Callable[[Floats], Floats], units: Floats | None = None) -> Floats:
+        model, expected, is_free = self.model, self._expect(self.model), self._is_free.copy()
+        # An entry of the initial law that is held up by its floor is on a boundary.
+        is_free[-1] &= expected.first_states > 0.99 * model.initial * expected.first_states.sum()
+        errors = uncertainty.raw_errors(model, is_free, expected.visits(model), information_in, units)
         return errors.ravel()[model._parameters.slots]
 
     def standard_errors(self) -> Floats:

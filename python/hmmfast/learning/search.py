@@ -11,6 +11,9 @@ from hmmfast._sequences import Sequences
 from hmmfast.learning.em import Climb, Problem
 from hmmfast.learning.families import Family
 
+ROUGH = 1e-3
+"""In nats: the tolerance while maxima are only being compared."""
+
 _WINDOW_ENTRIES = 1 << 20
 
 
@@ -35,6 +38,32 @@ def with_pace(raw: Floats, factor: float) -> Floats:
     moves = raw[:n] * (1 - np.eye(n)) * factor
     moves /= np.maximum(moves.sum(axis=1, keepdims=True) / (1 - 1e-4), 1)
     return np.vstack([moves + np.diag(1 - moves.sum(axis=1)), raw[n:-1], np.full(n, 1 / n)])
+
+
+def split(family: Family, raw: Floats, states: Integers, is_sticky: bool, rng: "np.random.Generator") -> Floats:
+    """Add a twin to each of `states`.
+
+    Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
+    with random ways in and out, and can part by what comes before and after them.
+    """
+    n = raw.shape[1]
+    parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
+    shares = 1 / np.bincount(parents)[parents]
+    transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
+    if is_sticky:
+        stay = raw[states, states]
+        crossing = stay * np.maximum((1 - stay) / n, 1e-4)
+        transition[states, states] = transition[twins, twins] = stay - crossing
+        transition[states, twins] = transition[twins, states] = crossing
+    else:
+        transition = (transition + 0.01 / n) * rng.gamma(2, size=transition.shape)
+        transition /= transition.sum(axis=1, keepdims=True)
+    noise, before = rng.standard_normal((len(emission), len(states))), emission[:, states]
+    for side, direction in ((states, noise), (twins, -noise)):
+        emission[:, side] = family.nudged(before, direction)
+        if not is_sticky:
+            emission[:, side] = family.nudged(emission[:, side], direction)
+    return np.vstack([transition, emission, shares / n])
 
 
 class Search:
@@ -115,38 +144,12 @@ class Search:
         for index in range(count - 1):
             yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
 
-    def split(self, raw: Floats, states: Integers, is_sticky: bool) -> Floats:
-        """Add a twin to each of `states`.
-
-        Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
-        with random ways in and out, and can part by what comes before and after them.
-        """
-        n = raw.shape[1]
-        parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
-        shares = 1 / np.bincount(parents)[parents]
-        transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
-        if is_sticky:
-            stay = raw[states, states]
-            crossing = stay * np.maximum((1 - stay) / n, 1e-4)
-            transition[states, states] = transition[twins, twins] = stay - crossing
-            transition[states, twins] = transition[twins, states] = crossing
-        else:
-            transition = (transition + 0.01 / n) * self.rng.gamma(2, size=transition.shape)
-            transition /= transition.sum(axis=1, keepdims=True)
-        noise, before = self.rng.standard_normal((len(emission), len(states))), emission[:, states]
-        for side, direction in ((states, noise), (twins, -noise)):
-            emission[:, side] = self.family.nudged(before, direction)
-            if not is_sticky:
-                emission[:, side] = self.family.nudged(emission[:, side], direction)
-        return np.vstack([transition, emission, shares / n])
-
     def merged(self, climb: Climb, n_wanted: int, first: int | None = None) -> Floats:
         """Pool the pair of states that loses least, until `n_wanted` are left; the first pair holds `first`."""
         n = climb.problem.n_states
         emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
         moves, groups = climb.counts[:n] + 0.01, np.eye(n)
-        losses = self.family.pooling_loss(emission[:, :, None], emission[:, None], visits[:, None], visits)
-        np.fill_diagonal(losses, np.inf)
+        losses = self.family.pooling_losses(emission, climb.occupancy[:n])
         is_kept = np.ones(n, bool)
         for remaining in range(n - 1, n_wanted - 1, -1):
             keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
@@ -167,14 +170,14 @@ class Search:
 
     def regrouped(self, climb: Climb, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> Climb:
         """Split every state, let the larger model settle, and merge it down."""
-        larger = self.climb(self.split(climb.raw, np.arange(climb.problem.n_states), is_sticky))
+        larger = self.climb(split(self.family, climb.raw, np.arange(climb.problem.n_states), is_sticky, self.rng))
         return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n_wanted))
 
     def exchanged(self, climb: Climb, is_sticky: bool, tolerance: float) -> Climb:
         """Split one random state, and merge another with the one nearest to it."""
         n = climb.problem.n_states
-        larger = self.climb(self.split(climb.raw, self.rng.integers(n, size=1), is_sticky)).run(20, tolerance, 1)
-        return self.climb(self.merged(larger, n, int(self.rng.integers(n))))
+        larger = self.climb(split(self.family, climb.raw, self.rng.integers(n, size=1), is_sticky, self.rng))
+        return self.climb(self.merged(larger.run(20, tolerance, 1), n, int(self.rng.integers(n))))
 
 
 def race(climbs: list[Climb], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[Climb]:
@@ -200,5 +203,4 @@ def distinct(climbs: list[Climb], tolerance: float) -> list[Climb]:
 
 
 def improves(challenger: Climb, holder: Climb, margin: float) -> bool:
-    is_sound, log_likelihood = challenger.rank()
-    return (is_sound, log_likelihood - margin) > holder.rank()
+    return challenger.rank() - margin > holder.rank()

@@ -17,8 +17,16 @@ class Selection:
 
     def __init__(self, fits: dict[int, FitResult], criterion: str) -> None:
         self.fits, self.criterion = fits, criterion
-        # A collapsed variance buys any likelihood, so such a fit wins only if all are like it.
-        self.best = min(fits.values(), key=lambda result: (result._is_degenerate, getattr(result, criterion)))
+        self.best = self._winner()
+
+    def _winner(self) -> FitResult:
+        """By the criterion, without unearned narrowness. Of a flawed fit's states, only the real ones count."""
+        earned = {n: getattr(fit, self.criterion) + 2 * fit._soundness.unearned for n, fit in self.fits.items()}
+        leader = min(earned, key=earned.__getitem__)
+        n_real = leader - self.fits[leader]._soundness.n_flawed_states
+        # A wild value can claim a state in every fit. Then the one with a state to spare for it is the best there is.
+        sound = [n for n, fit in self.fits.items() if n >= n_real and fit._soundness.n_flawed_states == 0]
+        return self.fits[min(sound, key=earned.__getitem__, default=leader)]
 
     def __iter__(self) -> Iterator[FitResult]:
         return iter(self.fits.values())

@@ -89,7 +89,8 @@ class TabulatedProblem(Problem):
             checked_units(part.start, named, part.values)
             self._is_free[part.rows] &= named.room(named.raw) > 0
             self.bounds[:, part.rows] = inner_bounds(named)
-        self.estimate = Estimate(self._kernel, task.form, task.is_free, floors_of(task.family, task.form))
+        floors = floors_of(task.family, task.form, task.least_initial)
+        self.estimate = Estimate(self._kernel, task.form, task.is_free, floors)
         self.steps = _BoundedSteps(self, self._entries, self._offsets, workers)
 
     def _tabulate(self, part: Part, raw: Floats) -> bool:
@@ -142,10 +143,9 @@ class _BoundedSteps(Steps):
 class TabulatedTask(Task):
     problem: TabulatedProblem
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def _problem(self, workers: int, tick: Callable[[], Any]) -> TabulatedProblem:
         assert self.start is not None
-        self.problem = TabulatedProblem(self, self.start, *arguments[-2:])
+        return TabulatedProblem(self, self.start, workers, tick)
 
     def result(self, climbs: list[Climb], n_observed: int, max_iter: int, tolerance: float) -> FitResult:
         result = TabulatedFit(super().result(climbs, n_observed, max_iter, tolerance))
@@ -188,5 +188,4 @@ class TabulatedFit(FitResult):
             sizes = (basis * inverse_steps.reshape(-1, 1)).max(axis=0, initial=0)
             return uncertainty.curvature(gradient_at, len(sizes), np.where(sizes > 0, 1 / np.maximum(sizes, 2), 1e-3))
 
-        errors = uncertainty.raw_errors(model, self._is_free, self._expect(model).visits(model), information_in, units)
-        return errors.ravel()[model._parameters.slots]
+        return self._errors_given(information_in, units)

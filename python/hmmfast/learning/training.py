@@ -129,9 +129,26 @@ def excerpt_rows(total: int, limit: int, n_stretches: int = 64) -> Integers:
 
 def excerpt(data: Sequences, limit: int) -> Sequences:
     """At most about `limit` steps: all of the data, or stretches spread evenly over it."""
-    if len(data.values) <= limit:
+    return data if len(data.values) <= limit else _stretches(data, excerpt_rows(len(data.values), limit))
+
+
+def varied_excerpt(data: Sequences, limit: int) -> Sequences:
+    """The same, and where that shows one value of a column that has more, stretches around its least and greatest."""
+    part = excerpt(data, limit)
+    if part is data:
         return data
-    rows = excerpt_rows(len(data.values), limit)
+    values, shown = data.values.reshape(len(data.values), -1), as_sample(part)
+    rows, around = [excerpt_rows(len(values), limit)], np.arange(-limit // 128, limit // 128)
+    for index in np.flatnonzero(~(np.fmin.reduce(shown) < np.fmax.reduce(shown))):
+        column = values[:, index]
+        least, greatest = np.fmin.reduce(column), np.fmax.reduce(column)
+        if least < greatest and not np.isnan(shown[:, index]).all():
+            rows += [(np.argmax(column == value) + around).clip(0, len(column) - 1) for value in (least, greatest)]
+    return _stretches(data, np.unique(np.concatenate(rows))) if len(rows) > 1 else part
+
+
+def _stretches(data: Sequences, rows: Integers) -> Sequences:
+    """Each run of these rows, within one sequence, as a sequence."""
     sequence = np.searchsorted(data.bounds, rows, side="right")
     breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(sequence) != 0)) + 1
     return Sequences(data.values[rows], np.concatenate([[0], breaks, [len(rows)]]))

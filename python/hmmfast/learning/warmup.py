@@ -11,7 +11,7 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb
-from hmmfast.learning.exploring import explore, starts_from_components
+from hmmfast.learning.exploring import explore, starts_from_simpler_families
 from hmmfast.learning.families import family_of
 from hmmfast.learning.search import Search, renumbered
 from hmmfast.learning.training import as_sample, excerpt
@@ -89,7 +89,7 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
             # The strays may be what the spare state is for.
             search = search_of(whole)
             best = explore(search, n, None)[0]
-        if (is_final or earlier is None) and (rivals := starts_from_components(search, n)):
+        if (is_final or earlier is None) and (rivals := starts_from_simpler_families(search, n)):
             best = max((climb.run(8, 0.2 * n, 1) for climb in [best, *rivals]), key=Climb.rank)
         best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:

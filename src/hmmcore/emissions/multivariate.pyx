@@ -456,6 +456,8 @@ cdef class MultivariateGaussian(Emission):
                 for i in range(size):
                     least[i] = vmax((<const vd*>floors)[(size + symmetric(i, i)) * n_vectors + k],
                                     LEAST_PIVOT * root[symmetric(i, i)])
+                    # Pivots alone do not bound the least eigenvalue, so a ridge is kept out of the factor.
+                    root[symmetric(i, i)] = root[symmetric(i, i)] * (1 - LEAST_PIVOT)
                 factorise(size, root, least, lacks)
                 share = splat(0)
                 for i in range(size):

@@ -1,5 +1,6 @@
 """Learning autoregressions. With its design, a state is a normal law of (lags, observation), and pools as one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from hmmfast._checks import Floats, Integers
 from hmmfast.emissions.autoregressive import Autoregressive
 from hmmfast.learning.families.base import Family
-from hmmfast.learning.families.gaussian import is_narrow, least_variances, scales_of
 from hmmfast.learning.families.multivariate import matrices_of, pooled_moments, rows_of, window_moments
+from hmmfast.learning.families.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 
 
 class AutoregressiveFamily(Family):
@@ -19,10 +20,10 @@ class AutoregressiveFamily(Family):
         super().__init__(example, sample[~np.isnan(sample).any(axis=1)])
         self.p = p = example._n_lags
         self.cost = 1 + self.size / 30
-        centre, noise, resolution = scales_of(sample[:, 0])
-        self.centre, self.least = np.full(p + 1, centre), least_variances(np.array([[resolution]]))
+        self.scales = Scales(sample[:, :1])
+        self.centre, self.least = np.full(p + 1, self.scales.centre), self.scales.least_variances[:, None]
         rows = np.roll(self.sample[None, :: len(self.sample) // 8192 + 1], -1, axis=2)
-        self.prior = window_moments(rows, self.centre, noise**2 * np.eye(p + 1), 1)[1][0]
+        self.prior = window_moments(rows, self.centre, self.scales.noise**2 * np.eye(p + 1), 1)[1][0]
 
     def emission(self, raw: Floats) -> Autoregressive:
         return self.example._with_raw(raw)
@@ -73,5 +74,9 @@ class AutoregressiveFamily(Family):
     def order(self, raw: Floats) -> Integers:
         return np.argsort(self._joint(raw)[self.p], kind="stable")
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
-        return is_narrow(raw[None, self.p + 1], self.least, occupancy, 8 + 2 * self.p)
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        scales, variances = self.scales, raw[None, self.p + 1]
+        counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
+        handful = POINTS_A_PARAMETER * (self.p + 2) if self.example.variances.ndim else 0
+        cells = scales.unit[:, None]
+        return normal_support(variances, self.least, cells, counts, handful, partial(self.hosts, raw, occupancy))

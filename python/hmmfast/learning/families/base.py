@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hmmfast._checks import Floats, Integers
 from hmmfast.emissions.base import Emission
+from hmmfast.learning.families.support import Support
 
 # An estimate never reaches zero, which would change the model's structure and make new data impossible.
 LEAST_PROBABILITY = 1e-14
@@ -20,6 +21,8 @@ class Family:
     """Whether its parameters, or each of (K, 1), are estimated by counting events, and so may be near zero."""
     n_first_starts = 2
     """How many a recursive estimator's warm-up tries."""
+    n_inner_starts = 0
+    """How many further starts it needs when the states are known."""
     cost = 1.0
     """Rough nanoseconds for a state in one step of an E-step."""
 
@@ -67,8 +70,29 @@ class Family:
         """The mean, between paired observations."""
         return float(np.nanmean(np.append(np.abs(left - right), 0)))
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
-        return False
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        """How far the data bears out each state's narrowness. A law of counts or symbols has none to bear out."""
+        return Support.full(len(occupancy))
+
+    def has_twin_parts(self, raw: Floats, occupancy: Floats) -> NDArray[np.bool_]:
+        """For each state, whether it is a mixture with two components that are the same."""
+        return np.zeros(len(occupancy), bool)
+
+    def pooling_losses(self, raw: Floats, occupancy: Floats) -> Floats:
+        """(N, N): `pooling_loss` for each pair of states, and infinity on the diagonal."""
+        visits = occupancy + 1e-9
+        losses = self.pooling_loss(raw[:, :, None], raw[:, None], visits[:, None], visits)
+        np.fill_diagonal(losses, np.inf)
+        return losses
+
+    def hosts(self, raw: Floats, occupancy: Floats, is_few: NDArray[np.bool_]) -> Integers:
+        """For each state that `is_few`, the larger one that would best take its observations. Others keep their own."""
+        hosts = np.arange(len(occupancy))
+        larger = np.flatnonzero(~is_few) if not is_few.all() else occupancy.argmax(keepdims=True)
+        for state in np.flatnonzero(is_few):
+            losses = self.pooling_loss(raw[:, larger], raw[:, [state]], occupancy[larger], occupancy[state] + 1e-9)
+            hosts[state] = larger[losses.argmin()]
+        return hosts
 
     def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
         """The log-likelihood that two states' observations lose by sharing their parameters."""

@@ -1,5 +1,6 @@
 """Learning independent normal columns."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from hmmfast._checks import Floats
 from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.learning.families.base import Family, window_means
+from hmmfast.learning.families.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 
 
 class GaussianFamily(Family):
@@ -16,7 +18,8 @@ class GaussianFamily(Family):
     def __init__(self, example: Gaussian, sample: Floats) -> None:
         super().__init__(example, sample)
         self.n_columns = sample.shape[1]
-        self.centre, self.noise, self.resolution = np.array([scales_of(column) for column in sample.T]).T
+        self.scales = Scales(sample)
+        self.is_shared = example.variances.shape != example.means.shape
 
     def emission(self, raw: Floats) -> Gaussian:
         n, (means, variances) = raw.shape[1], raw.reshape(2, self.n_columns, -1)
@@ -29,16 +32,17 @@ class GaussianFamily(Family):
         )
 
     def floors(self) -> Floats:
-        least = least_variances(self.resolution)
+        least = self.scales.least_variances.copy()
         if self.example.variances.ndim == 0:
             least[:] = least.min()
         return np.append(np.full(self.n_columns, -np.inf), least)[:, None]
 
     def local(self, windows: Floats) -> Floats:
-        centred = windows - self.centre
+        centred = windows - self.scales.centre
         means, counts = window_means(centred, 0, 1e-9)
-        variances = (np.nansum((centred - means[:, None]) ** 2, axis=1) + self.noise**2) / np.maximum(counts, 1)
-        return np.hstack([means + self.centre, variances]).T
+        squares = np.nansum((centred - means[:, None]) ** 2, axis=1)
+        variances = (squares + self.scales.noise**2) / np.maximum(counts, 1)
+        return np.hstack([means + self.scales.centre, variances]).T
 
     def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
         step = right - left
@@ -55,41 +59,16 @@ class GaussianFamily(Family):
         return np.vstack([raw[:d] + 0.5 * direction * np.sqrt(raw[d:]), 0.8 * raw[d:] * np.exp(0.2 * noise[d:])])
 
     def tied(self, raw: Floats) -> Floats:
-        if self.example.variances.shape != self.example.means.shape:
+        if self.is_shared:
             variances = raw[self.n_columns :]
             variances[:] = variances.mean(axis=1 if self.example.variances.ndim else None, keepdims=True)
         return raw
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
-        # A column that never varies has collapsed in every fit, and so tells none of them apart.
-        varies = self.noise > self.resolution
-        columns = varies if varies.any() else ...
-        return is_narrow(raw[self.n_columns :][columns], self.floors()[self.n_columns :][columns], occupancy, 8)
-
-
-def is_narrow(variances: Floats, floors: Floats, occupancy: Floats, handful: int) -> bool:
-    """Whether any of (D, N) variances has collapsed onto one value, or a handful that happen to lie close together."""
-    typical = np.exp(np.log(variances) @ occupancy / occupancy.sum())[:, None]
-    return bool(((variances <= floors) | ((variances < typical / 100) & (occupancy < handful))).any())
-
-
-def least_variances(resolution: Floats) -> Floats:
-    return np.maximum((resolution / 100) ** 2, 1e-300)
-
-
-def scales_of(column: Floats) -> tuple[float, float, float]:
-    """A centre, the typical noise from step to step, and the typical gap between neighbouring values."""
-    seen = column[column == column][:4096]
-    if len(seen) and seen.min() == seen.max():
-        seen = column[column == column]
-    ordered = np.sort(seen)
-    gaps, steps = np.diff(ordered), np.abs(np.diff(seen))
-    if not gaps.any():
-        centre = float(seen[0]) if len(seen) else 0.0
-        return centre, *2 * (abs(centre) / 1000 or 1.0,)
-    resolution = _middle(gaps[gaps > 0])
-    return float(ordered[len(seen) // 2]), max(_middle(steps), 1.001 * resolution), resolution
-
-
-def _middle(values: Floats) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        scales, (means, variances) = self.scales, raw.reshape(2, self.n_columns, -1)
+        # A column that never varies is at its floor in every fit, and so tells none of them apart.
+        counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
+        handful = 0 if self.is_shared else 2 * POINTS_A_PARAMETER
+        cells = scales.unit[:, None] if self.is_shared else scales.cells(means, variances)
+        floors = scales.least_variances[:, None]
+        return normal_support(variances, floors, cells, counts, handful, partial(self.hosts, raw, occupancy))

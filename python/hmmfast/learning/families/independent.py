@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmmfast._checks import Floats
 from hmmfast.emissions.independent import Independent
 from hmmfast.learning.families.base import Family, family_of
+from hmmfast.learning.families.support import Support
 
 
 class IndependentFamily(Family):
@@ -27,6 +29,12 @@ class IndependentFamily(Family):
     def local(self, windows: Floats) -> Floats:
         return np.vstack([part.local(windows[:, :, columns]) for part, columns, _ in self.parts])
 
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        return np.concatenate([part.pooled(left[rows], right[rows], share) for part, _, rows in self.parts])
+
+    def nudged(self, raw: Floats, noise: Floats) -> Floats:
+        return np.vstack([part.nudged(raw[rows], noise[rows]) for part, _, rows in self.parts])
+
     def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
         return np.vstack([part.scattered(local[rows], rng) for part, _, rows in self.parts])
 
@@ -39,5 +47,9 @@ class IndependentFamily(Family):
         losses = [part.pooling_loss(left[rows], right[rows], left_count, right_count) for part, _, rows in self.parts]
         return np.sum(losses, axis=0)
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
-        return any(part.has_collapsed(raw[rows], occupancy) for part, _, rows in self.parts)
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        unearned, is_handful = zip(*(part.support(raw[rows], occupancy) for part, _, rows in self.parts), strict=True)
+        return Support(np.sum(unearned, axis=0), np.any(is_handful, axis=0))
+
+    def has_twin_parts(self, raw: Floats, occupancy: Floats) -> NDArray[np.bool_]:
+        return np.any([part.has_twin_parts(raw[rows], occupancy) for part, _, rows in self.parts], axis=0)

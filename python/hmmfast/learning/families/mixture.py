@@ -3,12 +3,16 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmmfast._checks import Floats, Integers
-from hmmfast.emissions.gaussian import Gaussian, Normal
+from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.emissions.mixture import GaussianMixture
 from hmmfast.emissions.multivariate import MultivariateGaussian
 from hmmfast.learning.families.base import LEAST_PROBABILITY, Family, normalised
+from hmmfast.learning.families.support import Support
+
+_TWINS = 1e-3  # nats: what two components that are the same lose by being pooled, at most
 
 
 class MixtureFamily(Family):
@@ -16,6 +20,7 @@ class MixtureFamily(Family):
 
     example: GaussianMixture
     n_first_starts = 16  # splitting and merging states does not mend misplaced components
+    n_inner_starts = 24
 
     def __init__(self, example: GaussianMixture, sample: Floats) -> None:
         super().__init__(example, sample)
@@ -23,8 +28,9 @@ class MixtureFamily(Family):
         self.sources = example._kernel(example.n_states).sources
         ones = np.ones((2, self.n_columns))
         one = MultivariateGaussian(ones, [np.eye(self.n_columns)] * 2) if example._is_full else Gaussian(ones, ones)
-        self.single: Normal = one
         self.component: Family = one._family(sample)
+        self.pooled_component: Family = one._with_shared_variance()._family(sample)
+        """The same, for components that share their variance."""
         self.cost = self.k * self.component.cost
         self.is_counted = np.arange(self.size)[:, None] < self.k
         self.is_shared = len(example.covariances) < example.n_states
@@ -114,11 +120,15 @@ class MixtureFamily(Family):
     def order(self, raw: Floats) -> Integers:
         return self.component.order(self._overall(raw))
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        """Each component answers for itself, as a state would."""
         components = raw[self.sources.T].reshape(self.sources.shape[1], -1)
-        if self.example.covariance_type == "spherical":  # one variance answers only to the lowest floor
-            least = self.component.floors()
-            variances = components[self.n_columns :]
-            is_floored = variances <= np.min(least, where=np.isfinite(least), initial=np.inf)
-            variances += ~is_floored * np.asarray(least)[self.n_columns :]
-        return self.component.has_collapsed(components, (raw[: self.k] * occupancy).ravel())
+        judge = self.pooled_component if self.is_shared or self.example.covariance_type == "tied" else self.component
+        unearned, is_handful = judge.support(components, (raw[: self.k] * occupancy).ravel())
+        return Support(unearned.reshape(self.k, -1).sum(axis=0), is_handful.reshape(self.k, -1).any(axis=0))
+
+    def has_twin_parts(self, raw: Floats, occupancy: Floats) -> NDArray[np.bool_]:
+        components, visits = raw[self.sources.T], raw[: self.k] * occupancy
+        i, j = np.triu_indices(self.k, 1)
+        losses = self.component.pooling_loss(components[:, i], components[:, j], visits[i] + 1e-9, visits[j] + 1e-9)
+        return ((losses < _TWINS) & (np.minimum(visits[i], visits[j]) > 0.5)).any(axis=0)

@@ -1,13 +1,15 @@
 """Learning correlated normal columns."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hmmfast._checks import Floats
+from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.emissions.multivariate import MultivariateGaussian, packed, unpacked
 from hmmfast.learning.families.base import Family, window_means
-from hmmfast.learning.families.gaussian import is_narrow, least_variances, scales_of
+from hmmfast.learning.families.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 
 _DEPENDENT = 1e-9  # of its variance: a column with less of its own is a linear function of those before it
 _DEPENDENT_FLOOR = 1e-6  # of its noise, and far enough above rounding for likelihoods to be compared
@@ -64,9 +66,11 @@ class MultivariateFamily(Family):
     def __init__(self, example: MultivariateGaussian, sample: Floats) -> None:
         super().__init__(example, sample)
         self.n_columns, self.cost = sample.shape[1], 1 + self.size / 15
-        self.centre, noise, resolution = np.array([scales_of(column) for column in sample.T]).T
-        self.is_dependent = _dependent_columns(sample, noise) | (noise <= resolution)
-        self.least = np.maximum(least_variances(resolution), self.is_dependent * _DEPENDENT_FLOOR * noise**2)
+        self.scales = Scales(sample)
+        self.centre, noise = self.scales.centre, self.scales.noise
+        self.is_dependent = _dependent_columns(sample, noise) | self.scales.is_constant
+        self.least = np.maximum(self.scales.least_variances, self.is_dependent * _DEPENDENT_FLOOR * noise**2)
+        self.is_shared = example.covariances.ndim == 2
         # Whole steps are shortened, not their entries, so that the prior has the columns' linear relations.
         steps = np.nan_to_num(np.diff(sample[:8192], axis=0) / noise)
         steps /= np.maximum(np.sqrt((steps**2).mean(axis=1, keepdims=True)) / 3, 1)
@@ -75,6 +79,19 @@ class MultivariateFamily(Family):
 
     def emission(self, raw: Floats) -> MultivariateGaussian:
         return self.example._with_raw(raw)
+
+    def simpler_families(self) -> list[Family]:
+        """Independent columns, and one covariance for all states."""
+        ones = np.ones((2, self.n_columns))
+        examples = [Gaussian(ones, ones)] + [self.example._with_shared_variance()] * (not self.is_shared)
+        return [example._family(self.sample) for example in examples]
+
+    def from_simpler(self, raw: Floats) -> Floats:
+        """The same states as a table of this family."""
+        if len(raw) == self.size:
+            return raw
+        means, variances = raw.reshape(2, self.n_columns, -1).swapaxes(1, 2)
+        return rows_of(means, variances[:, :, None] * np.eye(self.n_columns))
 
     def floors(self) -> Floats:
         lowest = np.where(np.eye(self.n_columns, dtype=bool), self.least, -np.inf)
@@ -98,12 +115,17 @@ class MultivariateFamily(Family):
         return np.vstack([raw[:d] + 0.5 * shifts, 0.8 * raw[d:] * np.exp(0.2 * noise[d])])
 
     def tied(self, raw: Floats) -> Floats:
-        if self.example.covariances.ndim == 2:
+        if self.is_shared:
             raw[self.n_columns :] = raw[self.n_columns :].mean(axis=1, keepdims=True)
         return raw
 
-    def has_collapsed(self, raw: Floats, occupancy: Floats) -> bool:
-        covariances, columns = matrices_of(raw[self.n_columns :]), ~self.is_dependent | self.is_dependent.all()
-        given_earlier = np.linalg.cholesky(covariances).diagonal(0, 1, 2) ** 2
-        floors = 1.01 * np.maximum(self.least, 1e-12 * covariances.diagonal(0, 1, 2))
-        return is_narrow(given_earlier.T[columns], floors.T[columns], occupancy, 7 + self.n_columns)
+    def support(self, raw: Floats, occupancy: Floats) -> Support:
+        """Each column is a regression on those before it."""
+        scales, covariances = self.scales, matrices_of(raw[self.n_columns :])
+        variances = covariances.diagonal(0, 1, 2).T
+        given_earlier = np.linalg.cholesky(covariances).diagonal(0, 1, 2).T ** 2
+        counts = np.outer(scales.observed_share * ~self.is_dependent, occupancy)
+        handfuls = 0 if self.is_shared else POINTS_A_PARAMETER * (np.cumsum(~self.is_dependent)[:, None] + 1)
+        cells = scales.unit[:, None] if self.is_shared else scales.cells(raw[: self.n_columns], variances)
+        floors = np.maximum(self.least[:, None], _DEPENDENT * variances)
+        return normal_support(given_earlier, floors, cells, counts, handfuls, partial(self.hosts, raw, occupancy))

@@ -1,0 +1,142 @@
+"""How narrow the data can show a state to be.
+
+A density grows without bound as its variance shrinks, so a likelihood alone would prefer a state on a few points that
+happen to lie close, or on one value of a rounded reading. Such narrowness is *unearned*, and fits are compared without
+it. A state that reads one value hundreds of times keeps its due: the whole probability of that value, and no more.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._checks import Floats, Integers
+
+POINTS_A_PARAMETER = 4
+"""A state with fewer observations than this, for each parameter of one column's law, rests on a handful."""
+
+_NARROW = 25  # times less variance than the state that would otherwise take its observations
+_RUN_OF_GAPS = 15
+_SHARE_OF_TIES = 0.1  # from which a column is taken to be rounded
+
+
+class Support(NamedTuple):
+    """For each state."""
+
+    unearned: Floats
+    """The nats of its log-likelihood that come from narrowness which the data cannot show."""
+    is_handful: NDArray[np.bool_]
+    """Whether it is narrow, with only a handful of observations behind it."""
+
+    @classmethod
+    def full(cls, n_states: int) -> "Support":
+        return cls(np.zeros(n_states), np.zeros(n_states, bool))
+
+
+class Column:
+    """The scales of one column of a sample.
+
+    Attributes
+    ----------
+    centre, noise : float
+        A middle value, and the typical change from one step to the next.
+    resolution : float
+        The gap between neighbouring values, where they lie closest.
+    unit : float
+        The same if the readings are rounded, and otherwise zero.
+    """
+
+    def __init__(self, values: Floats) -> None:
+        seen = values[values == values]
+        distinct, counts = np.unique(seen, return_counts=True)
+        self.observed_share = len(seen) / max(len(values), 1)
+        self.is_constant = len(distinct) < 2
+        self.centre = _middle(seen) if len(seen) else 0.0
+        self.noise = self.resolution = abs(self.centre) / 1000 or 1.0
+        self.unit = self.widest_cell = 0.0
+        if self.is_constant:
+            return
+        gaps, changes = np.diff(distinct), np.abs(np.diff(seen))
+        self.noise = _middle(changes[changes > 0])
+        size = min(len(gaps), _RUN_OF_GAPS)
+        runs = gaps[: len(gaps) // size * size].reshape(-1, size)
+        self.resolution = float(np.sort(runs, axis=1)[:, (size - 1) // 2].min())
+        if len(distinct) <= (1 - _SHARE_OF_TIES) * len(seen):
+            self.unit = self.resolution
+        # A gap far below the resolution is only the rounding of arithmetic on equal readings.
+        cells = np.maximum(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)), self.unit)
+        self._repeated, self._cells = distinct[counts > 1], cells[counts > 1]
+        self.widest_cell = float(self._cells.max(initial=0))
+
+    def cell_at(self, means: Floats) -> Floats:
+        """For a mean that sits on a repeated value, the distance to the next value; otherwise zero."""
+        if self.widest_cell == 0:
+            return np.zeros(len(means))
+        nearest = np.searchsorted(self._repeated + self._cells / 2, means).clip(max=len(self._cells) - 1)
+        cells = self._cells[nearest]
+        return np.where(np.abs(means - self._repeated[nearest]) <= cells / 2, cells, 0)
+
+
+def _middle(values: Floats) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+class Scales:
+    """The same for all of the columns of a (T, D) sample, as arrays."""
+
+    def __init__(self, sample: Floats) -> None:
+        self._columns = [Column(values) for values in sample.T]
+        self.centre = np.array([column.centre for column in self._columns])
+        self.noise = np.array([column.noise for column in self._columns])
+        self.is_constant = np.array([column.is_constant for column in self._columns])
+        self.observed_share = np.array([column.observed_share for column in self._columns])
+        self.unit = np.array([column.unit for column in self._columns])
+        self._widest_cell = np.array([column.widest_cell for column in self._columns])
+        resolution = np.array([column.resolution for column in self._columns])
+        self.least_variances = np.maximum((resolution / 100) ** 2, 1e-300)
+
+    def cells(self, means: Floats, variances: Floats) -> Floats:
+        """(D, N), as the arguments are: the width of the range for which each state's likeliest reading stands."""
+        cells = np.repeat(self.unit[:, None], means.shape[1], axis=1)
+        for index in np.flatnonzero(variances.min(axis=1) < self._widest_cell**2 / 4):
+            local = self._columns[index].cell_at(means[index])
+            cells[index] = np.where(variances[index] < local**2 / 4, local, cells[index])
+        return cells
+
+
+def excess_over_cell(variances: Floats, cells: Floats) -> Floats:
+    """How far a normal law's mean log-density exceeds what any law of this variance gives to rounded readings.
+
+    The best such law has one neighbouring value, with the probability p = variance / cell².
+    """
+    is_narrow = variances < cells**2 / 4
+    if not is_narrow.any():
+        return np.zeros(variances.shape)
+    p = np.maximum(np.divide(variances, cells**2, out=np.full(variances.shape, 0.25), where=is_narrow), 1e-300)
+    entropy = -p * np.log(p) - (1 - p) * np.log1p(-p)
+    return np.maximum(entropy - 0.5 * np.log(2 * np.pi * np.e * p), 0)
+
+
+def normal_support(
+    variances: Floats,
+    floors: Floats,
+    cells: Floats,
+    counts: Floats,
+    handfuls: Floats | float,
+    hosts_of: Callable[[NDArray[np.bool_]], Integers],
+) -> Support:
+    """For normal states. The arrays are (D, N), or broadcast to that; `counts` are the expected observations.
+
+    A narrow state on fewer than `handfuls` is credited only with the variance of its host, which would otherwise take
+    its observations. Its credit then grows, and is whole at twice as many. `hosts_of` is as `Family.hosts`.
+    """
+    excess = excess_over_cell(variances, cells)
+    doubted = np.clip(2 * handfuls - counts, 0, counts)
+    if not doubted.any():
+        return Support((counts * excess).sum(axis=0), np.zeros(counts.shape[1], bool))
+    host_variances = variances[:, hosts_of(doubted.any(axis=0))]
+    is_narrow = (doubted > 0) & ((variances < host_variances / _NARROW) | (variances <= 1.01 * floors))
+    narrowness = np.maximum(0.5 * (np.log(host_variances) - np.log(variances)) - excess, 0)
+    unearned = counts * excess + doubted * narrowness * is_narrow.any(axis=0)
+    return Support(unearned.sum(axis=0), (is_narrow & (counts < handfuls)).any(axis=0))
