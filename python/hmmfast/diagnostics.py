@@ -12,7 +12,7 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
-from hmmfast.learning.scores import NO_STARTS, outer_scores, private_estimate
+from hmmfast.learning.scores import NO_STARTS, private_estimate, score_sums
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.model import HMM, checked_model
 
@@ -115,7 +115,7 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     if len(data.values) == 0:
         raise ValueError("y has no observations")
     visits = model._expect(data, None).visits(model)
-    fisher = outer_scores(model, model._jacobian(), data.values, data.bounds[:-1])[0] / len(data.values)
+    fisher = score_sums(model, model._jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
     # A parameter whose score is only rounding error must not be scaled up to look informative.
     scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
     values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))

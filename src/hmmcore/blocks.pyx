@@ -7,12 +7,12 @@ EM finds slow converge too; the estimate is the average of the iterates, which t
 
 import numpy as np
 
-from libc.math cimport isnan, pow
+from libc.math cimport fabs, isnan, pow
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.estimate cimport owner
-from hmmcore.online cimport GAIN, OUTLIER, Online, fade
+from hmmcore.online cimport GAIN, Online, fade
 from hmmcore.recursion cimport Piece, Work, get_vector
 from hmmcore.smoother cimport Smoother
 from hmmcore.threads cimport Tasks
@@ -30,7 +30,6 @@ cdef class Blocks(Online):
 
     cdef Smoother smoother
     cdef Tasks unwatched
-    cdef double memory
     cdef Clock* clock
     cdef double* waiting
     cdef double* entry
@@ -38,6 +37,7 @@ cdef class Blocks(Online):
     cdef double* visits
     cdef double* shares  # of recent steps at which each column was observed
     cdef double* average
+    cdef double* pulls  # of each number: the mean square of a block's pull on it, in natural units for each visit
     cdef Buffer scratch, occupancy, inertia
 
     def __init__(self, estimate, const double[::1] visits not None, double memory):
@@ -46,13 +46,14 @@ cdef class Blocks(Online):
                   <Py_ssize_t>max(2.0, min(memory / 8, 256.0)))
         cdef Py_ssize_t i, n = self.n_states, width = self.estimate.width
         cdef Work work
-        self.emission.clip, self.memory, self.unwatched = OUTLIER, memory, Tasks()
+        self.memory, self.unwatched = memory, Tasks()
         self.clock = <Clock*>self.variable("clock", 1, 4, 4)
         self.waiting = self.variable("waiting", self.period, self.emission.n_columns, self.emission.n_columns)
         self.entry = self.variable("entry", 2, n, n)
         self.statistics = self.variable("statistics", n + 1 + self.emission.n_statistics, n, width)
         self.visits = self.variable("visits", 1, n + 1, n + 1)
         self.average = self.variable("average", self.estimate.n_rows, n, width)
+        self.pulls = self.variable("spread", self.estimate.n_rows, n, width)
         self.shares = self.variable("shares", 1, self.emission.n_columns, self.emission.n_columns)
         self.variables["shares"][:] = 1
         self.smoother = Smoother.__new__(Smoother)
@@ -79,6 +80,8 @@ cdef class Blocks(Online):
             if not work.wide_steps[0]:
                 for i in range(self.n_states):
                     self.entry[self.n_states + i] = 0
+        for i in range(work.block.n_steps):
+            self.take_observation(work, i)
         memcpy(self.waiting + n_waiting * n_columns, work.block.observed,
                work.block.n_steps * n_columns * sizeof(double))
         self.clock.n_waiting = n_waiting + work.block.n_steps
@@ -101,6 +104,7 @@ cdef class Blocks(Online):
         if not self.clock.opens:
             piece.entry = self.entry
         self.clock.opens = False
+        self.guard(end)
         self.smoother.arrange(&work, False, self.period, self.scratch.data)
         work.pieces, work.n_pieces, work.statistics = &piece, 1, self.statistics
         self.smoother.run(&work, self.unwatched, 1)
@@ -134,14 +138,29 @@ cdef class Blocks(Online):
                     switches = self.visits[i] * (1 - self.average[i * width + i]) / n if i < n else 0
                     self.inertia.data[i] = self.visits[i] / max(GAIN, pow(switches, 0.4))
                 self.visits[i] += occupancy[i]
+            self.estimate.measure()
             self.estimate.maximise(self.statistics, self.inertia.data, self.shares)
-            self.settle(self.visits)
+            self.note_spread()
+            self.settle(self.visits, tracks)
             for row in range(self.estimate.n_rows):
                 for i in range(n):
                     at = row * width + i
                     gain = 1 if tracks else self.averaging_gain(owner(self.estimate, row, i))
                     self.average[at] += gain * (raw[at] - self.average[at])
         memset(self.statistics, 0, (n + 1 + self.emission.n_statistics) * width * sizeof(double))
+
+    cdef void note_spread(self) noexcept nogil:
+        """After an M-step. Standard errors compare it with the same on data from the model."""
+        cdef Py_ssize_t row, i, at, n = self.n_states
+        cdef const double* units = self.estimate.units.data
+        cdef double count, pull
+        for row in range(n, self.estimate.n_rows - 1):
+            for i in range(n):
+                at, count = row * self.estimate.width + i, self.occupancy.data[i]
+                if units[at] > 0:
+                    pull = (self.estimate.raw.data[at] - self.estimate.previous.data[at]) / units[at]
+                    pull = min(fabs(pull) * (count + self.inertia.data[i]), 1e100)
+                    self.pulls[at] += GAIN * (pull * pull - count * self.pulls[at]) / (self.visits[i] + count)
 
     cdef inline double averaging_gain(self, Py_ssize_t state) noexcept nogil:
         return min(GAIN * self.occupancy.data[state] / self.visits[state], 1.0)

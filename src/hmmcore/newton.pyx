@@ -8,13 +8,13 @@ until enough of its events have been seen, which is what keeps rare switches sta
 Where the emission couples a span of numbers, as it does a covariance matrix, the span is whitened as a whole.
 """
 
-from libc.math cimport isnan, sqrt
+from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span, part_of
 from hmmcore.estimate cimport owner
-from hmmcore.online cimport GAIN, OUTLIER, Online, fade
+from hmmcore.online cimport GAIN, Online, fade
 from hmmcore.recursion cimport Work
 from hmmcore.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.tangent cimport Derivative, Term, position
@@ -53,7 +53,6 @@ cdef class GaussNewton(Online):
 
     cdef Coordinate* coordinates
     cdef Py_ssize_t pitch
-    cdef double memory
     cdef Clock* clock
     cdef double* information  # R, unweighted by visits
     cdef double* inverse
@@ -67,7 +66,7 @@ cdef class GaussNewton(Online):
         cdef Py_ssize_t e, m, n = self.n_states, r = self.n_parameters, last = self.estimate.n_rows - 1
         if visits.shape[0] != n + 1 or r < n:
             raise ValueError("visits and the Jacobian must cover the states and the initial law")
-        self.emission.clip, self.memory, self.pitch = OUTLIER, memory, self.n_chunks * LANES
+        self.memory, self.pitch = memory, self.n_chunks * LANES
         self.storage = zeros(r * sizeof(Coordinate) // sizeof(double) + 1)
         self.coordinates = <Coordinate*>self.storage.data
         for e in range(self.n_terms):
@@ -158,10 +157,9 @@ cdef class GaussNewton(Online):
         cdef bint is_observed
         derivative.end_chunk = (self.n_active() + LANES - 1) // LANES
         for t in range(work.block.n_steps):
+            is_observed = self.take_observation(work, t)
+            self.guard(1)
             self.differentiate(work, t, derivative)
-            is_observed = False
-            for i in range(work.block.n_columns):
-                is_observed |= not isnan(work.block.observed[t * work.block.n_columns + i])
             if self.statistics != NULL:
                 self.emission.accumulate(part_of(work.block, t, 1), work.first.mantissa + t * work.block.layout.stride,
                                          self.statistics)
@@ -347,7 +345,7 @@ cdef class GaussNewton(Online):
             raw[coordinate.slot] = value + step
         for e in range(self.n_transition_terms, self.n_terms):
             raw[self.terms[e].row * width + self.terms[e].state] = raw[self.coordinates[self.terms[e].parameter].slot]
-        self.settle(self.visits)
+        self.settle(self.visits, self.clock.time > self.memory)
 
 
 cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch, Tasks tasks) noexcept nogil:

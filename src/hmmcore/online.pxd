@@ -7,7 +7,13 @@ from hmmcore.tangent cimport Derivative, Tangent
 
 cdef extern from *:
     const double GAIN "2.0"  # over the time: twice the efficient gain, so that the start is forgotten as 1 / time^2
-    const double OUTLIER "6.0"  # deviations, beyond which an observation pulls no harder
+
+cdef struct Tails:
+    # How poorly the best state has explained the observations so far, in log-densities.
+    double n_observed
+    double best  # the highest
+    double reach  # how far below that the lowest lay, fading with age
+    double n_since_wild
 
 cdef class Online(Tangent):
     cdef Estimate estimate
@@ -15,6 +21,8 @@ cdef class Online(Tangent):
     cdef Py_ssize_t n_seen, period
     cdef double* n_sequences
     cdef double* repeats  # how many observations in a row have been equal, and then that observation
+    cdef Tails* tails
+    cdef double memory
     cdef dict variables
 
     cdef int open(self, Estimate estimate, jacobian, Py_ssize_t period) except -1
@@ -22,8 +30,10 @@ cdef class Online(Tangent):
     cdef Derivative carried(self, Work* work) noexcept nogil
     cdef void begin_sequence(self) noexcept nogil
     cdef void learn(self, Work* work) noexcept nogil
+    cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil
+    cdef void guard(self, Py_ssize_t n_steps) noexcept nogil
     cdef void count_repeats(self, Block block) noexcept nogil
-    cdef void settle(self, const double* exposures) noexcept nogil
+    cdef void settle(self, const double* exposures, bint is_tracking) noexcept nogil
     cdef dict snapshot(self, filter_state)
 
 

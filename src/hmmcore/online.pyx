@@ -1,8 +1,13 @@
-"""The frame of recursive estimation: a filter that runs on numbers which a subclass moves as the data comes."""
+"""The frame of recursive estimation: a filter that runs on numbers which a subclass moves as the data comes.
+
+Every observation counts in full, as it does in a batch fit, unless it is *wild*: about four times as many deviations
+out as any before it. Then its pull is clipped, and the limit doubles. So a lone glitch does no harm, while tails that
+are really heavy are soon taken as they are.
+"""
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
@@ -12,6 +17,11 @@ from hmmcore.filter cimport resume_with, rows_of
 from hmmcore.simd cimport LANES, vd
 
 from hmmcore.filter import start_state
+
+cdef double CLIP = 6  # deviations, for a wild observation
+cdef double WILD = 16  # times the reach, which grows as the square of a deviation
+cdef double LEAST_REACH = 8  # four deviations
+cdef double N_UNJUDGED = 16  # the first observations, of which any may be wild
 
 
 cdef class Online(Tangent):
@@ -30,6 +40,7 @@ cdef class Online(Tangent):
         self.variables = {"raw": estimate.view(estimate.raw)}
         self.n_sequences = self.variable("n_sequences", 1, 1, 1)
         self.repeats = self.variable("repeats", 1, 1 + self.emission.n_columns, 1 + self.emission.n_columns)
+        self.tails, self.memory = <Tails*>self.variable("tails", 1, 4, 4), INFINITY
         return 0
 
     cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL:
@@ -49,6 +60,31 @@ cdef class Online(Tangent):
     cdef void learn(self, Work* work) noexcept nogil:
         """Take in the steps that have just been filtered, which n_seen already counts."""
 
+    cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil:
+        """Enter step t of the block that has just been filtered in `tails`. Returns False if it is wholly missing."""
+        cdef Tails* tails = self.tails
+        cdef Py_ssize_t column = 0, n_columns = work.block.n_columns
+        tails.n_since_wild += 1
+        while column < n_columns and isnan(work.block.observed[t * n_columns + column]):
+            column += 1
+        if column == n_columns:
+            return False
+        cdef double log_density = (<double*>((work.wide_log_scale if work.wide_steps[t] else work.log_scale) + t))[0]
+        tails.best = max(tails.best, log_density) if tails.n_observed > 0 else log_density
+        tails.n_observed += 1
+        cdef double shortfall = tails.best - log_density, reach = max(tails.reach, LEAST_REACH)
+        if shortfall > WILD * reach:
+            tails.reach, tails.n_since_wild = 4 * reach, 0
+        elif tails.n_observed <= N_UNJUDGED:
+            tails.n_since_wild = 0
+        else:
+            tails.reach = max(reach * (1 - GAIN / min(tails.n_observed, 4 * self.memory)), shortfall)
+        return True
+
+    cdef void guard(self, Py_ssize_t n_steps) noexcept nogil:
+        """Clip the last `n_steps` if one of them is wild, or may have a wild value among its lags."""
+        self.emission.clip = CLIP if self.tails.n_since_wild < n_steps + self.emission.n_columns - 1 else INFINITY
+
     cdef void count_repeats(self, Block block) noexcept nogil:
         cdef Py_ssize_t t = block.n_steps - 1, size = block.n_columns * sizeof(double)
         cdef const double* last = block.observed + t * block.n_columns
@@ -59,14 +95,14 @@ cdef class Online(Tangent):
         self.repeats[0] += block.n_steps - 1 - t
         memcpy(self.repeats + 1, last, size)
 
-    cdef void settle(self, const double* exposures) noexcept nogil:
+    cdef void settle(self, const double* exposures, bint is_tracking) noexcept nogil:
         """Finish a step of the estimate, from estimate.previous."""
         cdef Py_ssize_t at, first = self.n_states * self.estimate.width
         cdef double* raw = self.estimate.raw.data + first
         cdef const double* previous = self.estimate.previous.data + first
         cdef Span span
-        if self.repeats[0] >= max(self.period, 16):
-            # A stuck reading would shrink a state until no later observation could reach it.
+        if is_tracking and self.repeats[0] >= max(self.period, 16):
+            # With a short memory, a stuck reading would shrink a state until no later observation could reach it.
             for at in range(self.emission.parameters.size):
                 span = self.emission.span(at // self.estimate.width)
                 if self.emission.kind(span.first) == SCALE:
@@ -139,18 +175,22 @@ cdef class Online(Tangent):
 
 
 cdef class Scores(Online):
-    """Scores(estimate, jacobian, period, robust): learns nothing, but keeps this period's scores in the state."""
+    """Scores(estimate, jacobian, period, is_guarded): learns nothing, but keeps this period's scores in the state."""
 
     cdef double* scores
+    cdef bint is_guarded
 
-    def __init__(self, estimate, jacobian, Py_ssize_t period, bint robust):
+    def __init__(self, estimate, jacobian, Py_ssize_t period, bint is_guarded):
         self.open(estimate, jacobian, period)
-        self.emission.clip = OUTLIER if robust else INFINITY
+        self.is_guarded = is_guarded
         self.scores = self.variable("scores", period, self.n_parameters, self.n_chunks * LANES)
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.carried(work)
         cdef Py_ssize_t t, first = (self.n_seen - work.block.n_steps) % self.period
         for t in range(work.block.n_steps):
+            if self.is_guarded:
+                self.take_observation(work, t)
+                self.guard(1)
             self.differentiate(work, t, derivative)
             memcpy(<vd*>self.scores + (first + t) * self.n_chunks, derivative.score, self.n_chunks * sizeof(vd))

@@ -14,7 +14,8 @@ from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning import warmup
 from hmmfast.learning.method import Method, Seen, State
-from hmmfast.learning.scores import NO_STARTS, starts_within
+from hmmfast.learning.revival import Moment, Watch, Watcher, can_revive
+from hmmfast.learning.scores import starts_within
 from hmmfast.learning.training import check_magnitude, count_observed, count_symbols
 from hmmfast.learning.unaided import Form, first_new_symbol, widened
 from hmmfast.learning.working import Working, working_method
@@ -41,22 +42,30 @@ class Progress(NamedTuple):
     """Of the columns."""
     recent: Floats = nothing_recent(0)
     """The lags of the next observation."""
+    watch: Watch | None = None
+    """None during the warm-up, and for a model whose states are not to be moved."""
 
 
 class Course:
     def __init__(self, n_states: int, method_name: str, memory: float) -> None:
         self.n_states, self.method_name, self.memory = n_states, method_name, memory
         self._plan = warmup.Plan(n_states, memory)
+        self._watcher = Watcher(self._plan, memory)
+
+    def watched(self, progress: Progress, has_spare: bool = False) -> Progress:
+        """With a watch that starts now. A given model keeps the meaning of its states, unless it is to track."""
+        method = progress.method
+        is_ours = progress.buffer is None and (progress.form is not None or self.memory < np.inf)
+        if not (is_ours and isinstance(method, Working) and can_revive(method.start)):
+            return progress
+        return progress._replace(watch=self._watcher.opened(_moment(progress), has_spare))
 
     def running(self, progress: Progress) -> tuple[Method, State]:
-        """Before the first fit, one is made for the occasion."""
-        if progress.method is None:
-            progress = self._refitted(progress, 1)
-        if progress.method is None:
-            raise ValueError("there is no estimate yet, since no observation has been seen")
+        assert progress.method is not None
         return progress.method, progress.state
 
     def model_at(self, progress: Progress) -> HMM:
+        """The recursion's own estimate."""
         method, state = self.running(progress)
         model = method.estimate(state)
         model = model if progress.form is None else progress.form.labelled(model)
@@ -65,20 +74,20 @@ class Course:
     def read(self, progress: Progress, chunk: Any, lengths: ArrayLike | None) -> tuple[Progress, Sequences]:
         """The chunk as numbers, and the progress with what it shows of the columns and the alphabet."""
         names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
-        chunk, form, seen = picked(chunk, names), progress.form, progress.seen
+        chunk, form = picked(chunk, names), progress.form
         if form is None:
             start = self.running(progress)[0].start
             data = start._read(as_chunk(chunk, start._n_columns, start.emission._splits_text), lengths)
             data, recent = continued(data, progress.recent)
         else:
             had_columns = form.columns is not None
-            data, form = form.read(chunk, lengths, is_first=int(seen.n_missing[0]) == seen.n_steps)
+            data, form = form.read(chunk, lengths)
             data, recent = continued(data, progress.recent)
             if len(data.values) and (progress.buffer is not None or form.grows):
                 check_observations(form.example(count_symbols(data.values) if form.grows else 0), data)
                 check_magnitude(data)
             if not had_columns and form.columns is not None:
-                progress = progress._replace(buffer=warmup.Buffer(np.empty((0, *form.columns)), 0, NO_STARTS))
+                progress = progress._replace(buffer=warmup.Buffer.empty(form.columns))
         return progress._replace(form=form, recent=recent, names=names if len(data.values) else progress.names), data
 
     def prepared(self, progress: Progress, values: NDArray[Any]) -> tuple[Progress, int]:
@@ -87,6 +96,8 @@ class Course:
         count = min(len(values), _LONGEST_PIECE)
         if buffer is not None:
             count = min(count, self._plan.next_fit(buffer.length) - buffer.length)
+        if progress.watch is not None:
+            count = min(count, progress.watch.due - progress.seen.n_steps)
         if form is not None and form.grows and isinstance(method, Working):
             n_symbols = len(method.start.emission._raw())
             if values[0].item() >= n_symbols:
@@ -95,6 +106,9 @@ class Course:
                 method = working_method(self.method_name, model, self.memory, visits, method.name == "newton")
                 carried = {name: state[name] for name in ("filter", "n_sequences")}
                 progress = progress._replace(method=method, state=method.first_state | carried)
+                if (watch := progress.watch) is not None:
+                    anchor = watch.anchor._replace(model=widened(watch.anchor.model, n_symbols, watch.anchor.visits))
+                    progress = progress._replace(watch=watch._replace(anchor=anchor))
             count = first_new_symbol(values[:count], n_symbols)
         return progress, count
 
@@ -117,25 +131,35 @@ class Course:
             position=len(values) - int(starts[-1]) if len(starts) else position + len(values),
         )
         if buffer is not None and buffer.length + len(values) == self._plan.next_fit(buffer.length):
-            progress = self._refitted(progress, workers)
+            return self._refitted(progress, workers), parts
+        if (watch := progress.watch) is not None:
+            if watch.buffer is not None:
+                watch = watch._replace(buffer=watch.buffer.extended(values, starts))
+            progress = progress._replace(watch=watch)
+            if watch.due == progress.seen.n_steps:
+                progress = self._checked(progress, watch, workers)
         return progress, parts
+
+    def _checked(self, progress: Progress, watch: Watch, workers: int) -> Progress:
+        following, better = self._watcher.checked(watch, _moment(progress), workers)
+        if better is not None:
+            assert progress.method is not None and watch.buffer is not None
+            method = working_method(progress.method.name, better.model, self.memory, better.visits)
+            progress = _restarted(progress, method, watch.buffer, progress.state["n_sequences"].item())
+        return progress._replace(watch=following)
 
     def _refitted(self, progress: Progress, workers: int) -> Progress:
         """Start the recursion again, from a batch fit to the buffer."""
         method, state, form, buffer, *_ = progress
         assert form is not None and buffer is not None
         if count_observed(buffer.values, len(progress.recent) > 0) == 0:
-            return progress._replace(buffer=warmup.Buffer(buffer.storage[:0], 0, NO_STARTS))
+            return progress._replace(buffer=warmup.Buffer.empty(buffer.storage.shape[1:]))
         example = form.example(count_symbols(buffer.values) if form.grows else 0)
         current = None if method is None else method.estimate(state)
         fitted = warmup.refit(buffer, example, self.n_states, self._plan, current, workers)
         method = working_method(self.method_name, fitted.model, self.memory, fitted.visits, fitted.is_ambiguous)
-        state = method.first_state | {"n_sequences": np.array([[max(len(buffer.starts), 1.0)]])}
-        recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
-        caught_up, log_likelihood = filtering.resume(fitted.model._chain, fitted.model._kernel, recent, state["filter"])
-        if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
-            state["filter"] = caught_up
-        return progress._replace(method=method, state=state, buffer=None if fitted.is_final else buffer)
+        progress = _restarted(progress, method, buffer, max(len(buffer.starts), 1.0))
+        return self.watched(progress._replace(buffer=None), fitted.has_spare) if fitted.is_final else progress
 
     def failure(self, progress: Progress, data: Sequences, rows: slice, starts: Integers) -> ImpossibleSequenceError:
         """For the piece of `data` that `advanced` could not take."""
@@ -153,3 +177,19 @@ class Course:
             return ImpossibleSequenceError(0, progress.position + offset)
         sequence = int(data.offsets.searchsorted(rows.start + offset, side="right")) - 1
         return ImpossibleSequenceError(sequence, rows.start + offset - int(data.offsets[sequence]))
+
+
+def _moment(progress: Progress) -> Moment:
+    method, state = progress.method, progress.state
+    assert isinstance(method, Working)
+    return Moment(method.estimate(state), method.worth(state), progress.seen.n_steps)
+
+
+def _restarted(progress: Progress, method: Working, buffer: warmup.Buffer, n_sequences: float) -> Progress:
+    """With a new method, whose filter has caught up on the end of the buffer."""
+    state = method.first_state | {"n_sequences": np.array([[n_sequences]])}
+    recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
+    caught_up, log_likelihood = filtering.resume(method.start._chain, method.start._kernel, recent, state["filter"])
+    if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
+        state["filter"] = caught_up
+    return progress._replace(method=method, state=state)

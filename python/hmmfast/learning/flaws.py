@@ -55,7 +55,9 @@ def flaws_of(climb: Climb, tries_merging: bool) -> list[Flaw]:
     losses[list(found)] = losses[:, list(found)] = np.inf
     while np.isfinite(losses.min()):
         kept, spare = sorted(divmod(int(losses.argmin()), n))
-        if abs(_without(climb, spare, kept).log_likelihood - climb.log_likelihood) > _TWINS:
+        # Only a chain whose zeros were given can have been meant to tell the same emissions apart.
+        is_same = losses.min() < _TWINS / 10 and family.example._is_compiled and climb.raw[:n].all()
+        if not is_same and abs(_without(climb, spare, kept).log_likelihood - climb.log_likelihood) > _TWINS:
             break
         found[spare] = Flaw("twin", spare, kept)
         losses[spare] = losses[:, spare] = np.inf

@@ -13,6 +13,8 @@ from hmmfast.streams.base import stored_filter_state
 
 State = dict[str, Any]
 
+_SINCE_VERSION_2 = ("tails", "spread")  # an older checkpoint starts these afresh
+
 
 class Seen(NamedTuple):
     """The shape of the data so far."""
@@ -46,6 +48,7 @@ class Method:
     def restored(self, stored: State) -> State:
         """A checkpoint's state, checked against the form of a first one."""
         state: State = {}
+        stored = {name: self.first_state[name] for name in _SINCE_VERSION_2 if name in self.first_state} | stored
         for name, example in self.first_state.items():
             if isinstance(example, np.ndarray):
                 state[name] = stored_array(name, stored[name], example.shape)

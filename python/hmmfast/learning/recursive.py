@@ -19,7 +19,6 @@ from hmmfast._checks import (
 from hmmfast._failures import check_compiled
 from hmmfast._frames import checked_names
 from hmmfast._lags import nothing_recent, stored_recent
-from hmmfast._sequences import Sequences
 from hmmfast.emissions.alphabet import Alphabet
 from hmmfast.learning import warmup
 from hmmfast.learning.course import Course, Progress
@@ -27,10 +26,12 @@ from hmmfast.learning.families.named import Options
 from hmmfast.learning.gradient import Domain, Gain, Gradient, checked_scheme
 from hmmfast.learning.method import Method, Seen
 from hmmfast.learning.rebuilding import ParametricGradient, ParametricNewton
+from hmmfast.learning.result import FitResult
+from hmmfast.learning.revival import Watch
 from hmmfast.learning.scores import NO_STARTS, starts_within
-from hmmfast.learning.training import Symbols, check_magnitude, contradicts
-from hmmfast.learning.unaided import Form
-from hmmfast.learning.working import working_method
+from hmmfast.learning.training import Symbols, check_magnitude, contradicts, count_observed, count_symbols
+from hmmfast.learning.unaided import Form, fit_buffer
+from hmmfast.learning.working import Working, working_method
 from hmmfast.model import HMM, checked_model
 from hmmfast.parametric import ParametricHMM
 from hmmfast.results import UpdateResult
@@ -109,9 +110,12 @@ class RecursiveEstimator(Storable):
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
             form = Form(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
             symbols, options = form.symbols, form.options
-            empty = warmup.Buffer(np.empty((0, *(form.columns or ()))), 0, NO_STARTS)
+            empty = warmup.Buffer.empty(form.columns or ())
             self._progress = Progress(None, {}, form, empty, nothing, recent=nothing_recent(options.order or 0))
         self._course, self._lock = Course(self._n_states, method, self._memory), threading.Lock()
+        self._progress = self._course.watched(self._progress)
+        self._batch: tuple[Progress, FitResult] | None = None
+        """The last batch fit to the warm-up's data, and the moment at which it was made."""
         self._records: list[tuple[int, Floats]] = []
         self._settings: dict[str, Any] = {
             "start": start,
@@ -135,7 +139,7 @@ class RecursiveEstimator(Storable):
         return ParametricNewton(start, self._memory)
 
     def _fields(self) -> dict[str, Any]:
-        method, state, form, buffer, seen, position, n_records, names, recent = self._progress
+        method, state, form, buffer, seen, position, n_records, names, recent, watch = self._progress
         fields = {
             "settings": self._settings,
             "state": state,
@@ -143,35 +147,36 @@ class RecursiveEstimator(Storable):
             "records": self._records[:n_records],
         }
         fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing, "names": names, "recent": recent}
+        fields["fitted"] = None
+        if method is not None and method.visits is not None:
+            fields["fitted"] = {"name": method.name, "start": method.start, "visits": method.visits}
+        fields["watch"] = None if watch is None else watch.fields()
         if form is not None:
             fields |= {"columns": form.columns, "labels": form.labels}
-            fields["fitted"] = (
-                None if method is None else {"name": method.name, "start": method.start, "visits": method.visits}
-            )
-            fields["buffer"] = None if buffer is None else {"values": buffer.values, "starts": buffer.starts}
+            fields["buffer"] = None if buffer is None else buffer.fields()
         return fields
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         self = cls(**fields["settings"])
         method, _, form, buffer, *_ = self._progress
+        if (fitted := fields.get("fitted")) is not None:
+            visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
+            require((visits > 0) & (visits < 2**62), "visits", visits, "a positive count")
+            method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
         if form is not None:
             columns = (
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
             )
-            form, buffer = Form(form.family, form.options, form.symbols, columns, tuple(fields["labels"])), None
+            labels, buffer = tuple(fields["labels"]), None
+            if (stored := fields["buffer"]) is not None or method is None:
+                buffer = warmup.Buffer.restored(stored, columns or ())
+                check_magnitude(buffer.sequences())
+            if form.grows and not labels:
+                labels = _codes_so_far(method, buffer)
+            form = Form(form.family, form.options, form.symbols, columns, labels)
             if form.labels:
                 Alphabet(form.labels)
-            if (fitted := fields["fitted"]) is not None:
-                visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
-                require((visits > 0) & (visits < 2**62), "visits", visits, "a positive count")
-                method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
-            if (stored := fields["buffer"]) is not None or method is None:
-                values = stored_array("values", stored["values"], (len(stored["values"]), *(columns or ())))
-                starts = stored_array("starts", stored["starts"], (-1,), np.int64)
-                require((np.diff(starts, prepend=-1) > 0) & (starts < len(values)), "starts", starts, "a later row")
-                check_magnitude(Sequences(values))
-                buffer = warmup.Buffer(values, len(values), starts)
         seen = Seen(
             whole_number("n_seen", fields["n_seen"], 0), stored_array("n_missing", fields["n_missing"], (-1,), np.int64)
         )
@@ -182,7 +187,11 @@ class RecursiveEstimator(Storable):
         position = whole_number("position", fields["position"], 0)
         names = checked_names(fields["names"], len(fields["names"])) if fields.get("names") else None
         recent = stored_recent(fields, len(self._progress.recent))
-        self._progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
+        progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
+        if fields.get("watch") is not None and isinstance(method, Working):
+            self._progress = progress._replace(watch=Watch.restored(fields["watch"], method.start, seen.n_steps))
+        else:
+            self._progress = self._course.watched(progress)  # format version 1 has no watch
         return self
 
     def __repr__(self) -> str:
@@ -210,12 +219,26 @@ class RecursiveEstimator(Storable):
 
     @property
     def model(self) -> HMM:
-        """The estimate so far."""
-        return self._course.model_at(self._progress)
+        """The estimate so far. During the warm-up it is a batch fit to all the data, and takes as long as one."""
+        progress = self._progress
+        if progress.buffer is None:
+            return self._course.model_at(progress)
+        return self._batch_fit(progress).model.with_columns(progress.names)
+
+    def _batch_fit(self, progress: Progress) -> FitResult:
+        assert progress.form is not None and progress.buffer is not None
+        if (batch := self._batch) is None or batch[0] is not progress:
+            self._batch = batch = progress, fit_buffer(progress.buffer, progress.form, self._n_states)
+        return batch[1]
 
     def standard_errors(self) -> Floats:
-        """Of the estimate itself, in the order of `model.parameters`. They allow for the gain and for `memory`."""
+        """Of the estimate itself, in the order of `model.parameters`.
+
+        They allow for the gain, for `memory`, and for data that varies more than the model says.
+        """
         progress = self._progress
+        if progress.buffer is not None:
+            return self._batch_fit(progress).standard_errors()
         method, state = self._course.running(progress)
         errors = method.standard_errors(state, progress.seen)
         if isinstance(method.start, ParametricHMM):
@@ -268,3 +291,10 @@ class RecursiveEstimator(Storable):
         log_likelihoods = np.zeros(len(data.offsets) - 1)
         log_likelihoods[np.diff(data.offsets) > 0] = totals[1:]
         return UpdateResult(data, log_likelihoods, filtered)
+
+
+def _codes_so_far(method: Method | None, buffer: warmup.Buffer | None) -> tuple[int, ...]:
+    """In format version 1, an alphabet of numbers has no labels, and runs from 0 to the largest seen."""
+    if method is not None:
+        return tuple(range(len(method.start.emission._raw())))
+    return tuple(range(count_symbols(buffer.values))) if buffer and count_observed(buffer.values) else ()

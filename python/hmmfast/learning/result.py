@@ -99,14 +99,16 @@ class FitResult:
         model, expected, is_free = self.model, self._expect(self.model), self._is_free.copy()
         # An entry of the initial law that is held up by its floor is on a boundary.
         is_free[-1] &= expected.first_states > 0.99 * model.initial * expected.first_states.sum()
-        errors = uncertainty.raw_errors(model, is_free, expected.visits(model), information_in, units)
+        visits = expected.visits(model)
+        errors = uncertainty.raw_errors(model, is_free, visits, information_in, units)
+        errors = np.maximum(errors, uncertainty.boundary_errors(model, is_free, visits, model._raw_gradient(expected)))
         return errors.ravel()[model._parameters.slots]
 
     def standard_errors(self) -> Floats:
         """From the observed information, in the order of `model.parameters`.
 
         Zero for a fixed parameter, and infinite for one that the data does not identify. A probability or rate
-        estimated as zero gets the change that one event would make.
+        estimated as zero gets the rise that would cost one nat, which is at least what one event would make.
         """
         return self._standard_errors.copy()
 

@@ -1,7 +1,7 @@
 """The derivative recursion as a stream, for what needs every score but cannot hold the whole tangent."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,15 +46,25 @@ def jacobian_along(basis: Floats, model: HMM) -> Jacobian:
     return rows, columns, basis[rows, columns], ratio(basis[-n:], model.initial[:, None])
 
 
-def outer_scores(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Integers) -> tuple[Floats, Floats]:
-    """The sum of g g^T over data that is possible, and the sum of its filtered laws."""
+class ScoreSums(NamedTuple):
+    outer: Floats
+    """Of g g^T, where g is each observation's score."""
+    total: Floats
+    """Of g."""
+    visits: Floats
+    """Of the filtered laws."""
+
+
+def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Integers) -> ScoreSums:
+    """Over data that is possible."""
     period, r = 512, jacobian[3].shape[1]
     kernel = Scores(private_estimate(model), jacobian, period, False)
-    state, outer, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(model.n_states)
+    state, outer, total, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(r), np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
         filtered = np.empty((end - first, model.n_states))
         state, _ = kernel.update(values[first:end], starts_within(starts, first, end), state, filtered)
         scores = state["scores"][: end - first]
         outer += scores.T @ scores
+        total += scores.sum(axis=0)
         visits += filtered.sum(axis=0)
-    return outer, visits
+    return ScoreSums(outer, total, visits)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
-from hmmfast.learning.em import Climb, Problem
+from hmmfast.learning.em import Climb, Mask, Problem
 from hmmfast.learning.families import Family
 
 ROUGH = 1e-3
@@ -64,6 +64,51 @@ def split(family: Family, raw: Floats, states: Integers, is_sticky: bool, rng: "
         if not is_sticky:
             emission[:, side] = family.nudged(emission[:, side], direction)
     return np.vstack([transition, emission, shares / n])
+
+
+class States(NamedTuple):
+    """States with the counts behind them, from which they can be pooled."""
+
+    emission: Floats
+    visits: Floats
+    moves: Floats
+    """The expected transitions."""
+    members: Mask
+    """Row i says which of some original states have gone into state i."""
+
+    def joined(self, others: "States") -> "States":
+        """Side by side, with no moves between the two sets."""
+        n, size = len(self.visits), len(self.visits) + len(others.visits)
+        moves = np.zeros((size, size))
+        moves[:n, :n], moves[n:, n:] = self.moves, others.moves
+        emission, members = np.hstack([self.emission, others.emission]), np.vstack([self.members, others.members])
+        return States(emission, np.append(self.visits, others.visits), moves, members)
+
+
+def merged(family: Family, states: States, n_wanted: int, first: int | None = None) -> States:
+    """Pool the pair of states that loses least, until `n_wanted` are left. The first pair holds `first`, if given."""
+    n, emission, visits = len(states.visits), states.emission.copy(), states.visits + 1e-9
+    losses, groups, is_kept = family.pooling_losses(emission, states.visits), np.eye(n), np.ones(n, bool)
+    for remaining in range(n - 1, n_wanted - 1, -1):
+        keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
+        first = None
+        share = visits[keep] / (visits[keep] + visits[drop])
+        emission[:, keep] = family.pooled(emission[:, keep], emission[:, drop], share)
+        visits[keep] += visits[drop]
+        groups[keep] += groups[drop]
+        is_kept[drop] = False
+        if remaining > n_wanted:
+            row = family.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
+            losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
+            losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
+    groups = groups[is_kept]
+    moves = groups @ (states.moves + 0.01) @ groups.T
+    return States(emission[:, is_kept], visits[is_kept], moves, groups @ states.members > 0)
+
+
+def table_of(states: States) -> Floats:
+    n = len(states.visits)
+    return np.vstack([states.moves / states.moves.sum(axis=1, keepdims=True), states.emission, np.full(n, 1 / n)])
 
 
 class Search:
@@ -145,28 +190,10 @@ class Search:
             yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
 
     def merged(self, climb: Climb, n_wanted: int, first: int | None = None) -> Floats:
-        """Pool the pair of states that loses least, until `n_wanted` are left; the first pair holds `first`."""
+        """A start with fewer states."""
         n = climb.problem.n_states
-        emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
-        moves, groups = climb.counts[:n] + 0.01, np.eye(n)
-        losses = self.family.pooling_losses(emission, climb.occupancy[:n])
-        is_kept = np.ones(n, bool)
-        for remaining in range(n - 1, n_wanted - 1, -1):
-            keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
-            first = None
-            share = visits[keep] / (visits[keep] + visits[drop])
-            emission[:, keep] = self.family.pooled(emission[:, keep], emission[:, drop], share)
-            visits[keep] += visits[drop]
-            groups[keep] += groups[drop]
-            is_kept[drop] = False
-            if remaining > n_wanted:
-                row = self.family.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
-                losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
-                losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
-        moves = groups[is_kept] @ moves @ groups[is_kept].T
-        return np.vstack(
-            [moves / moves.sum(axis=1, keepdims=True), emission[:, is_kept], np.full(n_wanted, 1 / n_wanted)]
-        )
+        states = States(climb.next_raw[n:-1], climb.occupancy[:n], climb.counts[:n], np.eye(n, dtype=bool))
+        return table_of(merged(self.family, states, n_wanted, first))
 
     def regrouped(self, climb: Climb, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> Climb:
         """Split every state, let the larger model settle, and merge it down."""

@@ -1,13 +1,14 @@
 """Training data for a model that does not exist yet: its family, its alphabet and its columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import Floats, Integers, one_of
+from hmmfast._checks import Floats, Integers, one_of, whole_number
 from hmmfast._failures import check_observations
+from hmmfast._frames import categories_of
 from hmmfast._lags import with_lags
 from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
@@ -17,29 +18,68 @@ from hmmfast.learning.families.named import FAMILY_NAMES, Options, example_of, n
 from hmmfast.model import HMM
 
 MAX_SYMBOLS = 1 << 20
+_LONGEST_WORD = 24  # letters, on average
 
 Symbols = str | Iterable[Label] | None
 
 
-def labels_in(y: Any) -> list[Label] | None:
-    """The distinct letters or labels in order of first appearance, or None if y holds numbers."""
+def labels_in(y: Any, known: Alphabet | None = None) -> list[Label] | None:
+    """The distinct letters or labels in order of first appearance, or None if y holds plain numbers.
+
+    The labels that are `known` so far may settle whether a list of strings holds words, or sequences of letters.
+    """
     if isinstance(y, str | bytes):
         text = y if isinstance(y, str) else y.decode("latin-1")
         return [text[index] for index in sorted(map(text.index, set(text)))]
-    if is_batch(y, splits_text=True):
-        if isinstance(y[0], str) and ((len(set(y)) > 1 and 4 * len(set(y)) <= len(y)) or any(map(is_missing, y))):
-            raise ValueError(
-                "y is a list of strings, many of them equal, which could be one sequence of labels or many of "
-                "letters: give the labels, or the letters, as symbols="
-            )
-        found = [labels for item in y if (labels := labels_in(item)) is not None]
-        return list(dict.fromkeys(label for labels in found for label in labels)) if found else None
+    if is_batch(y, splits_text=known is None or known.is_letters):
+        found = [labels for item in y if (labels := labels_in(item, known)) is not None]
+        letters = list(dict.fromkeys(label for labels in found for label in labels))
+        if isinstance(y[0], str | bytes) and not set(letters) <= set(known.labels if known else ()):
+            _check_not_words(y)
+        return letters if found else None
     values = as_array(y, "y")
-    if values.dtype.kind not in "USO":
+    is_categorical = categories_of(y) is not None
+    if values.dtype.kind not in "USO" and not is_categorical:
         return None
     entries = (values.astype(str) if values.dtype.kind == "S" else values).ravel().tolist()
     labels = [label for label in dict.fromkeys(entries) if not is_missing(label)]
-    return labels if any(isinstance(label, str) for label in labels) else None
+    return labels if is_categorical or any(isinstance(label, str) for label in labels) else None
+
+
+def _check_not_words(strings: Sequence[Any]) -> None:
+    """A list of strings is taken for sequences of letters only if they are too long and too varied to be labels."""
+    if all(isinstance(item, str | bytes) for item in strings):
+        n_distinct, is_long = len(set(strings)), sum(map(len, strings)) > _LONGEST_WORD * len(strings)
+        has_spaces = any(" " in item for item in strings if isinstance(item, str))
+        is_varied = n_distinct == 1 or 4 * n_distinct > len(strings)
+        if is_long and is_varied and (not has_spaces or min(map(len, strings)) > 4 * _LONGEST_WORD):
+            return
+    raise ValueError(
+        f"y is a list of strings, such as {strings[0]!r:.40}, which could be one sequence of labels or many sequences "
+        "of letters: for labels pass np.array(y), or give the labels or the letters as symbols="
+    )
+
+
+def numbers_in(data: Sequences, known: Iterable[Label] = ()) -> list[Label]:
+    """The whole numbers that occur and are not `known`, in order of first appearance."""
+    values, found, first = data.values.reshape(-1), list(known), 0
+    n_known = len(found)
+    while first < len(values):
+        # Most symbols come early, and the rest of the data need only be compared with them.
+        block = values[first : first + min(max(first, 1024), 1 << 20)]
+        rows = np.flatnonzero(~np.isin(block, found) & (block == block))
+        rows = np.sort(rows[np.unique(block[rows], return_index=True)[1]])
+        for row, value in zip(rows.tolist(), block[rows].tolist(), strict=True):
+            if not float(value).is_integer():
+                raise ValueError(
+                    f"y has symbol {value} at {data.place_of(first + row)}, which is not a whole number; if such "
+                    "numbers are labels, give them as symbols="
+                )
+            found.append(int(value))
+        if len(found) > MAX_SYMBOLS:
+            raise ValueError(f"y has more than {MAX_SYMBOLS:,} different symbols, which is the limit")
+        first += len(block)
+    return found[n_known:]
 
 
 def as_symbols(labels: list[Label]) -> str | list[Label]:
@@ -51,13 +91,7 @@ def as_symbols(labels: list[Label]) -> str | list[Label]:
 def count_symbols(codes: NDArray[Any]) -> int:
     """One more than the largest code."""
     largest = np.fmax.reduce(codes, axis=None, initial=0) if codes.dtype.kind != "b" else 1
-    if largest >= MAX_SYMBOLS:
-        index = int(np.argmax(codes.ravel() >= MAX_SYMBOLS))
-        raise ValueError(
-            f"y has symbol {codes.flat[index]} at index {index}, but the limit is {MAX_SYMBOLS:,} symbols numbered "
-            "from 0; if those numbers are labels, give them as symbols="
-        )
-    return int(largest) + 1
+    return whole_number("the largest symbol", int(largest), 0, MAX_SYMBOLS) + 1
 
 
 def check_family(family: str, symbols: Symbols) -> str:
@@ -91,10 +125,17 @@ def read_training(
     if symbols is not None:
         symbols = symbols if isinstance(symbols, str) else Alphabet(symbols).labels
     elif (family is None or str(family).lower() == "categorical") and (labels := labels_in(y)):
-        symbols = as_symbols(labels)
+        occurring = set(labels)
+        symbols = [label for label in categories_of(y) or () if label in occurring] or as_symbols(labels)
     family = check_family(("gaussian" if symbols is None else "categorical") if family is None else family, symbols)
     options = options.checked(family)
-    if family == "categorical":
+    if family == "categorical" and symbols is None:
+        data = gather(y, lengths, 1)
+        numbers = sorted(numbers_in(data)) or [0]
+        n_symbols = len(numbers)
+        if numbers != list(range(n_symbols)):
+            symbols, data = numbers, data._replace(values=Alphabet(numbers).encode(data.values, "y"))
+    elif family == "categorical":
         data, n_symbols = read_codes(y, lengths, symbols)
     else:
         data, n_symbols = with_lags(gather(y, lengths, 1 if options.order else None), options.order or 0), 0

@@ -10,7 +10,18 @@ from hmmfast.emissions.alphabet import Alphabet, Label
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.families.named import Options, example_of
-from hmmfast.learning.training import Symbols, as_symbols, check_family, labels_in, read_codes
+from hmmfast.learning.fit import fit
+from hmmfast.learning.result import FitResult
+from hmmfast.learning.training import (
+    Symbols,
+    as_symbols,
+    check_family,
+    count_observed,
+    labels_in,
+    numbers_in,
+    read_codes,
+)
+from hmmfast.learning.warmup import Buffer, without_strays
 from hmmfast.model import HMM
 
 
@@ -37,7 +48,7 @@ class Form:
         self.labels = labels
         self.grows = self.family == "categorical" and symbols is None
 
-    def read(self, chunk: Any, lengths: ArrayLike | None, is_first: bool) -> tuple[Sequences, "Form"]:
+    def read(self, chunk: Any, lengths: ArrayLike | None) -> tuple[Sequences, "Form"]:
         """The chunk as numbers, and the form after it."""
         if self.family != "categorical":
             n_columns = None if self.columns is None else int(np.prod(self.columns))
@@ -47,14 +58,21 @@ class Form:
                 return data, self
             return data, Form(self.family, self.options, None, data.values.shape[1:])
         known = self.labels if self.symbols is None else self.symbols
-        chunk = as_chunk(chunk, 1, not known or Alphabet(known).is_letters)
-        found = labels_in(chunk) if self.grows else None
-        if not found or set(found) <= set(known):
-            return read_codes(chunk, lengths, known or None)[0], self
-        if not (known or is_first):
-            raise TypeError(f"y has the label {found[0]!r}, but the observations so far have been numbers")
-        labels = tuple(dict.fromkeys([*known, *found]))
-        return read_codes(chunk, lengths, labels)[0], Form(self.family, self.options, None, (), labels)
+        alphabet = Alphabet(known) if known else None
+        chunk = as_chunk(chunk, 1, alphabet is None or alphabet.is_letters)
+        labels = tuple(dict.fromkeys([*known, *self._labels_in(chunk, lengths, alphabet)])) if self.grows else known
+        form = self if len(labels) == len(known) else Form(self.family, self.options, None, (), tuple(labels))
+        return read_codes(chunk, lengths, labels or None)[0], form
+
+    def _labels_in(self, chunk: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> list[Label]:
+        """In order of first appearance."""
+        has_text = any(isinstance(label, str) for label in self.labels)
+        found = labels_in(chunk, alphabet)
+        if found is None:
+            return [] if has_text else numbers_in(gather(chunk, lengths, 1), self.labels)
+        if self.labels and not has_text and (text := [label for label in found if isinstance(label, str)]):
+            raise TypeError(f"y has the label {text[0]!r}, but the observations so far have been numbers")
+        return found
 
     def example(self, n_symbols: int) -> Emission:
         """With symbols as numbers. `n_symbols` counts only if the alphabet grows."""
@@ -71,10 +89,39 @@ class Form:
         if not isinstance(model.emission, Categorical) or not (self.labels or self.symbols):
             return model
         probs = model.emission.probs
-        symbols = self.symbols or as_symbols(list(self.labels[: probs.shape[1]]))
-        return HMM(
-            model.transition, Categorical(probs[:, self.order(probs.shape[1])], symbols), model._fields()["initial"]
-        )
+        emission = Categorical(probs[:, self.order(probs.shape[1])], self.sorted_symbols(probs.shape[1]))
+        return HMM(model.transition, emission, model._fields()["initial"])
+
+    def sorted_symbols(self, count: int) -> Symbols:
+        """Those that were given, or the first `count` to arrive. The numbers from 0 on need no names."""
+        symbols = self.symbols or as_symbols(list(self.labels[:count]))
+        return None if self.grows and symbols == list(range(count)) else symbols
+
+
+def fit_buffer(buffer: Buffer, form: Form, n_states: int) -> FitResult:
+    """`hmmfast.fit` on the warm-up's data. Wild values are left out, unless there is a state to spare for them."""
+    if count_observed(buffer.values) == 0:
+        raise ValueError("there is no estimate yet, since no observation has been seen")
+    whole, symbols = buffer.sequences(), None
+    if form.family == "categorical":
+        count = len(form.symbols or form.labels)
+        ranks = np.append(np.argsort(form.order(count)), np.nan)
+        whole = whole._replace(values=ranks[np.nan_to_num(whole.values, nan=count).astype(np.intp)])
+        symbols = range(count)
+
+    def fitted(data: Sequences, n: int) -> FitResult:
+        y = data.values[:, 0] if form.options.order else data.values
+        return fit(y, n, form.family, lengths=np.diff(data.bounds), symbols=symbols, **form.options._asdict())
+
+    tame = without_strays(whole, form.example(1))
+    result = fitted(tame, n_states)
+    if tame is not whole and n_states > 1 and fitted(tame, n_states - 1).bic < result.bic:
+        result = max(fitted(whole, n_states), result, key=lambda rival: rival.converged)
+    if symbols is not None:
+        model = result.model
+        emission = Categorical(model.emission._raw().T, form.sorted_symbols(len(symbols)))
+        result.model = HMM(model.transition, emission, model.initial)
+    return result
 
 
 def first_new_symbol(codes: NDArray[Any], n_symbols: int) -> int:

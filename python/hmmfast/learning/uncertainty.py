@@ -74,6 +74,19 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
     return np.where(unbounded, np.inf, errors)
 
 
+def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats) -> Floats:
+    """For each raw number on the boundary, the rise that would cost one nat by the slope there; otherwise zero.
+
+    That is about one event, unless other states can pass for such events.
+    """
+    raw, slopes, errors = model._raw(), gradient.ravel(), np.zeros(gradient.size)
+    is_on_boundary = is_counted(model) & (raw * exposures(visits, len(raw)) <= _ON_BOUNDARY).ravel()
+    for rising, falling in moves(model, is_free):
+        if is_on_boundary[rising[0]]:
+            errors[rising] = 1 / (max(slopes[falling].sum() - slopes[rising].sum(), 0) + 1)
+    return errors.reshape(raw.shape)
+
+
 def raw_errors(
     model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats], units: Floats | None = None
 ) -> Floats:

@@ -6,20 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._checks import Floats, Integers, require
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
-from hmmfast.learning.em import Climb
+from hmmfast.learning.em import Climb, exposures
 from hmmfast.learning.exploring import explore, starts_from_simpler_families
 from hmmfast.learning.families import family_of
+from hmmfast.learning.scores import NO_STARTS
 from hmmfast.learning.search import Search, renumbered
 from hmmfast.learning.training import as_sample, excerpt
 from hmmfast.model import HMM, model_of
+from hmmfast.storage import stored_array
 
 _LONGEST = 1 << 17
 _STRIDE = 1 << 14  # between the later fits
 _CLEAR = 0.88  # the mean posterior probability of the likeliest state
+_WILD = 4  # times as far out as the others, as in hmmcore.online
+_MOST_LIFTED = 8  # events
 
 
 class Buffer(NamedTuple):
@@ -28,6 +32,20 @@ class Buffer(NamedTuple):
     storage: Floats
     length: int
     starts: Integers
+
+    @classmethod
+    def empty(cls, columns: tuple[int, ...]) -> "Buffer":
+        return cls(np.empty((0, *columns)), 0, NO_STARTS)
+
+    @classmethod
+    def restored(cls, fields: dict[str, Any], columns: tuple[int, ...]) -> "Buffer":
+        values = stored_array("values", fields["values"], (len(fields["values"]), *columns))
+        starts = stored_array("starts", fields["starts"], (-1,), np.int64)
+        require((np.diff(starts, prepend=-1) > 0) & (starts < len(values)), "starts", starts, "a later row")
+        return cls(values, len(values), starts)
+
+    def fields(self) -> dict[str, Any]:
+        return {"values": self.values, "starts": self.starts}
 
     @property
     def values(self) -> Floats:
@@ -68,50 +86,80 @@ class Refit(NamedTuple):
     is_final: bool
     is_ambiguous: bool
     """The states overlap so much that EM would be slow."""
+    has_spare: bool
+    """One state less would do."""
+
+
+def search_of(data: Sequences, example: Emission, seed: int, workers: int) -> Search:
+    return Search(family_of(example, as_sample(data)), data, np.random.default_rng(seed), workers, lambda: None)
 
 
 def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
-
-    def search_of(data: Sequences) -> Search:
-        family = family_of(example, as_sample(data))
-        return Search(family, data, np.random.default_rng(buffer.length), workers, lambda: None)
-
     n, whole = n_states, buffer.sequences()
-    data = whole if isinstance(example, Categorical) else _without_strays(whole)
-    search = search_of(data)
-    is_thorough, is_final = buffer.length >= plan.shortest, False
+    data = without_strays(whole, example)
+    search = search_of(data, example, buffer.length, workers)
+    is_thorough, is_final, needs_every_state = buffer.length >= plan.shortest, False, False
     if is_thorough:
         earlier = None if current is None or buffer.length == plan.shortest else current._raw()
         best, needs_every_state = explore(search, n, earlier)
         is_final = needs_every_state or buffer.length >= plan.longest
         if not needs_every_state and data is not whole:
-            # The strays may be what the spare state is for.
-            search = search_of(whole)
-            best = explore(search, n, None)[0]
+            # The strays may be what the spare state is for, unless they are a mere handful.
+            rival = explore(with_strays := search_of(whole, example, buffer.length, workers), n, None)[0]
+            if not rival.support.is_handful.any():
+                search, best = with_strays, rival
         if (is_final or earlier is None) and (rivals := starts_from_simpler_families(search, n)):
             best = max((climb.run(8, 0.2 * n, 1) for climb in [best, *rivals]), key=Climb.rank)
         best.run(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
     else:
         best = search.climb(search.quantile_start(n)).run(4 if buffer.length < 1000 else 8, 1, 1)
-    family = search.family
-    order = family.order(best.next_raw[n:-1])
-    raw, visits = renumbered(best.next_raw, order), np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
-    # A switch that has not been seen yet must stay possible.
-    raw[:n] = (raw[:n] * visits[:n, None] + 0.1) / (visits[:n, None] + 0.1 * n)
+    family, raw = search.family, _off_the_boundary(best) if is_final else best.next_raw
+    order = family.order(raw[n:-1])
+    visits = np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
+    raw = with_unseen_switches(renumbered(raw, order), visits)
     raw[-1] = (raw[-1] * best.occupancy[n] + 1) / visits[n]
     model = model_of(raw, family.emission(raw[n:-1]), data.offsets is None)
     is_ambiguous = is_thorough and model._smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
-    return Refit(model, visits, is_final, bool(is_ambiguous))
+    return Refit(model, visits, is_final, bool(is_ambiguous), not needs_every_state)
 
 
-def _without_strays(data: Sequences) -> Sequences:
-    """A few readings far beyond all the others, made missing: a batch fit would give them a state for good."""
+def with_unseen_switches(raw: Floats, visits: Floats) -> Floats:
+    """A switch that has not been seen yet must stay possible."""
+    n = raw.shape[1]
+    return np.vstack([(raw[:n] * visits[:n, None] + 0.1) / (visits[:n, None] + 0.1 * n), raw[n:]])
+
+
+def _off_the_boundary(climb: Climb) -> Floats:
+    """The fit, with each probability or rate near zero raised as far as half a nat allows, up to a few events.
+
+    The recursion's steps are in proportion to such a number, so it would take very long to leave zero by itself.
+    """
+    problem, raw = climb.problem, climb.next_raw
+    visits = exposures(climb.occupancy, len(raw)) + 8
+    is_small = raw * visits < _MOST_LIFTED
+    is_small[problem.n_states : -1] &= problem.family.is_counted
+    is_small[-1] = False
+    if not is_small.any():
+        return raw
+    probe = problem.steps.tidied(np.where(is_small, np.maximum(raw, 0.01 / visits), raw), raw)
+    # An EM step takes away the share of the events that no other state can pass for. Each such event costs a nat.
+    cost = 1 - np.divide(problem.step(probe)[1], probe, out=np.zeros(raw.shape), where=is_small)
+    events = np.where(is_small & (cost < 0.5), 0.5 / np.maximum(cost, 0.5 / _MOST_LIFTED), 0)
+    return problem.steps.tidied(np.where(events > 0, np.maximum(raw, events / visits), raw), raw)
+
+
+def without_strays(data: Sequences, example: Emission) -> Sequences:
+    """A few wild readings, far beyond all the others, made missing: a batch fit would give them a state for good."""
+    if isinstance(example, Categorical):
+        return data
     values = as_sample(data)
     n_strays, is_stray = 1 + len(values) // 1500, np.zeros(values.shape, bool)
     for index, column in enumerate(values.T):
         seen = column[column == column]
-        if len(seen) > 100:
+        if len(seen) > 20:
             low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
-            is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > high - low)
-    return data._replace(values=np.where(is_stray, np.nan, values)) if is_stray.any() else data
+            is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > _WILD * (high - low) / 2)
+    if not is_stray.any():
+        return data
+    return data._replace(values=np.where(is_stray, np.nan, values).reshape(data.values.shape))

@@ -5,12 +5,12 @@ import numpy as np
 from hmmcore.blocks import Blocks
 from hmmcore.estimate import Estimate
 from hmmcore.newton import GaussNewton
-from hmmfast._checks import Floats, check_dense
+from hmmfast._checks import Floats, Integers, check_dense
 from hmmfast.emissions.base import ratio
 from hmmfast.learning import structure, uncertainty
 from hmmfast.learning.em import exposures
 from hmmfast.learning.method import Method, Seen, State
-from hmmfast.learning.scores import jacobian_along, outer_scores, own_scales, private_estimate
+from hmmfast.learning.scores import jacobian_along, own_scales, private_estimate, score_sums
 from hmmfast.model import HMM
 
 GIVEN_START_STEPS = 1000.0
@@ -18,6 +18,9 @@ GIVEN_START_STEPS = 1000.0
 
 _LEAST_SCALE = 1e-6  # of its starting value, for a variance
 _PRIOR_EVENTS = 2
+_UNSEEN_EVENTS = 3
+_MANY_EVENTS = 100
+_OVERDISPERSED = 1.5  # times the variance that the model gives the scores; less could be chance
 
 
 class Working(Method):
@@ -25,7 +28,7 @@ class Working(Method):
 
     def __init__(self, start: HMM, memory: float, visits: Floats | None) -> None:
         n, raw = start.n_states, start._raw()
-        self.start, self.visits = start, visits
+        self.start, self.visits, self._memory = start, visits, memory
         worth = np.append(np.full(n, GIVEN_START_STEPS / n), n) if visits is None else visits
         floors = np.where(structure.is_counted(start).reshape(raw.shape), 1e-300, -np.inf)
         scales = own_scales(start)
@@ -49,35 +52,59 @@ class Working(Method):
     def estimate(self, state: State) -> HMM:
         return self.start._with_raw(self._raw(state), self.start._is_stationary and state["n_sequences"].item() < 2)
 
-    def _outer_scores(self, state: State, model: HMM, basis: Floats, seen: Seen) -> tuple[Floats, Floats]:
-        """The sum of g g^T along `basis`, and the visits behind it; here from a simulation of data like that seen."""
-        rng, total = np.random.default_rng(0), int(np.clip(200 * basis.shape[1], 50_000, 200_000))
-        length = max(min(total, seen.n_steps // max(int(state["n_sequences"].item()), 1)), 1)
-        starts = np.arange(0, min(total, 4000 * length), length)
-        simulated = model._gather([model.sample(length, rng).observations for _ in starts], None).values
-        simulated = simulated.reshape(len(simulated), -1).astype(np.float64)
-        simulated[rng.random(simulated.shape) * seen.n_steps < seen.n_missing] = np.nan
-        outer, visits = outer_scores(model, jacobian_along(basis, model), simulated, starts)
-        return outer, np.append(visits, len(starts))
+    def _spread(self, state: State) -> Floats:
+        """For each raw number, a measure of how much its scores have varied."""
+        raise NotImplementedError
 
     def standard_errors(self, state: State, seen: Seen) -> Floats:
+        """Those that the estimate would have if it were the truth, widened where the data varies more than that."""
         model, (time, variance) = self.estimate(state), state["clock"][0, :2]
-        raw, units = model._raw(), uncertainty.natural_units(model).ravel()
+        values, starts = _simulated(model, seen, int(state["n_sequences"].item()))
         visits = self.worth(state) / (time * variance)
+        errors = _errors_by_simulation(model, visits, values, starts)
 
-        def information_in(basis: Floats) -> Floats:
-            outer, behind = self._outer_scores(state, model, basis, seen)
-            exposure = exposures(behind, len(raw)).ravel()
-            # As a share of the complete-data information, which is trusted instead where few events lie behind it.
-            scales = uncertainty.complete_deviations(basis, units, exposure)
-            scales /= uncertainty.complete_deviations(basis, units, exposures(visits, len(raw)).ravel())
-            rising = np.where(basis.max(axis=0) > 0, basis.argmax(axis=0), basis.argmin(axis=0))
-            events = (exposure * np.where(structure.is_counted(model), raw.ravel(), 1))[rising]
-            trust = np.sqrt(events / (events + _PRIOR_EVENTS))
-            doubt = np.where(events < 50 * _PRIOR_EVENTS, 1 - trust**2, 0)
-            return outer * np.outer(scales * trust, scales * trust) + np.diag(doubt)
+        twin = type(self)(model, self._memory, self.worth(state))
+        twin_state, _ = twin.advance(twin.first_state, values, starts, np.empty((len(values), model.n_states)))
+        dispersion = ratio(self._spread(state), twin._spread(twin_state))
+        exposure, is_counted = exposures(visits, len(errors)), structure.is_counted(model).reshape(errors.shape)
+        events = exposures(visits * min(1, len(values) / time), len(errors)) * np.where(is_counted, model._raw(), 1)
+        errors *= np.sqrt(np.where((dispersion > _OVERDISPERSED) & (events > _MANY_EVENTS), dispersion, 1))
+        # A count of few events says less about its rate than the curvature at that count suggests.
+        return np.where(is_counted, np.hypot(errors, _UNSEEN_EVENTS**0.5 / (exposure + 1)), errors)
 
-        return uncertainty.raw_errors(model, np.ones(raw.shape, bool), visits, information_in)
+
+def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Integers]:
+    """Data from the model, as gappy and in sequences as long as that seen; and the rows at which those start."""
+    rng, total = np.random.default_rng(0), int(np.clip(200 * len(model.parameters), 50_000, 200_000))
+    length = max(min(total, seen.n_steps // max(n_sequences, 1)), 1)
+    starts = np.arange(0, min(total, 4000 * length), length)
+    values = model._gather([model.sample(length, rng).observations for _ in starts], None).values
+    values = values.reshape(len(values), -1).astype(np.float64)
+    values[rng.random(values.shape) * seen.n_steps < seen.n_missing] = np.nan
+    return values, starts
+
+
+def _errors_by_simulation(model: HMM, visits: Floats, values: Floats, starts: Integers) -> Floats:
+    """Of the raw table, for an estimate with `visits` behind it, from the scores of simulated data."""
+    raw, units = model._raw(), uncertainty.natural_units(model).ravel()
+
+    def information_in(basis: Floats) -> Floats:
+        sums = score_sums(model, jacobian_along(basis, model), values, starts)
+        exposure = exposures(np.append(sums.visits, len(starts)), len(raw)).ravel()
+        scales = uncertainty.complete_deviations(basis, units, exposure)
+        scales /= uncertainty.complete_deviations(basis, units, exposures(visits, len(raw)).ravel())
+        # A rare event may be absent from the simulation, and the complete-data information then stands in for it. The
+        # scores show that by not summing to zero: they do if other states can pass for the event.
+        rising = np.where(basis.max(axis=0) > 0, basis.argmax(axis=0), basis.argmin(axis=0))
+        is_counted = structure.is_counted(model)[rising]
+        events = exposure[rising] * np.where(is_counted, raw.ravel()[rising], 1)
+        imbalance = sums.total / (basis[rising, np.arange(len(rising))] * (exposure[rising] + 1e-9))
+        doubt = np.where(events < _MANY_EVENTS, _PRIOR_EVENTS / (events + _PRIOR_EVENTS), 0)
+        doubt = np.where(is_counted & (exposure[rising] > _MANY_EVENTS), doubt * imbalance.clip(-1, 1) ** 2, doubt)
+        scales *= np.sqrt(1 - doubt)
+        return sums.outer * np.outer(scales, scales) + np.diag(doubt)
+
+    return uncertainty.raw_errors(model, np.ones(raw.shape, bool), visits, information_in)
 
 
 class Newton(Working):
@@ -96,13 +123,10 @@ class Newton(Working):
         self._slots = np.concatenate([parameters.slots, implied, np.arange(n) + len(parameters.raw) - n])
         self._kernel = GaussNewton(estimate, jacobian, visits, memory)
 
-    def _outer_scores(self, state: State, model: HMM, basis: Floats, seen: Seen) -> tuple[Floats, Floats]:
-        n_averaged = min(state["clock"][0, 2], 2 / state["clock"][0, 1])
-        if n_averaged < 100 * len(self._slots) or structure.is_coupled(model):
-            return super()._outer_scores(state, model, basis, seen)
-        lower, units = np.tril(state["information"]), uncertainty.natural_units(model).ravel()[self._slots, None]
-        moves = ratio(basis[self._slots], units)
-        return n_averaged * moves.T @ (lower + np.tril(lower, -1).T) @ moves, n_averaged * state["visits"][1]
+    def _spread(self, state: State) -> Floats:
+        spread = np.zeros(state["raw"].shape)
+        spread.flat[self._slots] = state["information"].diagonal()
+        return ratio(spread, exposures(state["visits"][1], len(spread)))
 
 
 class Blockwise(Working):
@@ -113,6 +137,9 @@ class Blockwise(Working):
 
     def _raw(self, state: State) -> Floats:
         return state["average"]
+
+    def _spread(self, state: State) -> Floats:
+        return state["spread"]
 
 
 def working_method(

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._checks import Floats, Integers
 from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.learning.families.base import Family, window_means
 from hmmfast.learning.families.support import POINTS_A_PARAMETER, Scales, Support, normal_support
+
+_LEVEL = 0.03  # deviations: means that differ by less would be ordered by chance
 
 
 class GaussianFamily(Family):
@@ -63,6 +65,17 @@ class GaussianFamily(Family):
             variances = raw[self.n_columns :]
             variances[:] = variances.mean(axis=1 if self.example.variances.ndim else None, keepdims=True)
         return raw
+
+    def order(self, raw: Floats) -> Integers:
+        """By their means; but by their variances where those differ and the means all but coincide, as in volatility."""
+        order, (means, variances) = super().order(raw), raw.reshape(2, self.n_columns, -1)
+        while True:
+            left, right = order[:-1], order[1:]
+            is_level = (np.abs(means[:, left] - means[:, right]) <= _LEVEL * np.sqrt(variances[:, left])).all(axis=0)
+            swaps = np.flatnonzero(is_level & (variances[0, left] > 2 * variances[0, right]))
+            if len(swaps) == 0:
+                return order
+            order[[swaps[0], swaps[0] + 1]] = order[[swaps[0] + 1, swaps[0]]]
 
     def support(self, raw: Floats, occupancy: Floats) -> Support:
         scales, (means, variances) = self.scales, raw.reshape(2, self.n_columns, -1)

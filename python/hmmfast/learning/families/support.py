@@ -131,12 +131,14 @@ def normal_support(
     A narrow state on fewer than `handfuls` is credited only with the variance of its host, which would otherwise take
     its observations. Its credit then grows, and is whole at twice as many. `hosts_of` is as `Family.hosts`.
     """
-    excess = excess_over_cell(variances, cells)
+    is_at_floor = variances <= 1.01 * floors
+    # Residuals cost half a nat each, unless the floor holds the variance above them.
+    excess = excess_over_cell(variances, cells) + 0.5 * (is_at_floor & (cells > 0))
     doubted = np.clip(2 * handfuls - counts, 0, counts)
     if not doubted.any():
         return Support((counts * excess).sum(axis=0), np.zeros(counts.shape[1], bool))
     host_variances = variances[:, hosts_of(doubted.any(axis=0))]
-    is_narrow = (doubted > 0) & ((variances < host_variances / _NARROW) | (variances <= 1.01 * floors))
+    is_narrow = (doubted > 0) & ((variances < host_variances / _NARROW) | is_at_floor)
     narrowness = np.maximum(0.5 * (np.log(host_variances) - np.log(variances)) - excess, 0)
     unearned = counts * excess + doubted * narrowness * is_narrow.any(axis=0)
     return Support(unearned.sum(axis=0), (is_narrow & (counts < handfuls)).any(axis=0))

@@ -1,0 +1,179 @@
+"""How a recursive estimator puts a spare or dead state back to use.
+
+Small steps cannot carry a state across the data to where it is needed. So the estimate is compared now and then with
+an earlier one, its *anchor*. If it has been dragged, the next stretch of data is kept and fitted afresh, and the
+recursion starts again from that fit if it is plainly better.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmfast._checks import Floats, require, whole_number
+from hmmfast._sequences import Sequences
+from hmmfast.learning import structure, uncertainty
+from hmmfast.learning.em import Climb
+from hmmfast.learning.exploring import explore
+from hmmfast.learning.search import Search, States, merged, renumbered, table_of
+from hmmfast.learning.training import count_observed
+from hmmfast.learning.warmup import Buffer, Plan, search_of, with_unseen_switches, without_strays
+from hmmfast.model import HMM
+from hmmfast.storage import stored_array
+
+_LEAST_INTERVAL = 2048  # steps between two comparisons, each of which costs as much as some hundreds
+_LEAST_MOVE = 0.05  # natural units
+_CHANCE = 6  # standard deviations of the move
+_DEAD = 0.2  # of an equal share of a tracker's memory
+_PATIENCE = 32  # stretches, after which a dead state is tried again though nothing has moved
+_SIMULATED_PAST = 8192
+
+
+class Moment(NamedTuple):
+    """An estimate, the visits behind it (to each state, then to the initial law), and the steps seen."""
+
+    model: HMM
+    visits: Floats
+    time: int
+
+
+class Watch(NamedTuple):
+    anchor: Moment
+    due: int
+    """The steps seen at the next comparison."""
+    buffer: Buffer | None
+    """The stretch that is being kept."""
+    has_spare: bool
+    """Whether the last fit could have done with a state less."""
+
+    def fields(self) -> dict[str, Any]:
+        buffer = None if self.buffer is None else self.buffer.fields()
+        return self.anchor._asdict() | {"due": self.due, "buffer": buffer, "has_spare": self.has_spare}
+
+    @classmethod
+    def restored(cls, fields: dict[str, Any], like: HMM, n_seen: int) -> "Watch":
+        if not isinstance(model := fields["model"], HMM) or model._raw().shape != like._raw().shape:
+            raise ValueError("the watch's model does not match the estimate")
+        visits = stored_array("visits", fields["visits"], (like.n_states + 1,))
+        require((visits > 0) & (visits < 2**62), "visits", visits, "a positive count")
+        anchor = Moment(model, visits, whole_number("time", fields["time"], 0, n_seen))
+        buffer = None if fields["buffer"] is None else Buffer.restored(fields["buffer"], (like._kernel.n_columns,))
+        return cls(anchor, whole_number("due", fields["due"], n_seen + 1), buffer, bool(fields["has_spare"]))
+
+
+def can_revive(model: HMM) -> bool:
+    """A fresh fit knows nothing of structural zeros."""
+    raw = model._raw()
+    has_zeros = (raw.ravel() == 0) & structure.is_counted(model)
+    return model.n_states > 1 and len(raw) > model.n_states + 1 and not has_zeros[: -model.n_states].any()
+
+
+class Watcher:
+    """The rules. With a finite `memory` the past is forgotten; otherwise the new states must serve it too."""
+
+    def __init__(self, plan: Plan, memory: float) -> None:
+        self._stretch, self._memory = plan.shortest, memory
+        self._tracks = memory < np.inf
+
+    def opened(self, now: Moment, has_spare: bool) -> Watch:
+        """With a state to spare, every stretch is kept, so that even a short visit to a new state is caught."""
+        if has_spare and not self._tracks:
+            return Watch(now, now.time + self._stretch, _empty_buffer(now.model), True)
+        return Watch(now, self._next_comparison(now), None, has_spare)
+
+    def _next_comparison(self, now: Moment) -> int:
+        return now.time + max(self._stretch, _LEAST_INTERVAL if self._tracks else now.time // 8)
+
+    def checked(self, watch: Watch, now: Moment, workers: int) -> tuple[Watch, Moment | None]:
+        """At `watch.due`: the next watch, and the estimate to start again from, if there is a better one."""
+        if watch.buffer is None:
+            return self._compared(watch, now), None
+        data = without_strays(watch.buffer.sequences(), now.model.emission)
+        if count_observed(data.values) < len(data.values) // 8:
+            return self.opened(now, watch.has_spare), None
+        if watch.has_spare and not self._tracks and not _has_gained(watch.anchor, now, data):
+            return self.opened(now, True), None
+
+        search = search_of(data, now.model.emission, now.time, workers)
+        fresh, needs_every_state = explore(search, now.model.n_states, None)
+        fresh.run(len(fresh.history) + 20, 0.1, 1)
+        better = _replaced(now, fresh, search) if self._tracks else _combined(watch.anchor, now, fresh, search)
+        if better is not None:
+            return self.opened(better, not needs_every_state), better
+        if self._tracks:
+            return self.opened(now, watch.has_spare and not needs_every_state), None
+        # A change that lasts may yet outweigh the past, so the anchor stays for a while.
+        anchor = watch.anchor if now.time < 4 * watch.anchor.time else now
+        return Watch(anchor, self._next_comparison(now) + now.time // 4, None, False), None
+
+    def _compared(self, watch: Watch, now: Moment) -> Watch:
+        anchor, is_due = watch.anchor, self._has_moved(watch.anchor, now)
+        if self._tracks:
+            if not watch.has_spare and now.visits[:-1].min() > _DEAD * now.visits[:-1].mean():
+                return self.opened(now, False)
+            is_due = is_due or now.time - anchor.time >= _PATIENCE * self._stretch
+        if is_due:
+            return watch._replace(due=now.time + self._stretch, buffer=_empty_buffer(now.model))
+        return watch._replace(anchor=anchor if self._tracks else now, due=self._next_comparison(now))
+
+    def _has_moved(self, anchor: Moment, now: Moment) -> bool:
+        """Whether a state's emission has changed by more than chance explains."""
+        rows = slice(now.model.n_states, -1)
+        units = np.maximum(*(uncertainty.natural_units(moment.model)[rows] for moment in (anchor, now)))
+        renewed = min(4 * (now.time - anchor.time) / min(now.time, self._memory), 2)
+        limits = np.maximum(_CHANCE * np.sqrt(renewed / now.visits[:-1]), _LEAST_MOVE)
+        return bool((np.abs(now.model._raw()[rows] - anchor.model._raw()[rows]) > limits * units).any())
+
+
+def _empty_buffer(model: HMM) -> Buffer:
+    return Buffer.empty((model._kernel.n_columns,))
+
+
+def _log_likelihood(model: HMM, data: Sequences) -> float:
+    return float(np.sum(model._log_likelihoods(data, 1)))
+
+
+def _has_gained(anchor: Moment, now: Moment, data: Sequences) -> bool:
+    """Twin states wander without changing the law, so where there may be some it is the likelihood that tells."""
+    return _log_likelihood(now.model, data) - _log_likelihood(anchor.model, data) > 2 * now.model._raw().size
+
+
+def _replaced(now: Moment, fresh: Climb, search: Search) -> Moment | None:
+    """The fresh fit, with its states in the order of the estimate's, if that cannot come near it in one step."""
+    n, family, raw = now.model.n_states, search.family, now.model._raw()
+    if fresh.rank() < search.climb(raw.copy()).run(2, 0).rank() + fresh.price_of_a_state:
+        return None
+    order = family.order(fresh.next_raw[n:-1])[np.argsort(family.order(raw[n:-1]))]
+    visits = np.append(fresh.occupancy[order] + 8, now.visits[-1])
+    table = with_unseen_switches(renumbered(fresh.next_raw, order), visits)
+    table[-1] = raw[-1]
+    return Moment(now.model._with_raw(table), visits, now.time)
+
+
+def _combined(anchor: Moment, now: Moment, fresh: Climb, search: Search) -> Moment | None:
+    """The anchor's states and the fresh fit's, pooled down to N, if that frees a state and serves all the data better.
+
+    The stretch stands for all the steps since the anchor, and a sample from the anchor for all those before.
+    """
+    n, family, raw = now.model.n_states, search.family, anchor.model._raw()
+    weight = max(now.visits[:n].sum() - anchor.visits[:n].sum(), 1) / fresh.occupancy[:n].sum()
+    old = States(raw[n:-1], anchor.visits[:n], raw[:n] * anchor.visits[:n, None], np.eye(n, dtype=bool))
+    new = States(fresh.next_raw[n:-1], weight * fresh.occupancy[:n], weight * fresh.counts[:n], np.zeros((n, n), bool))
+    past = anchor.model._gather(anchor.model.sample(_SIMULATED_PAST, now.time).observations, None)
+
+    def height(model: HMM) -> float:
+        before = _log_likelihood(model, past) * anchor.visits[:n].sum() / _SIMULATED_PAST
+        return before + weight * _log_likelihood(model, search.data)
+
+    best, least_height = None, height(now.model) + weight * fresh.price_of_a_state
+    # Two old states that overlap lose less by being merged than their pooling loss says, so that is tried outright.
+    for kept in (old, merged(family, old, n - 1)):
+        states = merged(family, kept.joined(new), n)
+        if states.members.any(axis=1).all():
+            continue
+        table = table_of(states)
+        order = family.order(family.tied(table[n:-1]))
+        visits = np.append(states.visits[order] + 8, now.visits[-1])
+        model = now.model._with_raw(with_unseen_switches(renumbered(table, order), visits))
+        if (reached := height(model)) > least_height:
+            best, least_height = Moment(model, visits, now.time), reached
+    return best
