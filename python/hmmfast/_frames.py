@@ -98,3 +98,7 @@ def picked(y: Any, names: Names | None, argument: str = "y") -> Any:
     # By position, since Polars reads some names as patterns.
     positions = [present.index(name) for name in names]
     return y.iloc[:, positions] if is_pandas(y) else type(y)([y.to_series(position) for position in positions])
+
+
+def categories_of(y: Any) -> Any:
+    return None
