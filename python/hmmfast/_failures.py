@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats
+from hmmfast._gaps.bridge import readable
+from hmmfast._gaps.past import NO_PAST, Past, has_gaps
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.errors import ImpossibleSequenceError
@@ -66,19 +68,27 @@ def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, va
 
 
 def explain(
-    model: "HMM", sequences: Sequences, log_probs: float | Floats, state: Floats | None = None, n_before: int = 0
+    model: "HMM",
+    sequences: Sequences,
+    log_probs: float | Floats,
+    state: Floats | None = None,
+    n_before: int = 0,
+    past: Past = NO_PAST,
 ) -> ImpossibleSequenceError:
-    """The error for a failed call. A stream gives its filter's `state`, and how far into its sequence that is."""
+    """The error for a failed call. A stream gives its filter's `state`, how far in that is, and its `past`."""
     check_observations(model.emission, sequences)
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
         state, n_before = filtering.start_state(model._chain), 0
+    own_kernel, rows = model._kernel, sequences.values
+    if has_gaps(rows, model.emission._n_lags, past):
+        own_kernel, rows, _ = readable(model, sequences, past)
 
     def advance(before: tuple[Floats, int], chunk: NDArray[Any]) -> tuple[Floats, int] | None:
-        kernel, values = model.emission._readable(model._kernel, Sequences(chunk))
+        kernel, values = model.emission._readable(own_kernel, Sequences(chunk))
         after, log_likelihood = filtering.resume(model._chain.later(before[1]), kernel, values, before[0])
         return None if log_likelihood == -np.inf else (after, before[1] + len(chunk))
 
     first, end = sequences.bounds[sequence : sequence + 2]
-    index = first_impossible(advance, (state, first), sequences.values[first:end])
+    index = first_impossible(advance, (state, first), rows[first:end])
     return ImpossibleSequenceError(sequence, n_before + index)

@@ -9,14 +9,15 @@ from hmmfast._sequences import Sequences
 from hmmfast.storage import stored_array
 
 
-def with_lags(data: Sequences, n_lags: int, recent: Floats | None = None) -> Sequences:
-    """Rows (y[t], y[t - 1], ...), with NaN before each sequence. A lone one follows `recent`, which is latest first."""
+def with_lags(data: Sequences, n_lags: int, before: Floats | None = None) -> Sequences:
+    """Rows (y[t], y[t - 1], ...), with NaN before each sequence. A lone one follows the values `before`."""
     if n_lags == 0:
         return data
     padded = np.empty(len(data.values) + n_lags + 1)
     padded[: n_lags + 1], padded[n_lags + 1 :] = np.nan, data.values.reshape(-1)
-    if recent is not None and data.offsets is None:
-        padded[1 : n_lags + 1] = recent[::-1]
+    if before is not None and data.offsets is None:
+        lags = before[-n_lags:]
+        padded[n_lags + 1 - len(lags) : n_lags + 1] = lags
     rows = np.ndarray(
         (len(data.values), n_lags + 1), np.float64, padded, 8 * n_lags + 8 * bool(len(data.values)), (8, -8)
     )
@@ -28,10 +29,10 @@ def with_lags(data: Sequences, n_lags: int, recent: Floats | None = None) -> Seq
 
 
 def continued(data: Sequences, recent: Floats) -> tuple[Sequences, Floats]:
-    """A stream's chunk with its lags, and what is recent after it."""
+    """A chunk with its lags, and the next chunk's first lags. `recent` is this chunk's, the latest first."""
     if len(recent) == 0:
         return data, recent
-    data = with_lags(data, len(recent), recent)
+    data = with_lags(data, len(recent), recent[::-1])
     return data, data.values[-1, :-1].copy() if len(data.values) else recent
 
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hmmfast._checks import Floats, batches
+from hmmfast._gaps.bridge import Bridge
 from hmmfast._sequences import Sequences
+from hmmfast.emissions.gaussian import normal_tails
 
 if TYPE_CHECKING:
     from hmmfast.model import HMM
@@ -17,9 +19,30 @@ def _log_mixture(log_terms: Floats) -> Floats:
     return np.log(np.exp(log_terms - top).sum(axis=0)) + top
 
 
-def pseudo_residuals(model: "HMM", data: Sequences, workers: int | None) -> Floats:
+def _deviates(weights: Floats, tails: tuple[Floats, Floats]) -> Floats:
+    """(T, D), from the (T, K, 1) log-weights of a mixture's parts and their (T, K, D) log-tails."""
     from scipy.special import ndtri_exp
 
+    below, above = (_log_mixture((weights + tail).swapaxes(0, 1).copy()) for tail in tails)
+    # The smaller tail is the accurate one.
+    return np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+
+
+def _fill_gap_steps(bridge: Bridge, mantissas: Floats, exponents: Floats, residuals: Floats) -> None:
+    """There the forecast is a mixture over the branches of the mixture filter."""
+    past = bridge.past
+    for first, end in bridge.pages(len(bridge.series)):
+        page = bridge.part(first, end, past)
+        forecasts, stop = page.filter().forecasts()
+        past, steps = page.after(stop), first + page.steps
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            states = np.log(mantissas[steps]) + np.log(2) * exponents[steps]
+            weights = np.tile(states, forecasts.means.shape[1] // bridge.n_states) + forecasts.log_shares
+            deviates = (bridge.series[steps, None] - forecasts.means) / np.sqrt(forecasts.variances)
+            residuals[steps] = _deviates(weights[:, :, None], normal_tails(deviates[:, :, None]))
+
+
+def pseudo_residuals(model: "HMM", data: Sequences, workers: int | None) -> Floats:
     emission, n_columns = model.emission, model._kernel.n_columns
     mantissas, exponents = model._wide_filter(data, workers)[1][1::2]
     residuals = np.empty((len(mantissas), model._n_columns))
@@ -28,8 +51,8 @@ def pseudo_residuals(model: "HMM", data: Sequences, workers: int | None) -> Floa
         with np.errstate(divide="ignore", invalid="ignore"):
             weights = (np.log(mantissas[rows]) + np.log(2) * exponents[rows])[:, :, None]
             tails = emission._log_tails(values if emission._tails_see_gaps else np.nan_to_num(values))
-            below, above = (_log_mixture((weights + tail).swapaxes(0, 1).copy()) for tail in tails)
-        # The smaller tail is the accurate one.
-        deviates = np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+            deviates = _deviates(weights, tails)
         residuals[rows] = np.where(np.isnan(values[:, 0, : model._n_columns]), np.nan, deviates)
+    if model._has_gaps(data):
+        _fill_gap_steps(Bridge.of(model, data), mantissas, exponents, residuals)
     return residuals[:, 0] if emission._n_lags else residuals.reshape(data.values.shape)

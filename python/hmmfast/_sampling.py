@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from hmmcore import markov
 from hmmfast._checks import batches, check_size
+from hmmfast._gaps.bridge import Bridge
+from hmmfast._gaps.smoothing import smoother_of
 from hmmfast._markov import cumulative
 from hmmfast._sequences import Sequences
 from hmmfast.results import Sample
@@ -39,10 +41,15 @@ def sample_paths(
 ) -> NDArray[np.int32]:
     length = len(data.values)
     check_size("the paths", (count, length))
-    paths, steps = np.empty((count, length), np.int32), model._steps
-    if steps is None:
+    paths, laws = np.empty((count, length), np.int32), model._wide_filter(data, workers)[1]
+    if model._has_gaps(data):
+        smoother = smoother_of(Bridge.of(model, data), laws)
+        for path in paths:
+            path[:] = smoother.walk_back(rng.random(length))
+        return paths
+    if (steps := model._steps) is None:
         steps = np.broadcast_to(np.asfortranarray(model.transition), (length, *model.transition.shape))
-    filtered, exponents = model._wide_filter(data, workers)[1][::2]
+    filtered, exponents = laws[::2]
     opens = np.zeros(length, np.uint8)
     opens[data.starts] = True
     for path in paths:

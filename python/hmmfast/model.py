@@ -28,6 +28,10 @@ from hmmfast._checks import (
 )
 from hmmfast._failures import check_observations, explain, has_failed
 from hmmfast._frames import Names, checked_names, picked
+from hmmfast._gaps.bridge import Bridge
+from hmmfast._gaps.past import has_gaps
+from hmmfast._gaps.recursions import ACROSS_GAPS
+from hmmfast._gaps.smoothing import smoother_of
 from hmmfast._lags import with_lags
 from hmmfast._parameters import Parameters, probability_rows
 from hmmfast._sequences import Sequences, gather
@@ -212,8 +216,18 @@ class HMM(Immutable):
         data = self._gather(y, lengths)
         return self if transitions is None else self._under(transitions, len(data.values), data), data
 
+    def _has_gaps(self, data: Sequences) -> bool:
+        """Whether some step lacks a lag, or will. Without lags, a missing value needs no special care."""
+        return has_gaps(data.values, self.emission._n_lags)
+
+    def _solve(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
+        """One of hmmcore's recursions over whole sequences, which gives -inf if it fails."""
+        if self._has_gaps(data):
+            return ACROSS_GAPS[recursion](self, data, worker_count(workers), *results)
+        return self.emission._run(recursion, self._chain, self._kernel, data, worker_count(workers), *results)
+
     def _run(self, recursion: Any, data: Sequences, workers: int | None, *results: Any) -> Any:
-        log_probs = self.emission._run(recursion, self._chain, self._kernel, data, worker_count(workers), *results)
+        log_probs = self._solve(recursion, data, workers, *results)
         if has_failed(log_probs):
             raise explain(self, data, log_probs)
         return log_probs
@@ -255,7 +269,7 @@ class HMM(Immutable):
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
     def _log_likelihoods(self, data: Sequences, workers: int | None) -> LogProbs:
-        log_probs = self.emission._run(filtering.forward, self._chain, self._kernel, data, worker_count(workers))
+        log_probs = self._solve(filtering.forward, data, workers)
         if has_failed(log_probs):
             check_observations(self.emission, data)
         return log_probs
@@ -311,6 +325,8 @@ class HMM(Immutable):
         for rows in data.slices():
             predicted = np.hstack([*laws[1::2, rows]])
             posterior[rows] = model._smooth_at_lag(data.values[rows], predicted, lag, workers, rows.start)
+        if model._has_gaps(data):
+            smoother_of(Bridge.of(model, data), laws).smooth_at_lag(lag, posterior)
         return SmoothResult(data, log_probs, posterior)
 
     def sample_paths(
@@ -381,7 +397,7 @@ class HMM(Immutable):
         return TangentResult(data, model._run(recorder.tangent, data, workers, model._jacobian(), *arrays), *arrays)
 
     def _expect(self, data: Sequences, workers: int | None) -> Expectations:
-        log_probs, *counts = self.emission._run(smoother.expect, self._chain, self._kernel, data, worker_count(workers))
+        log_probs, *counts = self._solve(smoother.expect, data, workers)
         if has_failed(log_probs):
             raise explain(self, data, log_probs)
         return Expectations(total_of(log_probs), *counts)

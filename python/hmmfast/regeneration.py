@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmcore.decoder import Decoding
+from hmmcore.emissions.patches import Patches
 from hmmfast._checks import Floats, Integers, batches
+from hmmfast._gaps.bridge import Bridge, patched
+from hmmfast._gaps.decoding import decoding_table
 from hmmfast.model import HMM, checked_model
 
 
@@ -61,10 +64,15 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
         raise ValueError("settling takes one sequence, but y is a list of sequences")
     path, thresholds = model.viterbi(y, workers=workers).states, _thresholds(model.transition)
 
+    kernel, values = model._kernel, data.values
+    if model._has_gaps(data):
+        gap_steps, table, _ = decoding_table(Bridge.of(model, data), len(values))
+        kernel, values = patched(model, values, gap_steps, Patches(table))
+
     # Only the path's own state can be pinned.
     barriers = np.empty(len(path), np.int64)
     for rows in batches(len(path), model.n_states):
-        states, logs = path[rows], model._kernel.log_densities(data.values[rows])
+        states, logs = path[rows], kernel.log_densities(values[rows])
         steps = np.arange(len(states))
         beats = (logs[steps, states, None] - logs > thresholds[states]) | (logs == -np.inf)
         beats[steps, states] = True
@@ -72,7 +80,7 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     barriers[:1] = -1
 
     counts = np.empty(len(path), np.int64)
-    Decoding(model._chain, model._kernel).advanced(data.values, 1, counts)
+    Decoding(model._chain, kernel).advanced(values, 1, counts)
     lags = np.arange(counts.max(initial=0))
     for rows in batches(len(lags)):
         lags[rows] = np.searchsorted(counts, lags[rows], side="right") - lags[rows]

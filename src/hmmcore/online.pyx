@@ -141,11 +141,13 @@ cdef class Online(Tangent):
         """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
 
         Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
-        stops at one that is -inf.
+        stops at one that is -inf. For an autoregression, `state` may also lend it the "patches" of marked rows.
         """
         cdef double effort = self.effort  # which bind() resets, and by which Ctrl-C is polled
         self.bind(self.chain, self.emission, observations)
         self.effort = effort
+        if hasattr(self.emission, "patches"):
+            self.emission.patches = self.patches = state.get("patches")
         self.filtered = rows_of(self, filtered)
         cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
         self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)

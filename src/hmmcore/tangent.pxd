@@ -1,4 +1,5 @@
 from hmmcore.arrays cimport Buffer
+from hmmcore.emissions.patches cimport Patches
 from hmmcore.filter cimport Filter
 from hmmcore.recursion cimport Work
 from hmmcore.simd cimport LANES, vd
@@ -29,6 +30,7 @@ cdef class Tangent(Filter):
     cdef Buffer by_row  # [chunk][next state] coefficients, and then each parameter's row of Q
     cdef Buffer transition  # padded rows
     cdef Buffer start  # log_slopes at the start of a sequence
+    cdef Patches patches  # the emission's, if it has any
 
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1
     cdef int group_by_row(self) except -1

@@ -72,6 +72,7 @@ cdef class Tangent(Filter):
             self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], position(n, raw[e] % n, theta[e]), values[e])
             self.n_transition_terms += raw[e] < n * n
         self.group_by_row()
+        self.patches = getattr(self.emission, "patches", None)
         self.transition = zeros(n * width)
         if not self.chain.varies:
             self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
@@ -119,6 +120,8 @@ cdef class Tangent(Filter):
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
         self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
+        if self.patches is not None:
+            add_patch_slopes(self, work.block.observed + t * work.block.n_columns, derivative)
         if work.wide_steps[t]:
             follow(self, work, t, derivative, self.n_states, True)
         elif self.n_states == 2:
@@ -129,6 +132,26 @@ cdef class Tangent(Filter):
             follow(self, work, t, derivative, 4, False)
         else:
             follow(self, work, t, derivative, self.n_states, False)
+
+
+cdef void add_patch_slopes(Tangent recursion, const double* row, Derivative derivative) noexcept nogil:
+    """At an autoregression's gap step, each state's log-density depends on every number of the model."""
+    cdef Py_ssize_t j, i, chunk, n = recursion.n_states, slot = recursion.patches.slot_of(row, 1)
+    if slot < 0 or recursion.patches.slopes is None:
+        return
+    cdef Py_ssize_t initial = recursion.patches.slopes.shape[2] - n
+    cdef const vd* start = <vd*>recursion.start.data
+    cdef const double* slopes
+    cdef Term term
+    for j in range(n):
+        slopes = &recursion.patches.slopes[slot, j, 0]
+        for term in recursion.terms[:recursion.n_terms]:
+            if term.row * n < initial:
+                (<double*>derivative.log_slopes)[position(n, j, term.parameter)] += (
+                    term.coefficient * slopes[term.row * n + term.state])
+        for chunk in range(derivative.end_chunk):
+            for i in range(n):
+                derivative.log_slopes[chunk * n + j] += start[chunk * n + i] * slopes[initial + i]
 
 
 cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivative, int n,

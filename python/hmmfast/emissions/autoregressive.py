@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from hmmcore.emissions import autoregressive
 from hmmfast._checks import Floats, batches, real_array, require
 from hmmfast._failures import check_observations
+from hmmfast._gaps.forecasts import lag_moments
+from hmmfast._gaps.past import Past
 from hmmfast._lags import with_lags
 from hmmfast._parameters import Group, free_entries
 from hmmfast._sequences import gather
@@ -21,8 +23,8 @@ MAX_ORDER = 512
 class Autoregressive(Normal):
     """y[t] = intercept + coefficients . (y[t - 1], ..., y[t - p]) + normal noise, all by the state at t.
 
-    The likelihood is conditional on the first p observations of each sequence, and on the p after any that is
-    missing. Those steps have states, but say nothing about them.
+    The likelihood is conditional on the first p observations of each sequence. Those steps have states, but say
+    nothing about them. Missing values are summed out.
 
     Parameters
     ----------
@@ -90,7 +92,7 @@ class Autoregressive(Normal):
         return super()._complaint(value, place.removesuffix(", column 0"))
 
     def log_density(self, y: Floats) -> Floats:
-        """(T, N), for one sequence: zero wherever the likelihood conditions on the step."""
+        """(T, N), for one sequence: zero where a lag is missing, since the density then depends on the chain too."""
         data = with_lags(gather(y, None, 1), self._n_lags)
         check_observations(self, data)
         return self._kernel(self.n_states).log_densities(data.values)
@@ -135,25 +137,23 @@ class Autoregressive(Normal):
         residuals = values[:, :, 0] - self.intercepts - values[:, 0, 1:] @ coefficients.T
         return normal_tails((residuals / np.sqrt(variances))[:, :, None])
 
-    def _forecast(self, transition: Floats, laws: Floats, recent: Floats) -> tuple[Floats, Floats]:
-        """Exact means and variances, given the laws of the states ahead and the last p values, latest first.
+    def _forecast(self, transition: Floats, laws: Floats, past: Past) -> tuple[Floats, Floats]:
+        """Means and variances, given the laws of the states ahead. They are exact if the last p values are known.
 
         It carries E[z z^T; state] for z = (1, lags), measured from the latest value so that no offset cancels.
         """
-        if np.isnan(recent).any():
-            raise ValueError(f"a forecast of the observations needs the last {len(recent)}, with none missing")
         (coefficients, variances), n = self._tables(), self.n_states
-        maps = np.tile(np.eye(len(recent) + 1, k=-1), (n, 1, 1))
+        origin, moments = lag_moments(past, transition, self._n_lags)
+        maps = np.tile(np.eye(self._n_lags + 1, k=-1), (n, 1, 1))
         maps[:, 0, 0], maps[:, 1, 1:] = 1, coefficients
-        maps[:, 1, 0] = self.intercepts - (1 - coefficients.sum(axis=1)) * recent[0]
-        z, found = np.append(1, recent - recent[0]), np.empty((len(laws), 2))
-        moments = laws[:1].sum(axis=0)[:, None, None] * np.outer(z, z)
+        maps[:, 1, 0] = self.intercepts - (1 - coefficients.sum(axis=1)) * origin
+        moments, found = laws[:1].sum(axis=0)[:, None, None] * moments, np.empty((len(laws), 2))
         for step, law in enumerate(laws):
             moments = maps @ moments @ maps.swapaxes(1, 2)
             moments[:, 1, 1] += law * variances
             found[step] = moments[:, 1, :2].sum(axis=0)
             moments = np.tensordot(transition.T, moments, 1)
-        return recent[0] + found[:, 0], found[:, 1] - found[:, 0] ** 2
+        return origin + found[:, 0], found[:, 1] - found[:, 0] ** 2
 
     def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator", before: Floats | None = None) -> Floats:
         """`before` is the p values that came last, in order of time. By default the series has been at its level."""

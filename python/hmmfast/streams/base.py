@@ -8,6 +8,8 @@ import numpy as np
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats
 from hmmfast._failures import explain
+from hmmfast._gaps.bridge import readable
+from hmmfast._gaps.past import Past
 from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.model import HMM, checked_model
 from hmmfast.storage import Storable, stored_array
@@ -55,9 +57,12 @@ def stored_filter_state(value: Any, n_states: int) -> Floats:
     return state
 
 
-def resume_filter(model: HMM, data: Sequences, state: Floats, n_before: int, *results: Floats) -> tuple[Floats, float]:
-    kernel, values = model.emission._readable(model._kernel, data)
+def resume_filter(
+    model: HMM, data: Sequences, state: Floats, past: Past, n_before: int, *results: Floats
+) -> tuple[Floats, Past, float]:
+    """The filter's state and the past after a chunk, which has its lags; and the chunk's log-likelihood."""
+    kernel, values, next_past = readable(model, data, past)
     after, log_likelihood = filtering.resume(model._chain, kernel, values, state, *results)
     if log_likelihood == -np.inf:
-        raise explain(model, data, log_likelihood, state, n_before)
-    return after, log_likelihood
+        raise explain(model, data, log_likelihood, state, n_before, past)
+    return after, next_past, log_likelihood

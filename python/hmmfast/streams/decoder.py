@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.decoder import Decoding
-from hmmfast._checks import Floats, whole_number, worker_count
+from hmmfast._checks import whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
-from hmmfast._lags import continued, nothing_recent, stored_recent
+from hmmfast._gaps.decoding import LaggedDecoding
 from hmmfast._sequences import Sequences
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
 from hmmfast.streams.base import Stream
 
+Moment = Decoding | LaggedDecoding
 
-class Decoder(Stream[tuple[Decoding, bool, Floats]]):
+
+class Decoder(Stream[tuple[Moment, bool]]):
     """Gives each state of the Viterbi path as soon as no future observation can change it.
 
     The pieces from `update` and `finish` together equal `model.viterbi(y).states`, ties included, however the data
@@ -32,19 +34,25 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
     def __init__(self, model: HMM, max_lag: int | None = None) -> None:
         super().__init__(model)
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
-        kernel = model.emission._readable(model._kernel, Sequences(np.empty(0)))[0]
-        self._progress = Decoding(model._chain, kernel, self._max_lag), False, nothing_recent(model.emission._n_lags)
+        if model.emission._n_lags:
+            self._progress = LaggedDecoding.opened(model, self._max_lag), False
+        else:
+            kernel = model.emission._readable(model._kernel, Sequences(np.empty(0)))[0]
+            self._progress = Decoding(model._chain, kernel, self._max_lag), False
 
     def _fields(self) -> dict[str, Any]:
-        decoding, finished, recent = self._progress
-        fields = {"model": self._model, "max_lag": self._max_lag, "state": decoding.state()}
-        return fields | {"finished": finished, "recent": recent}
+        decoding, finished = self._progress
+        fields = {"model": self._model, "max_lag": self._max_lag, "finished": finished}
+        if isinstance(decoding, LaggedDecoding):
+            return fields | decoding.fields()
+        return fields | {"state": decoding.state(), "recent": np.empty(0)}
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["max_lag"])
-        recent = stored_recent(fields, stream.model.emission._n_lags)
-        stream._progress = stream._progress[0].restored(**fields["state"]), bool(fields["finished"]), recent
+        first = stream._progress[0]
+        decoding = first.restored(fields) if isinstance(first, LaggedDecoding) else first.restored(**fields["state"])
+        stream._progress = decoding, bool(fields["finished"])
         return stream
 
     def __repr__(self) -> str:
@@ -62,18 +70,17 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
     @property
     def pending(self) -> int:
         """The number of steps seen whose state has not been given yet."""
-        decoding, finished, _ = self._progress
+        decoding, finished = self._progress
         return 0 if finished else decoding.pending
 
     def update(self, chunk: Any, *, workers: int | None = None) -> NDArray[np.int32]:
         """Take any number of observations, or one bare one. Returns the states that have become final."""
         data = self._read(chunk)
         with self._lock:
-            decoding, finished, recent = self._progress
-            data, recent = continued(data, recent)
+            decoding, finished = self._progress
             if finished:
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
-            advanced = self._model.emission._decode(decoding, self._model._kernel, data, worker_count(workers))
+            advanced = self._decode(decoding, data, worker_count(workers))
             if advanced is None:
                 check_observations(self._model.emission, data)
                 index = first_impossible(self._advance, decoding, data.values)
@@ -81,21 +88,30 @@ class Decoder(Stream[tuple[Decoding, bool, Floats]]):
                 if self._max_lag is not None:
                     error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
                 raise error
-            self._progress = advanced[0], False, recent
+            self._progress = advanced[0], False
         return advanced[1]
 
     def provisional(self) -> NDArray[np.int32]:
         """The pending states as they would be if the sequence ended now."""
-        decoding, finished, _ = self._progress
+        with self._lock:
+            return self._provisional()
+
+    def _provisional(self) -> NDArray[np.int32]:
+        decoding, finished = self._progress
         return np.empty(0, np.int32) if finished else decoding.provisional()
 
     def finish(self) -> NDArray[np.int32]:
         """End the sequence, and return the rest of the path."""
         with self._lock:
-            states = self.provisional()
-            self._progress = self._progress[0], True, self._progress[2]
+            states = self._provisional()
+            self._progress = self._progress[0], True
         return states
 
-    def _advance(self, decoding: Decoding, values: NDArray[Any]) -> Decoding | None:
-        advanced = self._model.emission._decode(decoding, self._model._kernel, Sequences(values), 1)
+    def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:
+        if isinstance(decoding, LaggedDecoding):
+            return decoding.advanced(data.values, workers)
+        return self._model.emission._decode(decoding, self._model._kernel, data, workers)
+
+    def _advance(self, decoding: Moment, values: NDArray[Any]) -> Moment | None:
+        advanced = self._decode(decoding, Sequences(values), 1)
         return None if advanced is None else advanced[0]

@@ -7,7 +7,9 @@ import numpy as np
 from hmmcore import filter as filtering
 from hmmcore.stepper import Stepper
 from hmmfast._checks import Floats, check_size, whole_number, worker_count
-from hmmfast._lags import continued, nothing_recent, stored_recent
+from hmmfast._gaps.bridge import restored_past
+from hmmfast._gaps.past import NO_PAST, Past
+from hmmfast._lags import with_lags
 from hmmfast.emissions.autoregressive import Autoregressive
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
@@ -27,7 +29,7 @@ def _stepper_for(model: HMM) -> Stepper | None:
     return None
 
 
-class Filter(Stream[tuple[Floats, int, Floats]]):
+class Filter(Stream[tuple[Floats, int, Past]]):
     """The filter of one endless sequence, in constant memory.
 
     Its results are the same, bit for bit, however the data is cut into chunks. An update that raises changes
@@ -36,19 +38,19 @@ class Filter(Stream[tuple[Floats, int, Floats]]):
 
     def __init__(self, model: HMM) -> None:
         super().__init__(model)
-        self._progress = filtering.start_state(model._chain), 0, nothing_recent(model.emission._n_lags)
+        self._progress = filtering.start_state(model._chain), 0, NO_PAST
         self._stepper = _stepper_for(model)
 
     def _fields(self) -> dict[str, Any]:
-        state, n_seen, recent = self._progress
-        return {"model": self._model, "state": state, "n_seen": n_seen, "recent": recent}
+        state, n_seen, past = self._progress
+        return {"model": self._model, "state": state, "n_seen": n_seen} | past.fields()
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"])
         state = stored_filter_state(fields["state"], stream.model.n_states)
-        recent = stored_recent(fields, stream.model.emission._n_lags)
-        stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), recent
+        past = restored_past(fields, stream.model)
+        stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), past
         return stream
 
     def __repr__(self) -> str:
@@ -75,21 +77,21 @@ class Filter(Stream[tuple[Floats, int, Floats]]):
         """
         if workers is None and self._stepper is not None:
             with self._lock:
-                state, n_seen, recent = self._progress
+                state, n_seen, past = self._progress
                 if (stepped := self._stepper.resume(chunk, state)) is not None:
                     result = FilterResult.__new__(FilterResult)
                     state, result.log_likelihood, result.filtered, result.predicted = stepped
-                    self._progress, result._log_probs = (state, n_seen + 1, recent), stepped[1]
+                    self._progress, result._log_probs = (state, n_seen + 1, past), stepped[1]
                     return result
         data = self._read(chunk)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
         laws = np.empty(shape), np.empty(shape)
         with self._lock:
-            state, n_seen, recent = self._progress
-            data, recent = continued(data, recent)
-            state, log_likelihood = resume_filter(self._model, data, state, n_seen, *laws)
-            self._progress = state, n_seen + shape[0], recent
+            state, n_seen, past = self._progress
+            data = with_lags(data, self._model.emission._n_lags, past.values)
+            state, past, log_likelihood = resume_filter(self._model, data, state, past, n_seen, *laws)
+            self._progress = state, n_seen + shape[0], past
         return FilterResult(data, log_likelihood, *laws)
 
     def forecast(self, steps: int) -> Floats:
@@ -106,8 +108,8 @@ class Filter(Stream[tuple[Floats, int, Floats]]):
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
         if isinstance(emission := self._model.emission, Autoregressive):
             with self._lock:
-                states, recent = self.forecast(steps), self._progress[2]
-            return Forecast(states, *emission._forecast(self._model.transition, states, recent))
+                states, past = self.forecast(steps), self._progress[2]
+            return Forecast(states, *emission._forecast(self._model.transition, states, past))
         means, variances = self._model.emission._moments()
         states = self.forecast(steps)
         mean = states @ means

@@ -6,7 +6,10 @@ import numpy as np
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats, whole_number
-from hmmfast._lags import continued, nothing_recent, stored_recent
+from hmmfast._gaps.bridge import restored_past
+from hmmfast._gaps.past import NO_PAST, Past, has_gaps
+from hmmfast._gaps.smoothing import smooth_window
+from hmmfast._lags import with_lags
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
 from hmmfast.streams.base import Stream, resume_filter, stored_filter_state
@@ -19,7 +22,10 @@ class _Window(NamedTuple):
     """Those still pending."""
     predicted: Floats
     """For each of them, mantissas and then exponents."""
-    recent: Floats
+    past: Past = NO_PAST
+    """Of the next observation."""
+    pasts_of_window: tuple[Past, Past] = NO_PAST, NO_PAST
+    """Of the first pending one, as `smooth_window` takes them."""
     finished: bool = False
 
 
@@ -34,12 +40,14 @@ class FixedLagSmoother(Stream[_Window]):
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
         nothing = np.empty((0, model._kernel.n_columns)), np.empty((0, 2 * model.n_states))
-        self._progress = _Window(
-            filtering.start_state(model._chain), 0, *nothing, nothing_recent(model.emission._n_lags)
-        )
+        self._progress = _Window(filtering.start_state(model._chain), 0, *nothing)
 
     def _fields(self) -> dict[str, Any]:
-        return {"model": self._model, "lag": self._lag, **self._progress._asdict()}
+        fields = {"model": self._model, "lag": self._lag, **self._progress._asdict()}
+        past, pasts_of_window = fields.pop("past"), fields.pop("pasts_of_window")
+        if self._model.emission._n_lags:
+            fields["pasts_of_window"] = [earlier.fields() for earlier in pasts_of_window]
+        return fields | past.fields()
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
@@ -56,7 +64,8 @@ class FixedLagSmoother(Stream[_Window]):
             whole_number("n_seen", fields["n_seen"], len(observations)),
             observations,
             predicted,
-            stored_recent(fields, stream.model.emission._n_lags),
+            restored_past(fields, stream.model),
+            _stored_pasts(fields, stream.model, observations),
             bool(fields["finished"]),
         )
         return stream
@@ -82,20 +91,40 @@ class FixedLagSmoother(Stream[_Window]):
             window = self._progress
             if window.finished:
                 raise ValueError("this smoother has finished; make a new one for the next sequence")
-            data, recent = continued(data, window.recent)
-            state, _ = resume_filter(model, data, window.filter, window.n_seen, *laws)
-            observations = np.vstack([window.observations, data.values.reshape(-1, model._kernel.n_columns)])
-            predicted = np.vstack([window.predicted, np.hstack([*laws[1::2]])])
-            count = max(len(observations) - self._lag, 0)
-            posterior = model._smooth_at_lag(observations, predicted[:count], self._lag, workers)
-            rest = observations[count:].copy(), predicted[count:].copy()
-            self._progress = _Window(state, window.n_seen + len(data.values), *rest, recent)
+            data = with_lags(data, model.emission._n_lags, window.past.values)
+            state, past, _ = resume_filter(model, data, window.filter, window.past, window.n_seen, *laws)
+            window = window._replace(
+                filter=state,
+                n_seen=window.n_seen + len(data.values),
+                observations=np.vstack([window.observations, data.values.reshape(-1, model._kernel.n_columns)]),
+                predicted=np.vstack([window.predicted, np.hstack([*laws[1::2]])]),
+                past=past,
+            )
+            posterior, self._progress = self._given_out(window, max(len(window.observations) - self._lag, 0), workers)
         return posterior
 
     def finish(self) -> Floats:
         """End the sequence, and return the laws of the pending steps."""
         with self._lock:
-            state, n_seen, observations, predicted, recent, _ = self._progress
-            posterior = self._model._smooth_at_lag(observations, predicted, self._lag, None)
-            self._progress = _Window(state, n_seen, observations[:0], predicted[:0], recent, True)
+            posterior, window = self._given_out(self._progress, self.pending, None)
+            self._progress = window._replace(finished=True)
         return posterior
+
+    def _given_out(self, window: _Window, count: int, workers: int | None) -> tuple[Floats, _Window]:
+        """The laws of the first `count` pending steps, and the window without them."""
+        model, rows, pasts = self._model, window.observations, window.pasts_of_window
+        n_lags = model.emission._n_lags
+        posterior = model._smooth_at_lag(rows, window.predicted[:count], self._lag, workers)
+        if count > 0 and any(has_gaps(rows, n_lags, past) for past in pasts):
+            pasts = smooth_window(model, rows, window.predicted[0], pasts, self._lag, posterior)
+        else:
+            pasts = pasts[0].followed_by(rows[:count], n_lags), pasts[1].followed_by(rows[:count], n_lags)
+        rest = window._replace(observations=rows[count:].copy(), predicted=window.predicted[count:].copy())
+        return posterior, rest._replace(pasts_of_window=pasts)
+
+
+def _stored_pasts(fields: dict[str, Any], model: HMM, observations: Floats) -> tuple[Past, Past]:
+    """Format version 1 has none, so the first pending step's lags stand in."""
+    stand_in = {"recent": observations[0, 1:]} if len(observations) else fields
+    first, second = fields.get("pasts_of_window", (stand_in, stand_in))
+    return restored_past(first, model), restored_past(second, model)

@@ -1,6 +1,6 @@
 """y = intercept + coefficients . x + normal noise, on rows (y, x) that hold an observation and then its p lags.
 
-A row that lacks any of them is missing.
+A row that lacks any of them is missing, unless it is marked as one whose log-densities are in `patches`.
 """
 
 from libc.math cimport INFINITY, sqrt
@@ -9,6 +9,7 @@ from libc.string cimport memset
 
 from hmmcore.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport DESIGN, LOCATION, SCALE, Block, Emission, Kind, Span, count_present
+from hmmcore.emissions.patches cimport Patches
 from hmmcore.emissions.scratch cimport Scratch, claim, release
 from hmmcore.emissions.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, symmetric, triangle
 from hmmcore.layout cimport BLOCK, Layout, layout_of, per_piece, per_state, specialise_briefly
@@ -101,6 +102,7 @@ cdef class Autoregressive(Emission):
     cdef Buffer derived
     cdef Py_ssize_t order
     cdef bint is_shared
+    cdef public Patches patches  # None, except on a kernel that is not shared
 
     def __init__(self, parameters, int order, bint is_shared):
         if order < 1 or len(parameters) != 2 * order + 2 + triangle(order):
@@ -139,6 +141,8 @@ cdef class Autoregressive(Emission):
         specialise_briefly(take_block, block.layout, &job)
         if has_gaps:
             rule_out_infinities(block, out)
+            if self.patches is not None:
+                self.patches.apply(block, out)
 
     cdef vd tame(self, Layout layout, Py_ssize_t k, vd* columns) noexcept nogil:
         """Clip one step's residual. Returns a weight, which is small where an outlier has become a lag."""
@@ -158,7 +162,8 @@ cdef class Autoregressive(Emission):
         cdef Scratch scratch
         cdef Job job = self.job(block, present, claim(&scratch, (self.order + 2) * PITCH))
         cdef Py_ssize_t k, t
-        count_present(block, self.n_columns, present)
+        if count_present(block, self.n_columns, present) and self.patches is not None:
+            self.patches.record(block, weights)
         for k in range(block.layout.n_vectors):
             job.k = k
             specialise_briefly(find_columns, block.layout, &job)

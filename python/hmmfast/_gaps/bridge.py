@@ -1,0 +1,174 @@
+"""The mixture filter on one series, and the kernels that read its log-densities."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore.emissions.autoregressive import Autoregressive
+from hmmcore.emissions.base import Emission as Kernel
+from hmmcore.emissions.patches import Marking, Patches
+from hmmcore.gaps.carried import Stop
+from hmmcore.gaps.mixture import Gaps, MixtureFilter
+from hmmfast._checks import Floats, Integers
+from hmmfast._gaps.past import NO_PAST, Past, has_gaps
+from hmmfast._sequences import Sequences
+
+if TYPE_CHECKING:
+    from hmmfast.model import HMM
+
+_MOST_BRANCHES = 27
+_PAGE_ENTRIES = 1 << 20
+
+
+def depth_for(n_states: int) -> int:
+    """How many states a component remembers: three of two, two of three, and otherwise one."""
+    return next((depth for depth in (3, 2) if n_states ** (depth + 1) <= _MOST_BRANCHES), 1)
+
+
+def numbers_of(raw: Floats, n_lags: int) -> Floats:
+    """A model's numbers as the mixture filter takes them, from its raw table."""
+    n = raw.shape[1]
+    with np.errstate(divide="ignore"):
+        return np.vstack([np.log(raw[:n]), raw[n : n + n_lags + 2], np.log(raw[-1])])
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """A model across the gaps of one series: whole sequences, or the chunk of a stream that follows `past`."""
+
+    numbers: Floats
+    """See `numbers_of`."""
+    series: Floats
+    starts: Integers
+    """The rows at which a sequence begins."""
+    past: Past = NO_PAST
+    transitions: Floats | None = None
+    """In place of the model's own: a matrix for each row of `extended`."""
+    known_states: NDArray[np.int32] | None = None
+    """For each row of `extended`, or -1."""
+
+    @classmethod
+    def of(cls, model: "HMM", data: Sequences, past: Past = NO_PAST) -> "Bridge":
+        """For rows with their lags."""
+        starts = np.empty(0, np.int64) if data.offsets is None else data.starts
+        return cls(numbers_of(model._raw(), model.emission._n_lags), data.values[:, 0], starts, past, model._steps)
+
+    @property
+    def n_states(self) -> int:
+        return self.numbers.shape[1]
+
+    @property
+    def n_lags(self) -> int:
+        return len(self.numbers) - self.n_states - 3
+
+    @cached_property
+    def extended(self) -> Floats:
+        """The past's values, and then the series."""
+        return np.concatenate([self.past.values, self.series]) if len(self.past.values) else self.series
+
+    @cached_property
+    def _gaps(self) -> Gaps:
+        first = 0 if self.past.mixture is None else self.past.mixture.n_lags
+        return Gaps(self.extended, self.starts + len(self.past.values), self.n_lags, first)
+
+    @cached_property
+    def steps(self) -> Integers:
+        """The gap steps, as rows of the series."""
+        return self._gaps.steps - len(self.past.values)
+
+    def filter(self, depth: int | None = None) -> MixtureFilter:
+        depth = depth or depth_for(self.n_states)
+        return MixtureFilter(self._gaps, self.numbers, depth, self.past.mixture, self.transitions, self.known_states)
+
+    def after(self, stop: Stop) -> Past:
+        """For the next chunk, given how a pass of the filter ended."""
+        if stop is None:
+            first = len(self.past.values) + self.starts[-1] if len(self.starts) else 0
+            return Past.ending_with(self.extended[first:], self.n_lags)
+        mixture, row = stop
+        return Past(self.extended[row - mixture.n_lags :].copy(), mixture)
+
+    def log_densities(self) -> tuple[Floats, Past]:
+        """(G, N), for the gap steps; and the past of the next chunk."""
+        table, stop = self.filter().log_densities()
+        return table, self.after(stop)
+
+    def step_transitions(self) -> Floats:
+        """(T, N, N): the matrix that leads into each row of the series."""
+        if self.transitions is not None:
+            return self.transitions[len(self.past.values) :]
+        n = self.n_states
+        return np.broadcast_to(np.exp(self.numbers[:n]), (len(self.series), n, n))
+
+    def part(self, first: int, end: int, past: Past) -> "Bridge":
+        """Some rows of the series, given the past at the first."""
+        if first == 0 and end >= len(self.series) and past is self.past:
+            return self
+        starts = self.starts[self.starts.searchsorted(first) : self.starts.searchsorted(end)] - first
+        rows = slice(len(self.past.values) + first - len(past.values), len(self.past.values) + end)
+        transitions = None if self.transitions is None else self.transitions[rows]
+        known_states = None if self.known_states is None else self.known_states[rows]
+        return Bridge(self.numbers, self.series[first:end], starts, past, transitions, known_states)
+
+    def pages(self, end: int) -> Iterator[tuple[int, int]]:
+        """The rows up to `end`, cut so that a number for each branch of each gap step takes little memory."""
+        size = max(_PAGE_ENTRIES // self.n_states ** (depth_for(self.n_states) + 1), 16)
+        cuts = self.steps[size::size]
+        return pairwise([0, *cuts[cuts < end].tolist(), end])
+
+
+def restored_past(fields: dict[str, Any], model: "HMM") -> Past:
+    """From a checkpoint, and checked against the model."""
+    past = Past.restored(fields, model.emission._n_lags)
+    if past.mixture is not None:
+        Bridge.of(model, Sequences(np.empty((0, 1))), past).log_densities()
+    return past
+
+
+def private_kernel(model: "HMM", patches: Patches | None = None) -> Autoregressive:
+    kernel = cast(Autoregressive, model.emission._kernel(model.n_states))
+    kernel.patches = patches
+    return kernel
+
+
+def patched(model: "HMM", rows: Floats, steps: Integers, patches: Patches) -> tuple[Kernel, NDArray[Any]]:
+    """A kernel and its observations, which give the gap steps their log-densities."""
+    numbers = np.arange(len(rows), dtype=np.int32 if len(rows) < 2**31 else np.int64)
+    return Marking(private_kernel(model, patches), rows, steps), numbers
+
+
+def marked(rows: Floats, steps: Integers, first_slot: int = 0) -> Floats:
+    """A copy of the rows in which the gap steps point to their patches, for a kernel that reads rows themselves."""
+    rows = np.array(rows, np.float64, order="C")
+    rows[steps, 0] = np.nan
+    rows[steps, 1] = first_slot + np.arange(len(steps))
+    return rows
+
+
+def readable(model: "HMM", data: Sequences, past: Past = NO_PAST) -> tuple[Kernel, NDArray[Any], Past]:
+    """For any emission: a kernel and its observations, and the past of the next chunk."""
+    n_lags = model.emission._n_lags
+    if not has_gaps(data.values, n_lags, past):
+        return *model.emission._readable(model._kernel, data), past.followed_by(data.values, n_lags)
+    bridge = Bridge.of(model, data, past)
+    table, after = bridge.log_densities()
+    return *patched(model, data.values, bridge.steps, Patches(table)), after
+
+
+def in_plain_transitions(derivatives: Floats, transition: Floats) -> Floats:
+    """From derivatives in log Q to those in Q. They are zero where Q is."""
+    return np.divide(derivatives, transition, out=np.zeros(derivatives.shape), where=transition > 0)
+
+
+def slope_patches(bridge: Bridge) -> tuple[Floats, Floats, Past]:
+    """The log-densities and their slopes, as Patches takes them; and a past whose mixture has slopes too."""
+    table, slopes, stop = bridge.filter().slopes()
+    n = bridge.n_states
+    transition = np.exp(bridge.numbers[:n]).ravel()
+    slopes[:, :, : n * n] = in_plain_transitions(slopes[:, :, : n * n], transition)
+    return table, slopes, bridge.after(stop)

@@ -1,0 +1,50 @@
+"""Each of hmmcore's recursions over whole sequences, for an autoregression with gaps."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hmmcore import filter as filtering
+from hmmcore import recorder, smoother, viterbi
+from hmmcore._types import Jacobian, LogProbs
+from hmmcore.emissions.patches import Patches
+from hmmfast._checks import Floats
+from hmmfast._gaps.bridge import Bridge, marked, private_kernel, readable, slope_patches
+from hmmfast._gaps.decoding import decode
+from hmmfast._gaps.expectations import expect
+from hmmfast._gaps.smoothing import smoother_of
+from hmmfast._sequences import Sequences
+
+if TYPE_CHECKING:
+    from hmmfast.model import HMM
+
+
+def forward(model: "HMM", data: Sequences, workers: int, *results: Floats) -> LogProbs:
+    kernel, values, _ = readable(model, data)
+    return filtering.forward(model._chain, kernel, values, data.offsets, workers, *results)
+
+
+def smooth(model: "HMM", data: Sequences, workers: int, posterior: Floats) -> LogProbs:
+    laws = np.empty((4, *posterior.shape))
+    log_probs = forward(model, data, workers, *laws)
+    if np.min(log_probs) > -np.inf:
+        smoother_of(Bridge.of(model, data), laws).smooth(posterior)
+    return log_probs
+
+
+def tangent(model: "HMM", data: Sequences, workers: int, jacobian: Jacobian, *results: Floats) -> LogProbs:
+    bridge = Bridge.of(model, data)
+    table, slopes, _ = slope_patches(bridge)
+    kernel, rows = private_kernel(model, Patches(table, slopes=slopes)), marked(data.values, bridge.steps)
+    return recorder.tangent(model._chain, kernel, rows, data.offsets, workers, jacobian, *results)
+
+
+ACROSS_GAPS: dict[Any, Callable[..., Any]] = {
+    filtering.forward: forward,
+    smoother.smooth: smooth,
+    smoother.expect: expect,
+    viterbi.viterbi: decode,
+    recorder.tangent: tangent,
+}
+"""Each takes the model, its rows, the number of workers, and then whatever else the recursion does."""
