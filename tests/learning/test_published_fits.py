@@ -39,6 +39,6 @@ def test_fed_funds(data_folder):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_phage(phage, seed):
-    result = hf.fit(phage, 2, "categorical", rng=seed)
+    result = hf.fit(phage, 2, "categorical", initial="free", rng=seed)
     assert result.log_likelihood == pytest.approx(-66678.0713, abs=1e-4)
     assert result.model.viterbi(phage).segments().start.tolist() == [0, 176, 22499, 31224, 33186, 38365, 46493]

@@ -11,11 +11,12 @@ import numpy as np
 
 from hmmfast._checks import Floats, require, whole_number
 from hmmfast._sequences import Sequences
+from hmmfast.emissions.gaussian import Normal
 from hmmfast.learning import structure, uncertainty
 from hmmfast.learning.em import Climb
 from hmmfast.learning.exploring import explore
 from hmmfast.learning.search import Search, States, merged, renumbered, table_of
-from hmmfast.learning.training import count_observed
+from hmmfast.learning.training import as_sample, count_observed
 from hmmfast.learning.warmup import Buffer, Plan, search_of, with_unseen_switches, without_strays
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
@@ -23,9 +24,10 @@ from hmmfast.storage import stored_array
 _LEAST_INTERVAL = 2048  # steps between two comparisons, each of which costs as much as some hundreds
 _LEAST_MOVE = 0.05  # natural units
 _CHANCE = 6  # standard deviations of the move
-_DEAD = 0.2  # of an equal share of a tracker's memory
+_DEAD = 0.3  # of an equal share of a tracker's memory
 _PATIENCE = 32  # stretches, after which a dead state is tried again though nothing has moved
 _SIMULATED_PAST = 8192
+_STUCK = 256  # equal readings in a row
 
 
 class Moment(NamedTuple):
@@ -88,6 +90,8 @@ class Watcher:
         if watch.buffer is None:
             return self._compared(watch, now), None
         data = without_strays(watch.buffer.sequences(), now.model.emission)
+        if not (self._tracks or watch.has_spare) and isinstance(now.model.emission, Normal):
+            data = _without_stuck_readings(data)
         if count_observed(data.values) < len(data.values) // 8:
             return self.opened(now, watch.has_spare), None
         if watch.has_spare and not self._tracks and not _has_gained(watch.anchor, now, data):
@@ -120,12 +124,21 @@ class Watcher:
         rows = slice(now.model.n_states, -1)
         units = np.maximum(*(uncertainty.natural_units(moment.model)[rows] for moment in (anchor, now)))
         renewed = min(4 * (now.time - anchor.time) / min(now.time, self._memory), 2)
-        limits = np.maximum(_CHANCE * np.sqrt(renewed / now.visits[:-1]), _LEAST_MOVE)
+        visits = now.visits[:-1] * min(1, self._memory / now.visits[:-1].sum())
+        limits = np.maximum(_CHANCE * np.sqrt(renewed / visits), _LEAST_MOVE)
         return bool((np.abs(now.model._raw()[rows] - anchor.model._raw()[rows]) > limits * units).any())
 
 
 def _empty_buffer(model: HMM) -> Buffer:
     return Buffer.empty((model._kernel.n_columns,))
+
+
+def _without_stuck_readings(data: Sequences) -> Sequences:
+    """Long runs of one value, made missing. A state on it gains so much that it would evict any that is in use."""
+    values = as_sample(data)
+    runs = np.append(0, (values[1:] != values[:-1]).any(axis=1).cumsum())
+    is_stuck = np.bincount(runs)[runs] >= _STUCK
+    return data._replace(values=np.where(is_stuck[:, None], np.nan, values))
 
 
 def _log_likelihood(model: HMM, data: Sequences) -> float:

@@ -23,7 +23,7 @@ _LONGEST = 1 << 17
 _STRIDE = 1 << 14  # between the later fits
 _CLEAR = 0.88  # the mean posterior probability of the likeliest state
 _WILD = 4  # times as far out as the others, as in hmmcore.online
-_MOST_LIFTED = 8  # events
+_LIFTED = 6  # events
 
 
 class Buffer(NamedTuple):
@@ -131,22 +131,21 @@ def with_unseen_switches(raw: Floats, visits: Floats) -> Floats:
 
 
 def _off_the_boundary(climb: Climb) -> Floats:
-    """The fit, with each probability or rate near zero raised as far as half a nat allows, up to a few events.
+    """The fit, with each probability or rate of a few events raised to some more, where that costs next to nothing.
 
-    The recursion's steps are in proportion to such a number, so it would take very long to leave zero by itself.
+    It does if other states can pass for those events. The recursion's steps are in proportion to such a number, so it
+    would take very long to leave zero by itself.
     """
     problem, raw = climb.problem, climb.next_raw
-    visits = exposures(climb.occupancy, len(raw)) + 8
-    is_small = raw * visits < _MOST_LIFTED
+    lifted = _LIFTED / (exposures(climb.occupancy, len(raw)) + 1)
+    is_small = (raw < lifted) & (lifted < 0.1)
     is_small[problem.n_states : -1] &= problem.family.is_counted
-    is_small[-1] = False
     if not is_small.any():
         return raw
-    probe = problem.steps.tidied(np.where(is_small, np.maximum(raw, 0.01 / visits), raw), raw)
-    # An EM step takes away the share of the events that no other state can pass for. Each such event costs a nat.
-    cost = 1 - np.divide(problem.step(probe)[1], probe, out=np.zeros(raw.shape), where=is_small)
-    events = np.where(is_small & (cost < 0.5), 0.5 / np.maximum(cost, 0.5 / _MOST_LIFTED), 0)
-    return problem.steps.tidied(np.where(events > 0, np.maximum(raw, events / visits), raw), raw)
+    probe = problem.steps.tidied(np.where(is_small, lifted, raw), raw)
+    # An EM step takes back the share of the events that the data plainly denies.
+    is_cheap = is_small & (problem.step(probe)[1] > 0.8 * probe)
+    return problem.steps.tidied(np.where(is_cheap, lifted, raw), raw)
 
 
 def without_strays(data: Sequences, example: Emission) -> Sequences:

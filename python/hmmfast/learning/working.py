@@ -139,7 +139,8 @@ class Blockwise(Working):
         return state["average"]
 
     def _spread(self, state: State) -> Floats:
-        return state["spread"]
+        # The mean began at zero, which still has the weight that the start has.
+        return state["spread"] / max(1 - (self.first_state["clock"][0, 0] / state["clock"][0, 0]) ** 2, 1e-9)
 
 
 def working_method(
