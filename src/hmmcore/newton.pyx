@@ -40,6 +40,7 @@ cdef struct Clock:
     double n_batched  # steps observed in this period
 
 cdef double PRIOR_EVENTS = 4
+cdef double LARGEST_SCORE = 6  # natural units, in R
 cdef double LEAST_DAMPING = 0.01
 cdef double LEAST_PIVOT = 1e-13
 
@@ -56,10 +57,11 @@ cdef class GaussNewton(Online):
     cdef Clock* clock
     cdef double* information  # R, unweighted by visits
     cdef double* inverse
+    cdef double* spread  # R's diagonal, were the scores not clipped
     cdef double* scores  # of this period
     cdef double* visits  # three rows: the weighted total behind the estimate, the mean behind R, this period's
     cdef double* statistics  # of this period, if the emission has design to follow; else NULL
-    cdef Buffer storage, scratch, roots, design
+    cdef Buffer storage, scratch, totals, roots, design
 
     def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
         self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 64.0)))
@@ -80,9 +82,11 @@ cdef class GaussNewton(Online):
         self.clock = <Clock*>self.variable("clock", 1, 5, 5)
         self.information = self.variable("information", r, r, self.pitch)
         self.inverse = self.variable("inverse", r, r, self.pitch)
+        self.spread = self.variable("spread", 1, r, self.pitch)
         self.scores = self.variable("scores", self.period, r, self.pitch)
         self.visits = self.variable("visits", 3, n + 1, n + 1)
         self.scratch = zeros((self.period + r) * LANES + 4 * self.pitch + (r + 1) * self.period)
+        self.totals = zeros(self.pitch)
         for m in range(r):
             self.inverse[m * self.pitch + m] = 1
         for m in range(n + 1):
@@ -174,6 +178,8 @@ cdef class GaussNewton(Online):
             if self.statistics != NULL:
                 self.follow_design()
             self.standardise()
+            self.sum_scores()
+            self.decouple_point_masses()
             self.average()
             if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
                 self.clock.last_inversion = self.clock.n_averaged
@@ -259,6 +265,54 @@ cdef class GaussNewton(Online):
         for m in range(count * self.n_chunks):
             (<vd*>scores)[m] = clamp((<vd*>scores)[m], splat(limit))
 
+    cdef void sum_scores(self) noexcept nogil:
+        """Take the period's scores into `totals` and `spread` as they are, and then clip them for R.
+
+        R only shapes the step, so that biases nothing. Unclipped, one far observation would set its correlations.
+        """
+        cdef Py_ssize_t t, m, k, count = <Py_ssize_t>self.clock.n_batched
+        cdef double rate = self.averaging_rate(self.clock.n_averaged + count)
+        cdef double* limits = self.scratch.data
+        cdef vd total, squares
+        cdef vd* score
+        cdef Coordinate coordinate
+        memset(limits, 0, self.pitch * sizeof(double))
+        for m in range(self.n_active()):
+            coordinate = self.coordinates[m]
+            limits[m] = (2 if coordinate.kind == SCALE else 1) * LARGEST_SCORE
+            if coordinate.kind != LOCATION and coordinate.kind != SCALE:
+                limits[m] *= sqrt(self.chances(coordinate)) + 1 / self.estimate.units.data[coordinate.slot]
+        for k in range(self.n_chunks):
+            total = squares = splat(0)
+            for t in range(count):
+                score = <vd*>(self.scores + t * self.pitch) + k
+                total += score[0]
+                squares = vfma(score[0], score[0], squares)
+                score[0] = clamp(score[0], (<vd*>limits)[k])
+            (<vd*>self.totals.data)[k] = total
+            (<vd*>self.spread)[k] = vfma(squares, splat(rate / count), (1 - rate) * (<vd*>self.spread)[k])
+
+    cdef inline double averaging_rate(self, double n_averaged) noexcept nogil:
+        """The weight of this period in R."""
+        return min(GAIN * self.clock.n_batched / min(n_averaged, 4 * self.memory), 1.0)
+
+    cdef void decouple_point_masses(self) noexcept nogil:
+        """Alternate the signs of a variance's scores if they all ask for less, before they go into R.
+
+        Those of a state that reads one value do so for ever. R would take that for a link with the state's transitions,
+        which would then be pushed aside for ever. This way its diagonal is kept, and its links cancel.
+        """
+        cdef Py_ssize_t t, m, count = <Py_ssize_t>self.clock.n_batched
+        cdef double largest
+        for m in range(self.n_active()):
+            if self.coordinates[m].kind == SCALE and self.totals.data[m] < -2:
+                largest = 0
+                for t in range(count):
+                    largest = max(largest, self.scores[t * self.pitch + m])
+                if largest < 1e-3:
+                    for t in range(0, count, 2):
+                        self.scores[t * self.pitch + m] = -self.scores[t * self.pitch + m]
+
     cdef void average(self) noexcept nogil:
         """Take the period into the clock, the visits and R."""
         cdef Py_ssize_t t, m, chunk, n = self.n_states, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched
@@ -268,7 +322,7 @@ cdef class GaussNewton(Online):
         self.clock.time += count
         self.clock.n_averaged += count
         cdef double gain = min(GAIN * count / min(self.clock.time, self.memory), 1.0)
-        cdef double rate = min(GAIN * count / min(self.clock.n_averaged, 4 * self.memory), 1.0)
+        cdef double rate = self.averaging_rate(self.clock.n_averaged)
         cdef double speed = gain / (1 + self.damping())
         self.clock.variance = (1 - speed) * (1 - speed) * self.clock.variance + speed * speed / count
         for m in range(n + 1):
@@ -312,17 +366,14 @@ cdef class GaussNewton(Online):
         invert_in_place(matrix, r, pitch, tasks)
 
     cdef void move(self) noexcept nogil:
-        cdef Py_ssize_t t, m, k, e, r = self.n_active(), width = self.estimate.width
-        cdef double* total = self.scratch.data
-        cdef double* direction = total + self.pitch
+        cdef Py_ssize_t m, k, e, r = self.n_active(), width = self.estimate.width
+        cdef const double* total = self.totals.data
+        cdef double* direction = self.scratch.data
         cdef double* roots = direction + self.pitch
         cdef double* raw = self.estimate.raw.data
         cdef double unit, value, step
         cdef Coordinate coordinate
-        memset(total, 0, 2 * self.pitch * sizeof(double))
-        for t in range(<Py_ssize_t>self.clock.n_batched):
-            for k in range(self.n_chunks):
-                (<vd*>total)[k] += (<vd*>(self.scores + t * self.pitch))[k]
+        memset(direction, 0, self.pitch * sizeof(double))
         for m in range(r):
             roots[m] = 1 / sqrt(self.exposure(self.visits, self.coordinates[m]))
             for k in range(self.n_chunks):

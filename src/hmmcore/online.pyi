@@ -3,6 +3,8 @@ from typing import Any
 from hmmcore._types import Floats, Integers, Jacobian, Observations
 from hmmcore.estimate import Estimate
 
+def tails_after(n_observed: float, highest: float, lowest: float) -> Floats: ...
+
 class Online:
     def first_state(self) -> dict[str, Any]: ...
     def update(

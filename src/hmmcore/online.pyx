@@ -24,6 +24,11 @@ cdef double LEAST_REACH = 8  # four deviations
 cdef double N_UNJUDGED = 16  # the first observations, of which any may be wild
 
 
+def tails_after(double n_observed, double highest, double lowest):
+    """A state's "tails", after observations whose best log-densities ran from `lowest` to `highest`."""
+    return np.array([[n_observed, highest, highest - lowest, n_observed]])
+
+
 cdef class Online(Tangent):
     """All that changes is copied in from a state, and out to the next. For one thread at a time."""
 
@@ -37,7 +42,7 @@ cdef class Online(Tangent):
         self.estimate, self.transition, self.period = estimate, estimate.raw, period
         self.log_slopes = zeros(self.start.size)
         memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
-        self.variables = {"raw": estimate.view(estimate.raw)}
+        self.variables = {"raw": estimate.view(estimate.raw), "floors": estimate.view(estimate.floors)}
         self.n_sequences = self.variable("n_sequences", 1, 1, 1)
         self.repeats = self.variable("repeats", 1, 1 + self.emission.n_columns, 1 + self.emission.n_columns)
         self.tails, self.memory = <Tails*>self.variable("tails", 1, 4, 4), INFINITY

@@ -22,6 +22,7 @@ from hmmfast.learning.working import Working, working_method
 from hmmfast.model import HMM
 
 _LONGEST_PIECE = 1 << 20
+_TAILS_FROM = 8192  # steps
 
 
 class Progress(NamedTuple):
@@ -145,7 +146,8 @@ class Course:
         if better is not None:
             assert progress.method is not None and watch.buffer is not None
             method = working_method(progress.method.name, better.model, self.memory, better.visits)
-            progress = _restarted(progress, method, watch.buffer, progress.state["n_sequences"].item())
+            n_sequences = progress.state["n_sequences"].item()
+            progress = _restarted(progress, method, better.floors, watch.buffer, n_sequences)
         return progress._replace(watch=following)
 
     def _refitted(self, progress: Progress, workers: int) -> Progress:
@@ -154,11 +156,16 @@ class Course:
         assert form is not None and buffer is not None
         if count_observed(buffer.values, len(progress.recent) > 0) == 0:
             return progress._replace(buffer=warmup.Buffer.empty(buffer.storage.shape[1:]))
+        if buffer.length >= self._plan.shortest and buffer.is_idle():
+            # One value gives no scale to fit by. Some of it is kept, so that it gets a state if there is one to spare.
+            return progress._replace(buffer=buffer.tail(self._plan.shortest // 2))
         example = form.example(count_symbols(buffer.values) if form.grows else 0)
         current = None if method is None else method.estimate(state)
         fitted = warmup.refit(buffer, example, self.n_states, self._plan, current, workers)
-        method = working_method(self.method_name, fitted.model, self.memory, fitted.visits, fitted.is_ambiguous)
-        progress = _restarted(progress, method, buffer, max(len(buffer.starts), 1.0))
+        n_idle = progress.seen.n_steps - int(progress.seen.n_missing.max()) - buffer.length
+        model, visits, floors = warmup.with_idle_steps(fitted.start, buffer, n_idle)
+        method = working_method(self.method_name, model, self.memory, visits, fitted.is_ambiguous)
+        progress = _restarted(progress, method, floors, buffer, max(len(buffer.starts), 1.0))
         return self.watched(progress._replace(buffer=None), fitted.has_spare) if fitted.is_final else progress
 
     def failure(self, progress: Progress, data: Sequences, rows: slice, starts: Integers) -> ImpossibleSequenceError:
@@ -185,9 +192,11 @@ def _moment(progress: Progress) -> Moment:
     return Moment(method.estimate(state), method.worth(state), progress.seen.n_steps)
 
 
-def _restarted(progress: Progress, method: Working, buffer: warmup.Buffer, n_sequences: float) -> Progress:
+def _restarted(
+    progress: Progress, method: Working, floors: Floats, buffer: warmup.Buffer, n_sequences: float
+) -> Progress:
     """With a new method, whose filter has caught up on the end of the buffer."""
-    state = method.first_state | {"n_sequences": np.array([[n_sequences]])}
+    state = method.state_after(buffer.values[-_TAILS_FROM:], floors) | {"n_sequences": np.array([[n_sequences]])}
     recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
     caught_up, log_likelihood = filtering.resume(method.start._chain, method.start._kernel, recent, state["filter"])
     if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow

@@ -13,7 +13,7 @@ from hmmfast.streams.base import stored_filter_state
 
 State = dict[str, Any]
 
-_SINCE_VERSION_2 = ("tails", "spread")  # an older checkpoint starts these afresh
+_SINCE_VERSION_2 = ("floors", "spread", "tails")  # an older checkpoint starts these afresh
 
 
 class Seen(NamedTuple):
@@ -52,7 +52,8 @@ class Method:
         for name, example in self.first_state.items():
             if isinstance(example, np.ndarray):
                 state[name] = stored_array(name, stored[name], example.shape)
-                if name not in ("filter", "entry", "waiting", "repeats") and not np.isfinite(state[name]).all():
+                is_valid = state[name] < np.inf if name == "floors" else np.isfinite(state[name])
+                if name not in ("filter", "entry", "waiting", "repeats") and not is_valid.all():
                     raise ValueError(f"{name} is not finite")
             else:
                 state[name] = whole_number(name, stored[name], 0)

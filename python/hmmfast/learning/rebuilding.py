@@ -25,7 +25,7 @@ class Rebuilding(Method):
         self.start, self._longest = start, longest_period
         self._current = start, self._scores_of(start)
         kernel_state = self._current[1].first_state()
-        del kernel_state["raw"]
+        del kernel_state["raw"], kernel_state["floors"]
         self.first_state = kernel_state | {"theta": start.parameters, "n_moved": 0, **variables}
         self.first_state["laws"] = np.zeros((longest_period, start.n_states))
 
@@ -59,11 +59,10 @@ class Rebuilding(Method):
             done, period = state["n_seen"], self._period(state)
             end = min(first + max(period - done, 1), len(values))
             part = starts_within(starts, first, end)
-            after, parts = self._current[1].update(
-                values[first:end], part, state | {"raw": model._raw()}, filtered[first:end]
-            )
+            tables = dict.fromkeys(("raw", "floors"), model._raw())
+            after, parts = self._current[1].update(values[first:end], part, state | tables, filtered[first:end])
             log_likelihoods[starts.searchsorted(first) :][: len(parts)] += parts
-            del after["raw"]
+            del after["raw"], after["floors"]
             state = state | after | {"laws": state["laws"].copy()}
             state["laws"][done : done + end - first] = filtered[first:end]
             if state["n_seen"] >= period and parts.min() > -np.inf:

@@ -17,7 +17,7 @@ from hmmfast.learning.em import Climb
 from hmmfast.learning.exploring import explore
 from hmmfast.learning.search import Search, States, merged, renumbered, table_of
 from hmmfast.learning.training import as_sample, count_observed
-from hmmfast.learning.warmup import Buffer, Plan, search_of, with_unseen_switches, without_strays
+from hmmfast.learning.warmup import Buffer, Plan, Start, floors_in, search_of, with_unseen_switches, without_strays
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
 
@@ -26,7 +26,7 @@ _LEAST_MOVE = 0.05  # natural units
 _CHANCE = 6  # standard deviations of the move
 _DEAD = 0.3  # of an equal share of a tracker's memory
 _PATIENCE = 32  # stretches, after which a dead state is tried again though nothing has moved
-_SIMULATED_PAST = 8192
+_LONGEST_PAST = 1 << 17  # simulated steps
 _STUCK = 256  # equal readings in a row
 
 
@@ -85,7 +85,7 @@ class Watcher:
     def _next_comparison(self, now: Moment) -> int:
         return now.time + max(self._stretch, _LEAST_INTERVAL if self._tracks else now.time // 8)
 
-    def checked(self, watch: Watch, now: Moment, workers: int) -> tuple[Watch, Moment | None]:
+    def checked(self, watch: Watch, now: Moment, workers: int) -> tuple[Watch, Start | None]:
         """At `watch.due`: the next watch, and the estimate to start again from, if there is a better one."""
         if watch.buffer is None:
             return self._compared(watch, now), None
@@ -102,7 +102,8 @@ class Watcher:
         fresh.run(len(fresh.history) + 20, 0.1, 1)
         better = _replaced(now, fresh, search) if self._tracks else _combined(watch.anchor, now, fresh, search)
         if better is not None:
-            return self.opened(better, not needs_every_state), better
+            start = Start(better.model, better.visits, floors_in(search.family))
+            return self.opened(better, not needs_every_state), start
         if self._tracks:
             return self.opened(now, watch.has_spare and not needs_every_state), None
         # A change that lasts may yet outweigh the past, so the anchor stays for a while.
@@ -171,22 +172,35 @@ def _combined(anchor: Moment, now: Moment, fresh: Climb, search: Search) -> Mome
     weight = max(now.visits[:n].sum() - anchor.visits[:n].sum(), 1) / fresh.occupancy[:n].sum()
     old = States(raw[n:-1], anchor.visits[:n], raw[:n] * anchor.visits[:n, None], np.eye(n, dtype=bool))
     new = States(fresh.next_raw[n:-1], weight * fresh.occupancy[:n], weight * fresh.counts[:n], np.zeros((n, n), bool))
-    past = anchor.model._gather(anchor.model.sample(_SIMULATED_PAST, now.time).observations, None)
+    n_past = anchor.visits[:n].sum()
+
+    def simulated(length: int) -> Sequences:
+        return anchor.model._gather(anchor.model.sample(length, now.time).observations, None)
 
     def height(model: HMM) -> float:
-        before = _log_likelihood(model, past) * anchor.visits[:n].sum() / _SIMULATED_PAST
-        return before + weight * _log_likelihood(model, search.data)
+        recent = search.climb(model._raw()).run(1, 0).earned
+        return _log_likelihood(model, past) * n_past / len(past.values) + weight * recent
 
-    best, least_height = None, height(now.model) + weight * fresh.price_of_a_state
+    past, best = simulated(len(search.data.values)), None
+    least_height = max(height(now.model), height(anchor.model)) + weight * fresh.price_of_a_state
     # Two old states that overlap lose less by being merged than their pooling loss says, so that is tried outright.
     for kept in (old, merged(family, old, n - 1)):
         states = merged(family, kept.joined(new), n)
-        if states.members.any(axis=1).all():
-            continue
-        table = table_of(states)
-        order = family.order(family.tied(table[n:-1]))
-        visits = np.append(states.visits[order] + 8, now.visits[-1])
-        model = now.model._with_raw(with_unseen_switches(renumbered(table, order), visits))
-        if (reached := height(model)) > least_height:
-            best, least_height = Moment(model, visits, now.time), reached
-    return best
+        if not states.members.any(axis=1).all():
+            table = table_of(states)
+            family.tied(table[n:-1])
+            if (reached := height(now.model._with_raw(table))) > least_height:
+                best, least_height = (table, states.visits), reached
+    if best is None:
+        return None
+
+    # Pooling gives each old state to one new one, where a few EM steps can share it out.
+    table, visits = best
+    past = simulated(int(min(n_past, _LONGEST_PAST)))
+    values = np.vstack([as_sample(past), as_sample(search.data)])
+    both = search.on(Sequences(values, np.append(0, len(past.values) + search.data.bounds)))
+    refined = both.climb(table).run(12, 1).raw
+    table = max(table, refined, key=lambda rival: height(now.model._with_raw(rival)))
+    order = family.order(table[n:-1])
+    visits = np.append(visits[order] + 8, now.visits[-1])
+    return Moment(now.model._with_raw(with_unseen_switches(renumbered(table, order), visits)), visits, now.time)

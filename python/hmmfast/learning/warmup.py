@@ -12,7 +12,8 @@ from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb, exposures
 from hmmfast.learning.exploring import explore, starts_from_simpler_families
-from hmmfast.learning.families import family_of
+from hmmfast.learning.families import Family, family_of
+from hmmfast.learning.families.support import FLOOR_IN_CELLS
 from hmmfast.learning.scores import NO_STARTS
 from hmmfast.learning.search import Search, renumbered
 from hmmfast.learning.training import as_sample, excerpt
@@ -59,6 +60,14 @@ class Buffer(NamedTuple):
         storage[self.length : end] = values.reshape(-1, *storage.shape[1:])
         return Buffer(storage, end, np.append(self.starts, starts + self.length) if len(starts) else self.starts)
 
+    def is_idle(self) -> bool:
+        """Whether no column has shown two values."""
+        return not (np.fmin.reduce(self.values) < np.fmax.reduce(self.values)).any()
+
+    def tail(self, length: int) -> "Buffer":
+        first = self.length - length
+        return Buffer(self.values[first:].copy(), length, self.starts[self.starts >= first] - first)
+
     def sequences(self) -> Sequences:
         later = self.starts[self.starts > 0]
         return Sequences(self.values, np.concatenate([[0], later, [self.length]]) if len(later) else None)
@@ -80,14 +89,27 @@ class Plan:
         return next((early for early in (16, 128, 1024) if length < early <= self.shortest / 2), self.shortest)
 
 
-class Refit(NamedTuple):
+class Start(NamedTuple):
+    """What the recursion starts from."""
+
     model: HMM
     visits: Floats
+    """What the model is worth: the visits to each state, then to the initial law."""
+    floors: Floats
+    """Of the emission's raw numbers, (K, 1), as a batch fit has them."""
+
+
+class Refit(NamedTuple):
+    start: Start
     is_final: bool
     is_ambiguous: bool
     """The states overlap so much that EM would be slow."""
     has_spare: bool
     """One state less would do."""
+
+
+def floors_in(family: Family) -> Floats:
+    return np.broadcast_to(family.floors(), (family.size, 1))
 
 
 def search_of(data: Sequences, example: Emission, seed: int, workers: int) -> Search:
@@ -121,7 +143,19 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
     raw[-1] = (raw[-1] * best.occupancy[n] + 1) / visits[n]
     model = model_of(raw, family.emission(raw[n:-1]), data.offsets is None)
     is_ambiguous = is_thorough and model._smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
-    return Refit(model, visits, is_final, bool(is_ambiguous), not needs_every_state)
+    return Refit(Start(model, visits, floors_in(family)), is_final, bool(is_ambiguous), not needs_every_state)
+
+
+def with_idle_steps(start: Start, buffer: Buffer, n_idle: int) -> Start:
+    """With that many more stays in the state of the buffer's first rows, for an idle beginning that it has dropped."""
+    if n_idle <= 0:
+        return start
+    model, visits, raw = start.model, start.visits.copy(), start.model._raw()
+    state = model._kernel.log_densities(buffer.values[:256]).sum(axis=0).argmax()
+    raw[state] *= visits[state] / (visits[state] + n_idle)
+    raw[state, state] += 1 - raw[state].sum()
+    visits[state] += n_idle
+    return Start(model._with_raw(raw), visits, start.floors)
 
 
 def with_unseen_switches(raw: Floats, visits: Floats) -> Floats:
@@ -134,12 +168,14 @@ def _off_the_boundary(climb: Climb) -> Floats:
     """The fit, with each probability or rate of a few events raised to some more, where that costs next to nothing.
 
     It does if other states can pass for those events. The recursion's steps are in proportion to such a number, so it
-    would take very long to leave zero by itself.
+    would take very long to leave zero by itself. The variance of rounded readings likewise gets a few neighbours.
     """
-    problem, raw = climb.problem, climb.next_raw
+    problem, raw, n = climb.problem, climb.next_raw.copy(), climb.problem.n_states
     lifted = _LIFTED / (exposures(climb.occupancy, len(raw)) + 1)
+    with_neighbours = floors_in(problem.family) / FLOOR_IN_CELLS**2 * np.minimum(3 * lifted[n:-1], 0.01)
+    raw[n:-1] = problem.family.tied(np.maximum(raw[n:-1], with_neighbours))
     is_small = (raw < lifted) & (lifted < 0.1)
-    is_small[problem.n_states : -1] &= problem.family.is_counted
+    is_small[n:-1] &= problem.family.is_counted
     if not is_small.any():
         return raw
     probe = problem.steps.tidied(np.where(is_small, lifted, raw), raw)

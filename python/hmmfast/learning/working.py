@@ -5,6 +5,7 @@ import numpy as np
 from hmmcore.blocks import Blocks
 from hmmcore.estimate import Estimate
 from hmmcore.newton import GaussNewton
+from hmmcore.online import tails_after
 from hmmfast._checks import Floats, Integers, check_dense
 from hmmfast.emissions.base import ratio
 from hmmfast.learning import structure, uncertainty
@@ -40,6 +41,18 @@ class Working(Method):
 
     def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
         raise NotImplementedError
+
+    def state_after(self, values: Floats, emission_floors: Floats) -> State:
+        """The first state of a start that was fitted to `values`: with their floors and their tails."""
+        state, model, rows = dict(self.first_state), self.start, slice(self.start.n_states, -1)
+        floors = state["floors"] = state["floors"].copy()
+        floors[rows] = np.maximum(floors[rows], np.minimum(emission_floors, state["raw"][rows]))
+        observed = values[~np.isnan(values.reshape(len(values), -1)).all(axis=1)]
+        heights = np.sort(model._kernel.log_densities(observed).T.copy().max(axis=0))
+        # The very lowest may be wild.
+        if len(heights) > 16 and np.isfinite(lowest := heights[1 + len(heights) // 4096]):
+            state["tails"] = tails_after(len(heights), heights[-1], lowest)
+        return state
 
     def _raw(self, state: State) -> Floats:
         return state["raw"]
@@ -125,7 +138,7 @@ class Newton(Working):
 
     def _spread(self, state: State) -> Floats:
         spread = np.zeros(state["raw"].shape)
-        spread.flat[self._slots] = state["information"].diagonal()
+        spread.flat[self._slots] = state["spread"][0]
         return ratio(spread, exposures(state["visits"][1], len(spread)))
 
 

@@ -16,8 +16,14 @@ from hmmfast._checks import Floats, Integers
 POINTS_A_PARAMETER = 4
 """A state with fewer observations than this, for each parameter of one column's law, rests on a handful."""
 
+FLOOR_IN_CELLS = 0.01
+"""The least deviation of a state, as a share of the gap between neighbouring values."""
+
 _NARROW = 25  # times less variance than the state that would otherwise take its observations
+_GRAIN = 1e-9  # of the noise
 _RUN_OF_GAPS = 15
+_MOST_VALUES = 512
+_TIGHTER = 1000
 _SHARE_OF_TIES = 0.1  # from which a column is taken to be rounded
 
 
@@ -42,31 +48,35 @@ class Column:
     centre, noise : float
         A middle value, and the typical change from one step to the next.
     resolution : float
-        The gap between neighbouring values, where they lie closest.
+        The gap between neighbouring values where they lie closest, among some hundreds that are spread over them all.
     unit : float
-        The same if the readings are rounded, and otherwise zero.
+        What the readings are rounded to, or zero.
     """
 
     def __init__(self, values: Floats) -> None:
         seen = values[values == values]
-        distinct, counts = np.unique(seen, return_counts=True)
+        changes = np.abs(np.diff(seen))
         self.observed_share = len(seen) / max(len(values), 1)
-        self.is_constant = len(distinct) < 2
+        self.is_constant = not changes.any()
         self.centre = _middle(seen) if len(seen) else 0.0
         self.noise = self.resolution = abs(self.centre) / 1000 or 1.0
         self.unit = self.widest_cell = 0.0
         if self.is_constant:
             return
-        gaps, changes = np.diff(distinct), np.abs(np.diff(seen))
         self.noise = _middle(changes[changes > 0])
-        size = min(len(gaps), _RUN_OF_GAPS)
-        runs = gaps[: len(gaps) // size * size].reshape(-1, size)
-        self.resolution = float(np.sort(runs, axis=1)[:, (size - 1) // 2].min())
+        # Arithmetic on rounded readings, such as taking differences, leaves equal values a few bits apart.
+        grain = max(_GRAIN * self.noise, 1e-150)
+        distinct, counts = np.unique(np.round(seen / grain) * grain if self.noise > grain else seen, return_counts=True)
+        gaps, is_repeated = np.diff(distinct), counts > 1
+        closest = _least_gap(gaps)
+        # More data lies closer, but should give the same floor; unless a small cluster is far tighter than the rest.
+        thinned = np.diff(distinct[:: -(-len(distinct) // _MOST_VALUES)])
+        between_ties = gaps[(counts[1:] > 2) & (counts[:-1] > 2)].min(initial=np.inf)
+        self.resolution = min(_least_gap(thinned), _TIGHTER * closest, between_ties)
         if len(distinct) <= (1 - _SHARE_OF_TIES) * len(seen):
-            self.unit = self.resolution
-        # A gap far below the resolution is only the rounding of arithmetic on equal readings.
+            self.unit = min(closest, between_ties)
         cells = np.maximum(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)), self.unit)
-        self._repeated, self._cells = distinct[counts > 1], cells[counts > 1]
+        self._repeated, self._cells = distinct[is_repeated], cells[is_repeated]
         self.widest_cell = float(self._cells.max(initial=0))
 
     def cell_at(self, means: Floats) -> Floats:
@@ -76,6 +86,13 @@ class Column:
         nearest = np.searchsorted(self._repeated + self._cells / 2, means).clip(max=len(self._cells) - 1)
         cells = self._cells[nearest]
         return np.where(np.abs(means - self._repeated[nearest]) <= cells / 2, cells, 0)
+
+
+def _least_gap(gaps: Floats) -> float:
+    """The least of the medians of short runs, which passes over a few values that are close by chance."""
+    size = min(len(gaps), _RUN_OF_GAPS)
+    runs = gaps[: len(gaps) // size * size].reshape(-1, size)
+    return float(np.sort(runs, axis=1)[:, (size - 1) // 2].min())
 
 
 def _middle(values: Floats) -> float:
@@ -94,7 +111,7 @@ class Scales:
         self.unit = np.array([column.unit for column in self._columns])
         self._widest_cell = np.array([column.widest_cell for column in self._columns])
         resolution = np.array([column.resolution for column in self._columns])
-        self.least_variances = np.maximum((resolution / 100) ** 2, 1e-300)
+        self.least_variances = np.maximum((resolution * FLOOR_IN_CELLS) ** 2, 1e-300)
 
     def cells(self, means: Floats, variances: Floats) -> Floats:
         """(D, N), as the arguments are: the width of the range for which each state's likeliest reading stands."""
