@@ -11,14 +11,16 @@ permissions:
 
 jobs:
   run:
-    name: ${{ matrix.script }} on Python ${{ matrix.python }}
+    name: ${{ matrix.script }} on Python ${{ matrix.python }} ${{ matrix.isa }}
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { script: run, python: "3.11" }
+          # .ci/run adds the widest other set, so these two cover every set that the runner has.
+          - { script: run, python: "3.11", isa: avx2 }
+          - { script: run, python: "3.13", isa: baseline }
           - { script: check-sanitizers, python: "3.11" }
           - { script: check-compiler, python: "3.13" }
     steps:
@@ -29,3 +31,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/${{ matrix.script }}
+        env:
+          HMMFAST_ISA: ${{ matrix.isa }}

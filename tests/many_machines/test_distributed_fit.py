@@ -29,13 +29,26 @@ def both_forms(y):
     ],
 )
 def test_the_steps_agree(family, structure, options):
+    """Workers add the same terms in another order, so each step agrees to rounding.
+
+    A fit keeps its likeliest step. Once the steps gain less than the likelihood's rounding, that rounding picks among
+    them, and they differ by about its square root. So the parameters are compared at the first and last steps that gain
+    more, and the final models by how well they explain the data.
+    """
     start, y = example(family, 3, 6000, structure, missing=0.1, spacing=2)
     for remote, local in both_forms(y):
         found, expected = hd.fit(remote, start, max_iter=10, **options), hf.fit(local, start, max_iter=10, **options)
         np.testing.assert_allclose(found.history, expected.history, 1e-12)
-        np.testing.assert_allclose(found.model._raw(), expected.model._raw(), 1e-8, 1e-12)
+        assert found.model.log_likelihood(local) == pytest.approx(expected.log_likelihood, rel=1e-13)
         assert (found.reason, found.n_parameters) == (expected.reason, expected.n_parameters)
         assert found.bic == pytest.approx(expected.bic, rel=1e-12)
+
+        gains = np.diff(expected.history)
+        clear_steps = 2 + np.flatnonzero(gains > 1e-12 * abs(expected.log_likelihood))
+        for n_steps in clear_steps[[0, -1]]:
+            found = hd.fit(remote, start, max_iter=n_steps, **options)
+            expected = hf.fit(local, start, max_iter=n_steps, **options)
+            np.testing.assert_allclose(found.model._raw(), expected.model._raw(), 1e-10, 1e-12)
 
 
 def test_only_statistics_come_back(monkeypatch):
