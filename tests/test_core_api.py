@@ -49,11 +49,25 @@ def test_results_are_those_of_the_model(lengths):
         ({"posterior": ROWS}, "overlaps"),
         ({"counts": np.empty((3, 2))}, r"counts has shape \(3, 2\)"),
         ({"workers": -1}, "workers is -1"),
+        ({"workers": None}, "workers is None.*0 for the default"),
+        ({"log_densities": ROWS.astype(np.float32)}, r"log_densities holds float32.*np.float64"),
+        ({"log_densities": ROWS[:, 0]}, r"log_densities has shape \(500,\)"),
+        ({"log_densities": ROWS.T}, r"log_densities has shape \(3, 500\).*each of the 3 states"),
+        ({"transition": MODEL.transition.tolist()}, "transition must be an array, not list"),
+        ({"initial": np.array([1, 0, 0])}, "initial holds int64"),
+        ({"lengths": [[1], [2, 3]]}, "lengths must be"),
+        ({"posterior": np.empty((500, 3), order="F")}, "posterior is not contiguous"),
+        ({"counts": np.broadcast_to(0.0, (3, 3))}, "counts is read-only"),
     ],
 )
 def test_bad_arguments_are_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         api.smooth(**INPUT | {"posterior": np.empty((500, 3))} | change)
+
+
+def test_a_positional_argument_is_named_too():
+    with pytest.raises(ValueError, match=r"states holds int64.*np.int32"):
+        api.viterbi(*INPUT.values(), np.empty(500, np.int64))
 
 
 def test_no_rows_and_impossible_rows():

@@ -1,4 +1,4 @@
-"""pandas and Polars in, with columns matched by name."""
+"""Frames of any library in, with columns matched by name."""
 
 import datetime
 import pickle
@@ -8,15 +8,37 @@ import sys
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import hmmfast as hf
+from hmmfast._frames import categories_of
 from models import PAPER
 
 MODEL = hf.HMM(PAPER.transition, hf.Gaussian([[0, 10], [3, 20]], 1), columns=["a", "b"])
 Y = MODEL.sample(400, 0).observations
 
-either_library = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+
+class StreamOnly:
+    """Data of a library that narwhals does not know."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.data.__arrow_c_stream__(requested_schema)
+
+
+FRAMES = {
+    "pandas": pd.DataFrame,
+    "polars": pl.DataFrame,
+    "lazy": pl.LazyFrame,
+    "table": pa.table,
+    "batch": pa.record_batch,
+    "reader": lambda columns: pa.table(columns).to_reader(max_chunksize=150),
+    "unknown": lambda columns: StreamOnly(pa.table(columns)),
+}
+any_library = pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
 
 
 def shuffled(frame, y=Y):
@@ -53,7 +75,7 @@ def test_bad_names(names, error, message):
         MODEL.with_columns(names)
 
 
-@either_library
+@any_library
 def test_columns_are_picked_by_name(frame):
     expected = MODEL.log_likelihood(Y)
     assert MODEL.log_likelihood(shuffled(frame)) == expected
@@ -79,18 +101,19 @@ def test_awkward_names():
     assert MODEL.with_columns(["*", "^.*$"]).log_likelihood(patterns) == MODEL.log_likelihood(Y)
 
 
-@either_library
+@any_library
 def test_fits_learn_the_names(frame):
     expected = hf.fit([Y, Y], 2, restarts=0)
     result = hf.fit([ordered(frame), shuffled(frame)], 2, restarts=0)
     assert (result.model.columns, result.log_likelihood) == (("a", "b"), expected.log_likelihood)
     assert hf.fit(shuffled(frame), MODEL).model.columns == hf.fit(Y, MODEL).model.columns == ("a", "b")
     assert hf.fit(ordered(frame), MODEL.with_columns(None)).model.columns == ("a", "b")
-    assert hf.select(ordered(frame), [1, 2], restarts=0).best.model.columns == ("a", "b")
+    if frame is not FRAMES["reader"]:  # which can be read only once
+        assert hf.select(ordered(frame), [1, 2], restarts=0).best.model.columns == ("a", "b")
     assert hf.fit(pd.DataFrame(Y), 2, restarts=0).model.columns is None
 
 
-@either_library
+@any_library
 @pytest.mark.parametrize("start", [2, MODEL, MODEL.with_columns(None)])
 def test_the_estimator_learns_the_names(frame, start, tmp_path):
     plain, named = hf.RecursiveEstimator(start), hf.RecursiveEstimator(start)
@@ -103,7 +126,7 @@ def test_the_estimator_learns_the_names(frame, start, tmp_path):
     np.testing.assert_array_equal(named.model.parameters, plain.model.parameters)
 
 
-@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt64, pl.Int128, pl.Float32, pl.Boolean, pl.Decimal(5, 1)])
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.Int64, pl.UInt64, pl.Int128, pl.Float32, pl.Boolean, pl.Decimal(5, 1)])
 def test_polars_nulls_are_missing(dtype):
     series = pl.Series("y", [0, None, 1]).cast(dtype)
     for form in (series, series.to_frame(), [series], [series.to_frame()]):
@@ -121,13 +144,110 @@ def test_polars_labels(dtype):
 
 
 def test_polars_dates_are_not_numbers():
-    with pytest.raises(TypeError, match="must hold numbers, but has datetime"):
+    with pytest.raises(TypeError, match=r"must hold numbers, but has .*2020.* column 'b'; leave out the times"):
         MODEL.log_likelihood(pl.DataFrame({"a": [1.0], "b": [datetime.date(2020, 1, 1)]}))
 
 
 def test_nothing_optional_is_imported():
     code = (
         "import sys, hmmfast as hf; hf.fit([0., 1, 5, 6], 1).model.with_columns('a').viterbi([1.0]);"
-        "assert not {'pandas', 'polars', 'matplotlib', 'dask'} & set(sys.modules)"
+        "assert not {'narwhals', 'pandas', 'polars', 'matplotlib', 'dask'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+LABELLED = hf.HMM(PAPER.transition, hf.Categorical([[0.9, 0.1], [0.2, 0.8]], symbols=["up", "down"]))
+LABELS = ["up", "down", None, "up"]
+
+
+def in_two_chunks(values, arrow_type=None):
+    return pa.chunked_array([pa.array(values[:1], arrow_type), pa.array(values[1:], arrow_type)])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda: pa.array(LABELS),
+        lambda: pa.array(LABELS).dictionary_encode(),
+        lambda: pa.array(LABELS).dictionary_encode(null_encoding="encode"),
+        lambda: in_two_chunks(LABELS, pa.dictionary(pa.int8(), pa.string())),
+        lambda: pa.table(pd.DataFrame({"s": pd.Categorical(LABELS)}))["s"],
+        lambda: pa.table(pd.DataFrame({"s": pd.Categorical(LABELS)})),
+        lambda: StreamOnly(pa.chunked_array([LABELS])),
+        lambda: pd.Categorical(LABELS),
+        lambda: pd.CategoricalIndex(LABELS),
+        lambda: pd.Series(LABELS, dtype="string"),
+        lambda: pd.Series(LABELS, dtype=pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string()))),
+    ],
+)
+def test_a_null_among_labels_is_missing(form):
+    expected = LABELLED.log_likelihood(LABELS)
+    assert LABELLED.log_likelihood(form()) == LABELLED.log_likelihood([form()]) == expected
+    assert hf.Filter(LABELLED).update(form()).log_likelihood == pytest.approx(expected, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "arrow_type",
+    [pa.int8(), pa.int64(), pa.uint64(), pa.float32(), pa.decimal128(5, 1), pa.dictionary(pa.int8(), pa.int64())],
+)
+def test_a_null_among_arrow_numbers_is_missing(arrow_type):
+    column = in_two_chunks([1, None, 0], arrow_type)
+    table = pa.table({"y": column})
+    for form in (column, column.combine_chunks(), table, table.to_pandas(types_mapper=pd.ArrowDtype), [column]):
+        assert PAPER.log_likelihood(form) == PAPER.log_likelihood([1, np.nan, 0])
+
+
+def test_arrow_booleans_and_columns_of_nothing():
+    assert PAPER.log_likelihood(pa.array([True, None, False])) == PAPER.log_likelihood([1, np.nan, 0])
+    for column in (pa.nulls(2), pa.array([None, None], pa.dictionary(pa.int8(), pa.string()))):
+        assert LABELLED.log_likelihood(column) == pytest.approx(0, abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (pd.Series(pd.Categorical(["b", None], ["c", "b", "a"])), ["c", "b", "a"]),
+        (pd.Series([20, 10], dtype="category").to_frame(), [10, 20]),
+        (pd.cut(np.array([1, 4]), [0, 2, 5]), ["(0, 2]", "(2, 5]"]),
+        (pl.Series(["b"], dtype=pl.Enum(["c", "b"])), ["c", "b"]),
+        (pl.DataFrame({"s": pl.Series(["z", None, "y"], dtype=pl.Categorical)}), ["y", "z"]),
+        (pa.DictionaryArray.from_arrays([1, None], [7, 5]), [7, 5]),
+        (in_two_chunks(["b", "a"], pa.dictionary(pa.int8(), pa.string())), ["b", "a"]),
+        ([pd.Categorical(["b"]), pd.Categorical(["a", "b"])], ["b", "a"]),
+        (pd.DataFrame({"a": pd.Categorical(["x"]), "b": pd.Categorical(["x"])}), None),
+        (pd.Series(["a"]), None),
+        (pl.Series([1]), None),
+        (np.arange(3), None),
+        ("ACGT", None),
+    ],
+)
+def test_declared_categories(y, expected):
+    assert categories_of(y) == expected
+
+
+@pytest.mark.parametrize("kind", ["bins", "dates", "arrow dates"])
+def test_categories_that_cannot_be_saved_go_by_their_text(kind, tmp_path):
+    codes = [1, 0, None, 1]
+    dates = [None if code is None else datetime.date(2020, 1, 1 + code) for code in codes]
+    y = {
+        "bins": pd.cut(pd.Series(codes), [-0.5, 0.5, 1.5]),
+        "dates": pd.Series(pd.to_datetime(dates)).astype("category"),
+        "arrow dates": pa.array(dates).dictionary_encode(),
+    }[kind]
+    emission = hf.Categorical(LABELLED.emission.probs, sorted(categories_of(y)))
+    hf.HMM(PAPER.transition, emission).save(tmp_path / "m.json")
+    model, expected = hf.load(tmp_path / "m.json"), LABELLED.log_likelihood(np.array(codes, float))
+    assert model.log_likelihood(y) == expected
+    stream = hf.Filter(model)
+    for value in y.tolist():
+        stream.update(value)
+    assert stream.log_likelihood == pytest.approx(expected, rel=1e-14)
+
+
+@any_library
+def test_text_beside_numbers(frame):
+    emission = hf.Independent(hf.Gaussian([0, 3], 1), LABELLED.emission)
+    model = hf.HMM(PAPER.transition, emission, columns=["size", "move"])
+    sizes = [0.5, None, 2.0, 1.0]
+    rows = list(zip(sizes, LABELS, strict=True))
+    assert model.log_likelihood(frame({"move": LABELS, "size": sizes})) == model.log_likelihood(rows)

@@ -2,7 +2,7 @@
 
 import numbers
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import Integers, require
-from hmmfast._frames import is_pandas, is_polars, polars_array
+from hmmfast import _cures
+from hmmfast._checks import Integers, regular_array, require
+from hmmfast._frames import frame_array, holds_sequences, is_pandas, is_sample, is_sequence
 
 Encoder = Callable[[Any, str], NDArray[Any]]
 
 _READABLE = frozenset(np.dtype(code) for code in "?bhilqBHILQfd")
-_MANY_HINT = "give many sequences as a list of NumPy arrays, or concatenated with lengths="
+_LENGTHS_ARE = "give the number of steps in each sequence, as in lengths=[100, 250]"
+_NESTED = frozenset({list, tuple, np.ndarray, dict, set})
 
 
 class Sequences(NamedTuple):
@@ -51,7 +53,7 @@ class Sequences(NamedTuple):
 
 def is_missing(value: object) -> bool:
     pandas = sys.modules.get("pandas")
-    if value is None or value is np.ma.masked or (pandas is not None and value is pandas.NA):
+    if value is None or value is np.ma.masked or (pandas is not None and (value is pandas.NA or value is pandas.NaT)):
         return True
     return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
@@ -62,89 +64,98 @@ def as_array(y: Any, name: str) -> NDArray[Any]:
         if y.dtype.kind in "biuf":
             return np.ma.filled(y.astype(np.float64), np.nan)
         return np.where(y.mask, np.array(None), y.data)
-    if is_polars(y):
-        return polars_array(y)
-    if is_pandas(y):
-        dtypes = list(y.dtypes) if y.ndim == 2 else [y.dtype]
-        if all(dtype.kind in "biuf" for dtype in dtypes) and not all(
-            dtype == dtypes[0] in _READABLE for dtype in dtypes
-        ):
-            return y.to_numpy(np.float64, na_value=np.nan)
-    try:
-        array = np.asarray(y)
-    except ValueError:
-        raise ValueError(f"{name} has rows of different lengths; {_MANY_HINT}") from None
-    # NumPy would turn a number among strings, NaN included, into a string.
-    return np.array(y, dtype=object) if array.dtype.kind == "U" and isinstance(y, list | tuple) else array
+    if is_sample(y) or hasattr(type(y), "ngroups"):  # NumPy would take either for rows
+        raise _cures.not_an_array(y, name)
+    array = frame_array(y)
+    if array is None:
+        try:
+            array = np.asarray(y)
+        except ValueError:
+            raise _cures.ragged(name) from None
+        if array.dtype.kind == "U" and isinstance(y, list | tuple):
+            # NumPy would turn a number among strings, NaN included, into a string.
+            array = np.array(y, dtype=object)
+    if array.dtype.kind == "O" and array.ndim == 0:
+        raise _cures.not_an_array(y, name)
+    if array.dtype.kind == "O" and (nested := _NESTED.intersection(map(type, array.flat))):
+        raise _cures.records(name) if dict in nested else _cures.nested(name)
+    return array
 
 
 def as_numbers(y: Any, name: str) -> NDArray[Any]:
+    """An array that the kernels can read in place, with NaN for whatever is missing."""
     array = y if type(y) is np.ndarray else as_array(y, name)
     if array.dtype in _READABLE and array.flags.aligned:
         return array
     if array.dtype.kind in "biuf":
         return array.astype(np.float64)
-    if array.dtype.kind != "O" or array.ndim == 0:
-        raise TypeError(f"{name} must be an array of numbers, not {type(y).__name__} of {array.dtype}")
+    if array.ndim == 0:
+        raise _cures.not_an_array(y, name)
     converted = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
         if is_missing(value):
             converted[index] = np.nan
-        elif isinstance(value, numbers.Real | np.bool_):
+        elif _is_real(value):
             converted[index] = value
         else:
-            raise TypeError(f"{name} must hold numbers, but has {value!r} at index {index[0]}")
+            raise _cures.not_a_number(y, name, array, index)
     return converted
 
 
+def _is_real(value: object) -> bool:
+    """A Decimal is a Number that is not even Complex, and NumPy counts its time spans among the integers."""
+    if isinstance(value, numbers.Complex):
+        return isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64)
+    return isinstance(value, numbers.Number | np.bool_)
+
+
 def is_batch(y: Any, splits_text: bool) -> bool:
-    if not isinstance(y, list | tuple) or not y:
-        return False
-    if isinstance(y[0], str | bytes):
+    """Whether `y` is many sequences. `splits_text` says that a string is a sequence of symbols."""
+    if isinstance(y, list | tuple) and y and isinstance(y[0], str | bytes):
         # A list of single letters is one sequence of them.
         return splits_text and any(isinstance(item, str | bytes) and len(item) != 1 for item in y)
-    return getattr(y[0], "ndim", 0) > 0 or is_polars(y[0])
+    return holds_sequences(y)
 
 
-def _offsets(lengths: ArrayLike, total: int) -> Integers:
-    counts = np.asarray(lengths)
+def _offsets(lengths: ArrayLike, total: int, name: str) -> Integers:
+    counts = regular_array("lengths", lengths)
     if counts.dtype.kind not in "iu" and counts.size > 0:
-        raise TypeError(f"lengths must hold whole numbers, not {counts.dtype}")
+        raise TypeError(f"lengths must hold whole numbers, not {counts.dtype}: {_LENGTHS_ARE}")
     if counts.ndim != 1:
-        raise ValueError(f"lengths has shape {counts.shape}, but it must be 1-D")
+        raise ValueError(f"lengths has shape {counts.shape}, but it must be 1-D: {_LENGTHS_ARE}")
     require(counts >= 0, "lengths", counts, "at least 0")
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, dtype=np.int64, out=offsets[1:])
     if offsets[-1] != total or counts.max(initial=0) > total:
-        raise ValueError(f"lengths sum to {sum(counts.tolist())}, but y has {total} observations")
+        raise ValueError(f"lengths sum to {sum(counts.tolist())}, but {name} has {total} observations: {_LENGTHS_ARE}")
     return offsets
 
 
-def shaped(values: NDArray[Any], name: str, n_columns: int | None) -> NDArray[Any]:
-    if values.ndim not in (1, 2):
-        raise ValueError(f"{name} has shape {values.shape}, but it must be (T,) or (T, D); {_MANY_HINT}")
-    if n_columns is None or n_columns == (values.shape[1] if values.ndim == 2 else 1):
-        return values
-    if len(values) == 0:
-        return values.reshape(0, n_columns)
-    hint = f"; {_MANY_HINT}" if n_columns == 1 else ""
-    raise ValueError(f"{name} has shape {values.shape}, but the model takes {n_columns} column(s){hint}")
+def shaped(values: NDArray[Any], name: str, n_columns: int | None, given: object = None) -> NDArray[Any]:
+    """`values`, if they are (T,) or (T, n_columns). `given` is what they were read from, for the message."""
+    if values.ndim in (1, 2):
+        if n_columns is None or n_columns == (values.shape[1] if values.ndim == 2 else 1):
+            return values
+        if len(values) == 0:
+            return values.reshape(0, n_columns)
+    raise _cures.wrong_shape(given, name, values.shape, n_columns)
 
 
-def concatenate(items: Any, encode: Encoder, n_columns: int | None) -> Sequences:
+def concatenate(items: Any, encode: Encoder, n_columns: int | None, name: str = "y") -> Sequences:
     values = None
+    parts = items
     if set(map(type, items)) == {np.ndarray}:
         with suppress(TypeError, ValueError):  # the loop below names the sequence at fault
-            values = shaped(encode(np.concatenate(items), "y"), "y", n_columns)
+            values = shaped(encode(np.concatenate(items), name), name, n_columns)
     if values is None:
-        parts = [shaped(encode(item, f"y[{s}]"), f"y[{s}]", n_columns) for s, item in enumerate(items)]
+        parts = [shaped(encode(item, f"{name}[{s}]"), f"{name}[{s}]", n_columns, item) for s, item in enumerate(items)]
         n_columns = n_columns or max(part.shape[1] if part.ndim == 2 else 1 for part in parts)
         values = np.concatenate(
-            [shaped(part, f"y[{s}]", n_columns).reshape(-1, n_columns) for s, part in enumerate(parts)]
+            [shaped(part, f"{name}[{s}]", n_columns).reshape(-1, n_columns) for s, part in enumerate(parts)]
         )
         values = values[:, 0] if all(part.ndim == 1 for part in parts) and n_columns == 1 else values
     labels = items[0].index.append([item.index for item in items[1:]]) if all(map(is_pandas, items)) else None
-    return Sequences(values, _offsets(np.fromiter(map(len, items), np.int64, len(items)), len(values)), labels)
+    return Sequences(values, _offsets(np.fromiter(map(len, parts), np.int64, len(parts)), len(values), name), labels)
 
 
 def gather(
@@ -153,17 +164,24 @@ def gather(
     n_columns: int | None = None,
     encode: Encoder = as_numbers,
     splits_text: bool = False,
+    name: str = "y",
 ) -> Sequences:
-    """`n_columns` of None accepts any number. `splits_text` says that a string is a sequence of symbols."""
+    """One sequence or many, in any form that a user may give, as one array and its bounds.
+
+    `n_columns` of None accepts any number. `splits_text` says that a string is a sequence of symbols. `name` is the
+    argument that an error blames.
+    """
     labels = None
-    if type(y) is not np.ndarray:
+    if type(y) is not np.ndarray or y.dtype.hasobject:
         if is_batch(y, splits_text):
             if lengths is not None:
-                raise ValueError("lengths goes with concatenated observations, but y is a list of sequences")
-            return concatenate(y, encode, n_columns)
+                raise ValueError(
+                    f"lengths goes with concatenated observations, but {name} is a list of sequences: leave lengths out"
+                )
+            return concatenate(y, encode, n_columns, name)
         labels = y.index if is_pandas(y) else None
-    values = shaped(encode(y, "y"), "y", n_columns)
-    return Sequences(values, None if lengths is None else _offsets(lengths, len(values)), labels)
+    values = shaped(encode(y, name), name, n_columns, y)
+    return Sequences(values, None if lengths is None else _offsets(lengths, len(values), name), labels)
 
 
 def as_chunk(y: Any, n_columns: int | None, splits_text: bool = False) -> Any:
@@ -172,7 +190,9 @@ def as_chunk(y: Any, n_columns: int | None, splits_text: bool = False) -> Any:
         return y[None] if y.ndim == 0 or (y.ndim == 1 and y.size == n_columns and y.size > 1) else y
     if isinstance(y, str | bytes):
         return y if splits_text else [y]
-    if isinstance(y, numbers.Number | np.generic) or is_missing(y):
+    if isinstance(y, numbers.Number | np.generic):
         return [y]
+    if is_missing(y) or not (isinstance(y, Iterable) or is_sequence(y)):
+        return [y]  # or a label such as an interval
     is_row = isinstance(y, list | tuple) and len(y) == n_columns and len(y) > 1 and np.ndim(y[0]) == 0
     return [y] if is_row else y

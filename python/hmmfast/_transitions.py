@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.varying import are_stochastic
-from hmmfast._checks import MAX_SPARSE_STATES, Floats, frozen, normalisers, require
+from hmmfast._checks import MAX_SPARSE_STATES, Floats, frozen, normalisers, regular_array, require
 from hmmfast._sequences import Sequences, as_array
 
 
@@ -33,7 +33,7 @@ def sparse_transition(matrix: Any) -> Any:
         place = f"[{np.searchsorted(rows.indptr, at, side='right') - 1}][{rows.indices[at]}]"
         raise ValueError(f"transition{place} is {rows.data[at]}, but it must be a probability")
     rows.eliminate_zeros()
-    divisors = normalisers("transition", rows @ np.ones(rows.shape[1]), rows.shape[1])
+    divisors = normalisers("transition", rows @ np.ones(rows.shape[1]), rows)
     if divisors is not None:
         rows.data /= np.repeat(divisors, np.diff(rows.indptr))
     frozen(rows.data)
@@ -42,6 +42,10 @@ def sparse_transition(matrix: Any) -> Any:
 
 def step_transitions(transitions: ArrayLike, n_states: int, length: int, data: Sequences | None = None) -> Floats:
     """(T, N, N) laws, copied only if they must be changed. The entries that open a sequence may be anything."""
+    if is_sparse(transitions):
+        raise TypeError(f"transitions must be a dense array of shape {(length, n_states, n_states)}, not a sparse one")
+    if isinstance(transitions, list | tuple):
+        transitions = regular_array("transitions", transitions)
     given = as_array(transitions, "transitions")
     if given.dtype.kind not in "biuf":
         raise TypeError(f"transitions must hold real numbers, not {given.dtype}")
@@ -56,7 +60,7 @@ def step_transitions(transitions: ArrayLike, n_states: int, length: int, data: S
     steps = steps.copy() if np.may_share_memory(steps, given) else steps
     steps[[0] if data is None else data.starts] = 1 / n_states
     require((steps >= 0) & (steps < np.inf), "transitions", steps, "a probability")
-    divisors = normalisers("transitions", steps @ np.ones(n_states), n_states)
+    divisors = normalisers("transitions", steps @ np.ones(n_states), steps)
     if divisors is not None:
         steps /= divisors[..., None]
     return steps

@@ -12,6 +12,7 @@ from hmmfast._sequences import Sequences
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
+from hmmfast.emissions.precomputed import Precomputed
 from hmmfast.learning.scores import NO_STARTS, outer_scores, private_estimate
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.model import HMM, checked_model
@@ -111,6 +112,8 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
     q, emission, r = checked_model(model).transition, model.emission, len(model.parameters)
     check_dense("diagnose", r)
+    if y is None and any(isinstance(part, Precomputed) for part, _ in emission._parts()):
+        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
     data = model._gather(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
     if len(data.values) == 0:
         raise ValueError("y has no observations")

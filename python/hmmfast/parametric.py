@@ -1,13 +1,13 @@
 """The paper's general model: Q(theta) and b(theta), for any smooth theta."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import Floats, Integers, real_array
+from hmmfast._checks import Floats, Integers, real_array, regular_array
 from hmmfast._frames import checked_names
 from hmmfast.emissions.base import ratio
 from hmmfast.learning.uncertainty import step_limits
@@ -64,9 +64,15 @@ class ParametricHMM(HMM):
         *,
         columns: Sequence[str] | None = None,
     ) -> None:
-        if not callable(build) or not (jacobian is None or callable(jacobian)):
-            raise TypeError("build and jacobian must be functions of theta")
-        theta = real_array("theta", np.atleast_1d(theta), 1)
+        if not callable(build):
+            raise TypeError(f"build must be a function from theta to an HMM, not {type(build).__name__}")
+        if not (jacobian is None or callable(jacobian)):
+            raise TypeError(f"jacobian must be a function of theta, or None, not {type(jacobian).__name__}")
+        theta = real_array("theta", np.atleast_1d(regular_array("theta", theta)), 1)
+        if isinstance(names, str):
+            names = [names]
+        if not (names is None or isinstance(names, Iterable)):
+            raise TypeError(f"names must be a list with a string for each entry of theta, not {names!r:.80}")
         names = [f"theta[{m}]" for m in range(len(theta))] if names is None else list(names)
         if len(names) != len(theta):
             raise ValueError(f"names has {len(names)} entries, but theta has {len(theta)}")
@@ -91,7 +97,7 @@ class ParametricHMM(HMM):
         return list(self._names)
 
     def with_parameters(self, theta: ArrayLike) -> "ParametricHMM":
-        if np.shape(theta) != self._theta.shape:
+        if regular_array("theta", theta).shape != self._theta.shape:
             raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {len(self._theta)} parameters")
         return ParametricHMM(self.build, theta, self._given_jacobian, self._names, columns=self.columns)
 

@@ -15,6 +15,7 @@ from libc.math cimport INFINITY
 from hmmcore import filter as filtering
 from hmmcore import smoother
 from hmmcore import viterbi as decoding
+from hmmcore._api_errors import with_named_errors
 from hmmcore.chain import Chain
 from hmmcore.emissions.precomputed import Precomputed
 
@@ -38,7 +39,10 @@ cdef object array_of(str name, view, tuple shape):
 cdef object offsets_of(lengths, Py_ssize_t total):
     if lengths is None:
         return None
-    counts = np.asarray(lengths)
+    try:
+        counts = np.asarray(lengths)
+    except ValueError:
+        counts = np.asarray(None)  # ragged
     if counts.ndim != 1 or counts.size and counts.dtype.kind not in "iu":
         raise TypeError("lengths must be a 1-D array of whole numbers")
     require((counts >= 0) & (counts <= total), "lengths", counts, f"from 0 to {total}")
@@ -51,11 +55,14 @@ cdef tuple checked(log_densities, transition, initial, lengths, int workers):
     """The arguments that every recursion begins with."""
     rows = array_of("log_densities", log_densities, None)
     n = rows.shape[1]
+    if transition is not None and initial is not None and n != len(transition) == len(initial):
+        raise ValueError(f"log_densities has shape {rows.shape}, but it needs a row for each step and a column for "
+                         f"each of the {len(initial)} states")
     transition, initial = array_of("transition", transition, (n, n)), array_of("initial", initial, (n,))
     for name, values in (("transition", transition), ("initial", initial)):
-        require((values >= 0) & (values <= 1 + 1e-9), name, values, "from 0 to 1")
+        require((values >= 0) & (values <= 1 + 1e-9), name, values, "a probability from 0 to 1, not its logarithm")
     if workers < 0:
-        raise ValueError(f"workers is {workers}, but it must be at least 0")
+        raise ValueError(f"workers is {workers}, but it must be a number of threads, or 0 for the default")
     return Chain(transition, initial), Precomputed(n), rows, offsets_of(lengths, len(rows)), workers
 
 
@@ -104,3 +111,11 @@ cpdef double viterbi(const double[:, :] log_densities, const double[:, :] transi
     arguments = checked(log_densities, transition, initial, lengths, workers)
     rows = arguments[2]
     return total_of(decoding.viterbi(*arguments, result_of("states", states, rows.shape[:1], rows)), rows)
+
+
+# Python's names get the wrappers. A module that cimports the functions still calls them directly.
+globals().update(
+    forward=with_named_errors(forward, "filtered"),
+    smooth=with_named_errors(smooth, "posterior", "counts"),
+    viterbi=with_named_errors(viterbi, "states"),
+)

@@ -24,8 +24,16 @@ class FunctionModel(Immutable):
 
     def _call(self, name: str, *arguments: Floats) -> Any:
         """Overflow is judged by the values that come back, so it need not warn."""
-        with np.errstate(all="ignore"):
-            return getattr(self, name)(*(frozen(argument.view()) for argument in arguments))
+        try:
+            with np.errstate(all="ignore"):
+                return getattr(self, name)(*(frozen(argument.view()) for argument in arguments))
+        except (TypeError, ValueError) as error:
+            if type(error) not in (TypeError, ValueError):
+                raise
+            raise type(error)(
+                f"{name} failed: {error}. It must take {len(arguments)} read-only NumPy array(s), so write it with "
+                "NumPy's functions, and with np.where in place of `if`"
+            ) from error
 
     def save(self, path: str | os.PathLike[str]) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} is made of functions, so it cannot be saved; pickle it instead")

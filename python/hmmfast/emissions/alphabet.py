@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast import _cures
+from hmmfast._frames import Label as Label
+from hmmfast._frames import listed
 from hmmfast._sequences import as_array, as_numbers, is_missing
-
-Label = str | int | float
 
 _UNKNOWN = 255
 
@@ -23,7 +24,8 @@ class Alphabet:
         self._codes: dict[Any, int] = {}
         for code, label in enumerate(self.labels):
             if not isinstance(label, Label) or is_missing(label):
-                raise TypeError(f"symbols[{code}] is {label!r}, but a label must be a string or a number")
+                cure = "leave it out" if is_missing(label) else "give [str(label) for label in symbols]"
+                raise TypeError(f"symbols[{code}] is {label!r}, but a label must be a string or a number: {cure}")
             if self._codes.setdefault(label, code) != code:
                 raise ValueError(f"symbols[{code}] is {label!r}, which comes twice")
         kinds = set(map(type, self.labels))
@@ -38,6 +40,8 @@ class Alphabet:
         if isinstance(y, str | bytes):
             return self._encode_text(y if isinstance(y, str) else y.decode("latin-1"), name)
         values = as_array(y, name)
+        if values.ndim == 2 and values.shape[1] > 1 and values.size > 0 and values.dtype.kind not in "biuf":
+            raise _cures.several_label_columns(y, name, values)
         if values.dtype.kind == "S":
             values = values.astype(str)
         if self._is_text and values.dtype.kind in "biuf":
@@ -63,12 +67,15 @@ class Alphabet:
     def _encode_each(self, values: NDArray[Any], name: str) -> NDArray[Any]:
         codes = np.empty(values.size)
         for index, label in enumerate(values.ravel().tolist()):
-            code = self._codes.get(label) if isinstance(label, Label | np.generic) else None
+            # What cannot be saved, such as an interval, goes by its text.
+            code = self._codes.get(label if isinstance(label, Label | np.generic) or is_missing(label) else str(label))
             if code is None and not is_missing(label):
                 raise self._unknown(label, index, name)
             codes[index] = np.nan if code is None else code
         return codes.reshape(values.shape)
 
     def _unknown(self, label: object, index: int, name: str) -> ValueError:
-        known = ", ".join(map(repr, self.labels[:12])) + ", ..." * (len(self.labels) > 12)
-        return ValueError(f"{name} has symbol {label!r} at index {index}, but the symbols allowed are {known}")
+        return ValueError(
+            f"{name} has symbol {label!r} at index {index}, but the symbols allowed are {listed(self.labels)}; put "
+            "None in its place to treat it as missing, or make the model with it among its symbols="
+        )

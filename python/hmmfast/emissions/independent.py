@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from hmmcore.emissions import independent
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._checks import Floats
-from hmmfast._frames import is_pandas, is_polars
+from hmmfast._cures import wrong_shape
+from hmmfast._frames import column_arrays
 from hmmfast._parameters import Group
 from hmmfast._sequences import as_array, as_numbers, shaped
 from hmmfast.emissions.base import Emission
@@ -87,14 +88,14 @@ class Independent(Emission):
     def _encode(self, y: Any, name: str) -> NDArray[Any]:
         if all(getattr(part, "symbols", None) is None for part in self.emissions if part._is_compiled):
             return as_numbers(y, name)
-        table: Any = y if (is_pandas(y) or is_polars(y)) and len(y.shape) == 2 else as_array(y, name)
-        shaped(np.broadcast_to(0, table.shape), name, self._width())
-        if len(table.shape) == 1:
-            table = table.reshape(-1, self._width())
-        cells = table.iloc if is_pandas(table) else table
+        cells = column_arrays(y)
+        if cells is None:
+            cells = list(shaped(as_array(y, name), name, self._width()).reshape(-1, self._width()).T)
+        elif len(cells) != self._width():
+            raise wrong_shape(y, name, (len(cells[0]) if cells else 0, len(cells)), self._width())
         return np.column_stack(
             [
-                part._encode(cells[:, column], f"column {column} of {name}")
+                part._encode(cells[column], f"column {column} of {name}")
                 for part, columns in self._parts()
                 for column in range(columns.start, columns.stop)
             ]

@@ -16,6 +16,9 @@ class Precomputed(Emission):
 
     n_states = None
 
+    def __init__(self) -> None:
+        """Without this, Python would accept any argument, since Emission defines __new__."""
+
     def _fields(self) -> dict[str, Any]:
         return {}
 

@@ -24,7 +24,7 @@ def posterior(result: Result | ArrayLike, ax: Axes | None = None) -> Axes:
     `result` comes from `smooth`, `filter` or an `update`, or is a (T, N) array. Where many steps share a pixel, the
     fill is solid up to their least probability and pale up to their greatest, so one step's spike or dip shows.
     """
-    rows = result._sequences if isinstance(result, Result) else gather(result)
+    rows = result._sequences if isinstance(result, Result) else gather(result, name="result")
     laws = rows.values
     if laws.ndim != 2 or laws.shape[1] == 0:
         raise ValueError(f"result has shape {laws.shape}, but probabilities must be (T, N), as from smooth or filter")

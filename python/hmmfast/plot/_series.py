@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._checks import MAX_STATES, Floats, Integers, require
-from hmmfast._frames import is_pandas, is_polars, names_in, picked
+from hmmfast._frames import names_in, picked, series_name
 from hmmfast._sequences import Sequences, gather
 from hmmfast.learning.training import as_symbols, labels_in, read_codes
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
@@ -29,7 +29,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
     and the first is returned; `ax` is one Axes for all of them, or one for each. Where many steps share a pixel, every
     state among them shows its whole range, with the rarest on top.
     """
-    names = names_in(y) or ((y.name,) if (is_pandas(y) or is_polars(y)) and len(y.shape) == 1 else None)
+    names = names_in(y) or ((name,) if (name := series_name(y)) else None)
     y = picked(y, names_in(y))
     symbols = as_symbols(labels) if (labels := labels_in(y)) else None
     data = gather(y) if symbols is None else read_codes(y, None, symbols)[0]
@@ -60,7 +60,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
 
 
 def _checked_path(states: Any, length: int) -> Sequences:
-    path = states._sequences if isinstance(states, ViterbiResult) else gather(states)
+    path = states._sequences if isinstance(states, ViterbiResult) else gather(states, name="states")
     values = path.values
     if values.shape != (length,):
         raise ValueError(f"states has shape {values.shape}, but y has {length} observations")
