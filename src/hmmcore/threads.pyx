@@ -5,6 +5,8 @@ A helper that has finished stays awake for a moment, since waking it costs as mu
 
 import os
 
+from hmmcore.cgroups import cpu_quota
+
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport (
     WAIT_LOCK,
@@ -37,6 +39,17 @@ cdef extern from * nogil:
     int peek(int* status)
     bint change(int* status, int expected, int replacement)
     void relax()
+
+cdef extern from *:
+    """
+    /* threadpoolctl knows this library by this symbol. */
+    #ifdef _WIN32
+    __declspec(dllexport)
+    #else
+    __attribute__((visibility("default")))
+    #endif
+    void hmmcore_threads(void) {}
+    """
 
 cdef enum:
     AWAKE
@@ -71,30 +84,49 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=forget_helpers)
 
 
-def cpu_quota():
-    """The cores' worth of time that a container allows, which may be far fewer than the cores it shows."""
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as limits:
-            quota, period = map(int, limits.read().split())
-    except (OSError, ValueError):  # no such file, or the word "max"
-        return MAX_WORKERS
-    return (quota + period - 1) // period
+cdef int CPU_QUOTA = min(cpu_quota() or MAX_WORKERS, MAX_WORKERS)
+cdef bint HAS_PROCESS_CPU_COUNT = hasattr(os, "process_cpu_count")
+cdef int outside_limit = MAX_WORKERS
 
 
-cdef int CPU_QUOTA = cpu_quota()
+cdef int count_in(bytes variable) except -1:
+    """The number of threads that an environment variable asks for, or 0 if it asks for none."""
+    if getenv(variable) == NULL:  # far quicker than os.environ
+        return 0
+    # OpenMP allows a list, with one count for each level of nesting.
+    setting = os.environ.get(variable.decode(), "").partition(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return min(int(setting), MAX_WORKERS)
+    if setting and variable == b"HMMFAST_NUM_THREADS":
+        raise ValueError(f"HMMFAST_NUM_THREADS is {setting!r}, but it must be a positive whole number")
+    return 0
+
+
+cdef int usable_cores() except -1:
+    if HAS_PROCESS_CPU_COUNT:  # from Python 3.13, and it obeys -X cpu_count
+        return min(os.process_cpu_count() or 1, CPU_QUOTA)
+    if hasattr(os, "sched_getaffinity"):
+        return min(len(os.sched_getaffinity(0)), CPU_QUOTA)
+    return min(os.cpu_count() or 1, CPU_QUOTA)
+
+
+cdef int configured_workers() except -1:
+    return (count_in(b"HMMFAST_NUM_THREADS") or count_in(b"OMP_NUM_THREADS") or count_in(b"PYTHON_CPU_COUNT")
+            or usable_cores())
 
 
 cpdef int default_workers() except -1:
-    """HMMFAST_NUM_THREADS, else OMP_NUM_THREADS, else the cores that this process may use."""
-    if getenv("HMMFAST_NUM_THREADS") != NULL or getenv("OMP_NUM_THREADS") != NULL:
-        for name in ("HMMFAST_NUM_THREADS", "OMP_NUM_THREADS"):
-            # OpenMP allows a list, with one count for each level of nesting.
-            setting = os.environ.get(name, "").partition(",")[0].strip()
-            if setting.isdecimal() and int(setting) > 0:
-                return min(int(setting), MAX_WORKERS)
-            if setting and name == "HMMFAST_NUM_THREADS":
-                raise ValueError(f"{name} is {setting!r}, but it must be a positive whole number")
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, CPU_QUOTA)
+    """HMMFAST_NUM_THREADS, else OMP_NUM_THREADS, else PYTHON_CPU_COUNT, else the cores that this process may use.
+
+    It is never more than limit_default_workers allows.
+    """
+    return min(configured_workers(), outside_limit)
+
+
+def limit_default_workers(limit):
+    """For the whole process. A limit that does not bind is dropped, since that is how threadpoolctl lifts one."""
+    global outside_limit
+    outside_limit = max(limit, 1) if limit < configured_workers() else MAX_WORKERS
 
 
 cdef void serve(void* argument) noexcept nogil:

@@ -1,15 +1,19 @@
 """Threads and forks."""
 
 import multiprocessing
+import os
 import pickle
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 from calls import CALLS, LINEAR, STREAMS, flat
 
 import hmmfast as hf
+from hmmcore.cgroups import cpu_quota
 from hmmfast.storage import dumps
 from models import example
 
@@ -23,6 +27,57 @@ def test_the_default_obeys_the_environment(monkeypatch):
     monkeypatch.setenv("HMMFAST_NUM_THREADS", "many")
     with pytest.raises(ValueError, match="HMMFAST_NUM_THREADS is 'many'"):
         hf.info()
+
+
+def test_the_default_obeys_pythons_own_count(monkeypatch):
+    monkeypatch.delenv("HMMFAST_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("PYTHON_CPU_COUNT", "default")
+    cores = hf.info().workers
+    monkeypatch.setenv("PYTHON_CPU_COUNT", str(cores + 1))
+    assert hf.info().workers == cores + 1
+
+
+@pytest.mark.parametrize(("user_api", "expected"), [(None, 2), ("openmp", 2), ("blas", 4)])
+def test_the_default_obeys_threadpoolctl(user_api, expected, monkeypatch):
+    monkeypatch.setenv("HMMFAST_NUM_THREADS", "4")
+    with threadpoolctl.threadpool_limits(2, user_api):
+        with threadpoolctl.threadpool_limits(1):
+            assert hf.info().workers == 1
+        assert hf.info().workers == expected
+    monkeypatch.setenv("HMMFAST_NUM_THREADS", "6")
+    assert hf.info().workers == 6
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import hmmfast, threadpoolctl\nwith threadpoolctl.threadpool_limits(1): assert hmmfast.info().workers == 1",
+        "import sys; sys.modules['threadpoolctl'] = None; import hmmfast; assert hmmfast.info().workers == 3",
+    ],
+)
+def test_threadpoolctl_binds_before_the_first_call_and_is_optional(code):
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"HMMFAST_NUM_THREADS": "3"})
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("", {}, None),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("4:cpu,cpuacct:/docker/x", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("4:cpu,cpuacct:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": "40", "cpu,cpuacct/a/cpu.cfs_period_us": "10"}, 4),
+    ],
+)
+def test_the_quota_of_a_control_group(groups, files, expected, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": groups}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(str(tmp_path)) == expected
 
 
 def test_one_fresh_model_in_every_call_at_once():
