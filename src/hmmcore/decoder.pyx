@@ -160,14 +160,21 @@ cdef class Decoding:
                 future = zeros(2 * self.chain.n_states)
                 tail = merging_tail(offline, length - done, future.data)
                 if tail > 0:
-                    return after.bridge(survivors, offline, self.frontier.n_seen, tail, future.data, settled, workers)
+                    bridged = after.copy().bridge(observations, offline, self.frontier.n_seen, tail, future.data,
+                                                  settled, workers)
+                    if bridged is not None:
+                        return bridged
         if not after.step(survivors, done, length, settled):
             return None
         return after, settled[0] if len(settled) == 1 else np.concatenate([np.empty(0, np.int32), *settled])
 
-    cdef object bridge(self, Survivors survivors, Viterbi offline, Py_ssize_t n_before, Py_ssize_t tail,
+    cdef object bridge(self, observations, Viterbi offline, Py_ssize_t n_before, Py_ssize_t tail,
                        const double* future, list settled, int workers):
-        """Finish a chunk that began after `n_before` steps, from its last settled state."""
+        """Finish a chunk that began after `n_before` steps, from its last settled state.
+
+        None if the chunk is impossible, or if the backward sweeps may have lost their digits to an unreachable state.
+        """
+        cdef Survivors survivors = self.survivors(observations)
         cdef Py_ssize_t length = offline.observations.length, first = self.frontier.n_settled - n_before
         head = np.concatenate(settled)
         cdef Py_ssize_t offset = len(head) - first  # of the chunk's first step in the result
@@ -186,7 +193,7 @@ cdef class Decoding:
         survivors.frontier.n_seen = n_before + length - tail
         survivors.enter(states[offset + length - tail - 1])
         self.frontier, settled = survivors.frontier, []
-        if not self.step(survivors, length - tail, length, settled):
+        if not self.step(survivors, length - tail, length, settled) or survivors.has_rescored:
             return None
         states = states[:offset + self.frontier.n_settled - n_before]
         states[offset + length - tail:] = np.concatenate(settled)

@@ -15,7 +15,8 @@ cdef class Filter(Recursion):
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil
 
-cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil
+cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
+                       double negligible_exponent) noexcept nogil
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh)
 

@@ -5,6 +5,9 @@
 A step is taken in plain numbers while every entry of p and p' is at least SAFE, since whatever underflows is then
 below 2^-120 of anything that it would be added to. Any other step is taken in wide numbers, which lose nothing.
 The choice is made step by step, so the result does not depend on where blocks or chunks begin.
+
+Densities are measured from the step's largest. If that belongs to a state that p rules out, and a wild observation puts
+the others far below it, they are measured again from the likeliest state's.
 """
 
 import numpy as np
@@ -14,10 +17,12 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM
+from hmmcore.emissions.base cimport part_of
 from hmmcore.layout cimport (
     MAX_FIXED,
     Layout,
     copy_row,
+    max_states,
     per_state,
     specialise_for,
     sum_states,
@@ -35,13 +40,25 @@ from hmmcore.simd cimport (
     mantissa_of,
     splat,
     vd,
+    vmax,
     vmin,
 )
 from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
-from hmmcore.wide cimport MAX_FIXED_WIDE, SAFE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
+from hmmcore.wide cimport (
+    MAX_FIXED_WIDE,
+    SAFE,
+    WideRow,
+    divide,
+    flatten,
+    multiply,
+    normalise,
+    row_of,
+    wide_exp,
+    wide_sum,
+)
 
 cdef double SEAM_TOLERANCE = 2.0 ** -43
-cdef double NEGLIGIBLE_EXPONENT = -500
+cdef double LEAST_PRECISE_EXPONENT = -(2.0 ** 20)  # of c, as a share of the step's largest density
 
 
 cdef enum:
@@ -50,6 +67,7 @@ cdef enum:
 cdef struct Steps:
     Work* work
     Matrix matrix
+    void* emission
     const double* padding
     int next  # the step of the block that comes next
     Py_ssize_t slot  # of the block's first step in the trail
@@ -142,6 +160,27 @@ cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexc
     return True
 
 
+cdef void remeasure(const Steps* job, int t, const vd* joint_exponents, vd top) noexcept nogil:
+    """Make the wide densities of step t again, as shares of the likeliest state's, in each piece that needs it.
+
+    `joint_exponents` are those of b * p, and `top` is the largest of them.
+    """
+    cdef Work* work = job.work
+    cdef Layout layout = work.block.layout
+    cdef WideRow density = row_of(layout, work.wide_density, t)
+    cdef vd* logs = density.exponent
+    cdef vd impossible = splat(-INFINITY), reference = splat(LOWEST)
+    cdef int k
+    (<Emission>job.emission).log_density(part_of(work.block, t, 1), logs)
+    for k in range(layout.n_vectors):
+        logs[k] = if_less(impossible, work.sweep.exponent[k], logs[k], impossible)
+        reference = vmax(if_less(joint_exponents[k], top, impossible, logs[k]), reference)
+    reference = if_less(splat(LEAST_PRECISE_EXPONENT), top, work.wide_log_scale[t], max_states(layout, reference))
+    work.wide_log_scale[t] = reference
+    for k in range(layout.n_vectors):
+        wide_exp(logs[k] - reference, density, k)
+
+
 cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Take at least one step, and go on to the end of the block or until plain numbers will do."""
     cdef Steps* job = <Steps*>argument
@@ -157,6 +196,10 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
         filtered, second = row_of(layout, work.first, job.slot + t), row_of(layout, work.second, job.slot + t)
         multiply(layout, predicted, density, filtered)
         normaliser = wide_sum(layout, filtered, &exponent)
+        if not all_less(splat(LEAST_PRECISE_EXPONENT), exponent):
+            remeasure(job, t, filtered.exponent, exponent)
+            multiply(layout, predicted, density, filtered)
+            normaliser = wide_sum(layout, filtered, &exponent)
         if job.with_rows:
             for k in range(layout.n_vectors):
                 second.mantissa[k] = density.mantissa[k] if job.for_smoother else predicted.mantissa[k]
@@ -181,18 +224,19 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     job.next, job.work.sweep_is_wide = t, is_wide
 
 
-cdef bint proportional(int n_states, const double* left, const double* right, const double* weights) noexcept nogil:
+cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
+                       double negligible_exponent) noexcept nogil:
     """Whether two wide vectors are close in Hilbert's projective metric, which no later step can enlarge.
 
-    An entry is passed over if its product with the one in `weights` (when given) is negligible in both.
+    Given `weights`, an entry is passed over if its product with its weight is under 2^negligible_exponent in both.
     """
     cdef double ratio, gap, lowest = INFINITY, highest = 0
     cdef int i
     for i in range(n_states):
         if left[i] == 0 and right[i] == 0:
             continue
-        if weights != NULL and (is_negligible(n_states, left + i, weights + i)
-                                and is_negligible(n_states, right + i, weights + i)):
+        if weights != NULL and (product_exponent(n_states, left + i, weights + i) < negligible_exponent
+                                and product_exponent(n_states, right + i, weights + i) < negligible_exponent):
             continue
         gap = left[n_states + i] - right[n_states + i]
         if not fabs(gap) < 1000:
@@ -204,9 +248,9 @@ cdef bint proportional(int n_states, const double* left, const double* right, co
     return highest <= lowest * (1 + SEAM_TOLERANCE)
 
 
-cdef inline bint is_negligible(int n_states, const double* value, const double* weight) noexcept nogil:
+cdef inline double product_exponent(int n_states, const double* value, const double* weight) noexcept nogil:
     cdef double product = value[0] * weight[0]
-    return product == 0 or log2(product) + value[n_states] + weight[n_states] < NEGLIGIBLE_EXPONENT
+    return -INFINITY if product == 0 else log2(product) + value[n_states] + weight[n_states]
 
 
 cdef class Filter(Recursion):
@@ -225,14 +269,14 @@ cdef class Filter(Recursion):
         return self.chain.matrix(BACKWARD if backward else FORWARD, by_lane)
 
     cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
-        return proportional(self.n_states, left, right, NULL)
+        return proportional(self.n_states, left, right, NULL, 0)
 
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:
         """Filter the block. Its rows go to the trail, and work.wide_steps says which have exponents."""
         cdef Layout layout = work.block.layout
         cdef Steps job = Steps(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
-                               self.emission.padding.data, 0, work.step if for_smoother else 0, with_rows, for_smoother,
-                               self.chain.is_mixing)
+                               <void*>self.emission, self.emission.padding.data, 0, work.step if for_smoother else 0,
+                               with_rows, for_smoother, self.chain.is_mixing)
         cdef bint has_densities = False, has_logs = False
         memset(work.wide_steps + job.slot, False, work.block.n_steps)
         if work.sweep_is_wide:

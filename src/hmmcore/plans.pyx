@@ -5,6 +5,7 @@ vectors at the seams are computed. A very long sequence is first cut into waves,
 stay few.
 """
 
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, ceil, fabs
 
 from hmmcore.chain cimport Chain
@@ -149,7 +150,9 @@ cdef bint solve_with_leaks(Recursion recursion, Piece* whole, int workers) excep
             return False
     finally:
         recursion.chain, recursion.negligible = chain, 0
-    if not fabs(value_of(rough.tally) - value_of(fine.tally)) < 1e-3:
+    # A wild observation makes both so large that rounding would hide any difference.
+    cdef double rounding = 4 * DBL_EPSILON * fabs(value_of(fine.tally))
+    if not fabs(value_of(rough.tally) - value_of(fine.tally)) + rounding < 1e-3:
         return False
     whole.tally = fine.tally
     return True

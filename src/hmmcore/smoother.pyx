@@ -9,6 +9,8 @@ Where the filter's step was plain, r is at most 1 / SAFE and plain numbers do he
 
 import numpy as np
 
+from libc.math cimport log2
+
 from hmmcore.arrays cimport zeros
 from hmmcore.batch cimport run_sequences
 from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
@@ -34,6 +36,8 @@ from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, no
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
+cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
+cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
 
 
 cdef struct Steps:
@@ -223,6 +227,19 @@ cdef class Smoother(Filter):
         Filter.bind(self, chain, emission, observations)
         self.final_closing, self.guessed_closing = chain.boundary(NO_FUTURE), chain.boundary(UNKNOWN_FUTURE)
         self.effort, self.leaves_rows = 2, True
+        self.negligible_exponent = NEGLIGIBLE_EXPONENT
+        return 0
+
+    cdef int heed_tiny_probabilities(self) except -1:
+        """A probability's slope is its expected count divided by it, so under a tiny one, a tiny posterior matters."""
+        cdef double least = 1
+        if not (self.chain.is_mixing or self.chain.varies):
+            least = self.chain.transition.min(initial=1, where=self.chain.transition > 0)
+        cdef Py_ssize_t state
+        for state in range(self.n_states):
+            if self.chain.law[state] > 0:
+                least = min(least, self.chain.law[state])
+        self.negligible_exponent = min(NEGLIGIBLE_EXPONENT, log2(least) + NEGLIGIBLE_SLOPE_EXPONENT)
         return 0
 
     cdef Buffer new_statistics(self):
@@ -235,7 +252,7 @@ cdef class Smoother(Filter):
         return Filter.prepare(self, by_lane)
 
     cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
-        return proportional(self.n_states, left, right, swept)
+        return proportional(self.n_states, left, right, swept, self.negligible_exponent)
 
     cdef void sweep(self, Work* work) noexcept nogil:
         self.advance(work, work.keeps_trail, work.keeps_trail)
@@ -343,6 +360,7 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers, p
     recursion.bind(chain, emission, observations)
     if posterior is not None:
         recursion.posterior = rows_of(recursion, posterior)
+    recursion.heed_tiny_probabilities()
     cdef int n = chain.n_states
     cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)

@@ -2,16 +2,38 @@
 
 import numpy as np
 
+from libc.math cimport INFINITY
+
 from hmmcore.arrays cimport Buffer, series_of, zeros
 from hmmcore.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport Filter
 from hmmcore.plans cimport solve
+from hmmcore.reachable cimport reachable_states
 from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, TRACE_OUT, Piece, Recursion, value_of
 from hmmcore.smoother cimport Smoother
-from hmmcore.viterbi cimport Viterbi
+from hmmcore.viterbi cimport LEAST_PRECISE_SCORE, Viterbi
 
 RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
+
+
+def states_ever_reached(Chain chain):
+    """(N,) flags."""
+    reached = newly_reached = chain.initial > 0
+    while newly_reached.any():
+        newly_reached = chain.transition[newly_reached].any(axis=0) & ~reached
+        reached = reached | newly_reached
+    return reached
+
+
+cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
+    """Whether Viterbi gave up its path, or left some state's score too far below the best to be precise."""
+    cdef const double* scores = piece.seams + <int>SWEEP_OUT * 2 * recursion.n_states
+    cdef Py_ssize_t state
+    for state in range(recursion.n_states):
+        if -INFINITY < scores[state] < LEAST_PRECISE_SCORE:
+            return True
+    return value_of(piece.tally) == -INFINITY
 
 
 cdef class Stretches:
@@ -29,6 +51,8 @@ cdef class Stretches:
         cdef Py_ssize_t size = 2 * chain.n_states
         self.idle = RECURSIONS[name]()
         self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
+        if isinstance(self.idle, Smoother):
+            (<Smoother>self.idle).heed_tiny_probabilities()
         self.runs_backward, self.has_trace = self.idle.runs_backward, self.idle.final_closing != NULL
         # Copies, since the engine takes its own guessed closing as leave to read past the piece.
         self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry)
@@ -79,9 +103,17 @@ cdef class Stretches:
             result = np.empty(length, np.min_scalar_type(n - 1))
             (<Viterbi>recursion).states = series_of(result, True)
         elif piece.closing != NULL:
+            (<Smoother>recursion).heed_tiny_probabilities()
             statistics = (<Smoother>recursion).new_statistics()
             totals, result = statistics.data, statistics.array.reshape(-1, recursion.emission.width)[:, :n]
+        cdef Piece unsolved = piece
         solve(recursion, &piece, totals, 1)
+        if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
+            is_first = unsolved.closing == recursion.final_closing
+            first_states = recursion.chain.initial > 0 if is_first else states_ever_reached(recursion.chain)
+            (<Viterbi>recursion).keep_to(reachable_states(recursion, None, 1, first_states)[0])
+            piece = unsolved
+            solve(recursion, &piece, NULL, 1)
         if totals != NULL:
             result[:n][recursion.chain.transition == 0] = 0
         vectors = seams.array.reshape(<int>N_SEAMS, -1)

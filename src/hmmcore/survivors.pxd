@@ -23,5 +23,6 @@ cdef class Survivors(Recursion):
     cdef int64_t* settled_counts  # if not NULL, receives n_settled after each step
     cdef int64_t max_lag
     cdef bint failed
+    cdef bint has_rescored  # some observation fitted an unreachable state far better than any survivor
 
     cdef void enter(self, int row) noexcept nogil

@@ -8,13 +8,14 @@ neighbours share.
 from libc.math cimport INFINITY
 
 from hmmcore.chain cimport NO_SCORE, Chain
-from hmmcore.emissions.base cimport Emission
+from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.layout cimport layout_of
 from hmmcore.moves cimport Choices, take_choices
 from hmmcore.recursion cimport Work
 from hmmcore.simd cimport LANES, if_less, splat, vd, vmax
 from hmmcore.sparse cimport Entries
 from hmmcore.tables cimport Rows
+from hmmcore.viterbi cimport LEAST_PRECISE_SCORE
 
 
 cdef struct Candidates:
@@ -28,8 +29,8 @@ cdef struct Candidates:
     int64_t* slots
 
 
-cdef inline bint gather(const Frontier* frontier, const double* emitted, Candidates* live) noexcept nogil:
-    """False if none is possible."""
+cdef inline double gather(const Frontier* frontier, const double* emitted, Candidates* live) noexcept nogil:
+    """Returns the best score, which is taken off them all, or -inf if none is possible."""
     cdef int64_t state, shared = frontier.n_seen + 1
     cdef double score, top = -INFINITY
     cdef int rank, count = 0
@@ -47,7 +48,17 @@ cdef inline bint gather(const Frontier* frontier, const double* emitted, Candida
     for rank in range(count):
         live.scores[rank] -= top
     live.count = count
-    return count > 0
+    return top
+
+
+cdef void rescore(Survivors survivors, Work* work, int t, const Frontier* frontier) noexcept nogil:
+    """Measure the scores of step t from the best state that a survivor leads to, and not from the best of all."""
+    cdef Py_ssize_t state, at = t * work.block.layout.stride
+    for state in range(survivors.n_states):
+        if frontier.scores[state] == -INFINITY:
+            (<double*>(work.log_density + at))[state] = -INFINITY
+    survivors.emission.score(part_of(work.block, t, 1), work.log_density + at, work.density + at)
+    survivors.has_rescored = True
 
 
 cdef inline void choose_tile(Rows moves, const Candidates* live, int first, int end, int at, int width,
@@ -168,13 +179,20 @@ cdef class Survivors(Recursion):
                                           <int64_t*>work.extra + 4 * width)
         cdef Frontier frontier = self.frontier
         cdef const Choices* moves = &self.moves.scores
+        cdef const double* emitted
+        cdef double top
         cdef int t, first, last
         if self.failed:
             return
         self.emission.log_density(work.block, work.log_density)
         self.emission.score(work.block, work.log_density, work.density)
         for t in range(work.block.n_steps):
-            if not gather(&frontier, <double*>(work.density + t * work.block.layout.stride), &live):
+            emitted = <double*>(work.density + t * work.block.layout.stride)
+            top = gather(&frontier, emitted, &live)
+            if top < LEAST_PRECISE_SCORE:
+                rescore(self, work, t, &frontier)
+                top = gather(&frontier, emitted, &live)
+            if top == -INFINITY:
                 self.failed = True
                 break
             frontier.n_seen, frontier.best = frontier.n_seen + 1, live.states[live.best]

@@ -16,6 +16,9 @@ from hmmcore.transition cimport SUM_PRODUCT, Operands, dense_step, tile
 from hmmcore.varying cimport gather_matrix
 from hmmcore.wide cimport WideRow, flatten, plain, row_of
 
+# Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
+cdef double WILD_LOG_DENSITY = -1e4
+
 
 cdef inline vd wide_joint(WideRow filtered, int state, vd transition, vd* exponent) noexcept nogil:
     """The mantissa of f[state] times a vector of its row of Q."""
@@ -131,6 +134,18 @@ cdef class Tangent(Filter):
             follow(self, work, t, derivative, self.n_states, False)
 
 
+cdef void centre_slopes(Derivative derivative, int n, const double* law) noexcept nogil:
+    """Take the likeliest state's D + s off every state's, which leaves D' as it is, and put it in the score."""
+    cdef Py_ssize_t i, chunk, likeliest = 0
+    for i in range(n):
+        if law[i] > law[likeliest]:
+            likeliest = i
+    for chunk in range(derivative.end_chunk):
+        derivative.score[chunk] = derivative.log_slopes[chunk * n + likeliest]
+        for i in range(n):
+            derivative.log_slopes[chunk * n + i] -= derivative.score[chunk]
+
+
 cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivative, int n,
                         bint is_wide) noexcept nogil:
     cdef Layout layout = layout_of(n, False)
@@ -148,6 +163,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef const vd* coefficients = <vd*>recursion.by_row.data
     cdef const int* rows = <const int*>(coefficients + n_by_row * n)
     cdef double share, exponent
+    cdef bint is_wild = lane(work.wide_log_scale[t] if is_wide else work.log_scale[t], 0) < WILD_LOG_DENSITY
     cdef const vd* transition = <vd*>recursion.transition.data
     if recursion.chain.varies:
         gather_matrix(layout, &work.varying, t, False)
@@ -161,12 +177,14 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     for e in range(recursion.n_transition_terms, recursion.n_terms):
         log_slopes[terms[e].target] += (
             terms[e].coefficient * derivative.emission_slopes[(terms[e].row - n) * width + terms[e].state])
+    if is_wild:
+        centre_slopes(derivative, n, law)
     for chunk in range(derivative.end_chunk):
         slopes = derivative.log_slopes + chunk * n
         score = splat(0)
         for i in range(n):
             score = vfma(splat(law[i]), slopes[i], score)
-        derivative.score[chunk] = score
+        derivative.score[chunk] = score + derivative.score[chunk] if is_wild else score
         if n <= 4:
             tile(layout_of(n, True), SUM_PRODUCT, n,
                  Operands(NULL, n, width, derivative.joint, NULL, slopes, NULL, NULL), ahead)

@@ -22,6 +22,9 @@ cdef enum:
     MANY_STATES = 4096  # beyond which the seams would take more memory than a trail
     SHORTEST = 512
 
+# Two vectors that overlap less than this have exponents too large to be exact.
+cdef double LEAST_PRECISE_LOG = -(2.0 ** 40)
+
 
 cdef class Relays(Tasks):
     """Each task runs its own pieces in turn, with the states in the lanes."""
@@ -202,7 +205,9 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
                     closing[0] = state
         else:
             memcpy(closing, carried, size * sizeof(double))
-            divide_by_sum(n, entry, closing)
+            # The sweep back measures from its own best state, which the sweep forward may have ruled out.
+            if divide_by_sum(n, entry, closing) < LEAST_PRECISE_LOG:
+                return False
     return True
 
 
@@ -225,5 +230,7 @@ cdef bint meet(Recursion recursion, Piece* whole, int workers) except -1:
     if sweep.is_inexact or trace.is_inexact:
         return False
     cdef double middle = divide_by_sum(n, seam_of(&first, SWEEP_OUT, n), seam_of(&second, SWEEP_OUT, n))
+    if middle < LEAST_PRECISE_LOG:
+        return False
     whole.tally = Tally(value_of(first.tally) + value_of(second.tally), middle, 1, 0)
     return True

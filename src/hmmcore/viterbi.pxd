@@ -4,6 +4,10 @@ from hmmcore.recursion cimport Recursion
 from hmmcore.transition cimport Matrix
 
 
+cdef extern from *:
+    const double LEAST_PRECISE_SCORE "(-0x1p26)"  # further below the best state's, a score has lost too many digits
+
+
 cdef class Viterbi(Recursion):
     cdef Moves moves
     cdef const Matrix* best[2]
@@ -11,5 +15,8 @@ cdef class Viterbi(Recursion):
     cdef bint prefers_last  # of equal states, at every step of the trace but its first
     cdef bint is_unrounded  # scores are plain sums of logarithms, never rescaled
     cdef Buffer first_scores
+    cdef double least_score  # a path that falls below it is given up, as if the data were impossible
+    cdef const unsigned char[:, ::1] reachable  # (T, N): the states that are not ruled out; or None for all
 
+    cdef int keep_to(self, reachable) except -1
     cdef object decode(self, offsets, int workers, states)

@@ -7,10 +7,14 @@ The sweep runs from the last observation to the first. With v the best score of 
 The trace then runs forward in time, and takes the first j that maximises log Q[previous, j] + s[j]. It needs no
 back-pointers, so the sweep is two operations for each transition. Scores are multiples of 2^-30 bits, so their sums
 are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
+
+Scores are measured from the best state's. If the path falls so far below that state that they lose their digits, the
+trace gives up, and the sequence is decoded again without the states that no path can reach.
 """
 
 import numpy as np
 
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 from libc.string cimport memcmp, memcpy
 
@@ -31,6 +35,7 @@ from hmmcore.layout cimport (
 )
 from hmmcore.moves cimport Choices, moves_of, spell_out, take_choices, vary
 from hmmcore.packing cimport count_listed
+from hmmcore.reachable cimport reachable_states, rule_out
 from hmmcore.recursion cimport Tally, Work, in_body
 from hmmcore.simd cimport (
     LANES,
@@ -38,7 +43,6 @@ from hmmcore.simd cimport (
     LOWEST,
     add_compensated,
     first_lane,
-    if_equal,
     if_less,
     lane,
     lanes_less,
@@ -63,6 +67,7 @@ cdef struct Steps:
     Matrix matrix
     int first, direction  # of the sweep, through the block
     bint prefers_last, is_unrounded, is_mixing
+    double least_score
     vd* scores  # the block's rows on the trail
     vd* log_density
     vd* tops
@@ -146,7 +151,7 @@ cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
                 if not takes_last:
                     break
         log_prob += logs[state] + (<double*>(job.log_density + t * layout.stride))[state]
-        if lane(best, 0) == -INFINITY:
+        if lane(best, 0) < job.least_score:
             log_prob = -INFINITY
         (<double*>job.path)[t] = previous = state
         t -= job.direction
@@ -154,9 +159,9 @@ cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
     job.log_prob[0] = splat(log_prob)
 
 
-cdef inline vd choose(Layout layout, bint takes_last, const vd* moves, const vd* scores, const vd* logs,
-                      const vd* log_density, vd* term) noexcept nogil:
-    """The best state plus INDEXER. `term` is -inf if there is none; for a fixed size, it is the state's own."""
+cdef inline vd choose(Layout layout, bint takes_last, double least_score, const vd* moves, const vd* scores,
+                      const vd* logs, const vd* log_density, vd* term) noexcept nogil:
+    """The best state plus INDEXER. `term` is -inf if its score is too low; for a fixed size, the state's own."""
     cdef vd best = moves[0] + scores[0], state = splat(INDEXER), candidate, chosen = splat(0)
     cdef int k
     if layout.fixed:
@@ -167,7 +172,7 @@ cdef inline vd choose(Layout layout, bint takes_last, const vd* moves, const vd*
         if layout.fixed:
             chosen = replace(takes_last, best, candidate, logs[k] + log_density[k], chosen)
         best = vmax(candidate, best)
-    term[0] = if_equal(best, splat(-INFINITY), best, chosen)
+    term[0] = if_less(best, splat(least_score), splat(-INFINITY), chosen)
     return state
 
 
@@ -197,7 +202,7 @@ cdef inline bint stay(Layout layout, const Steps* job, Py_ssize_t t, double* sta
             candidate = moves[k] + scores[k * LANES + p]
             chosen, best = k if candidate > best else chosen, max(best, candidate)
         states[p] = chosen
-        if best == -INFINITY:
+        if best < job.least_score:
             (<double*>log_prob)[p] = best
     for p in range(LANES):
         chosen = <Py_ssize_t>states[p]
@@ -237,12 +242,12 @@ cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogi
         if layout.fixed:
             take_indexed_row(layout, job.move_logs.rows, previous, index, logs)
         if job.prefers_last and i > 0:
-            index = choose(layout, True, moves, scores, logs, log_density, &term)
+            index = choose(layout, True, job.least_score, moves, scores, logs, log_density, &term)
         else:
-            index = choose(layout, False, moves, scores, logs, log_density, &term)
+            index = choose(layout, False, job.least_score, moves, scores, logs, log_density, &term)
         if job.prefers_last and i == 0:  # only a block's first step can open a trace
             index = if_less(previous, splat(layout.n_states),
-                            choose(layout, True, moves, scores, logs, log_density, &other), index)
+                            choose(layout, True, job.least_score, moves, scores, logs, log_density, &other), index)
             term = if_less(previous, splat(layout.n_states), other, term)
         state = index - INDEXER
         if not layout.fixed:
@@ -274,6 +279,7 @@ cdef inline void set_steps(Viterbi recursion, Work* work, Steps* job) noexcept n
     job.first = work.block.n_steps - 1 if recursion.runs_backward else 0
     job.direction = -1 if recursion.runs_backward else 1
     job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
+    job.least_score = recursion.least_score
     job.is_mixing = recursion.chain.is_mixing
     job.scores, job.log_density = work.first.mantissa + at, work.second.mantissa + at
     job.initial, job.path, job.log_prob = recursion.chain.law, work.log_scale, work.wide_log_scale
@@ -291,6 +297,8 @@ cdef class Viterbi(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.runs_backward, self.overlap_margin = True, 2.5
         self.maximises = self.leaves_rows = True
+        self.least_score = LEAST_PRECISE_SCORE
+        self.reachable = None
         self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
         self.final_closing, self.guessed_closing = chain.boundary(NO_PAST), chain.boundary(UNKNOWN_PAST)
         return 0
@@ -327,6 +335,8 @@ cdef class Viterbi(Recursion):
         cdef Py_ssize_t t, stride = work.block.layout.stride
         set_steps(self, work, &job)
         self.emission.log_density(work.block, job.log_density)
+        if self.reachable is not None:
+            rule_out(self, work, &self.reachable[0, 0], job.log_density)
         if self.is_unrounded:
             for t in range(work.block.n_steps):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
@@ -356,6 +366,13 @@ cdef class Viterbi(Recursion):
                 add_compensated(&total, &error, splat(lane(job.log_prob[0], p)))
                 tally.total, tally.error = lane(total, 0), lane(error, 0)
 
+    cdef int keep_to(self, reachable) except -1:
+        """From now on use only the states flagged in this (T, N) array, and accept the best path whatever its score."""
+        self.reachable = reachable
+        self.least_score = -DBL_MAX
+        self.is_serial = True  # the other plans read the densities for themselves
+        return 0
+
     cdef object decode(self, offsets, int workers, states):
         self.states = series_of(states, True)
         if self.states.length != self.observations.length:
@@ -369,6 +386,13 @@ def viterbi(Chain chain, Emission emission, observations, offsets, int workers, 
     """Fill `states`, any integer array of shape (T,) that holds N - 1. Returns each path's log-probability."""
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(chain, emission, observations)
+    log_probs = recursion.decode(offsets, workers, states)
+    if (log_probs if offsets is None else log_probs.min(initial=0)) > -INFINITY:
+        return log_probs
+    reachable, is_possible = reachable_states(recursion, offsets, workers, chain.initial > 0)
+    if not np.any(is_possible & (log_probs == -INFINITY)):
+        return log_probs
+    recursion.keep_to(reachable)
     return recursion.decode(offsets, workers, states)
 
 
@@ -401,6 +425,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)
     lengths = np.diff(bounds)
     recursion.runs_backward, recursion.prefers_last = False, prefers_last
+    recursion.least_score = -DBL_MAX
     recursion.is_serial = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
     recursion.moves = moves_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
     recursion.first_scores = zeros(2 * n)

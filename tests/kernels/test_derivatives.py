@@ -98,3 +98,12 @@ def test_a_long_tangent_does_not_depend_on_where_it_is_cut(structure, gap):
     np.testing.assert_allclose(whole.derivative, uncut.derivative, rtol=1e-9, atol=1e-10)
     np.testing.assert_allclose(whole.scores, uncut.scores, rtol=1e-9, atol=1e-10)
     assert whole.log_likelihood == pytest.approx(uncut.log_likelihood, rel=1e-13)
+
+
+@pytest.mark.parametrize("rare", [1e-160, 1e-250, 1e-300])
+@pytest.mark.parametrize("initial", [[0.5, 0.5], [1, 0]])
+def test_the_gradient_counts_a_switch_too_rare_for_the_posterior_to_show(rare, initial):
+    """Only the path that stays in state 0 matters, so the slope in transition[0, 1] is minus its number of moves."""
+    model = hf.HMM([[1 - rare, rare], [2 * rare, 1 - 2 * rare]], hf.Gaussian([0, 40], 1), initial)
+    y = np.r_[np.zeros(5), np.full(5000, np.nan), np.zeros(5)]
+    assert model.gradient(y)[0] == pytest.approx(1 - len(y), rel=1e-9)

@@ -1,0 +1,7 @@
+from hmmcore.recursion cimport Recursion, Work
+from hmmcore.simd cimport vd
+
+
+cdef tuple reachable_states(Recursion served, offsets, int workers, first_states)
+cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* reachable,
+                   vd* log_density) noexcept nogil
