@@ -37,6 +37,7 @@ def explore(search: Search, n: int, earlier: Floats | None) -> tuple[Climb, bool
             best = max(best, challenger, key=Climb.rank)
             break
         best = challenger
+    best = max([best, *(rival.run(8, tolerance, 1) for rival in thin.levelled(best))], key=Climb.rank)
     return search.climb(with_pace(best.next_raw, 1 / stride)), not has_spare
 
 

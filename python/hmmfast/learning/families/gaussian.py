@@ -66,6 +66,9 @@ class GaussianFamily(Family):
             variances[:] = variances.mean(axis=1 if self.example.variances.ndim else None, keepdims=True)
         return raw
 
+    def levelled(self, raw: Floats) -> Floats:
+        return with_mean_spread(raw, self.n_columns)
+
     def order(self, raw: Floats) -> Integers:
         """By their means; but by their variances where those differ and the means all but coincide, as in volatility."""
         order, (means, variances) = super().order(raw), raw.reshape(2, self.n_columns, -1)
@@ -85,3 +88,10 @@ class GaussianFamily(Family):
         cells = scales.unit[:, None] if self.is_shared else scales.cells(means, variances)
         floors = scales.least_variances[:, None]
         return normal_support(variances, floors, cells, counts, handful, partial(self.hosts, raw, occupancy))
+
+
+def with_mean_spread(raw: Floats, n_columns: int) -> Floats:
+    """A table of means and then variances or covariances, with the latter averaged over the states."""
+    levelled = raw.copy()
+    levelled[n_columns:] = raw[n_columns:].mean(axis=1, keepdims=True)
+    return levelled

@@ -9,6 +9,7 @@ from hmmfast._checks import Floats
 from hmmfast.emissions.gaussian import Gaussian
 from hmmfast.emissions.multivariate import MultivariateGaussian, packed, unpacked
 from hmmfast.learning.families.base import Family, window_means
+from hmmfast.learning.families.gaussian import with_mean_spread
 from hmmfast.learning.families.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 
 _DEPENDENT = 1e-9  # of its variance: a column with less of its own is a linear function of those before it
@@ -118,6 +119,9 @@ class MultivariateFamily(Family):
         if self.is_shared:
             raw[self.n_columns :] = raw[self.n_columns :].mean(axis=1, keepdims=True)
         return raw
+
+    def levelled(self, raw: Floats) -> Floats:
+        return with_mean_spread(raw, self.n_columns)
 
     def support(self, raw: Floats, occupancy: Floats) -> Support:
         """Each column is a regression on those before it."""
