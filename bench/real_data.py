@@ -11,6 +11,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from hmmlearn import hmm
@@ -30,26 +31,32 @@ def variances_of(emission: hf.Emission) -> np.ndarray:
     return emission.variances.reshape(emission.n_states, -1)
 
 
-def peer_fits(series: Series, n: int, seed: int) -> Iterator[hf.HMM]:
-    """Five starts, each run to convergence, as models of ours."""
+def peer_fit(series: Series, n: int, seed: int, implementation: str) -> hf.HMM:
+    """One start of hmmlearn, run to convergence, as a model of ours."""
     y = series.y.reshape(len(series.y), -1)
-    for start in range(5):
-        options = {"n_iter": 500, "tol": 1e-4, "random_state": 5 * seed + start}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                if series.family == "poisson":
-                    peer = hmm.PoissonHMM(n, **options).fit(y.astype(int))
-                    emission = hf.Poisson(peer.lambdas_)
-                elif series.family == "gaussian":
-                    peer = hmm.GaussianHMM(n, "diag", **options).fit(y)
-                    emission = hf.Gaussian(peer.means_, peer.covars_.diagonal(0, 1, 2))
-                else:
-                    peer = hmm.GaussianHMM(n, "full", **options).fit(y)
-                    emission = hf.MultivariateGaussian(peer.means_, peer.covars_)
-                yield hf.HMM(peer.transmat_, emission, peer.startprob_)
-            except ValueError:
-                continue  # hmmlearn lost a state
+    options = {"n_iter": 500, "tol": 1e-4, "random_state": seed, "implementation": implementation}
+    if series.family == "poisson":
+        peer = hmm.PoissonHMM(n, **options).fit(y.astype(int))
+        emission = hf.Poisson(peer.lambdas_)
+    elif series.family == "gaussian":
+        peer = hmm.GaussianHMM(n, "diag", **options).fit(y)
+        emission = hf.Gaussian(peer.means_, peer.covars_.diagonal(0, 1, 2))
+    else:
+        peer = hmm.GaussianHMM(n, "full", **options).fit(y)
+        emission = hf.MultivariateGaussian(peer.means_, peer.covars_)
+    return hf.HMM(peer.transmat_, emission, peer.startprob_)
+
+
+def peer_fits(series: Series, n: int, seed: int) -> Iterator[hf.HMM]:
+    """Five starts, less any in which hmmlearn loses a state. Its scaled mode is quicker, but can underflow."""
+    for start in range(5 * seed, 5 * seed + 5):
+        for implementation in ("scaling", "log"):
+            with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+                model = peer_fit(series, n, start, implementation)
+                break
+        else:
+            continue
+        yield model
 
 
 def spikes(model: hf.HMM, y: np.ndarray) -> tuple[bool, bool]:
@@ -120,7 +127,7 @@ def main(seed: int = 0, part: str = "") -> None:
     rng = np.random.default_rng(seed)
     groups = {
         "real": list(real_series()),
-        "simulated": [series for length in (300, 3000, 30_000) for series in simulated_series(rng, length)],
+        "simulated": [series for length in (300, 3000, 20_000) for series in simulated_series(rng, length)],
     }
     for title, group in groups.items():
         totals: dict[str, int] = {}

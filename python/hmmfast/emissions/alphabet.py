@@ -1,6 +1,7 @@
 """Text and labels, turned into the numbers of their symbols."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hmmfast._frames import listed
 from hmmfast._sequences import as_array, as_numbers, is_missing
 
 _UNKNOWN = 255
+_LARGEST_TABLE = 1 << 16
 
 
 class Alphabet:
@@ -46,13 +48,35 @@ class Alphabet:
             values = values.astype(str)
         if self._is_text and values.dtype.kind in "biuf":
             return as_numbers(values, name)  # numbers cannot be these labels, so they are codes already
+        if values.dtype.kind in "iu" and (codes := self._encode_whole_numbers(values)) is not None:
+            return codes
         kinds = {values.dtype.kind, self.array.dtype.kind}
         if kinds == {"U"} or kinds <= set("biuf"):
             order = np.argsort(self.array)
             codes = order.take(np.searchsorted(self.array[order], values), mode="clip")
-            if (self.array[codes] == values).all():
+            is_known = self.array[codes] == values
+            if is_known.all():
                 return codes
+            if values.dtype.kind == "f" and (is_known | np.isnan(values)).all():
+                return np.where(is_known, codes, np.nan)
         return self._encode_each(values, name)
+
+    @cached_property
+    def _number_table(self) -> NDArray[np.int32] | None:
+        """The code of each whole number from 0 to the largest label, or -1. None unless all labels are such numbers."""
+        if self.array.dtype.kind != "i" or not 0 <= self.array.min() <= self.array.max() < _LARGEST_TABLE:
+            return None
+        table = np.full(self.array.max() + 1, -1, np.int32)
+        table[self.array] = np.arange(len(self.array))
+        return table
+
+    def _encode_whole_numbers(self, values: NDArray[Any]) -> NDArray[np.int32] | None:
+        """Several times quicker than a search. None if the table does not hold them all."""
+        table = self._number_table
+        if table is None or values.size == 0 or not 0 <= values.min() <= values.max() < len(table):
+            return None
+        codes = table.take(values.astype(np.intp, copy=False), mode="clip")
+        return codes if codes.min() >= 0 else None
 
     def _encode_text(self, text: str, name: str) -> NDArray[Any]:
         if not self.is_letters:
