@@ -59,6 +59,7 @@ def _regroup(search: Search, best: Climb, affordable: float) -> list[Climb]:
     n_exchanges = int(min(4 * n * n, affordable / 80))
     for _ in range(n + 2):
         climbs = [search.regrouped(best, n, 20, ROUGH, is_sticky) for is_sticky in (True, False)]
+        climbs += search.levelled(best)
         climbs += [search.exchanged(best, index % 2 == 0, ROUGH) for index in range(n_exchanges)]
         if n > 2:
             # Two states that share one job are best merged first.

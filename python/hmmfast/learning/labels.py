@@ -13,7 +13,7 @@ from hmmfast.model import model_of
 
 def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
     """A state or NaN for each step."""
-    labels = gather(known_states).values.astype(np.float64)
+    labels = gather(known_states, name="known_states").values.astype(np.float64)
     if labels.shape != (len(data.values),):
         raise ValueError(f"known_states has shape {labels.shape}, but y has {len(data.values)} observations")
     labels[labels == -1] = np.nan

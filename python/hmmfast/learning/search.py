@@ -195,6 +195,16 @@ class Search:
         states = States(climb.next_raw[n:-1], climb.occupancy[:n], climb.counts[:n], np.eye(n, dtype=bool))
         return table_of(merged(self.family, states, n_wanted, first))
 
+    def levelled(self, climb: Climb) -> list[Climb]:
+        """On rounded readings, a state that is a little wider takes all the odd values, and the others then collapse.
+
+        So a fit with unearned narrowness gets a rival in which all start equally wide.
+        """
+        if not climb.support.unearned.any():
+            return []
+        n, raw = climb.problem.n_states, climb.raw
+        return [self.climb(np.vstack([raw[:n], self.family.levelled(raw[n:-1]), raw[-1]]))]
+
     def regrouped(self, climb: Climb, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> Climb:
         """Split every state, let the larger model settle, and merge it down."""
         larger = self.climb(split(self.family, climb.raw, np.arange(climb.problem.n_states), is_sticky, self.rng))

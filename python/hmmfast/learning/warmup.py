@@ -12,7 +12,8 @@ from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.learning.em import Climb, exposures
 from hmmfast.learning.exploring import explore, starts_from_simpler_families
-from hmmfast.learning.families import family_of
+from hmmfast.learning.families import Family, family_of
+from hmmfast.learning.families.support import FLOOR_IN_CELLS
 from hmmfast.learning.scores import NO_STARTS
 from hmmfast.learning.search import Search, renumbered
 from hmmfast.learning.training import as_sample, excerpt
@@ -23,7 +24,7 @@ _LONGEST = 1 << 17
 _STRIDE = 1 << 14  # between the later fits
 _CLEAR = 0.88  # the mean posterior probability of the likeliest state
 _WILD = 4  # times as far out as the others, as in hmmcore.online
-_MOST_LIFTED = 8  # events
+_LIFTED = 6  # events
 
 
 class Buffer(NamedTuple):
@@ -59,6 +60,14 @@ class Buffer(NamedTuple):
         storage[self.length : end] = values.reshape(-1, *storage.shape[1:])
         return Buffer(storage, end, np.append(self.starts, starts + self.length) if len(starts) else self.starts)
 
+    def is_idle(self) -> bool:
+        """Whether no column has shown two values."""
+        return not (np.fmin.reduce(self.values) < np.fmax.reduce(self.values)).any()
+
+    def tail(self, length: int) -> "Buffer":
+        first = self.length - length
+        return Buffer(self.values[first:].copy(), length, self.starts[self.starts >= first] - first)
+
     def sequences(self) -> Sequences:
         later = self.starts[self.starts > 0]
         return Sequences(self.values, np.concatenate([[0], later, [self.length]]) if len(later) else None)
@@ -80,14 +89,27 @@ class Plan:
         return next((early for early in (16, 128, 1024) if length < early <= self.shortest / 2), self.shortest)
 
 
-class Refit(NamedTuple):
+class Start(NamedTuple):
+    """What the recursion starts from."""
+
     model: HMM
     visits: Floats
+    """What the model is worth: the visits to each state, then to the initial law."""
+    floors: Floats
+    """Of the emission's raw numbers, (K, 1), as a batch fit has them."""
+
+
+class Refit(NamedTuple):
+    start: Start
     is_final: bool
     is_ambiguous: bool
     """The states overlap so much that EM would be slow."""
     has_spare: bool
     """One state less would do."""
+
+
+def floors_in(family: Family) -> Floats:
+    return np.broadcast_to(family.floors(), (family.size, 1))
 
 
 def search_of(data: Sequences, example: Emission, seed: int, workers: int) -> Search:
@@ -121,7 +143,19 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
     raw[-1] = (raw[-1] * best.occupancy[n] + 1) / visits[n]
     model = model_of(raw, family.emission(raw[n:-1]), data.offsets is None)
     is_ambiguous = is_thorough and model._smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
-    return Refit(model, visits, is_final, bool(is_ambiguous), not needs_every_state)
+    return Refit(Start(model, visits, floors_in(family)), is_final, bool(is_ambiguous), not needs_every_state)
+
+
+def with_idle_steps(start: Start, buffer: Buffer, n_idle: int) -> Start:
+    """With that many more stays in the state of the buffer's first rows, for an idle beginning that it has dropped."""
+    if n_idle <= 0:
+        return start
+    model, visits, raw = start.model, start.visits.copy(), start.model._raw()
+    state = model._kernel.log_densities(buffer.values[:256]).sum(axis=0).argmax()
+    raw[state] *= visits[state] / (visits[state] + n_idle)
+    raw[state, state] += 1 - raw[state].sum()
+    visits[state] += n_idle
+    return Start(model._with_raw(raw), visits, start.floors)
 
 
 def with_unseen_switches(raw: Floats, visits: Floats) -> Floats:
@@ -131,22 +165,23 @@ def with_unseen_switches(raw: Floats, visits: Floats) -> Floats:
 
 
 def _off_the_boundary(climb: Climb) -> Floats:
-    """The fit, with each probability or rate near zero raised as far as half a nat allows, up to a few events.
+    """The fit, with each probability or rate of a few events raised to some more, where that costs next to nothing.
 
-    The recursion's steps are in proportion to such a number, so it would take very long to leave zero by itself.
+    It does if other states can pass for those events. The recursion's steps are in proportion to such a number, so it
+    would take very long to leave zero by itself. The variance of rounded readings likewise gets a few neighbours.
     """
-    problem, raw = climb.problem, climb.next_raw
-    visits = exposures(climb.occupancy, len(raw)) + 8
-    is_small = raw * visits < _MOST_LIFTED
-    is_small[problem.n_states : -1] &= problem.family.is_counted
-    is_small[-1] = False
+    problem, raw, n = climb.problem, climb.next_raw.copy(), climb.problem.n_states
+    lifted = _LIFTED / (exposures(climb.occupancy, len(raw)) + 1)
+    with_neighbours = floors_in(problem.family) / FLOOR_IN_CELLS**2 * np.minimum(3 * lifted[n:-1], 0.01)
+    raw[n:-1] = problem.family.tied(np.maximum(raw[n:-1], with_neighbours))
+    is_small = (raw < lifted) & (lifted < 0.1)
+    is_small[n:-1] &= problem.family.is_counted
     if not is_small.any():
         return raw
-    probe = problem.steps.tidied(np.where(is_small, np.maximum(raw, 0.01 / visits), raw), raw)
-    # An EM step takes away the share of the events that no other state can pass for. Each such event costs a nat.
-    cost = 1 - np.divide(problem.step(probe)[1], probe, out=np.zeros(raw.shape), where=is_small)
-    events = np.where(is_small & (cost < 0.5), 0.5 / np.maximum(cost, 0.5 / _MOST_LIFTED), 0)
-    return problem.steps.tidied(np.where(events > 0, np.maximum(raw, events / visits), raw), raw)
+    probe = problem.steps.tidied(np.where(is_small, lifted, raw), raw)
+    # An EM step takes back the share of the events that the data plainly denies.
+    is_cheap = is_small & (problem.step(probe)[1] > 0.8 * probe)
+    return problem.steps.tidied(np.where(is_cheap, lifted, raw), raw)
 
 
 def without_strays(data: Sequences, example: Emission) -> Sequences:

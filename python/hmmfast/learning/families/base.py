@@ -62,6 +62,10 @@ class Family:
         """With shared parameters made equal."""
         return raw
 
+    def levelled(self, raw: Floats) -> Floats:
+        """With every state as wide as they are on average, for a family that has widths."""
+        return raw
+
     def order(self, raw: Floats) -> Integers:
         """The states by their mean, in the first column that tells them apart."""
         return np.lexsort(raw[::-1])
