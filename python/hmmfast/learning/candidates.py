@@ -8,12 +8,14 @@ from hmmfast.learning.exploring import starts_from_simpler_families
 from hmmfast.learning.labels import counted_starts, is_supervised, matched_starts
 from hmmfast.learning.search import ROUGH, Search, distinct, improves, race, step_cost
 from hmmfast.learning.task import Task
+from hmmfast.learning.training import excerpt
 
 SEARCH_STEPS = 1 << 17
 """The starts race on an excerpt of the data this long."""
 
 # Roughly, for the starts and again for each round of regrouping, unless the least search takes longer.
 _SECONDS = 0.7
+_GAP_STEPS = 1 << 13
 
 
 def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) -> list[Climb]:
@@ -30,7 +32,8 @@ def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) 
 
 
 def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Floats]:
-    n, data = task.problem.n_states, task.data
+    n, data, exact = task.problem.n_states, task.data, search
+    search = exact.rough()
     affordable = _SECONDS / step_cost(len(search.data.values), n, task.family)
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
     finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, ROUGH)
@@ -39,11 +42,14 @@ def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Float
             finalists + [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)], ROUGH
         )
         finalists = distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
-        if search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
+        if not search.is_rough and search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
             # The excerpt may have missed a state.
             whole = search.on(data)
             best = whole.climb(finalists[0].raw).run(100, 10 * ROUGH)
             finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
+    if search.is_rough:
+        tables = _judged_across_gaps(exact, [climb.raw for climb in finalists], restarts)
+        return tables if task.labels is None else matched_starts(task.family, data, task.labels, tables[0])
     if task.labels is not None:
         return matched_starts(task.family, data, task.labels, finalists[0].raw)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
@@ -51,6 +57,15 @@ def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Float
     if len(data.bounds) == 2 and not task.is_stationary and affordable > 200 * n:
         close += [np.vstack([raw[:-1], corner + 1e-6]) for raw in close[:2] for corner in np.eye(n)]
     return close
+
+
+def _judged_across_gaps(search: Search, tables: list[Floats], restarts: int | None) -> list[Floats]:
+    """The best tables by the true likelihood, which may rank them otherwise, and have maxima that a rough one lacks."""
+    import os
+    n, part = tables[0].shape[1], search.on(excerpt(search.data, _GAP_STEPS))
+    starts = [*tables[:int(os.environ.get("A",3))], *part.starts(n, int(os.environ.get("B",0)))]
+    finalists = race([part.climb(raw) for raw in starts], 1, 8, 40, 10 * ROUGH)
+    return [finalists[0].raw]
 
 
 def _regroup(search: Search, best: Climb, affordable: float) -> list[Climb]:

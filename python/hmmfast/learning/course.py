@@ -16,7 +16,7 @@ from hmmfast.learning import warmup
 from hmmfast.learning.method import Method, Seen, State
 from hmmfast.learning.revival import Moment, Watch, Watcher, can_revive
 from hmmfast.learning.scores import starts_within
-from hmmfast.learning.training import check_magnitude, count_observed, count_symbols
+from hmmfast.learning.training import check_magnitude, count_symbols, count_terms
 from hmmfast.learning.unaided import Form, first_new_symbol, widened
 from hmmfast.learning.working import Working, working_method
 from hmmfast.model import HMM
@@ -154,7 +154,7 @@ class Course:
         """Start the recursion again, from a batch fit to the buffer."""
         method, state, form, buffer, *_ = progress
         assert form is not None and buffer is not None
-        if count_observed(buffer.values, len(progress.recent) > 0) == 0:
+        if count_terms(buffer.sequences(), len(progress.recent)) == 0:
             return progress._replace(buffer=warmup.Buffer.empty(buffer.storage.shape[1:]))
         if buffer.length >= self._plan.shortest and buffer.is_idle():
             # One value gives no scale to fit by. Some of it is kept, so that it gets a state if there is one to spare.

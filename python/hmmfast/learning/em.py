@@ -12,9 +12,11 @@ from hmmcore.emissions.labelled import Labelled
 from hmmcore.estimate import Estimate
 from hmmfast import _markov
 from hmmfast._checks import Floats
+from hmmfast._gaps.past import has_gaps
 from hmmfast._sequences import Sequences
 from hmmfast.learning.families import LEAST_PROBABILITY, Family
 from hmmfast.learning.families.support import Support
+from hmmfast.learning.model_steps import GradientSteps, e_step_across_gaps
 
 Mask = NDArray[np.bool_]
 
@@ -39,7 +41,8 @@ class Problem:
     """Data, and the form of the models to fit to it: that of the raw table `form`, whose zeros stay zero.
 
     With `is_labelled`, the data's last column holds the states that are known. No state that may begin a sequence does
-    so with a probability below `least_initial`.
+    so with a probability below `least_initial`. With `is_rough`, an autoregression's rows are taken as they are, and
+    its gaps are not summed over.
     """
 
     def __init__(
@@ -53,12 +56,17 @@ class Problem:
         is_stationary: bool = False,
         is_labelled: bool = False,
         least_initial: float = 0.0,
+        is_rough: bool = False,
     ) -> None:
         self.family, self.n_states, self.is_stationary, self._tick = family, form.shape[1], is_stationary, tick
         kernel = family.emission(form[self.n_states : -1])._kernel(self.n_states)
         floors = floors_of(family, form, least_initial)
         self.estimate = Estimate(Labelled(kernel) if is_labelled else kernel, form, is_free, floors)
-        self.steps = Steps(self.estimate, data.values, data.offsets, workers)
+        if has_gaps(data.values, family.example._n_lags) and not is_rough:
+            e_step = e_step_across_gaps(data, is_labelled, workers)
+            self.steps: Steps = GradientSteps(self.estimate, data.values.shape[1], family, e_step, is_stationary)
+        else:
+            self.steps = Steps(self.estimate, data.values, data.offsets, workers)
 
     def step(self, raw: Floats) -> tuple[float, Floats]:
         """The log-likelihood at `raw`, and the next table."""

@@ -53,7 +53,7 @@ def starts_from_simpler_families(search: Search, n: int) -> list[Climb]:
 def _starts_from_fewer_covariances(search: Search, family: MultivariateFamily, n: int) -> list[Climb]:
     """With many columns, each state's own covariance can fit whatever steps it starts with, and so holds on to them."""
     part, climbs = excerpt(search.data, _STEPS), []
-    if count_observed(part.values, False) == 0:
+    if count_observed(part.values) == 0:
         return []
     for simpler in family.simpler_families():
         raw = explore(search.on(part, simpler), n, None)[0].run(20, 0.01).next_raw
@@ -64,7 +64,7 @@ def _starts_from_fewer_covariances(search: Search, family: MultivariateFamily, n
 def _starts_from_components(search: Search, family: MixtureFamily, n: int) -> list[Climb]:
     """EM cannot move a mixture's component to another state. So fit a state to each, and then group them."""
     size, part = n * family.k, excerpt(search.data, _STEPS)
-    if size > _MOST_COMPONENTS or count_observed(part.values, False) < 8 * size:
+    if size > _MOST_COMPONENTS or count_observed(part.values) < 8 * size:
         return []
     # Free variances let one state stretch over two components, and a shared one lets two states split a wide one.
     own, shared = family.component, family.pooled_component

@@ -31,7 +31,7 @@ from hmmfast.learning.training import (
     as_sample,
     check_magnitude,
     contradicts,
-    count_observed,
+    count_terms,
     read_training,
     varied_excerpt,
 )
@@ -116,7 +116,7 @@ def fit(
         if fixed is not None:
             raise ValueError("fixed needs a start model, from which to take the values")
         data, example = read_training(y, lengths, family, symbols, options)
-    n_observed = count_observed(data.values, example._n_lags > 0)
+    n_observed = count_terms(data, example._n_lags)
     if n_observed == 0:
         raise ValueError("y has no observations to fit" + ", with all their lags" * (example._n_lags > 0))
     if example.n_states is not None:
@@ -131,7 +131,7 @@ def fit(
             start = with_shared_variance(start)
             example = start.emission
         part = varied_excerpt(data, SEARCH_STEPS)
-        part = part if count_observed(part.values, example._n_lags > 0) else data
+        part = part if count_terms(part, example._n_lags) else data
         search = Search(family_of(example, as_sample(part)), part, random_generator(rng), worker_count(workers), tick)
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.climb(search.quantile_start(n)).raw

@@ -10,6 +10,7 @@ import numpy as np
 from hmmcore import smoother
 from hmmcore.emissions.labelled import Labelled
 from hmmfast._checks import Floats
+from hmmfast._gaps import expectations
 from hmmfast._sequences import Sequences
 from hmmfast.learning import uncertainty
 from hmmfast.learning.em import Mask
@@ -78,6 +79,9 @@ class FitResult:
     def _expect(self, model: HMM) -> Expectations:
         if self._labels is None:
             return model._expect(self._data, None)
+        if model._has_gaps(self._data):
+            log_probs, *counts = expectations.expect(model, self._data, 0, self._labels)
+            return Expectations(total_of(log_probs), *counts)
         values = np.column_stack([self._data.values, self._labels])
         log_probs, *counts = smoother.expect(model._chain, Labelled(model._kernel), values, self._data.offsets, 0)
         return Expectations(total_of(log_probs), *counts)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
+from hmmfast._gaps.rows import with_lags_filled
 from hmmfast._sequences import Sequences
 from hmmfast.learning.em import Climb, Mask, Problem
 from hmmfast.learning.families import Family
@@ -114,6 +115,9 @@ def table_of(states: States) -> Floats:
 class Search:
     """Over models with no zeros and nothing fixed, of any number of states."""
 
+    is_rough = False
+    """Whether an autoregression's rows are taken as they are; see `rough`."""
+
     def __init__(
         self, family: Family, data: Sequences, rng: "np.random.Generator", workers: int, tick: Callable[[], Any]
     ) -> None:
@@ -131,7 +135,9 @@ class Search:
             is_free = np.ones(raw.shape, bool)
             # With few sequences the initial law would jump to a corner, and hold the first states where they began.
             is_free[-1] = len(self.data.bounds) > 2 * n
-            self._problems[n] = Problem(self.family, self.data, raw, is_free, self._workers, self._tick)
+            self._problems[n] = Problem(
+                self.family, self.data, raw, is_free, self._workers, self._tick, is_rough=self.is_rough
+            )
         return Climb(self._problems[n], self._problems[n].steps.tidied(raw, raw))
 
     def thinning(self, longest: int) -> int:
@@ -149,12 +155,24 @@ class Search:
 
     def thinned(self, stride: int) -> "Search":
         """Every stride-th step, cut into sequences: twin states forget too slowly for one to fill the lanes."""
-        values = np.ascontiguousarray(self.data.values[::stride])
+        rough = self.rough()
+        values = np.ascontiguousarray(rough.data.values[::stride])
         cuts = np.linspace(0, len(values), min(16, len(values) // 256) + 1).astype(np.int64)
-        return self.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
+        return rough.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
 
     def on(self, data: Sequences, family: Family | None = None) -> "Search":
-        return Search(family or self.family, data, self.rng, self._workers, self._tick)
+        search = Search(family or self.family, data, self.rng, self._workers, self._tick)
+        search.is_rough = self.is_rough
+        return search
+
+    def rough(self) -> "Search":
+        """For an autoregression with gaps, a search that only fills in the missing lags, and is far quicker."""
+        rows = with_lags_filled(self.data.values, self.family.example._n_lags)
+        if rows is self.data.values or self.is_rough:
+            return self
+        search = self.on(self.data._replace(values=rows))
+        search.is_rough = True
+        return search
 
     def quantile_start(self, n: int) -> Floats:
         """Sticky states, each on an equal share of the sorted observations."""

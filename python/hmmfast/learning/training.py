@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._checks import Floats, Integers, one_of, whole_number
 from hmmfast._failures import check_observations
 from hmmfast._frames import categories_of
+from hmmfast._gaps.rows import count_lagged_terms
 from hmmfast._lags import with_lags
 from hmmfast._sequences import Sequences, as_array, gather, is_batch, is_missing
 from hmmfast.emissions.alphabet import Alphabet, Label
@@ -155,12 +156,17 @@ def check_magnitude(data: Sequences) -> None:
         raise ValueError(f"y has {values[place]} at {where}, but a fit takes values up to {LARGEST_VALUE}")
 
 
-def count_observed(values: NDArray[Any], needs_all: bool = False) -> int:
-    """The steps that are not wholly missing; or, with `needs_all`, that are whole."""
+def count_terms(data: Sequences, n_lags: int) -> int:
+    """How many observations the likelihood has a term for."""
+    return count_lagged_terms(data, n_lags) if n_lags else count_observed(data.values)
+
+
+def count_observed(values: NDArray[Any]) -> int:
+    """The steps that are not wholly missing."""
     if values.dtype.kind != "f":
         return len(values)
-    rows, chunk, test = values[:, None] if values.ndim == 1 else values, 1 << 18, np.any if needs_all else np.all
-    return len(rows) - sum(int(test(np.isnan(rows[t : t + chunk]), axis=1).sum()) for t in range(0, len(rows), chunk))
+    rows, chunk = values[:, None] if values.ndim == 1 else values, 1 << 18
+    return len(rows) - sum(int(np.isnan(rows[t : t + chunk]).all(axis=1).sum()) for t in range(0, len(rows), chunk))
 
 
 def excerpt_rows(total: int, limit: int, n_stretches: int = 64) -> Integers:

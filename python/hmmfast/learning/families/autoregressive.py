@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
+from hmmfast._gaps.rows import with_lags_filled
 from hmmfast.emissions.autoregressive import Autoregressive
 from hmmfast.learning.families.base import Family
 from hmmfast.learning.families.multivariate import matrices_of, pooled_moments, rows_of, window_moments
@@ -17,7 +18,8 @@ class AutoregressiveFamily(Family):
     is_counted = False
 
     def __init__(self, example: Autoregressive, sample: Floats) -> None:
-        super().__init__(example, sample[~np.isnan(sample).any(axis=1)])
+        filled = with_lags_filled(sample, example._n_lags)
+        super().__init__(example, filled[~np.isnan(filled).any(axis=1)])
         self.p = p = example._n_lags
         self.cost = 1 + self.size / 30
         self.scales = Scales(sample[:, :1])
