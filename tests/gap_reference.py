@@ -33,7 +33,7 @@ MODELS = {
 def knocked_out(y, share, seed=0, n_kept=0):
     """With values missing at random, after the first `n_kept`."""
     y = np.array(y, float)
-    y[n_kept:][np.random.default_rng(seed).random(len(y) - n_kept) < share] = np.nan
+    y[n_kept:][np.random.default_rng([seed, 1]).random(len(y) - n_kept) < share] = np.nan
     return y
 
 
