@@ -65,7 +65,7 @@ def spikes(model: hf.HMM, y: np.ndarray) -> tuple[bool, bool]:
         return False, False
     posterior, variances = model.smooth(y).posterior, variances_of(model.emission)
     visits = posterior.sum(axis=0)
-    is_narrow = (variances < variances[visits.argmax()] / 100).any(axis=1)
+    is_narrow = (variances < variances[visits.argmax()] / 25).any(axis=1)
     on_one_value = False
     for column in y.reshape(len(y), -1).T:
         codes = np.unique(column, return_inverse=True)[1]

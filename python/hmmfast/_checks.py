@@ -89,7 +89,7 @@ def _check_not_transposed(name: str, sums: Floats, matrices: Any) -> None:
     with np.errstate(over="ignore"):
         column_error = np.abs(matrices.sum(axis=matrices.ndim - 2) - 1).max()
     row_errors = np.abs(sums - 1)
-    if not _TRANSPOSED_RATIO * column_error < min(row_errors.max(), _TRANSPOSED_RATIO * _ROUNDING_OF_ROW):
+    if not column_error < min(row_errors.max() / _TRANSPOSED_RATIO, _ROUNDING_OF_ROW):
         return
     largest = matrices.max(axis=1).toarray().ravel() if hasattr(matrices, "tocsr") else matrices.max(axis=-1)
     if (row_errors > _HARMLESS_SHARE * (sums - largest) + 1e-12).any():

@@ -37,7 +37,7 @@ SUBJECTS = {
     "poisson": (lambda: COUNTS, Y),
     "categorical": (lambda: LETTERS, TEXT),
     "precomputed": (lambda: hf.HMM(Q, hf.Precomputed()), -Y.reshape(-1, 2)),
-    "sparse": (lambda: hf.HMM(sparse.csr_array(STUCK.transition), STUCK.emission), Y),
+    "sparse": (lambda: hf.HMM(sparse.csr_array(STUCK.transition), STUCK.emission, STUCK.initial), Y),
     "multivariate": (lambda: PAIRS, Y.reshape(-1, 2)),
     "mixture": (lambda: MIXED, Y.reshape(-1, 2)),
     "multinomial": (lambda: hf.HMM(Q, hf.Multinomial([[0.3, 0.7], [0.5, 0.5]], 4)), Y.reshape(-1, 2)),

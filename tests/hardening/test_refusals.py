@@ -38,9 +38,9 @@ REQUESTS = {
     "forecast": (lambda: hf.Filter(PAPER).forecast(HUGE), "over the limit"),
     "continuous path": (lambda: LINEAR["normal"].viterbi(LONG), "over the limit"),
     "symbol": (lambda: PAPER.viterbi(MANY_SYMBOLS), f"symbol {HUGE} at index 2"),
-    "symbol to fit": (lambda: hf.fit(MANY_SYMBOLS, 2, "categorical"), f"symbol {HUGE} at index 2.*limit"),
+    "symbols to fit": (lambda: hf.fit(np.arange(2 * MAX_SYMBOLS), 2, "categorical"), "different symbols"),
     "symbol to fit from a model": (lambda: hf.fit(MANY_SYMBOLS, PAPER), f"symbol {HUGE} at index 2"),
-    "symbol to learn": (lambda: hf.RecursiveEstimator(2, "categorical").update(MANY_SYMBOLS), f"symbol {HUGE}.*limit"),
+    "symbols to learn": (lambda: hf.RecursiveEstimator(2, "categorical").update(np.arange(2 * MAX_SYMBOLS)), "limit"),
 }
 
 

@@ -62,11 +62,13 @@ def flaws_of(climb: Climb, tries_merging: bool) -> list[Flaw]:
         found[spare] = Flaw("twin", spare, kept)
         losses[spare] = losses[:, spare] = np.inf
     for state in np.flatnonzero(climb.support.unearned > 0).tolist():
-        if np.isfinite(losses[state].min()):
-            rival = _without(climb, state, int(losses[state].argmin()))
-            if rival.earned > climb.earned - climb.price_of_a_state:
-                found[state] = Flaw("narrow", state)
-                losses[state] = losses[:, state] = np.inf
+        others = np.setdiff1d(np.arange(n), [state, *found])
+        if state in found or len(others) == 0:
+            continue
+        # What one of its observations would lose in each other state.
+        host = others[family.pooling_loss(emission[:, others], emission[:, [state]], 1e4, 1.0).argmin()]
+        if _without(climb, state, int(host)).earned > climb.earned - climb.price_of_a_state:
+            found[state] = Flaw("narrow", state)
     return list(found.values())
 
 

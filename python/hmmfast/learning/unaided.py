@@ -24,6 +24,8 @@ from hmmfast.learning.training import (
 from hmmfast.learning.warmup import Buffer, without_strays
 from hmmfast.model import HMM
 
+_ABSURD = 16  # times as far out as the other readings. A batch fit copes with less.
+
 
 class Form:
     """What is known of the emission so far. Immutable.
@@ -113,7 +115,7 @@ def fit_buffer(buffer: Buffer, form: Form, n_states: int) -> FitResult:
         y = data.values[:, 0] if form.options.order else data.values
         return fit(y, n, form.family, lengths=np.diff(data.bounds), symbols=symbols, **form.options._asdict())
 
-    tame = without_strays(whole, form.example(1))
+    tame = without_strays(whole, form.example(1), _ABSURD)
     result = fitted(tame, n_states)
     if tame is not whole and n_states > 1 and fitted(tame, n_states - 1).bic < result.bic:
         result = max(fitted(whole, n_states), result, key=lambda rival: rival.converged)

@@ -184,8 +184,8 @@ def _off_the_boundary(climb: Climb) -> Floats:
     return problem.steps.tidied(np.where(is_cheap, lifted, raw), raw)
 
 
-def without_strays(data: Sequences, example: Emission) -> Sequences:
-    """A few wild readings, far beyond all the others, made missing: a batch fit would give them a state for good."""
+def without_strays(data: Sequences, example: Emission, reach: float = _WILD) -> Sequences:
+    """With a few readings, `reach` times as far out as all the others, made missing. They would claim a state."""
     if isinstance(example, Categorical):
         return data
     values = as_sample(data)
@@ -194,7 +194,7 @@ def without_strays(data: Sequences, example: Emission) -> Sequences:
         seen = column[column == column]
         if len(seen) > 20:
             low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
-            is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > _WILD * (high - low) / 2)
+            is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > reach * (high - low) / 2)
     if not is_stray.any():
         return data
     return data._replace(values=np.where(is_stray, np.nan, values).reshape(data.values.shape))

@@ -20,6 +20,7 @@ FLOOR_IN_CELLS = 0.01
 """The least deviation of a state, as a share of the gap between neighbouring values."""
 
 _NARROW = 25  # times less variance than the state that would otherwise take its observations
+_NARROW_BEYOND_A_HANDFUL = 100
 _GRAIN = 1e-9  # of the noise
 _RUN_OF_GAPS = 15
 _MOST_VALUES = 512
@@ -155,7 +156,8 @@ def normal_support(
     if not doubted.any():
         return Support((counts * excess).sum(axis=0), np.zeros(counts.shape[1], bool))
     host_variances = variances[:, hosts_of(doubted.any(axis=0))]
-    is_narrow = (doubted > 0) & ((variances < host_variances / _NARROW) | is_at_floor)
+    ratios = np.where(counts < handfuls, _NARROW, _NARROW_BEYOND_A_HANDFUL)
+    is_narrow = (doubted > 0) & ((variances < host_variances / ratios) | is_at_floor)
     narrowness = np.maximum(0.5 * (np.log(host_variances) - np.log(variances)) - excess, 0)
     unearned = counts * excess + doubted * narrowness * is_narrow.any(axis=0)
     return Support(unearned.sum(axis=0), (is_narrow & (counts < handfuls)).any(axis=0))
