@@ -94,6 +94,39 @@ def test_a_start_far_in_the_tail_of_the_prior_is_found():
     assert_allclose(model.filter([120]).mean, 60)
 
 
+def walk_given(y):
+    """The means of a random walk of deviation 0.1, seen through noise of deviation 0.05, under a flat prior."""
+    steps = np.diff(np.eye(len(y)), axis=0)
+    return np.linalg.solve(100 * steps.T @ steps + 400 * np.eye(len(y)), 400 * y)
+
+
+@pytest.mark.parametrize("jump", [1, 2.6, 3.6, 5, 8])
+def test_a_grid_follows_a_jump_too_unlikely_for_floating_point(jump):
+    y = np.repeat([0, jump], 20) + np.random.default_rng(1).normal(0, 0.03, 40)
+    model = ct.GridModel(lambda u, v: -50 * (v - u) ** 2, lambda x, y: -200 * (y - x) ** 2, (-1, 9))
+    best = walk_given(y)
+    smoothed, filtered, path = model.smooth(y), model.filter(y), model.viterbi(y)
+    assert_allclose(smoothed.mean, best, rtol=0, atol=1e-6)
+    assert_allclose(filtered.mean, [walk_given(y[: t + 1])[-1] for t in range(40)], rtol=0, atol=1e-6)
+    assert_allclose((filtered.predicted @ filtered.grid)[1:], filtered.mean[:-1], rtol=0, atol=1e-6)
+    assert_allclose(path.states, best, rtol=0, atol=path.grid[1] - path.grid[0])
+
+    peak = -50 * np.sum(np.diff(best) ** 2) - 200 * np.sum((y - best) ** 2) - np.log(10)
+    steps = np.diff(np.eye(40), axis=0)
+    volume = -np.linalg.slogdet((100 * steps.T @ steps + 400 * np.eye(40)) / (2 * np.pi))[1] / 2
+    assert_allclose([smoothed.log_likelihood, filtered.log_likelihood], peak + volume, rtol=0, atol=1e-5)
+    assert 0 < peak - path.log_prob < 0.005 * 40
+
+
+def test_a_batch_with_a_jump_and_a_gap():
+    model = ct.GridModel(lambda u, v: normal(v - u), lambda x, y: normal(y - x, 0.3), (0, 120), tolerance=None)
+    batch = [np.array([1, 119, np.nan, 118]), np.empty(0), np.array([3.0, 4])]
+    for call, array in (model.filter, "mean"), (model.smooth, "mean"), (model.viterbi, "states"):
+        for y, part in zip(batch, call(batch).split(), strict=True):
+            assert_allclose(getattr(part, array), getattr(call(y), array), rtol=1e-12)
+            assert_allclose(getattr(part, part._TOTAL), getattr(call(y), part._TOTAL), rtol=1e-12)
+
+
 def test_refusals_say_why():
     box = ct.GridModel(
         lambda u, v: normal(v - u), lambda x, y: np.log(1.0 * (np.abs(y - x) < 1)), (0, 4), points=8, max_points=32
@@ -103,10 +136,6 @@ def test_refusals_say_why():
     assert error.value.index == 2
     with pytest.raises(ValueError, match=r"log_observation\(-0\.99\d+, 1\) is nan"):
         ct.GridModel(lambda u, v: normal(v - u), lambda x, y: np.log(x * y), (-1, 1)).filter([1])
-    with pytest.raises(ValueError, match="y forces a step at index 1"):
-        ct.GridModel(lambda u, v: normal(v - u), lambda x, y: normal(y - x, 0.3), (0, 60), tolerance=None).viterbi(
-            [1, 59]
-        )
     with pytest.raises(ValueError, match=r"interval is \(1.0, 1.0\)"):
         ct.GridModel(normal, normal, (1, 1))
     with pytest.raises(ValueError, match="inf at index 0"):

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import MAX_STATES, Floats, batches, check_size, real_array, real_number, whole_number
+from hmmfast._checks import MAX_STATES, Floats, batches, check_size, real_array, real_number, whole_number, worker_count
 from hmmfast._sequences import Sequences
 from hmmfast.continuous._callbacks import Function, FunctionModel, describe_call, returned_array
+from hmmfast.continuous._log_chain import LogChain, laws
 from hmmfast.continuous._observations import check_range, read
 from hmmfast.continuous.results import GridFilterResult, GridPathResult, GridResult, GridSmoothResult
 from hmmfast.emissions.precomputed import Precomputed
@@ -19,7 +20,11 @@ from hmmfast.model import HMM
 R = TypeVar("R", bound=GridResult)
 
 _RESOLVED = 0.1  # the most by which the log of a step's total mass may differ between two grids
-_RAREST_STEP = 1e-250
+# A possible step is given at least this probability, since a rarer one could underflow. Paths through the floor hold
+# under 2^-100 of what they do under the higher floor, so they are negligible unless that one changes the result.
+_FLOOR = 2.0**-440
+_HIGHER_FLOOR = 2.0**-340
+_UNCHANGED = 1e-6
 
 
 class _Grid(NamedTuple):
@@ -33,9 +38,24 @@ class _Grid(NamedTuple):
     log_mass: float
     """The log of that factor: the largest mass that a step keeps."""
     log_initial: Floats
-    finite: HMM
+    log_steps: Floats
+    transition: Floats
+    """(N + 1, N + 1), in which rare steps may have underflowed."""
+    is_rare: NDArray[np.bool_]
+    """Which of those steps are possible, but under the higher floor."""
     log_densities: Floats
     """(T, N + 1), with the prior, which may be too peaked to be held as probabilities, added to each first row."""
+
+    def finite(self, floor: float = _FLOOR) -> HMM:
+        """The finite model, with its rare steps raised to the floor."""
+        n = len(self.centres)
+        transition = np.maximum(self.transition, floor * self.is_rare)
+        transition[:n, n] = np.maximum(transition[:n, n], floor)  # a state that never has mass slows the filter
+        return HMM(transition, Precomputed(), np.append(np.full(n, 1 / n), 0))
+
+    def in_logs(self, data: Sequences, log_width: float) -> LogChain:
+        """The same with no floor, for data that takes a rare step. Each state counts `log_width`."""
+        return LogChain(self.log_steps, Sequences(self.log_densities[:, :-1] + log_width, data.bounds))
 
     def log_probs(self, data: Sequences, finite: Any, log_width: float) -> Floats:
         """The finite model's, with its uniform start and its factor undone. Each state counts `log_width`."""
@@ -43,6 +63,12 @@ class _Grid(NamedTuple):
         per_step = self.log_mass - self.log_width
         undone = math.log(len(self.centres)) + (lengths - 1) * per_step + lengths * log_width
         return finite._log_probs + np.where(lengths > 0, undone, 0)
+
+
+def _are_unchanged(log_likelihoods: Any, under_higher_floor: Any) -> bool:
+    """False too if they are so large that rounding would hide a change."""
+    hidden = 1e-18 * np.abs(log_likelihoods)
+    return bool((np.abs(log_likelihoods - under_higher_floor) + hidden < _UNCHANGED).all())
 
 
 class GridModel(FunctionModel):
@@ -123,8 +149,10 @@ class GridModel(FunctionModel):
             log_densities[observed[rows], :n] = self._log_density("log_observation", centres, y[observed[rows], None])
         log_densities[data.starts, :n] += log_initial
         log_densities[:, n] = -np.inf
-        finite = HMM(transition, Precomputed(), np.append(np.full(n, 1 / n), 0))
-        return _Grid(centres, math.log(width), peak + math.log(mass * width), log_initial, finite, log_densities)
+        is_rare = np.zeros(transition.shape, bool)
+        is_rare[:n, :n] = (transition[:n, :n] < _HIGHER_FLOOR) & (log_steps > -np.inf)
+        log_mass = peak + math.log(mass * width)
+        return _Grid(centres, math.log(width), log_mass, log_initial, log_steps, transition, is_rare, log_densities)
 
     def _refined(self, data: Sequences, infer: Callable[[_Grid], R]) -> R:
         check_range(data)
@@ -159,13 +187,24 @@ class GridModel(FunctionModel):
         data = read(y, lengths)
 
         def infer(grid: _Grid) -> GridFilterResult:
-            finite = grid.finite.filter(grid.log_densities, np.diff(data.bounds), workers=workers)
-            predicted = finite.predicted[:, :-1]
+            lengths = np.diff(data.bounds)
+            finite = grid.finite().filter(grid.log_densities, lengths, workers=workers)
+            is_exact = True
+            if grid.is_rare.any():
+                rough = grid.finite(_HIGHER_FLOOR).filter(grid.log_densities, lengths, workers=workers)
+                is_exact = _are_unchanged(finite._log_probs, rough._log_probs)
+                is_exact &= np.abs(finite.filtered - rough.filtered).max(initial=0) < _UNCHANGED
             with np.errstate(all="ignore"):
+                if is_exact:
+                    log_likelihoods = grid.log_probs(data, finite, grid.log_width)
+                    filtered, predicted = finite.filtered[:, :-1], finite.predicted[:, :-1]
+                else:
+                    forward = grid.in_logs(data, grid.log_width).forward()
+                    log_likelihoods = forward.log_likelihoods
+                    filtered, predicted = laws(forward.log_filtered), laws(forward.log_predicted)
                 predicted[data.starts] = np.exp(grid.log_initial - grid.log_initial.max())
                 predicted /= np.maximum(predicted.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-            log_likelihoods = grid.log_probs(data, finite, grid.log_width)
-            return GridFilterResult(data, log_likelihoods, finite.filtered[:, :-1], predicted)
+            return GridFilterResult(data, log_likelihoods, filtered, predicted)
 
         return self._refined(data, infer)
 
@@ -174,7 +213,16 @@ class GridModel(FunctionModel):
         data = read(y, lengths)
 
         def infer(grid: _Grid) -> GridSmoothResult:
-            finite = grid.finite.smooth(grid.log_densities, np.diff(data.bounds), workers=workers)
+            lengths = np.diff(data.bounds)
+            finite = grid.finite().smooth(grid.log_densities, lengths, workers=workers)
+            if grid.is_rare.any():
+                higher = grid.finite(_HIGHER_FLOOR)
+                rough = higher.log_likelihood(grid.log_densities, lengths, per_sequence=True, workers=workers)
+                if not _are_unchanged(finite._log_probs, rough):
+                    chain = grid.in_logs(data, grid.log_width)
+                    with np.errstate(under="ignore"):
+                        forward = chain.forward()
+                        return GridSmoothResult(data, forward.log_likelihoods, chain.posterior(forward))
             return GridSmoothResult(data, grid.log_probs(data, finite, grid.log_width), finite.posterior[:, :-1])
 
         return self._refined(data, infer)
@@ -184,14 +232,13 @@ class GridModel(FunctionModel):
         data = read(y, lengths)
 
         def infer(grid: _Grid) -> GridPathResult:
-            finite = grid.finite.viterbi(grid.log_densities, np.diff(data.bounds), workers=workers)
-            too_rare = grid.finite.transition[np.roll(finite.states, 1), finite.states] < _RAREST_STEP
-            too_rare[data.starts] = False
-            if too_rare.any():
-                raise ValueError(
-                    f"y forces a step at {data.place_of(int(too_rare.argmax()))} with a probability under "
-                    f"{_RAREST_STEP:g}, where better steps may have underflowed: give log_transition heavier tails"
-                )
+            finite = grid.finite().viterbi(grid.log_densities, np.diff(data.bounds), workers=workers)
+            # The floor only flatters other paths, so one that does not use it is the best.
+            uses_floor = grid.transition[np.roll(finite.states, 1), finite.states] < _FLOOR
+            uses_floor[data.starts] = False
+            if uses_floor.any():
+                log_probs, states = grid.in_logs(data, 0).viterbi(worker_count(workers))
+                return GridPathResult(data, log_probs, grid.centres[states])
             return GridPathResult(data, grid.log_probs(data, finite, 0), grid.centres[finite.states])
 
         return self._refined(data, infer)

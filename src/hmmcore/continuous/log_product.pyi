@@ -1,0 +1,5 @@
+from hmmcore._types import Floats
+
+PADDING: int
+
+def log_product(matrix: Floats, vector: Floats, out: Floats) -> None: ...
