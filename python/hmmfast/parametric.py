@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hmmfast._checks import Floats, Integers, real_array, regular_array
 from hmmfast._frames import checked_names
 from hmmfast.emissions.base import ratio
+from hmmfast.learning.structure import is_counted, laws_of
 from hmmfast.learning.uncertainty import step_limits
 from hmmfast.model import HMM
 
@@ -101,6 +102,24 @@ class ParametricHMM(HMM):
             raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {len(self._theta)} parameters")
         return ParametricHMM(self.build, theta, self._given_jacobian, self._names, columns=self.columns)
 
+    def _one_sided_difference(self, index: int, step: float) -> Floats | None:
+        """d raw / d theta[index] beside a boundary, where a central step would be too short to survive rounding.
+
+        None unless the model is nearly linear over this step, on a side where it keeps its zeros.
+        """
+        here = self._raw().ravel()
+        is_zero = (here == 0) & is_counted(self._built)
+        for side in (step, -step):
+            thetas = np.tile(self._theta, (2, 1))
+            thetas[:, index] += side, 2 * side
+            try:
+                near, far = (self.build(theta.copy())._raw().ravel() - here for theta in thetas)
+            except ValueError:
+                continue
+            if not far[is_zero].any() and (np.abs(far - 2 * near) <= 1e-3 * np.abs(near) + 1e-14 * np.abs(here)).all():
+                return (4 * near - far) / (2 * side)
+        return None
+
     def _difference(self, index: int, units: Floats) -> Floats:
         """d raw / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""
         step, failure = 1e-6 * max(abs(self._theta[index]), 1), None
@@ -110,6 +129,8 @@ class ParametricHMM(HMM):
             try:
                 above, below = (self.build(end.copy())._raw().ravel() for end in ends)
             except ValueError as error:
+                if (slopes := self._one_sided_difference(index, step)) is not None:
+                    return slopes
                 step, failure = step / 100, error
                 continue
             # Rounding is all that a move below this resolves.
@@ -119,7 +140,9 @@ class ParametricHMM(HMM):
                     return (above - below) / width
                 break
             step *= min(_STEP / reach, 1e4)
-        raise ValueError(f"build cannot be differentiated in theta[{index}] = {self._theta[index]}") from failure
+        raise ValueError(
+            f"build cannot be differentiated in theta[{index}] = {self._theta[index]}: start a little inside its range"
+        ) from failure
 
     @cached_property
     def _parameters(self) -> DenseParameters:  # type: ignore[override]
@@ -128,6 +151,10 @@ class ParametricHMM(HMM):
         if self._given_jacobian is None or not self._is_stationary:
             units = step_limits(self._built)
             matrix = np.column_stack([self._difference(index, units) for index in range(r)])
+            for law in laws_of(self._built):
+                # A law's slopes sum to zero, but its large entries round away the changes that a tiny one shows.
+                largest = law[raw[law].argmax()]
+                matrix[largest] = -matrix[law[law != largest]].sum(axis=0)
         if self._given_jacobian is not None:
             given = real_array("jacobian(theta)", self._given_jacobian(self.parameters), 2)
             if given.shape != (shape := (len(self._built.parameters), r)):

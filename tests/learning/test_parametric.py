@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 import hmmfast as hf
@@ -92,3 +93,64 @@ def test_it_cannot_be_saved(tmp_path):
     with pytest.raises(TypeError, match="pickle"):
         TRUTH.save(tmp_path / "model.json")
     assert not list(tmp_path.iterdir())
+
+
+def with_a_rare_symbol(probability, leave, share):
+    """State 0 emits symbol 2 with the given probability. The data below gives it no reason to."""
+    first = (1 - probability) * np.array([share, 1 - share])
+    return hf.HMM([[1 - leave, leave], [0.1, 0.9]], hf.Categorical([[*first, probability], [0.05, 0.05, 0.9]]))
+
+
+def implied(theta):
+    probs = [[theta[2], theta[0], 1 - theta[2] - theta[0]], [0.05, 0.05, 0.9]]
+    return hf.HMM([[1 - theta[1], theta[1]], [0.1, 0.9]], hf.Categorical(probs))
+
+
+LONG_RUNS = np.concatenate([np.r_[np.random.default_rng(seed).random(60) < 0.3, [2] * 9] for seed in range(40)])
+ON_THE_BOUNDARY = hf.ParametricHMM(lambda theta: with_a_rare_symbol(0, *theta), [0.1, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("build", "start"),
+    [
+        (lambda theta: with_a_rare_symbol(*theta), 0.1),
+        (lambda theta: with_a_rare_symbol(1 - theta[0], *theta[1:]), 0.9),
+        (lambda theta: with_a_rare_symbol(expit(theta[0]), *theta[1:]), -2),
+        (lambda theta: with_a_rare_symbol(theta[0] ** 2, *theta[1:]), 0.3),
+        (implied, 0.4),
+    ],
+)
+def test_a_probability_on_its_boundary_leaves_the_other_errors_alone(build, start):
+    expected, found = hf.fit(LONG_RUNS, ON_THE_BOUNDARY), hf.fit(LONG_RUNS, hf.ParametricHMM(build, [start, 0.1, 0.5]))
+    assert found.converged and found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-5)
+    np.testing.assert_allclose(found.model.parameters[1:], expected.model.parameters, rtol=1e-3)
+    np.testing.assert_allclose(found.standard_errors()[1:], expected.standard_errors(), rtol=1e-3)
+    assert 0 < found.standard_errors()[0] < np.inf
+
+
+def test_a_limit_that_build_sets_is_a_boundary_too():
+    def limited(theta):
+        if theta[1] > 0.8:
+            raise ValueError("the states are too far apart")
+        return symmetric(theta)
+
+    expected = hf.fit(Y[:3000], TRUTH.with_parameters([-2, 0.8, 0]), fixed=[1])
+    found = hf.fit(Y[:3000], hf.ParametricHMM(limited, START.parameters))
+    assert found.converged and found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-5)
+    np.testing.assert_allclose(found.standard_errors()[[0, 2]], expected.standard_errors()[[0, 2]], rtol=1e-3)
+
+
+def test_a_start_beside_a_boundary_can_leave_it():
+    y = with_a_rare_symbol(0.2, 0.02, 0.6).sample(5000, rng=0).observations
+    model = hf.ParametricHMM(lambda theta: with_a_rare_symbol(*theta), [0.2, 0.02, 0.6])
+    found = hf.fit(y, model.with_parameters([1e-13, 0.1, 0.5]))
+    assert found.log_likelihood == pytest.approx(hf.fit(y, model).log_likelihood, abs=1e-5)
+
+
+def test_a_small_probability_that_the_others_determine_is_not_a_boundary():
+    def binomial(theta):
+        return hf.HMM([[0.9, 0.1], [0.1, 0.9]], hf.Categorical(stats.binom.pmf(np.arange(21), 20, theta[:, None])))
+
+    y = binomial(np.array([0.1, 0.8])).sample(2000, rng=0).observations
+    result = hf.fit(y, hf.ParametricHMM(binomial, [0.3, 0.6]))
+    np.testing.assert_allclose(result.standard_errors(), np.sqrt([0.09, 0.16]) / np.sqrt(20 * 1000), rtol=0.1)

@@ -1,4 +1,7 @@
-"""The fit of a ParametricHMM, which has no M-step: BFGS in theta, started from the complete-data information."""
+"""The fit of a ParametricHMM, which has no M-step: BFGS in theta, started from the complete-data information.
+
+A step that would cross a boundary is bent to run along it.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,16 +12,12 @@ import numpy as np
 from hmmfast._checks import Floats
 from hmmfast._sequences import Sequences
 from hmmfast.learning import uncertainty
+from hmmfast.learning.boundary import Surroundings, best_step
 from hmmfast.learning.constraints import read_fixed
 from hmmfast.learning.result import FitResult
-from hmmfast.learning.uncertainty import complete_information
 from hmmfast.parametric import ParametricHMM
 
-
-def _scaled_axes(model: ParametricHMM, visits: Floats, is_free: Any) -> Floats:
-    """(r, free): each free parameter's axis, about one standard error long."""
-    lengths = np.sqrt(complete_information(model, visits + 1).diagonal())
-    return np.diag(1 / np.where(lengths > 0, lengths, 1))[:, is_free]
+_ON_BOUNDARY = 0.02  # standard errors
 
 
 def _slope(model: ParametricHMM, data: Sequences, workers: int | None) -> tuple[float, Floats]:
@@ -35,18 +34,51 @@ class ParametricFit(FitResult):
 
     @cached_property
     def _standard_errors(self) -> Floats:
+        """A direction in which theta is on a boundary is held, since the curvature there means nothing.
+
+        Its own error is the change that one event would make; or, at a limit that `build` sets, what it would be were
+        the states observed.
+        """
+        from scipy.linalg import null_space
+
         model = self.model
-        axes = _scaled_axes(model, self._expect(model).visits(model), self._is_free)
+        around = Surroundings(model, self._expect(model).visits(model), self._is_free)
+        slots = np.flatnonzero(around.near_zero(_ON_BOUNDARY)).tolist()
+        normals = [normal / np.linalg.norm(normal) for normal in model._parameters.matrix[slots] @ around.axes]
+        least_changes = [around.change_for_one_event(slot) for slot in slots]
+        for unit, axis in zip(np.eye(around.axes.shape[1]), around.axes.T, strict=True):
+            if any(abs(normal @ unit) > 0.99 for normal in normals):
+                continue
+            if any(len(around.limits_of_build(side * _ON_BOUNDARY * axis).slacks) for side in (-1, 1)):
+                normals.append(unit)
+                least_changes.append(axis)
+        axes = around.axes
+        if normals:
+            axes = axes @ null_space(np.array(normals), 1e-4)
 
         def gradient_at(shift: Floats) -> Floats:
             return _slope(model.with_parameters(model.parameters + axes @ shift), self._data, None)[1] @ axes
 
         try:
-            return uncertainty.errors_from(uncertainty.curvature(gradient_at, axes.shape[1]), axes)
+            errors = uncertainty.errors_from(uncertainty.curvature(gradient_at, axes.shape[1]), axes)
         except ValueError as error:
             raise ValueError(
-                f"theta is on the edge of what build accepts, where errors are undefined: {error}"
+                f"theta is on an edge of what build accepts that joins several of its entries ({error}): write theta "
+                "so that one entry measures the distance to that edge"
             ) from None
+        return np.abs([errors, *least_changes]).max(axis=0)
+
+
+def _allowed_step(around: Surroundings, gradient: Floats, inverse: Floats) -> Floats:
+    """Each limit of `build` that the step meets bends it, and it may then meet another."""
+    limits = around.limits_of_zeros()
+    step = best_step(gradient, inverse, limits)
+    for _ in step:
+        if around.accepts(step):
+            break
+        limits = limits.joined(around.limits_of_build(step))
+        step = best_step(gradient, inverse, limits)
+    return step
 
 
 def fit_parametric(
@@ -66,11 +98,12 @@ def fit_parametric(
     history, inverse, reason = [height], None, f"max_iter ({max_iter}) was reached"
     while len(history) < max_iter:
         is_fresh = inverse is None
-        if inverse is None:
+        if is_fresh:
             visits = model._expect(data, workers).visits(model)
-            axes = _scaled_axes(model, visits, ~is_fixed)
-            inverse = axes @ np.linalg.pinv(axes.T @ complete_information(model, visits + 1) @ axes, 1e-12) @ axes.T
-        step = inverse @ gradient
+        around = Surroundings(model, visits, ~is_fixed)
+        if inverse is None:
+            inverse = around.covariance
+        step = _allowed_step(around, gradient, inverse)
         promise = gradient @ step
         if promise <= tolerance / 100 + 1e-15 * abs(height) and is_fresh:
             reason = "the likelihood stopped rising"
