@@ -26,6 +26,16 @@ _PROBES = 512
 _LEAST_CAUTION = 1e-9
 
 
+class Ends(NamedTuple):
+    """Given states next to a path, with an entry for each sequence. None leaves that end as the model has it."""
+
+    before: Floats | None = None
+    after: Floats | None = None
+
+
+_FREE_ENDS = Ends()
+
+
 class _Expansion(NamedTuple):
     """The cost of a path to second order. Each array has an entry for each time."""
 
@@ -92,7 +102,7 @@ class LogConcaveModel(FunctionModel):
             require_curvature(name, arguments, np.where(inside, terms[2], np.nan), least or 0)
         return terms
 
-    def _expand(self, data: Sequences, x: Floats) -> _Expansion:
+    def _expand(self, data: Sequences, x: Floats, ends: Ends = _FREE_ENDS) -> _Expansion:
         costs, gradient, diagonal, beside, forces = np.zeros((5, len(x)))
 
         def add(times: Any, cost: Floats | float, slope: Floats, curvature: Floats) -> None:
@@ -103,7 +113,14 @@ class LogConcaveModel(FunctionModel):
 
         observed, later = ~np.isnan(data.values), np.delete(np.arange(len(x)), data.starts)
         add(observed, *self._terms("observation_cost", x[observed], data.values[observed]))
-        if self.initial_cost is not None:
+        if ends.after is not None:
+            lasts = data.bounds[1:] - 1
+            cost, d_u, _, d_uu, _, _ = self._terms("transition_cost", x[lasts], ends.after)
+            add(lasts, cost, d_u, d_uu)
+        if ends.before is not None:
+            cost, _, d_v, _, _, d_vv = self._terms("transition_cost", ends.before, x[data.starts])
+            add(data.starts, cost, d_v, d_vv)
+        elif self.initial_cost is not None:
             add(data.starts, *self._terms("initial_cost", x[data.starts]))
         cost, d_u, d_v, d_uu, beside[later], d_vv = self._terms("transition_cost", x[later - 1], x[later])
         add(later, cost, d_v, d_vv)
@@ -153,7 +170,7 @@ class LogConcaveModel(FunctionModel):
             raise ValueError(f"the costs and their derivatives are not all finite at {tried}")
         return min(finite, key=lambda expansion: expansion.costs.sum())
 
-    def _minimise(self, data: Sequences, here: _Expansion) -> _Expansion:
+    def _minimise(self, data: Sequences, here: _Expansion, ends: Ends = _FREE_ENDS) -> _Expansion:
         smallest, stalled, caution = np.inf, 0, _LEAST_CAUTION
         for _ in range(_MOST_ITERATIONS):
             step = _newton_step(here, caution)
@@ -166,7 +183,7 @@ class LogConcaveModel(FunctionModel):
             if stalled > _PATIENCE:
                 return here
             for halvings in range(_MOST_HALVINGS):
-                trial = self._expand(data, here.x + step)
+                trial = self._expand(data, here.x + step, ends)
                 rise = float((trial.costs - here.costs).sum())
                 if trial.is_finite and (rise <= rounding - 0.1 * decrement or trial.gradient @ step <= 0):
                     here = trial
@@ -179,6 +196,13 @@ class LogConcaveModel(FunctionModel):
             "Newton's method found no minimum: the cost may fall for ever, as it can when observation_cost is not "
             "strongly convex; it may have a kink, which LinearModel and GridModel allow; or it may need a nearer start"
         )
+
+    def _path_between(self, data: Sequences, start: float, ends: Ends) -> Floats:
+        """The cheapest path of each sequence, none of them empty, from a search that begins at one number."""
+        first = self._expand(data, np.full(len(data.values), start), ends)
+        if ends.before is None:  # once a stream has an anchor, its costs have been checked
+            self._probe(data, first.x)
+        return self._minimise(data, first, ends).x
 
     def viterbi(
         self, y: Any, lengths: ArrayLike | None = None, *, start: ArrayLike | None = None, workers: int | None = None
