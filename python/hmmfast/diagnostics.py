@@ -9,6 +9,7 @@ from hmmcore import markov
 from hmmcore.online import Scores
 from hmmfast._checks import Floats, Seed, check_dense
 from hmmfast._sequences import Sequences
+from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
@@ -25,9 +26,9 @@ _FLAT = 1e-8  # of the largest eigenvalue, with each parameter scaled to unit in
 
 class Diagnosis(NamedTuple):
     is_positive: bool
-    """Every transition is possible, which the paper's theorems assume."""
+    """Every transition is possible."""
     has_positive_emissions: bool
-    """No state rules out an observation, which they assume too."""
+    """No probability or rate of the emission is zero."""
     is_primitive: bool
     """Some power of the transition matrix is positive: the chain is irreducible and aperiodic."""
     doeblin: float
@@ -41,6 +42,13 @@ class Diagnosis(NamedTuple):
     unidentified: Floats
     """(k, r): directions in `parameters` along which the likelihood does not change."""
     parameter_names: list[str]
+    has_finite_read_out: bool
+    """The observations are symbols or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+
+    @property
+    def meets_theorems(self) -> bool:
+        """Whether the model itself meets the conditions of Theorems 6.1 to 6.3, under which the estimate converges."""
+        return self.has_finite_read_out and self.is_positive and self.has_positive_emissions and self.is_identifiable
 
     @property
     def is_identifiable(self) -> bool:
@@ -53,6 +61,7 @@ class Diagnosis(NamedTuple):
         lines = [
             f"all transitions positive   {said(self.is_positive)}",
             f"all emissions positive     {said(self.has_positive_emissions)}",
+            f"finite read-out            {said(self.has_finite_read_out)}",
             f"primitive                  {said(self.is_primitive)}",
             f"Doeblin's constant         {self.doeblin:.4g}",
             f"forgetting, bound          {self.forgetting_bound:.6g} a step",
@@ -62,7 +71,13 @@ class Diagnosis(NamedTuple):
         for direction in self.unidentified:
             terms = (f"{direction[m]:+.3g} {self.parameter_names[m]}" for m in np.flatnonzero(abs(direction) > 1e-3))
             lines.append(f"  flat along {' '.join(terms)}")
+        lines.append(f"Theorems 6.1 to 6.3 apply  {said(self.meets_theorems)}")
         return "\n".join(lines)
+
+
+def _has_finite_read_out(emission: Emission) -> bool:
+    """False also where that is not known, as for a class of the user's own."""
+    return isinstance(emission, Categorical | Multinomial)
 
 
 def _is_primitive(transition: Floats) -> bool:
@@ -134,4 +149,5 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
         fisher,
         flat / np.linalg.norm(flat, axis=1, keepdims=True),
         model.parameter_names,
+        all(_has_finite_read_out(part) for part, _ in emission._parts()),
     )

@@ -17,6 +17,24 @@ def test_the_papers_example():
     assert report.forgetting_rate == pytest.approx(rate, rel=1e-3) and rate < 5 / 7
 
 
+@pytest.mark.parametrize(
+    ("emission", "is_finite"),
+    [
+        (PAPER.emission, True),
+        (hf.Multinomial(PAPER.emission.probs, 5), True),
+        (hf.Gaussian([0, 3], 1), False),
+        (hf.Poisson([1, 5]), False),
+        (hf.Independent(PAPER.emission, hf.Gaussian([0, 3], 1)), False),
+    ],
+)
+def test_the_theorems_need_a_finite_read_out(emission, is_finite):
+    model = hf.HMM(PAPER.transition, emission)
+    report = hf.diagnose(model, model.sample(3000, rng=0).observations)
+    assert report.is_positive and report.has_positive_emissions and report.is_identifiable
+    assert report.has_finite_read_out is report.meets_theorems is is_finite
+    assert repr(report).endswith("apply  yes" if is_finite else "apply  no")
+
+
 def test_a_periodic_chain_never_forgets():
     report = hf.diagnose(example("gaussian", 4, 1, "periodic")[0])
     assert not report.is_positive and not report.is_primitive
