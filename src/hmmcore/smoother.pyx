@@ -233,9 +233,14 @@ cdef class Smoother(Filter):
     cdef int heed_tiny_probabilities(self) except -1:
         """A probability's slope is its expected count divided by it, so under a tiny one, a tiny posterior matters."""
         cdef double least = 1
+        cdef const double[:, ::1] transition
+        cdef Py_ssize_t state, target
         if not (self.chain.is_mixing or self.chain.varies):
-            least = self.chain.transition.min(initial=1, where=self.chain.transition > 0)
-        cdef Py_ssize_t state
+            transition = self.chain.transition
+            for state in range(self.n_states):
+                for target in range(self.n_states):
+                    if transition[state, target] > 0:
+                        least = min(least, transition[state, target])
         for state in range(self.n_states):
             if self.chain.law[state] > 0:
                 least = min(least, self.chain.law[state])

@@ -27,6 +27,14 @@ def assert_as_on_one_machine(model, y, chunks):
     np.testing.assert_allclose(found.statistics, expected.statistics, 1e-9, 1e-8)
 
 
+@pytest.mark.parametrize("place", [0, 1000, 2999])
+def test_a_fill_value_beside_an_unreachable_state(place):
+    model = hf.HMM([[0.95, 0.05, 0], [0.05, 0.95, 0], [0, 0, 1]], hf.Gaussian([0, 3, 6], [1, 1.5, 2]), [0.5, 0.5, 0])
+    y = model.sample(3000, rng=0).observations
+    y[place] = 1e20
+    np.testing.assert_array_equal(hd.viterbi(model, da.from_array(y, 700)).compute(), model.viterbi(y).states)
+
+
 @pytest.mark.parametrize("structure", STRUCTURES)
 @pytest.mark.parametrize(("family", "n"), list(zip(FAMILIES, [2, 3, 4, 9], strict=True)))
 def test_every_structure(structure, family, n):
