@@ -2,6 +2,8 @@
 
 Viterbi sweeps backward and measures scores from the best state's, without knowing whether any path gets there. If none
 does, and a wild observation puts the others 1e17 below it, their differences round away. Ruling it out restores them.
+
+A state may also be reachable, but lead nowhere or cost more than it gains. A rough best path tells which those are.
 """
 
 import numpy as np
@@ -14,6 +16,8 @@ from hmmcore.layout cimport Layout, largest, n_pieces
 from hmmcore.recursion cimport in_body
 from hmmcore.simd cimport if_equal, if_less, splat
 from hmmcore.transition cimport MAX_PLUS, Matrix, step
+
+cdef double FAR_BETTER = 2.0 ** 24  # in log-density
 
 
 cdef class Reachable(Recursion):
@@ -89,3 +93,21 @@ cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* r
             for state in range(n):
                 if not flags[t * n + state]:
                     (<double*>(log_density + t * layout.stride))[state * pitch + piece] = -INFINITY
+
+
+cdef void rule_out_rivals(Recursion recursion, const Work* work, const int* path, vd* log_density) noexcept nogil:
+    """The same for each state that fits far better than the one on this (T,) path, which found no way to use it."""
+    cdef Layout layout = work.block.layout
+    cdef Py_ssize_t t, state, pitch = n_pieces(layout)
+    cdef double* row
+    cdef double ceiling
+    cdef int piece
+    for piece in range(pitch):
+        if not in_body(work, piece):
+            continue
+        for t in range(work.block.n_steps):
+            row = <double*>(log_density + t * layout.stride) + piece
+            ceiling = row[path[recursion.first_time(work, piece) + t] * pitch] + FAR_BETTER
+            for state in range(recursion.n_states):
+                if row[state * pitch] > ceiling:
+                    row[state * pitch] = -INFINITY

@@ -17,6 +17,7 @@ cdef class Viterbi(Recursion):
     cdef Buffer first_scores
     cdef double least_score  # a path that falls below it is given up, as if the data were impossible
     cdef const unsigned char[:, ::1] reachable  # (T, N): the states that are not ruled out; or None for all
+    cdef const int[::1] rough_path  # (T,): rules out whatever fits far better than it does; or None
 
     cdef int keep_to(self, reachable) except -1
     cdef object decode(self, offsets, int workers, states)

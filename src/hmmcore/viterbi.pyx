@@ -9,7 +9,7 @@ back-pointers, so the sweep is two operations for each transition. Scores are mu
 are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
 
 Scores are measured from the best state's. If the path falls so far below that state that they lose their digits, the
-trace gives up, and the sequence is decoded again without the states that no path can reach.
+trace gives up, and the sequence is decoded again without the states that it cannot use.
 """
 
 import numpy as np
@@ -35,7 +35,7 @@ from hmmcore.layout cimport (
 )
 from hmmcore.moves cimport Choices, moves_of, spell_out, take_choices, vary
 from hmmcore.packing cimport count_listed
-from hmmcore.reachable cimport reachable_states, rule_out
+from hmmcore.reachable cimport reachable_states, rule_out, rule_out_rivals
 from hmmcore.recursion cimport Tally, Work, in_body
 from hmmcore.simd cimport (
     LANES,
@@ -299,6 +299,7 @@ cdef class Viterbi(Recursion):
         self.maximises = self.leaves_rows = True
         self.least_score = LEAST_PRECISE_SCORE
         self.reachable = None
+        self.rough_path = None
         self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
         self.final_closing, self.guessed_closing = chain.boundary(NO_PAST), chain.boundary(UNKNOWN_PAST)
         return 0
@@ -337,6 +338,8 @@ cdef class Viterbi(Recursion):
         self.emission.log_density(work.block, job.log_density)
         if self.reachable is not None:
             rule_out(self, work, &self.reachable[0, 0], job.log_density)
+        if self.rough_path is not None:
+            rule_out_rivals(self, work, &self.rough_path[0], job.log_density)
         if self.is_unrounded:
             for t in range(work.block.n_steps):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
@@ -393,6 +396,9 @@ def viterbi(Chain chain, Emission emission, observations, offsets, int workers, 
     if not np.any(is_possible & (log_probs == -INFINITY)):
         return log_probs
     recursion.keep_to(reachable)
+    rough_path = np.zeros(recursion.observations.length, np.intc)
+    recursion.decode(offsets, workers, rough_path)
+    recursion.rough_path = rough_path
     return recursion.decode(offsets, workers, states)
 
 

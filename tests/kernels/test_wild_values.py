@@ -136,6 +136,17 @@ def test_a_state_that_the_observation_before_has_put_out_of_reach(place):
     np.testing.assert_allclose(model.smooth(wild).posterior, model.smooth(mild).posterior, atol=1e-12)
 
 
+def test_viterbi_when_the_state_that_fits_a_fill_leads_nowhere():
+    """States 2 and 3 are closed. A fill favours them, and a later observation is impossible in them."""
+    rows = [[0.9, 0.09, 0.01, 0], [0.1, 0.9, 0, 0], [0, 0, 0.5, 0.5], [0, 0, 0.5, 0.5]]
+    model = hf.HMM(rows, hf.Precomputed(), [0.5, 0.5, 0, 0])
+    mild = np.random.default_rng(0).normal(size=(2000, 4))
+    mild[-1, 2:] = -np.inf
+    wild = mild.copy()
+    wild[100::100, 2:] = 1e20
+    np.testing.assert_array_equal(model.viterbi(wild).states, reference.viterbi(model, mild))
+
+
 def test_a_fill_value_leaves_the_rest_of_the_path_alone():
     model = hf.HMM([[0.95, 0.05, 0], [0.05, 0.95, 0], [0, 0, 1]], hf.Gaussian([0, 3, 6], [1, 1.5, 2]), [0.5, 0.5, 0])
     y = model.sample(2000, rng=0).observations
