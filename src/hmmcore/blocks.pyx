@@ -103,11 +103,34 @@ cdef class Blocks(Online):
         self.note_shares(piece.length)
         if not self.clock.opens:
             piece.entry = self.entry
+        cdef bint has_gaps = self.gaps is not None and self.mark_gaps(end)
         self.clock.opens = False
         self.guard(end)
         self.smoother.arrange(&work, False, self.period, self.scratch.data)
         work.pieces, work.n_pieces, work.statistics = &piece, 1, self.statistics
         self.smoother.run(&work, self.unwatched, 1)
+        if has_gaps:
+            self.count_gaps()
+
+    cdef bint mark_gaps(self, Py_ssize_t end) noexcept with gil:
+        """Have an autoregression's counter mark the gap steps that wait, and lend their patches to the emission."""
+        try:
+            if self.gaps.error is None:
+                entry = None if self.clock.opens else self.variables["entry"]
+                patches = self.gaps.counter.mark(self.variables["waiting"][:end], self.variables["raw"], entry)
+                if patches is not None:
+                    self.emission.patches = patches
+                    return True
+        except BaseException as error:
+            self.gaps.error = error
+        return False
+
+    cdef void count_gaps(self) noexcept with gil:
+        try:
+            self.emission.patches = self.gaps
+            self.gaps.counter.count(self.variables["statistics"])
+        except BaseException as error:
+            self.gaps.error = error
 
     cdef void note_shares(self, Py_ssize_t n_steps) noexcept nogil:
         cdef Py_ssize_t t, column, present, n_columns = self.emission.n_columns

@@ -1,6 +1,7 @@
 from hmmcore.arrays cimport Buffer
 from hmmcore.emissions.base cimport Block
 from hmmcore.estimate cimport Estimate
+from hmmcore.gaps.moving cimport MovingPatches
 from hmmcore.recursion cimport Work
 from hmmcore.tangent cimport Derivative, Tangent
 
@@ -24,6 +25,7 @@ cdef class Online(Tangent):
     cdef Tails* tails
     cdef double memory
     cdef dict variables
+    cdef MovingPatches gaps  # of the chunk, if it is an autoregression's and has any
 
     cdef int open(self, Estimate estimate, jacobian, Py_ssize_t period) except -1
     cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL

@@ -2,13 +2,19 @@ from typing import Any
 
 from hmmcore._types import Floats, Integers, Jacobian, Observations
 from hmmcore.estimate import Estimate
+from hmmcore.gaps.moving import MovingPatches
 
 def tails_after(n_observed: float, highest: float, lowest: float) -> Floats: ...
 
 class Online:
     def first_state(self) -> dict[str, Any]: ...
     def update(
-        self, observations: Observations, starts: Integers, state: dict[str, Any], filtered: Floats
+        self,
+        observations: Observations,
+        starts: Integers,
+        state: dict[str, Any],
+        filtered: Floats,
+        gaps: MovingPatches | None = None,
     ) -> tuple[dict[str, Any], Floats]: ...
 
 class Scores(Online):

@@ -123,6 +123,8 @@ cdef class Online(Tangent):
         while done < block.n_steps:
             work.step, work.block.observed = first_step + done, block.observed + done * block.n_columns
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
+            if self.gaps is not None:
+                self.gaps.prepare(work.block, self.estimate.raw.data, self.estimate.width)
             self.advance(work, False, True)
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)
@@ -142,17 +144,20 @@ cdef class Online(Tangent):
         """To be taken before any update."""
         return self.snapshot(start_state(self.chain))
 
-    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered):
+    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered,
+               MovingPatches gaps=None):
         """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
 
         Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
-        stops at one that is -inf. For an autoregression, `state` may also lend it the "patches" of marked rows.
+        stops at one that is -inf. An autoregression needs `gaps` if a missing value is near.
         """
         cdef double effort = self.effort  # which bind() resets, and by which Ctrl-C is polled
         self.bind(self.chain, self.emission, observations)
         self.effort = effort
-        if hasattr(self.emission, "patches"):
-            self.emission.patches = self.patches = state.get("patches")
+        if gaps is not None or self.gaps is not None:
+            self.emission.patches = self.patches = self.gaps = gaps
+        if gaps is not None:
+            gaps.time -= self.observations.length  # the chunk is the end of their series
         self.filtered = rows_of(self, filtered)
         cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
         self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)
@@ -178,6 +183,8 @@ cdef class Online(Tangent):
                 if log_likelihoods[s] == -INFINITY:
                     break
             first = end
+        if gaps is not None and gaps.error is not None:
+            raise gaps.error
         return self.snapshot(filter_state), result
 
 

@@ -123,7 +123,7 @@ cdef class Tangent(Filter):
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
         self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
-        if self.patches is not None:
+        if self.patches is not None and self.emission.clip == INFINITY:  # as in the family's statistics
             add_patch_slopes(self, work.block.observed + t * work.block.n_columns, derivative)
         if work.wide_steps[t]:
             follow(self, work, t, derivative, self.n_states, True)

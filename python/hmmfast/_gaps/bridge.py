@@ -15,7 +15,7 @@ from hmmcore.emissions.patches import Marking, Patches
 from hmmcore.gaps.carried import Stop
 from hmmcore.gaps.mixture import Gaps, MixtureFilter
 from hmmfast._checks import Floats, Integers
-from hmmfast._gaps.past import NO_PAST, Past, has_gaps
+from hmmfast._gaps.past import NO_PAST, Past, has_gaps, kept_length
 from hmmfast._sequences import Sequences
 
 if TYPE_CHECKING:
@@ -33,8 +33,13 @@ def depth_for(n_states: int) -> int:
 def numbers_of(raw: Floats, n_lags: int) -> Floats:
     """A model's numbers as the mixture filter takes them, from its raw table."""
     n = raw.shape[1]
+    # A lead-in starts from every state, so one that can never occur must lead nowhere.
+    occurs = newly_reached = raw[-1] > 0
+    while newly_reached.any() and not occurs.all():
+        newly_reached = raw[:n][newly_reached].any(axis=0) & ~occurs
+        occurs = occurs | newly_reached
     with np.errstate(divide="ignore"):
-        return np.vstack([np.log(raw[:n]), raw[n : n + n_lags + 2], np.log(raw[-1])])
+        return np.vstack([np.log(raw[:n] * occurs[:, None]), raw[n : n + n_lags + 2], np.log(raw[-1])])
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,13 @@ class Bridge:
         known_states = None if self.known_states is None else self.known_states[rows]
         return Bridge(self.numbers, self.series[first:end], starts, past, transitions, known_states)
 
+    def tail(self) -> "Bridge":
+        """As few of the last rows of one sequence as leave the same past."""
+        length = kept_length(self.n_lags)
+        edges = np.concatenate([[-1], np.flatnonzero(np.isnan(self.series)), [len(self.series)]])
+        ends = edges[1:][np.diff(edges) > length]
+        return self.part(ends[-1] - length, len(self.series), NO_PAST) if len(ends) else self
+
     def pages(self, end: int) -> Iterator[tuple[int, int]]:
         """The rows up to `end`, cut so that a number for each branch of each gap step takes little memory."""
         size = max(_PAGE_ENTRIES // self.n_states ** (depth_for(self.n_states) + 1), 16)
@@ -142,11 +154,11 @@ def patched(model: "HMM", rows: Floats, steps: Integers, patches: Patches) -> tu
     return Marking(private_kernel(model, patches), rows, steps), numbers
 
 
-def marked(rows: Floats, steps: Integers, first_slot: int = 0) -> Floats:
+def marked(rows: Floats, steps: Integers) -> Floats:
     """A copy of the rows in which the gap steps point to their patches, for a kernel that reads rows themselves."""
     rows = np.array(rows, np.float64, order="C")
     rows[steps, 0] = np.nan
-    rows[steps, 1] = first_slot + np.arange(len(steps))
+    rows[steps, 1] = np.arange(len(steps))
     return rows
 
 
@@ -165,10 +177,9 @@ def in_plain_transitions(derivatives: Floats, transition: Floats) -> Floats:
     return np.divide(derivatives, transition, out=np.zeros(derivatives.shape), where=transition > 0)
 
 
-def slope_patches(bridge: Bridge) -> tuple[Floats, Floats, Past]:
-    """The log-densities and their slopes, as Patches takes them; and a past whose mixture has slopes too."""
-    table, slopes, stop = bridge.filter().slopes()
+def slope_patches(bridge: Bridge) -> Patches:
+    table, slopes = bridge.filter().slopes()
     n = bridge.n_states
     transition = np.exp(bridge.numbers[:n]).ravel()
     slopes[:, :, : n * n] = in_plain_transitions(slopes[:, :, : n * n], transition)
-    return table, slopes, bridge.after(stop)
+    return Patches(table, slopes=slopes)

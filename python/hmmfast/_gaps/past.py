@@ -10,6 +10,11 @@ from hmmfast._checks import Floats, whole_number
 from hmmfast.storage import stored_array
 
 
+def kept_length(n_lags: int) -> int:
+    """After this many observed values in a row, nothing earlier matters to the mixture filter."""
+    return LEAD_IN + n_lags + 1
+
+
 class Past(NamedTuple):
     values: Floats
     """In order of time. With a mixture, they are its lags and then the values that it has yet to take."""
@@ -19,7 +24,7 @@ class Past(NamedTuple):
     @classmethod
     def ending_with(cls, series: Floats, n_lags: int) -> "Past":
         """For a sequence in which no gap is near enough to matter, but for any before its last observed values."""
-        values = series[-(LEAD_IN + n_lags + 1) :]
+        values = series[-kept_length(n_lags) :]
         missing = np.flatnonzero(np.isnan(values))
         return cls(values[missing[-1] + 1 if len(missing) else 0 :].copy())
 
@@ -27,7 +32,7 @@ class Past(NamedTuple):
         """After rows, with their lags, for which `has_gaps` is false."""
         if n_lags == 0 or len(rows) == 0:
             return self
-        length = LEAD_IN + n_lags + 1
+        length = kept_length(n_lags)
         return Past(np.concatenate([self.values, rows[-length:, 0]])[-length:])
 
     def fields(self) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import numpy as np
 from hmmcore import filter as filtering
 from hmmcore import recorder, smoother, viterbi
 from hmmcore._types import Jacobian, LogProbs
-from hmmcore.emissions.patches import Patches
 from hmmfast._checks import Floats
 from hmmfast._gaps.bridge import Bridge, marked, private_kernel, readable, slope_patches
 from hmmfast._gaps.decoding import decode
@@ -35,8 +34,7 @@ def smooth(model: "HMM", data: Sequences, workers: int, posterior: Floats) -> Lo
 
 def tangent(model: "HMM", data: Sequences, workers: int, jacobian: Jacobian, *results: Floats) -> LogProbs:
     bridge = Bridge.of(model, data)
-    table, slopes, _ = slope_patches(bridge)
-    kernel, rows = private_kernel(model, Patches(table, slopes=slopes)), marked(data.values, bridge.steps)
+    kernel, rows = private_kernel(model, slope_patches(bridge)), marked(data.values, bridge.steps)
     return recorder.tangent(model._chain, kernel, rows, data.offsets, workers, jacobian, *results)
 
 

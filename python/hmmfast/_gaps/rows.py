@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from hmmfast._checks import Floats, batches
-from hmmfast._gaps.bridge import Bridge
+from hmmfast._checks import Floats, Integers, batches
 from hmmfast._gaps.past import has_gaps
 from hmmfast._sequences import Sequences
 
@@ -11,17 +10,22 @@ from hmmfast._sequences import Sequences
 def count_lagged_terms(data: Sequences, n_lags: int) -> int:
     """How many observations the likelihood has a term for."""
     rows = data.values
-    is_whole = np.ones(len(rows), bool)
-    for part in batches(len(rows), n_lags):
-        is_whole[part] = ~np.isnan(rows[part]).any(axis=1)
-    if not has_gaps(rows, n_lags):
-        return int(is_whole.sum())
-    # Under standard white noise, a series of zeros has a log-density that is not zero wherever there is a term.
-    white_noise = np.zeros((n_lags + 4, 1))
-    white_noise[-2] = 1
-    bridge = Bridge(white_noise, np.where(np.isnan(rows[:, 0]), np.nan, 0), data.starts)
-    is_whole[bridge.steps] = bridge.log_densities()[0][:, 0] != 0
-    return int(is_whole.sum())
+    if has_gaps(rows, n_lags):
+        times = np.flatnonzero(~np.isnan(rows[:, 0]))
+        return len(times) - count_given(times, data.starts, n_lags)
+    return sum(int(np.count_nonzero(~np.isnan(rows[part]).any(axis=1))) for part in batches(len(rows), n_lags))
+
+
+def count_given(times: Integers, starts: Integers, n_lags: int) -> int:
+    """How many of the values observed at these times the likelihood conditions on."""
+    firsts = times.searchsorted(starts)
+    counts = np.diff(firsts, append=len(times))
+    given = np.minimum(counts, 2 * n_lags)
+    for count in reversed(range(n_lags, 2 * n_lags)):
+        sequences = np.flatnonzero(counts >= count)
+        lasts = firsts[sequences] + count - 1
+        given[sequences[times[lasts] - times[lasts - n_lags + 1] < n_lags]] = count
+    return int(given.sum())
 
 
 def with_lags_filled(rows: Floats, n_lags: int) -> Floats:

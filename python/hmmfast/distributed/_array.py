@@ -15,18 +15,21 @@ from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
 from hmmfast._checks import Floats
-from hmmfast._failures import check_observations, explain
+from hmmfast._failures import check_observations
+from hmmfast._gaps.past import NO_PAST, Past
 from hmmfast._lags import continued, nothing_recent
 from hmmfast._sequences import Sequences, shaped
 from hmmfast.distributed import _seams
+from hmmfast.distributed._gaps import bridged_parts, counts_across_seams
 from hmmfast.distributed._graph import Graph, persisted
 from hmmfast.distributed._parts import Part, rows_from
 from hmmfast.distributed._seams import Recursion, Solved
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM, Expectations
+from hmmfast.streams.base import resume_filter
 
-Inquiry = Floats | ImpossibleSequenceError | None
-"""The filter's state so far, or the error once it is found."""
+Inquiry = tuple[Floats, Past] | ImpossibleSequenceError | None
+"""The filter's state and the past so far, or the error once it is found."""
 
 
 class LongSequence:
@@ -45,6 +48,7 @@ class LongSequence:
         needed = [List(*tails[bisect_right(ends, firsts[i] - n_lags) : rank]) for rank, i in enumerate(filled)]
         graph.map(_read, shared, chunks, [firsts[i] for i in filled], needed)
         self.parts = graph.bag(_read, len(filled))
+        self.may_have_gaps = n_lags > 0
 
     def keep_for_fitting(self) -> None:
         self.parts = persisted(self.parts)
@@ -58,15 +62,22 @@ class LongSequence:
         graph, tasks = self.tasks(function, shared)
         return graph.compute(tasks)
 
+    def _graph_for(self, recursion: Recursion) -> tuple[Graph, list[TaskRef]]:
+        """A new graph, and the parts as the recursion reads them."""
+        graph = Graph(self.parts)
+        if not self.may_have_gaps:
+            return graph, graph.inputs
+        return graph, bridged_parts(graph, recursion.model, recursion.name, list(filter(None, self._lengths)))
+
     def _solve(self, recursion: Recursion) -> list[Solved]:
         """If every guess holds, as it usually does, no chunk is read twice or waits for another."""
-        graph = Graph(self.parts)
-        guessed = graph.compute(_speculated(graph, recursion, graph.share(recursion), graph.inputs))
+        graph, parts = self._graph_for(recursion)
+        guessed = graph.compute(_speculated(graph, recursion, graph.share(recursion), parts))
         if recursion.all_fit(guessed):
             return guessed
-        graph = Graph(self.parts)
+        graph, parts = self._graph_for(recursion)
         seams = list(map(_seams.seams_of, guessed))
-        carried = graph.compute(_joined(graph, recursion, graph.share(recursion), graph.inputs, seams))
+        carried = graph.compute(_joined(graph, recursion, graph.share(recursion), parts, seams))
         return [replace(true, result=_seams.result_of(one, true)) for one, true in zip(guessed, carried, strict=True)]
 
     def log_likelihoods(self) -> Floats:
@@ -81,12 +92,14 @@ class LongSequence:
             graph = Graph(self.parts)
             (inquiry,) = graph.compute([_inquiry(graph, model, next(chunk for chunk in chunks if chunk.has_failed))])
             _blame(inquiry, sum(self._lengths))
-        rows = np.sum([chunk.result for chunk in chunks], axis=0)
+        rows = np.sum([chunk.result.counts for chunk in chunks], axis=0)
+        rows += counts_across_seams(Graph(self.parts), model, [chunk.result.on_entry for chunk in chunks])
         return Expectations(math.fsum(chunk.log_prob for chunk in chunks), rows[:n], rows[n], rows[n + 1 :])
 
     def viterbi(self) -> Array:
-        graph, recursion = Graph(self.parts), Recursion("viterbi", self.model)
-        shared, parts = graph.share(recursion), graph.inputs[::-1]
+        recursion = Recursion("viterbi", self.model)
+        graph, parts = self._graph_for(recursion)
+        shared, parts = graph.share(recursion), parts[::-1]
         guessed = _speculated(graph, recursion, shared, parts)
         carried = _joined(graph, recursion, shared, parts, guessed)
         # No block is given out until the whole path is known to exist. A failure shows at the earliest chunk.
@@ -135,7 +148,7 @@ def _inquiry(graph: Graph, model: HMM, witness: TaskRef | Solved) -> TaskRef:
 
 
 def _open_inquiry(model: HMM, witness: Solved) -> Inquiry:
-    return filtering.start_state(model._chain) if witness.has_failed else None
+    return (filtering.start_state(model._chain), NO_PAST) if witness.has_failed else None
 
 
 def _inquire(model: HMM, part: Part, state: Inquiry) -> Inquiry:
@@ -145,8 +158,10 @@ def _inquire(model: HMM, part: Part, state: Inquiry) -> Inquiry:
         check_observations(model.emission, part.data)
     if isinstance(state, ImpossibleSequenceError):
         return state
-    after, log_likelihood = filtering.resume(model._chain, model._kernel, part.data.values, state)
-    return after if log_likelihood > -np.inf else explain(model, part.data, log_likelihood, state, part.first_row)
+    try:
+        return resume_filter(model, part.data, *state, part.first_row)[:2]
+    except ImpossibleSequenceError as error:
+        return error
 
 
 def _blame(inquiry: Inquiry, length: int) -> NoReturn:

@@ -10,9 +10,10 @@ from dask.bag.core import Bag
 from dask.task_spec import List
 from numpy.typing import ArrayLike
 
-from hmmcore.em import Steps
 from hmmfast._checks import Floats, Integers, real_number, whole_number
 from hmmfast._failures import check_compiled, check_observations
+from hmmfast._gaps.past import has_gaps
+from hmmfast._gaps.rows import count_given
 from hmmfast._progress import progress_bar
 from hmmfast._sequences import Sequences
 from hmmfast.distributed._array import LongSequence
@@ -22,12 +23,12 @@ from hmmfast.emissions.base import Emission
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning.candidates import SEARCH_STEPS
 from hmmfast.learning.constraints import check_initial, with_shared_variance
-from hmmfast.learning.em import Problem
 from hmmfast.learning.families import Family, family_of
+from hmmfast.learning.model_steps import EStep, GradientSteps, ModelSteps
 from hmmfast.learning.result import FitResult
 from hmmfast.learning.task import Task
-from hmmfast.learning.training import check_magnitude, count_observed, excerpt_rows
-from hmmfast.model import HMM, Expectations, model_of
+from hmmfast.learning.training import check_magnitude, count_observed, count_terms, excerpt_rows
+from hmmfast.model import HMM, Expectations
 from hmmfast.parametric import ParametricHMM
 
 Remote = LongSequence | ManySequences
@@ -56,14 +57,19 @@ def fit(
     remote = read(start, data)
     remote.keep_for_fitting()
     sizes = remote.each(_survey, start.emission)
-    if (n_observed := sum(size.n_observed for size in sizes)) == 0:
+    n_observed, is_gappy = sum(size.n_observed for size in sizes), any(size.has_gaps for size in sizes)
+    if isinstance(remote, LongSequence):
+        remote.may_have_gaps = is_gappy
+        n_observed = _count_across_gaps(remote, sizes) if is_gappy else n_observed
+    if n_observed == 0:
         raise ValueError("y has no observations to fit")
     start = with_shared_variance(start) if shared_variance else start
     family = _family(remote, start.emission, sizes)
     n_sequences = sum(size.n_sequences for size in sizes) if isinstance(remote, ManySequences) else 1
     with progress_bar(progress, "fit") as tick:
         task = Task(family, Sequences(family.sample), start, initial, fixed, None, 1, tick, n_sequences)
-        task.problem.steps = _RemoteSteps(task.problem, task.data, remote)
+        parts = task.problem.estimate, family.sample.shape[1], family, _remote_e_step(remote)
+        task.problem.steps = GradientSteps(*parts, task.is_stationary) if is_gappy else ModelSteps(*parts)
         result = task.result([task.climb(task.form)], n_observed, *limits)
     return _RemoteFit(result, remote)
 
@@ -74,13 +80,29 @@ class _Size(NamedTuple):
     n_steps: int
     n_observed: int
     n_sequences: int
+    has_gaps: bool
 
 
 def _survey(emission: Emission, data: Sequences) -> _Size:
     check_observations(emission, data)
     if emission.n_states is not None:
         check_magnitude(data)
-    return _Size(len(data.values), count_observed(data.values, emission._n_lags > 0), len(data.starts))
+    n_lags = emission._n_lags
+    return _Size(len(data.values), count_terms(data, n_lags), len(data.starts), has_gaps(data.values, n_lags))
+
+
+def _count_across_gaps(remote: LongSequence, sizes: list[_Size]) -> int:
+    """The likelihood's terms, for an autoregression whose first observed values may lie in any chunks."""
+    n_lags, firsts = remote.model.emission._n_lags, accumulate((size.n_steps for size in sizes), initial=0)
+    counts, rows = zip(*remote.each(_first_observed, 2 * n_lags), strict=True)
+    times = np.concatenate([first + own for first, own in zip(firsts, rows, strict=False)])
+    return sum(counts) - count_given(times, np.zeros(1, np.int64), n_lags)
+
+
+def _first_observed(limit: int, data: Sequences) -> tuple[int, Integers]:
+    """How many values are observed, and the rows of the first of them."""
+    rows = np.flatnonzero(~np.isnan(data.values[:, 0]))
+    return len(rows), rows[:limit].copy()
 
 
 def _family(remote: Remote, example: Emission, sizes: list[_Size]) -> Family:
@@ -88,7 +110,8 @@ def _family(remote: Remote, example: Emission, sizes: list[_Size]) -> Family:
     bounds = list(accumulate((size.n_steps for size in sizes), initial=0))
     rows = excerpt_rows(bounds[-1], SEARCH_STEPS) if bounds[-1] > SEARCH_STEPS else np.arange(bounds[-1])
     shares = [rows[slice(*rows.searchsorted([first, end]))] - first for first, end in pairwise(bounds)]
-    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // sum(size.n_observed > 0 for size in sizes) + 1, shares)
+    n_filled = max(sum(size.n_observed > 0 for size in sizes), 1)
+    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // n_filled + 1, shares)
     return graph.compute([graph.add(_measure, 0, example, List(*pieces))])[0]
 
 
@@ -107,27 +130,22 @@ def _measure(example: Emission, pieces: list[Any]) -> Family:
     return family
 
 
-class _RemoteSteps(Steps):
-    """Steps on no observations, which take their counts from the workers."""
+def _remote_e_step(remote: Remote) -> EStep:
+    """Data that is impossible under the first model raises its error."""
+    has_started = False
 
-    def __init__(self, problem: Problem, nothing: Sequences, remote: Remote) -> None:
-        super().__init__(problem.estimate, nothing.values, None, 1)
-        self._family, self._remote, self._has_started = problem.family, remote, False
-
-    def expect(self, raw: Floats) -> float:
-        super().expect(raw)
-        model = model_of(raw, self._family.emission(raw[raw.shape[1] : -1]), False)
+    def e_step(model: HMM) -> Expectations | None:
+        nonlocal has_started
         try:
-            expected = self._remote.expect(model)
+            expected = remote.expect(model)
         except ImpossibleSequenceError:
-            if not self._has_started:
+            if not has_started:
                 raise
-            return -np.inf
-        self._has_started = True
-        transitions = expected.transition_gradient * model.transition
-        self.counts[:] = np.vstack([transitions, expected.first_states, expected.statistics])
-        self.occupancy[:] = expected.visits(model)
-        return expected.log_likelihood
+            return None
+        has_started = True
+        return expected
+
+    return e_step
 
 
 class _RemoteFit(FitResult):

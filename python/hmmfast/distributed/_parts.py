@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from hmmfast._checks import Floats, Integers
+from hmmfast._gaps.past import Past
 from hmmfast._sequences import Sequences
 from hmmfast.errors import ImpossibleSequenceError
 
@@ -12,10 +14,21 @@ BAD_INPUT = ValueError, TypeError
 
 
 @dataclass(frozen=True)
+class GapSteps:
+    """Of an autoregression in a chunk, with the values on either side."""
+
+    steps: Integers
+    log_densities: Floats
+    past: Past
+    following: Floats
+
+
+@dataclass(frozen=True)
 class Part:
     data: Sequences
     first_row: int = 0
     """For a chunk of an Array."""
+    gaps: GapSteps | None = None
 
     def __sizeof__(self) -> int:
         """By this Dask knows to bring tasks to the data."""

@@ -9,13 +9,16 @@ ones is kept, and any other is solved again. So the guesses decide only how much
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hmmcore.emissions.patches import Patches
+from hmmcore.gaps.gradient import Differentiated
 from hmmcore.stretch import Stretches
 from hmmfast._checks import Floats
+from hmmfast._gaps.bridge import Bridge, patched
+from hmmfast._gaps.expectations import GapCounts, gap_counts
 from hmmfast.distributed._parts import Part
 from hmmfast.model import HMM
 
@@ -52,8 +55,24 @@ class Recursion(Stretches):
     def __reduce__(self) -> tuple[Any, ...]:
         return Recursion, (self.name, self.model)
 
-    def solved(self, values: NDArray[Any], entry: Floats | None, closing: Floats | None, with_trace: bool) -> Solved:
-        return Solved(entry, closing, *self.solve(values, entry, closing, with_trace))
+    def solved(
+        self, part: Part, entry: Floats | None, closing: Floats | None, with_trace: bool, probe: slice | None = None
+    ) -> Solved:
+        """The whole chunk, or only the vectors of a `probe`. The smoother's result is GapCounts."""
+        stretches, values, gaps = cast(Stretches, self), part.data.values, part.gaps
+        has_counts = self.name == "smoother" and with_trace and probe is None
+        if gaps is not None:
+            weights = np.zeros(gaps.log_densities.shape) if has_counts else None
+            kernel, values = patched(self.model, values, gaps.steps, Patches(gaps.log_densities, weights))
+            stretches = Stretches(self.name, self.model._chain, kernel)
+        solved = Solved(entry, closing, *stretches.solve(values[probe or slice(None)], entry, closing, with_trace))
+        if not has_counts:
+            return solved
+        if gaps is None or weights is None or solved.has_failed:
+            return replace(solved, result=GapCounts(solved.result, None))
+        forward = Differentiated(Bridge.of(self.model, part.data, gaps.past).filter())
+        counts, on_entry = gap_counts(forward, self.model._raw(), weights, following=gaps.following)
+        return replace(solved, result=GapCounts(solved.result + counts, on_entry))
 
     def sweep_fits(self, guessed: Solved, before: Solved | None) -> bool:
         if guessed.has_failed or before is None or guessed.entry is None:
@@ -70,21 +89,21 @@ class Recursion(Stretches):
         return all(self.sweep_fits(one, before) and self.trace_fits(one, after) for before, one, after in neighbours)
 
 
-def _edges(part: Part, is_latest: bool) -> Iterator[NDArray[Any]]:
+def _edges(part: Part, is_latest: bool) -> Iterator[slice]:
     """Ever longer runs of the chunk's earliest or latest steps."""
-    values, length = part.data.values, _SHORTEST_PROBE
-    longest = max(len(values) // 4, min(len(values), _ALWAYS_AFFORDABLE))
+    size, length = len(part.data.values), _SHORTEST_PROBE
+    longest = max(size // 4, min(size, _ALWAYS_AFFORDABLE))
     while length < longest:
-        yield values[-length:] if is_latest else values[:length]
+        yield slice(-length, None) if is_latest else slice(length)
         length *= 4
-    yield values[-longest:] if is_latest else values[:longest]
+    yield slice(-longest, None) if is_latest else slice(longest)
 
 
 def guess_exit(recursion: Recursion, part: Part) -> Floats:
     """Start further and further from the edge, until that makes no difference."""
     guess = None
-    for values in _edges(part, not recursion.runs_backward):
-        probe = recursion.solved(values, recursion.guessed_entry, None, False)
+    for rows in _edges(part, not recursion.runs_backward):
+        probe = recursion.solved(part, recursion.guessed_entry, None, False, rows)
         if probe.has_failed:
             break
         guess, previous = probe.exit, guess
@@ -95,8 +114,8 @@ def guess_exit(recursion: Recursion, part: Part) -> Floats:
 
 def guess_opening(recursion: Recursion, part: Part, entry: Floats) -> Floats | None:
     guess = None
-    for values in _edges(part, recursion.runs_backward):
-        probe = recursion.solved(values, entry, recursion.guessed_closing, True)
+    for rows in _edges(part, recursion.runs_backward):
+        probe = recursion.solved(part, entry, recursion.guessed_closing, True, rows)
         if probe.has_failed:
             break
         guess, previous = probe.opening, guess
@@ -106,9 +125,9 @@ def guess_opening(recursion: Recursion, part: Part, entry: Floats) -> Floats | N
 
 
 def speculate(recursion: Recursion, part: Part, entry: Floats | None, closing: Floats | None) -> Solved:
-    guessed = recursion.solved(part.data.values, entry, closing, True)
+    guessed = recursion.solved(part, entry, closing, True)
     # Seams are compared up to a factor, and a guessed closing may be off by one that overflows the statistics.
-    has_overflowed = recursion.name == "smoother" and not np.isfinite(guessed.result).all()
+    has_overflowed = recursion.name == "smoother" and not np.isfinite(guessed.result.counts).all()
     return replace(guessed, log_prob=-np.inf) if has_overflowed else guessed
 
 
@@ -117,7 +136,7 @@ def carry_sweep(recursion: Recursion, part: Part, guessed: Solved, before: Solve
         return before
     if recursion.sweep_fits(guessed, before):
         return seams_of(guessed)
-    return recursion.solved(part.data.values, before.exit if before else None, None, False)
+    return recursion.solved(part, before.exit if before else None, None, False)
 
 
 def carry_trace(
@@ -129,7 +148,7 @@ def carry_trace(
             return seams_of(neighbour)
     if recursion.sweep_fits(guessed, before) and recursion.trace_fits(guessed, after):
         return seams_of(guessed)
-    return recursion.solved(part.data.values, before.exit if before else None, after.opening if after else None, True)
+    return recursion.solved(part, before.exit if before else None, after.opening if after else None, True)
 
 
 def seams_of(solved: Solved) -> Solved:

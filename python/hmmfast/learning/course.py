@@ -9,6 +9,8 @@ from hmmcore import filter as filtering
 from hmmfast._checks import Floats, Integers
 from hmmfast._failures import check_observations, first_impossible
 from hmmfast._frames import Names, names_in, picked
+from hmmfast._gaps.bridge import readable
+from hmmfast._gaps.past import Past
 from hmmfast._lags import continued, nothing_recent
 from hmmfast._sequences import Sequences, as_chunk
 from hmmfast.errors import ImpossibleSequenceError
@@ -198,7 +200,10 @@ def _restarted(
     """With a new method, whose filter has caught up on the end of the buffer."""
     state = method.state_after(buffer.values[-_TAILS_FROM:], floors) | {"n_sequences": np.array([[n_sequences]])}
     recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
-    caught_up, log_likelihood = filtering.resume(method.start._chain, method.start._kernel, recent, state["filter"])
+    kernel, recent, past = readable(method.start, Sequences(recent))
+    caught_up, log_likelihood = filtering.resume(method.start._chain, kernel, recent, state["filter"])
+    if method.start.emission._n_lags:
+        state["past"] = past if log_likelihood > -np.inf else Past.ending_with(past.values, len(progress.recent))
     if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
         state["filter"] = caught_up
     return progress._replace(method=method, state=state)

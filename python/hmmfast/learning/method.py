@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hmmcore.online import Online
 from hmmfast._checks import Floats, Integers, whole_number
+from hmmfast._gaps import online
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
 from hmmfast.streams.base import stored_filter_state
@@ -36,7 +37,7 @@ class Method:
 
     def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
         """As hmmcore.online.Online.update."""
-        return self._kernel.update(values, starts, state, filtered)
+        return online.update(self._kernel, self.start.emission._n_lags, values, starts, state, filtered)
 
     def estimate(self, state: State) -> HMM:
         return self.start._with_raw(state["raw"])

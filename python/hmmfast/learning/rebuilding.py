@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hmmcore.online import Scores
 from hmmfast._checks import Floats, Integers
+from hmmfast._gaps import online
 from hmmfast.learning import uncertainty
 from hmmfast.learning.gradient import Scheme
 from hmmfast.learning.method import Method, Seen, State
@@ -60,7 +61,8 @@ class Rebuilding(Method):
             end = min(first + max(period - done, 1), len(values))
             part = starts_within(starts, first, end)
             tables = dict.fromkeys(("raw", "floors"), model._raw())
-            after, parts = self._current[1].update(values[first:end], part, state | tables, filtered[first:end])
+            kernel, n_lags = self._current[1], model.emission._n_lags
+            after, parts = online.update(kernel, n_lags, values[first:end], part, state | tables, filtered[first:end])
             log_likelihoods[starts.searchsorted(first) :][: len(parts)] += parts
             del after["raw"], after["floors"]
             state = state | after | {"laws": state["laws"].copy()}

@@ -18,6 +18,7 @@ from hmmfast._checks import (
 )
 from hmmfast._failures import check_compiled
 from hmmfast._frames import checked_names
+from hmmfast._gaps import online
 from hmmfast._lags import nothing_recent, stored_recent
 from hmmfast.emissions.alphabet import Alphabet
 from hmmfast.learning import warmup
@@ -142,7 +143,7 @@ class RecursiveEstimator(Storable):
         method, state, form, buffer, seen, position, n_records, names, recent, watch = self._progress
         fields = {
             "settings": self._settings,
-            "state": state,
+            "state": online.saved(state),
             "position": position,
             "records": self._records[:n_records],
         }
@@ -187,6 +188,8 @@ class RecursiveEstimator(Storable):
         position = whole_number("position", fields["position"], 0)
         names = checked_names(fields["names"], len(fields["names"])) if fields.get("names") else None
         recent = stored_recent(fields, len(self._progress.recent))
+        if method is not None:
+            state |= online.restored_pasts(fields["state"], recent, method.start)
         progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
         if fields.get("watch") is not None and isinstance(method, Working):
             self._progress = progress._replace(watch=Watch.restored(fields["watch"], method.start, seen.n_steps))

@@ -97,7 +97,7 @@ class Watcher:
         if watch.has_spare and not self._tracks and not _has_gained(watch.anchor, now, data):
             return self.opened(now, True), None
 
-        search = search_of(data, now.model.emission, now.time, workers)
+        search = search_of(data, watch.buffer, now.model.emission, now.time, workers)
         fresh, needs_every_state = explore(search, now.model.n_states, None)
         fresh.run(len(fresh.history) + 20, 0.1, 1)
         better = _replaced(now, fresh, search) if self._tracks else _combined(watch.anchor, now, fresh, search)

@@ -10,6 +10,7 @@ from hmmcore._types import Jacobian
 from hmmcore.estimate import Estimate
 from hmmcore.online import Scores
 from hmmfast._checks import Floats, Integers
+from hmmfast._gaps import online
 from hmmfast.emissions.base import ratio
 from hmmfast.model import HMM
 
@@ -62,7 +63,8 @@ def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Int
     state, outer, total, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(r), np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
         filtered = np.empty((end - first, model.n_states))
-        state, _ = kernel.update(values[first:end], starts_within(starts, first, end), state, filtered)
+        begun = starts_within(starts, first, end)
+        state, _ = online.update(kernel, model.emission._n_lags, values[first:end], begun, state, filtered)
         scores = state["scores"][: end - first]
         outer += scores.T @ scores
         total += scores.sum(axis=0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
+from hmmfast._gaps.past import has_gaps
 from hmmfast._gaps.rows import with_lags_filled
 from hmmfast._sequences import Sequences
 from hmmfast.learning.em import Climb, Mask, Problem
@@ -167,9 +168,9 @@ class Search:
 
     def rough(self) -> "Search":
         """For an autoregression with gaps, a search that only fills in the missing lags, and is far quicker."""
-        rows = with_lags_filled(self.data.values, self.family.example._n_lags)
-        if rows is self.data.values or self.is_rough:
+        if self.is_rough or not has_gaps(self.data.values, self.family.example._n_lags):
             return self
+        rows = with_lags_filled(self.data.values, self.family.example._n_lags)
         search = self.on(self.data._replace(values=rows))
         search.is_rough = True
         return search

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._checks import Floats, Integers, require
+from hmmfast._gaps.past import has_gaps
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
@@ -112,15 +113,18 @@ def floors_in(family: Family) -> Floats:
     return np.broadcast_to(family.floors(), (family.size, 1))
 
 
-def search_of(data: Sequences, example: Emission, seed: int, workers: int) -> Search:
-    return Search(family_of(example, as_sample(data)), data, np.random.default_rng(seed), workers, lambda: None)
+def search_of(data: Sequences, buffer: Buffer, example: Emission, seed: int, workers: int) -> Search:
+    """`data` is the buffer's, less some readings. Those are too few to be worth summing over as gaps."""
+    search = Search(family_of(example, as_sample(data)), data, np.random.default_rng(seed), workers, lambda: None)
+    search.is_rough = not has_gaps(buffer.values, example._n_lags)
+    return search
 
 
 def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
     n, whole = n_states, buffer.sequences()
     data = without_strays(whole, example)
-    search = search_of(data, example, buffer.length, workers)
+    search = search_of(data, buffer, example, buffer.length, workers)
     is_thorough, is_final, needs_every_state = buffer.length >= plan.shortest, False, False
     if is_thorough:
         earlier = None if current is None or buffer.length == plan.shortest else current._raw()
@@ -128,7 +132,7 @@ def refit(buffer: Buffer, example: Emission, n_states: int, plan: Plan, current:
         is_final = needs_every_state or buffer.length >= plan.longest
         if not needs_every_state and data is not whole:
             # The strays may be what the spare state is for, unless they are a mere handful.
-            rival = explore(with_strays := search_of(whole, example, buffer.length, workers), n, None)[0]
+            rival = explore(with_strays := search_of(whole, buffer, example, buffer.length, workers), n, None)[0]
             if not rival.support.is_handful.any():
                 search, best = with_strays, rival
         if (is_final or earlier is None) and (rivals := starts_from_simpler_families(search, n)):

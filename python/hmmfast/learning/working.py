@@ -91,7 +91,12 @@ def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Intege
     rng, total = np.random.default_rng(0), int(np.clip(200 * len(model.parameters), 50_000, 200_000))
     length = max(min(total, seen.n_steps // max(n_sequences, 1)), 1)
     starts = np.arange(0, min(total, 4000 * length), length)
-    values = model._gather([model.sample(length, rng).observations for _ in starts], None).values
+    drawn = [model.sample(length, rng).observations for _ in starts]
+    if model.emission._n_lags and seen.n_missing[0]:
+        # A missing value is missing as a lag too.
+        drawn = [np.where(rng.random(length) * seen.n_steps < seen.n_missing[0], np.nan, y) for y in drawn]
+        return model._gather(drawn, None).values, starts
+    values = model._gather(drawn, None).values
     values = values.reshape(len(values), -1).astype(np.float64)
     values[rng.random(values.shape) * seen.n_steps < seen.n_missing] = np.nan
     return values, starts

@@ -162,8 +162,9 @@ cdef class Autoregressive(Emission):
         cdef Scratch scratch
         cdef Job job = self.job(block, present, claim(&scratch, (self.order + 2) * PITCH))
         cdef Py_ssize_t k, t
-        if count_present(block, self.n_columns, present) and self.patches is not None:
-            self.patches.record(block, weights)
+        # A wild value's pull on a gap step cannot be clipped, so it is left out.
+        if count_present(block, self.n_columns, present) and self.patches is not None and self.clip == INFINITY:
+            self.patches.record(block, weights, statistics)
         for k in range(block.layout.n_vectors):
             job.k = k
             specialise_briefly(find_columns, block.layout, &job)

@@ -9,4 +9,4 @@ cdef class Patches:
 
     cdef Py_ssize_t slot_of(self, const double* row, Py_ssize_t stride) noexcept nogil
     cdef void apply(self, Block block, vd* out) noexcept nogil
-    cdef void record(self, Block block, const vd* weights) noexcept nogil
+    cdef void record(self, Block block, const vd* weights, double* statistics) noexcept nogil

@@ -40,7 +40,7 @@ cdef class Patches:
                     for i in range(n):
                         (<double*>(out + t * block.layout.stride))[i * pieces + piece] = self.log_densities[slot, i]
 
-    cdef void record(self, Block block, const vd* weights) noexcept nogil:
+    cdef void record(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         """A piece that is run again overwrites its weights, and a lane that only looks past its piece has none."""
         cdef Py_ssize_t t, piece, i, slot, pieces = n_pieces(block.layout)
         cdef Py_ssize_t n = min(<Py_ssize_t>block.layout.n_states, self.log_densities.shape[1])

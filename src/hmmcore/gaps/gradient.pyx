@@ -12,9 +12,11 @@ from libc.math cimport INFINITY, isnan
 from libc.string cimport memcpy, memset
 
 from hmmcore.gaps.mixture cimport Cursor, Frames, MixtureFilter, carried_size
+from hmmcore.gaps.moments cimport Design, add_lag_moments
 from hmmcore.gaps.step cimport CARRIED, GIVEN, ROUNDING, VAGUE, Frame, Model, Step
 from hmmcore.simd cimport flush_subnormals, restore_float_mode
 
+INFORMATIVE_STEPS = 32  # of a gap, before the next observed value
 cdef Py_ssize_t TAPE_DOUBLES = 1 << 16  # so that the frames stay in cache
 
 
@@ -286,13 +288,14 @@ cdef class Differentiated:
 
     cdef Tape tape
     cdef list checkpoints
-    cdef readonly object log_densities, stop
+    cdef readonly object log_densities, stop, order
 
     def __init__(self, MixtureFilter recursion not None):
         cdef Tape tape = Tape(recursion)
         cdef Py_ssize_t index, count = 0, n = recursion.n_states
         cdef const Frame* frame
         self.tape, self.checkpoints, self.log_densities = tape, [], np.zeros((len(recursion.gaps.steps), n))
+        self.order = recursion.gaps.order
         cdef double[:, ::1] table = self.log_densities
         while count == tape.length or not self.checkpoints:
             self.checkpoints.append(tape.saved(count))
@@ -303,15 +306,25 @@ cdef class Differentiated:
                     memcpy(&table[frame.step.slot, 0], frame.log_densities, n * sizeof(double))
         self.stop = recursion.leave(tape.cursor, tape.frames, count)
 
-    def gradient(self, const double[:, ::1] weights not None, on_exit=None):
+    def gradient(self, const double[:, ::1] weights not None, const double[:, ::1] design not None, on_exit=None,
+                 following=()):
         """The gradient of the sum of `weights` times the log-densities, plus `on_exit` times the last Mixture's numbers.
 
-        Returns it in the model's numbers, and then in the numbers of the entry, which is None if there was none.
+        Returns it in the model's numbers, and in those of the entry, which is None if there was none; and then the
+        weighted moments of the gap steps' lags. `design` is a row of variances and p of the lags' centres, and
+        `following` is the values that come after the series.
         """
         cdef MixtureFilter recursion = self.tape.recursion
         cdef Py_ssize_t index, latest = 0, n = recursion.n_states, p = recursion.gaps.order
         if (weights.shape[0], weights.shape[1]) != self.log_densities.shape:
             raise ValueError("there must be a weight for each log-density")
+        if design.shape[0] != p + 1 or design.shape[1] != n:
+            raise ValueError("the design must have a row for the variances and one for each lag")
+        cdef double[:, ::1] moments = np.zeros(((p + 1) * (p + 2) // 2, n))
+        # The next observed value, and the first row that it says much about.
+        cdef double next_value = 0, horizon = INFINITY, reach = INFORMATIVE_STEPS
+        for index in np.flatnonzero(~np.isnan(following))[:1]:
+            next_value, horizon = following[index], recursion.gaps.series.shape[0] + index - reach
         recursion.open(0, 1)
         cdef Frames pulls = recursion.new_frames(2)
         result = np.zeros((n + p + 3, n))
@@ -337,13 +350,19 @@ cdef class Differentiated:
                     recursion.lay_out(job.pulls_before, max(step.n_parents, n), step.n_unknown_before)
                     clear(job.pulls_before.log_filtered, n_carried_before(job.before, step, n))
                     take_step(&job, &weights[step.slot, 0] if step.slot >= 0 else NULL)
+                    if step.is_observed:
+                        next_value, horizon = step.value[0], step.time - reach
+                    if step.slot >= 0 and step.has_lags and step.time >= horizon:
+                        add_lag_moments(Design(n, p, n, &design[0, 0], &moments[0, 0]), step.value, -step.stride,
+                                        next_value, &weights[step.slot, 0])
+                    if step.origin == GIVEN:
+                        horizon = INFINITY
                     index, latest = index - 1, 1 - latest
                 restore_float_mode(float_mode)
         if recursion.transitions is not None:
             result[:n] = 0
-        if recursion.entry is None:
-            return result, None
-        return result, np.array(pulls.numbers[latest, :len(recursion.entry.numbers), 0])
+        on_entry = None if recursion.entry is None else np.array(pulls.numbers[latest, :len(recursion.entry.numbers), 0])
+        return result, on_entry, np.asarray(moments)
 
 
 cdef inline Py_ssize_t n_carried_before(const Frame* before, const Step* step, Py_ssize_t n_states) noexcept nogil:

@@ -46,6 +46,11 @@ cdef class MixtureFilter:
     cdef object leave(self, Cursor cursor, Frames frames, Py_ssize_t index)
 
 
+cdef inline double largest_variance(double noise) noexcept nogil:
+    """To which an explosive state may take an unknown lag, given the largest of the model's own variances."""
+    return 1e200 * min(noise, 1e90)
+
+
 cdef inline Py_ssize_t carried_size(Py_ssize_t n_states, Py_ssize_t n_components, Py_ssize_t n_unknown) noexcept nogil:
     """How many numbers, at the start of a frame, the next step needs."""
     return n_states + n_components * (1 + n_unknown + n_unknown * n_unknown)

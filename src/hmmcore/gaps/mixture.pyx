@@ -90,7 +90,7 @@ cdef class MixtureFilter:
     is the Mixture at the row where the filter takes up; without one, a sequence begins there. `transitions`,
     (T, N, N), replaces Q, and `known_states`, (T,), is -1 where the state is not known.
 
-    Each pass returns its Stop last.
+    Each pass but that of `slopes` returns its Stop last.
     """
 
     def __init__(self, Gaps gaps not None, numbers, int depth, entry=None, transitions=None, known_states=None):
@@ -118,7 +118,7 @@ cdef class MixtureFilter:
         self.owners, self.width = (numbers, spare_numbers, spare_doubles), width
         self.spare = Spare(numbers=&spare_numbers[0], doubles=&spare_doubles[0])
         self.log_initial = &numbers[(n + p + 2) * n, 0]
-        self.model = Model(n_states=n, order=p, largest_variance=1e200 * min(self.numbers[n + p + 1].max(), 1e90),
+        self.model = Model(n_states=n, order=p, largest_variance=largest_variance(self.numbers[n + p + 1].max()),
                            intercepts=&numbers[n * n, 0], coefficients=&numbers[(n + 1) * n, 0],
                            variances=&numbers[(n + p + 1) * n, 0], log_transition=&numbers[0, 0])
         return 0
@@ -297,14 +297,9 @@ cdef class MixtureFilter:
     def slopes(self):
         """The log-densities and their derivatives, (G, N, the model's numbers), by the forward mode."""
         cdef SlopeRecord record = SlopeRecord(self)
-        exits = []
         for record.first_slope in range(0, self.n_numbers, N_SLOPES):
-            exits.append(run(self, record, record.first_slope, 1 + N_SLOPES))
-        stop = exits[0]
-        if stop is not None:
-            slopes = np.hstack([mixture.slopes for mixture, _ in exits])[:, :self.n_numbers]
-            stop = stop[0]._replace(slopes=slopes), stop[1]
-        return np.asarray(record.log_densities), np.asarray(record.slopes), stop
+            run(self, record, record.first_slope, 1 + N_SLOPES)
+        return np.asarray(record.log_densities), np.asarray(record.slopes)
 
 
 cdef object run(MixtureFilter recursion, Tabulation record, Py_ssize_t first_slope, Py_ssize_t width):

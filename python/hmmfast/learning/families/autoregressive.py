@@ -18,8 +18,11 @@ class AutoregressiveFamily(Family):
     is_counted = False
 
     def __init__(self, example: Autoregressive, sample: Floats) -> None:
-        filled = with_lags_filled(sample, example._n_lags)
-        super().__init__(example, filled[~np.isnan(filled).any(axis=1)])
+        whole = sample[~np.isnan(sample).any(axis=1)]
+        if 2 * len(whole) < np.count_nonzero(~np.isnan(sample[:, 0])):
+            filled = with_lags_filled(sample, example._n_lags)
+            whole = filled[~np.isnan(filled).any(axis=1)]
+        super().__init__(example, whole)
         self.p = p = example._n_lags
         self.cost = 1 + self.size / 30
         self.scales = Scales(sample[:, :1])
