@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -19,3 +20,8 @@ def data_folder():
 @pytest.fixture(scope="session")
 def phage(data_folder):
     return "".join((data_folder / "lambda_virus.fa").read_text().splitlines()[1:])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)

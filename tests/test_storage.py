@@ -27,7 +27,7 @@ def test_round_trips_are_exact(model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format version is 2"),
+        ({"version": 99}, "format version is 99"),
         ({"format": "other"}, "not written by hmmfast"),
         ({"type": "os.system"}, "'os.system' is not a type"),
         ({"transition": [[2, -1], [0, 1]]}, r"transition\[0\]\[1\] is -1"),

@@ -10,7 +10,8 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Each class's `_restore` also takes the fields of earlier versions, since pickles carry no version."""
 
 # By their names in the package.
 SAVED_TYPES = (
@@ -195,8 +196,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         if not isinstance(document, dict) or document.pop("format", None) != "hmmfast":
             raise ValueError("it was not written by hmmfast")
         version = document.pop("version", None)
-        if version != FORMAT_VERSION:
-            raise ValueError(f"its format version is {version!r}, and this release reads version {FORMAT_VERSION}")
+        if version not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"its format version is {version!r}, and this release reads 1 to {FORMAT_VERSION}")
         if not isinstance(loaded := _decode(document), Storable):
             raise ValueError("it holds no model or stream")
         return loaded

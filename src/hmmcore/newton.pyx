@@ -41,6 +41,7 @@ cdef struct Clock:
 
 cdef double PRIOR_EVENTS = 4
 cdef double LARGEST_SCORE = 6  # natural units, in R
+cdef double OVERDISPERSED = 3  # times the variance that the model gives a score
 cdef double LEAST_DAMPING = 0.01
 cdef double LEAST_PIVOT = 1e-13
 
@@ -358,6 +359,9 @@ cdef class GaussNewton(Online):
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
                 events *= min(self.estimate.raw.data[coordinate.slot] * self.chances(coordinate), 1.0)
             doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
+            # Scores that vary more than the model allows would pass that noise on to every coordinate coupled to them.
+            if self.spread[m] > OVERDISPERSED * share:
+                doubt = 1 - (1 - doubt) * (OVERDISPERSED * share / self.spread[m]) ** 2
             # Hiding the states cannot add information, so a diagonal entry above its share is noise.
             scales[m] = sqrt((1 - doubt) / max(self.information[m * pitch + m], share)) if doubt < 1 else 0
             for k in range(m + 1):

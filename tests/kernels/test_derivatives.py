@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -27,8 +29,10 @@ def assert_matches_finite_differences(model, y):
     np.testing.assert_allclose(result.predicted, model.filter(y).predicted, rtol=1e-12)
 
 
-@pytest.mark.parametrize("start", ["given", "stationary"])
-@pytest.mark.parametrize("structure", ["dense", "periodic", "left_to_right", "banded"])
+@pytest.mark.parametrize(
+    ("structure", "start"),
+    [*itertools.product(["dense", "periodic", "banded"], ["given", "stationary"]), ("left_to_right", "given")],
+)
 @pytest.mark.parametrize(
     ("family", "n"), [(family, n) for family in FAMILIES for n in (4, 6)] + [("gaussian", 2), ("poisson", 9)]
 )

@@ -48,8 +48,8 @@ class Alphabet:
             values = values.astype(str)
         if self._is_text and values.dtype.kind in "biuf":
             return as_numbers(values, name)  # numbers cannot be these labels, so they are codes already
-        if values.dtype.kind in "iu" and (codes := self._encode_whole_numbers(values)) is not None:
-            return codes
+        if values.dtype.kind in "iu" and (looked_up := self._encode_whole_numbers(values)) is not None:
+            return looked_up
         kinds = {values.dtype.kind, self.array.dtype.kind}
         if kinds == {"U"} or kinds <= set("biuf"):
             order = np.argsort(self.array)

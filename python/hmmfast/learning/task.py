@@ -86,7 +86,7 @@ class Task:
         # Labels tell states apart, however alike they are.
         flaws = flaws_of(climb, tries_merging=has_arrived and self.labels is None)
         # A state whose emission is given was not estimated, so it may well be absent from the data.
-        is_estimated = self.is_free[self.problem.n_states : -1].any(axis=0)
+        is_estimated = np.count_nonzero(self.is_free[self.problem.n_states : -1], axis=0) > 0
         return Finished(climb, has_arrived, [flaw for flaw in flaws if is_estimated[flaw.state]])
 
     def _repaired(self, best: Finished, max_iter: int, tolerance: float) -> Finished:

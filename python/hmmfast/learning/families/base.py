@@ -92,7 +92,7 @@ class Family:
     def hosts(self, raw: Floats, occupancy: Floats, is_few: NDArray[np.bool_]) -> Integers:
         """For each state that `is_few`, the larger one that would best take its observations. Others keep their own."""
         hosts = np.arange(len(occupancy))
-        larger = np.flatnonzero(~is_few) if not is_few.all() else occupancy.argmax(keepdims=True)
+        larger = np.flatnonzero(~is_few) if not is_few.all() else np.array([occupancy.argmax()])
         for state in np.flatnonzero(is_few):
             losses = self.pooling_loss(raw[:, larger], raw[:, [state]], occupancy[larger], occupancy[state] + 1e-9)
             hosts[state] = larger[losses.argmin()]

@@ -70,7 +70,7 @@ class GaussianFamily(Family):
         return with_mean_spread(raw, self.n_columns)
 
     def order(self, raw: Floats) -> Integers:
-        """By their means; but by their variances where those differ and the means all but coincide, as in volatility."""
+        """By their means, or by their variances where those differ and the means all but coincide, as in returns."""
         order, (means, variances) = super().order(raw), raw.reshape(2, self.n_columns, -1)
         while True:
             left, right = order[:-1], order[1:]

@@ -125,10 +125,10 @@ class MixtureFamily(Family):
         components = raw[self.sources.T].reshape(self.sources.shape[1], -1)
         judge = self.pooled_component if self.is_shared or self.example.covariance_type == "tied" else self.component
         unearned, is_handful = judge.support(components, (raw[: self.k] * occupancy).ravel())
-        return Support(unearned.reshape(self.k, -1).sum(axis=0), is_handful.reshape(self.k, -1).any(axis=0))
+        return Support(unearned.reshape(self.k, -1).sum(axis=0), is_handful.reshape(self.k, -1).max(axis=0))
 
     def has_twin_parts(self, raw: Floats, occupancy: Floats) -> NDArray[np.bool_]:
         components, visits = raw[self.sources.T], raw[: self.k] * occupancy
         i, j = np.triu_indices(self.k, 1)
         losses = self.component.pooling_loss(components[:, i], components[:, j], visits[i] + 1e-9, visits[j] + 1e-9)
-        return ((losses < _TWINS) & (np.minimum(visits[i], visits[j]) > 0.5)).any(axis=0)
+        return np.count_nonzero((losses < _TWINS) & (np.minimum(visits[i], visits[j]) > 0.5), axis=0) > 0

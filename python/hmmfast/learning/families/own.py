@@ -65,7 +65,7 @@ class OwnFamily(Family):
         return (((left - right) / (left.std(axis=1, keepdims=True) + 1e-300)) ** 2).sum(axis=0)
 
     def support(self, raw: Floats, occupancy: Floats) -> Support:
-        """A state has narrowed onto one value if its density there is far above any probability, and holds its weight."""
+        """A state has narrowed onto one value if its density there is far above one, and holds its weight."""
         values, n = observed(self.sample)[0], len(occupancy)
         if raw.size == 0 or len(values) == 0:
             return Support.full(n)

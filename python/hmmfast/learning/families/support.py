@@ -155,9 +155,9 @@ def normal_support(
     doubted = np.clip(2 * handfuls - counts, 0, counts)
     if not doubted.any():
         return Support((counts * excess).sum(axis=0), np.zeros(counts.shape[1], bool))
-    host_variances = variances[:, hosts_of(doubted.any(axis=0))]
+    host_variances = variances[:, hosts_of(doubted.max(axis=0) > 0)]
     ratios = np.where(counts < handfuls, _NARROW, _NARROW_BEYOND_A_HANDFUL)
     is_narrow = (doubted > 0) & ((variances < host_variances / ratios) | is_at_floor)
     narrowness = np.maximum(0.5 * (np.log(host_variances) - np.log(variances)) - excess, 0)
     unearned = counts * excess + doubted * narrowness * is_narrow.any(axis=0)
-    return Support(unearned.sum(axis=0), (is_narrow & (counts < handfuls)).any(axis=0))
+    return Support(unearned.sum(axis=0), (is_narrow & (counts < handfuls)).max(axis=0))
