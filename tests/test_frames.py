@@ -140,7 +140,8 @@ def test_polars_labels(dtype):
     series = pl.Series("sky", ["sun", None, "fog", "rain"], dtype)
     for form in (series, series.to_frame(), [series]):
         assert model.log_likelihood(form) == PAPER.log_likelihood([1, np.nan, 0, 2])
-    assert hf.fit([series, series], 1).model.emission.symbols == ("fog", "rain", "sun")
+    declared_or_sorted = ("sun", "rain", "fog") if isinstance(dtype, pl.Enum) else ("fog", "rain", "sun")
+    assert hf.fit([series, series], 1).model.emission.symbols == declared_or_sorted
 
 
 def test_polars_dates_are_not_numbers():

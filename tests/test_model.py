@@ -39,12 +39,19 @@ def test_a_tiny_implied_entry_survives_with_parameters():
         (STICKY, [2 / 3, 1 / 3]),
         ([[0, 1], [1, 0]], [0.5, 0.5]),
         ([[1, 1e-200], [3e-200, 1]], [0.75, 0.25]),
-        ([[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]], [0, 0, 1]),
-        ([[0.9, 0, 0.1], [0.3, 0.4, 0.3], [0.2, 0, 0.8]], [2 / 3, 0, 1 / 3]),
     ],
 )
 def test_the_default_start_is_the_stationary_law(transition, law):
     np.testing.assert_allclose(hf.HMM(transition, hf.Precomputed()).initial, law, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("transition", "state"),
+    [([[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]], 0), ([[0.9, 0, 0.1], [0.3, 0.4, 0.3], [0.2, 0, 0.8]], 1)],
+)
+def test_a_default_start_that_leaves_a_state_unreachable_is_refused(transition, state):
+    with pytest.raises(ValueError, match=f"state {state} for good.*initial="):
+        hf.HMM(transition, hf.Precomputed())
 
 
 def test_only_a_stationary_start_follows_the_parameters():

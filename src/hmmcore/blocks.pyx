@@ -141,7 +141,9 @@ cdef class Blocks(Online):
             self.estimate.measure()
             self.estimate.maximise(self.statistics, self.inertia.data, self.shares)
             self.note_spread()
-            self.settle(self.visits, tracks)
+            # The iterate's memory is always short. Half the average still lets that follow a true point mass down.
+            self.hold_scales_if_stuck(self.average, 1 if tracks else 0.5)
+            self.settle(self.visits)
             for row in range(self.estimate.n_rows):
                 for i in range(n):
                     at = row * width + i

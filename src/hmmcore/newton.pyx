@@ -400,7 +400,9 @@ cdef class GaussNewton(Online):
             raw[coordinate.slot] = value + step
         for e in range(self.n_transition_terms, self.n_terms):
             raw[self.terms[e].row * width + self.terms[e].state] = raw[self.coordinates[self.terms[e].parameter].slot]
-        self.settle(self.visits, self.clock.time > self.memory)
+        if self.clock.time > self.memory:
+            self.hold_scales_if_stuck(self.estimate.previous.data, 1)
+        self.settle(self.visits)
 
 
 cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch, Tasks tasks) noexcept nogil:

@@ -33,7 +33,8 @@ cdef class Online(Tangent):
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil
     cdef void guard(self, Py_ssize_t n_steps) noexcept nogil
     cdef void count_repeats(self, Block block) noexcept nogil
-    cdef void settle(self, const double* exposures, bint is_tracking) noexcept nogil
+    cdef void hold_scales_if_stuck(self, const double* reference, double share) noexcept nogil
+    cdef void settle(self, const double* exposures) noexcept nogil
     cdef dict snapshot(self, filter_state)
 
 

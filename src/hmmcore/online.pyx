@@ -100,18 +100,28 @@ cdef class Online(Tangent):
         self.repeats[0] += block.n_steps - 1 - t
         memcpy(self.repeats + 1, last, size)
 
-    cdef void settle(self, const double* exposures, bint is_tracking) noexcept nogil:
-        """Finish a step of the estimate, from estimate.previous."""
+    cdef void hold_scales_if_stuck(self, const double* reference, double share) noexcept nogil:
+        """On a long run of one reading, let no variance fall below a share of its value in the `reference` table.
+
+        Under a short memory the run would shrink a state until no later observation could reach it.
+        """
         cdef Py_ssize_t at, first = self.n_states * self.estimate.width
         cdef double* raw = self.estimate.raw.data + first
         cdef const double* previous = self.estimate.previous.data + first
         cdef Span span
-        if is_tracking and self.repeats[0] >= max(self.period, 16):
-            # With a short memory, a stuck reading would shrink a state until no later observation could reach it.
-            for at in range(self.emission.parameters.size):
-                span = self.emission.span(at // self.estimate.width)
-                if self.emission.kind(span.first) == SCALE:
-                    raw[at] = previous[at] if span.end - span.first > 1 else max(raw[at], previous[at])
+        if self.repeats[0] < max(self.period, 16):
+            return
+        for at in range(self.emission.parameters.size):
+            span = self.emission.span(at // self.estimate.width)
+            if self.emission.kind(span.first) != SCALE:
+                continue
+            if span.end - span.first > 1:
+                raw[at] = previous[at]
+            else:
+                raw[at] = max(raw[at], min(previous[at], share * reference[first + at]))
+
+    cdef void settle(self, const double* exposures) noexcept nogil:
+        """Finish a step of the estimate, from estimate.previous."""
         # One sequence says next to nothing about the initial law.
         self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
         self.estimate.tidy()

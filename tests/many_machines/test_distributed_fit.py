@@ -84,5 +84,5 @@ def test_a_collapsing_variance_meets_the_same_floor(observed):
     y[observed] = np.where(np.arange(len(y)) // 20 % 2, 5, rng.normal(size=len(y)))[observed]
     start = hf.HMM([[0.9, 0.1], [0.1, 0.9]], hf.Gaussian([0, 5], [1, 0.01]))
     found, expected = hd.fit(da.from_array(y, 100_000), start, max_iter=6), hf.fit(y, start, max_iter=6)
-    assert "collapsed" in found.reason
+    assert found.model.emission.variances[1] < 1e-3
     np.testing.assert_allclose(found.model.emission.variances, expected.model.emission.variances, 1e-9)

@@ -16,7 +16,7 @@ from hmmfast._checks import (
     whole_number,
     worker_count,
 )
-from hmmfast._failures import check_compiled
+from hmmfast._failures import check_compiled, check_observations
 from hmmfast._frames import checked_names
 from hmmfast._lags import nothing_recent, stored_recent
 from hmmfast.emissions.alphabet import Alphabet
@@ -177,6 +177,8 @@ class RecursiveEstimator(Storable):
             form = Form(form.family, form.options, form.symbols, columns, labels)
             if form.labels:
                 Alphabet(form.labels)
+            if buffer is not None and form.family == "categorical":
+                check_observations(form.example(len(labels)), buffer.sequences())
         seen = Seen(
             whole_number("n_seen", fields["n_seen"], 0), stored_array("n_missing", fields["n_missing"], (-1,), np.int64)
         )

@@ -62,24 +62,26 @@ def _check_not_words(strings: Sequence[Any]) -> None:
 
 def numbers_in(data: Sequences, known: Iterable[Label] = ()) -> list[Label]:
     """The whole numbers that occur and are not `known`, in order of first appearance."""
-    values, found, first = data.values.reshape(-1), list(known), 0
+    values, found, first = data.values.reshape(-1), np.array(list(known), np.int64), 0
     n_known = len(found)
     while first < len(values):
         # Most symbols come early, and the rest of the data need only be compared with them.
-        block = values[first : first + min(max(first, 1024), 1 << 20)]
+        block = values[first : first + min(max(first, 1024), 1 << 18)]
         rows = np.flatnonzero(~np.isin(block, found) & (block == block))
         rows = np.sort(rows[np.unique(block[rows], return_index=True)[1]])
-        for row, value in zip(rows.tolist(), block[rows].tolist(), strict=True):
-            if not float(value).is_integer():
-                raise ValueError(
-                    f"y has symbol {value} at {data.place_of(first + row)}, which is not a whole number; if such "
-                    "numbers are labels, give them as symbols="
-                )
-            found.append(int(value))
+        with np.errstate(invalid="ignore"):
+            whole = block[rows].astype(np.int64)
+        if (is_changed := whole != block[rows]).any():
+            row = int(rows[is_changed.argmax()])
+            raise ValueError(
+                f"y has symbol {block[row]} at {data.place_of(first + row)}, which is not a whole number of 64 bits; "
+                "if such numbers are labels, give them as symbols="
+            )
+        found = np.append(found, whole)
         if len(found) > MAX_SYMBOLS:
             raise ValueError(f"y has more than {MAX_SYMBOLS:,} different symbols, which is the limit")
         first += len(block)
-    return found[n_known:]
+    return found[n_known:].tolist()
 
 
 def as_symbols(labels: list[Label]) -> str | list[Label]:

@@ -48,7 +48,7 @@ class Family:
 
     def entropy(self, raw: Floats) -> Floats:
         """Minus the mean log-density at the maximum, up to terms that pooling leaves unchanged."""
-        return -(raw * np.log(raw)).sum(axis=0)
+        return -(raw * np.log(np.where(raw > 0, raw, 1))).sum(axis=0)
 
     def nudged(self, raw: Floats, noise: Floats) -> Floats:
         """Moved by about half a deviation, in the direction of standard normal `noise`."""
