@@ -108,7 +108,7 @@ def used(subject, y):
     repr(subject)
     if isinstance(subject, hf.HMM):
         return [subject.smooth(y).posterior, subject.viterbi(y).log_prob, subject.parameters]
-    if isinstance(subject, ct.LinearModel):
+    if isinstance(subject, ct.LinearModel | ct.LogConcaveModel | ct.GridModel):
         return [subject.viterbi(y).states]
     if isinstance(subject, hf.Filter):
         return [subject.forecast(2), subject.update(y).filtered, subject.log_likelihood]

@@ -1,6 +1,7 @@
-"""Files that a release saved open whole, in every instruction set, and go on to give what they gave then."""
+"""Files and pickles that a release saved open whole, in every instruction set, and go on to give what they gave."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +13,40 @@ from hmmfast.storage import FORMAT_VERSION, SAVED_TYPES, dumps
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FILES = sorted(FORMATS.glob("version_*/*.saved.json"))
+PICKLES = sorted(FORMATS.glob("version_*/*.saved.pickle"))
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
-def test_a_saved_file_opens_and_resumes(file):
-    sequel = json.loads(file.with_name(file.name.replace(".saved", ".sequel")).read_text())
-    y = sequel["y"] if isinstance(sequel["y"], str) else np.array(sequel["y"])
-    subject, document = hf.load(file), json.loads(file.read_text())
+def label(file):
+    return f"{file.parent.name}/{file.name}"
+
+
+def keeps(new, old):
+    """Whether every field that was saved is still there. A field that was empty may have been filled in."""
+    if isinstance(old, dict):
+        return all(name in new and keeps(new[name], value) for name, value in old.items())
+    return new == old or old == []
+
+
+@pytest.mark.parametrize("file", FILES, ids=label)
+def test_a_file_opens_whole(file):
+    again, document = json.loads(dumps(hf.load(file))), json.loads(file.read_text())
     if document["version"] == FORMAT_VERSION:
-        assert json.loads(dumps(subject)) == document
-    for result, expected in zip(used(subject, y), sequel["results"], strict=True):
+        assert again == document
+    assert keeps(again, document | {"version": FORMAT_VERSION})
+
+
+@pytest.mark.parametrize("file", FILES + PICKLES, ids=label)
+def test_it_goes_on_as_it_did(file):
+    sequel = json.loads(file.with_name(file.name.partition(".")[0] + ".sequel.json").read_text())
+    y = sequel["y"] if isinstance(sequel["y"], str) else np.array(sequel["y"])
+    subject = hf.load(file) if file.suffix == ".json" else pickle.loads(file.read_bytes())
+    results = list(zip(used(subject, y), sequel["results"], strict=True))
+    if file.parent.name == "version_1" and getattr(subject, "is_warming_up", False):
+        del results[-1]  # the model, which was then a provisional one and is now a batch fit
+    for result, expected in results:
         np.testing.assert_allclose(np.ravel(result), expected, rtol=1e-7, atol=1e-9)
 
 
 def test_every_class_that_can_be_saved_has_a_file():
-    text = "".join(file.read_text() for file in FORMATS.glob(f"version_{FORMAT_VERSION}/*.saved.json"))
+    text = "".join(file.read_text() for file in FILES)
     assert [name for name in SAVED_TYPES if f'"type": "{name}"' not in text] == []

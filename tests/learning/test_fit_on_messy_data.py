@@ -1,4 +1,4 @@
-"""A batch fit on data as it really comes: which states are real, where a sequence may begin, and what an alphabet is."""
+"""A batch fit on data as it really comes: which states are real, where sequences begin, and what an alphabet is."""
 
 import numpy as np
 import pandas as pd
@@ -104,7 +104,8 @@ def test_a_fitted_model_reads_data_that_begins_in_another_state(rng):
     y = rng.normal(np.repeat([0, 8, 0, 8], 100))
     default, free = hf.fit(y, 2), hf.fit(y, 2, initial="free")
     assert default.model.filter([6.5]).filtered[0, 1] > 0.99
-    assert default.model.initial == pytest.approx([0.75, 0.25]) and free.model.initial == pytest.approx([1, 0], abs=1e-9)
+    assert default.model.initial == pytest.approx([0.75, 0.25])
+    assert free.model.initial == pytest.approx([1, 0], abs=1e-9)
     assert default.log_likelihood == pytest.approx(default.model.log_likelihood(y), abs=1e-9)
     assert free.log_likelihood - default.log_likelihood == pytest.approx(np.log(4 / 3), abs=1e-6)
 
