@@ -3,6 +3,7 @@
 import numpy as np
 
 from hmmfast._checks import Floats
+from hmmfast._gaps.bridge import depth_for
 from hmmfast.learning.em import Climb
 from hmmfast.learning.exploring import starts_from_simpler_families
 from hmmfast.learning.labels import counted_starts, is_supervised, matched_starts
@@ -15,7 +16,7 @@ SEARCH_STEPS = 1 << 17
 
 # Roughly, for the starts and again for each round of regrouping, unless the least search takes longer.
 _SECONDS = 0.7
-_GAP_STEPS = 1 << 13
+_GAP_SECONDS = 2e-3  # for an E-step of the search across an autoregression's gaps
 
 
 def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) -> list[Climb]:
@@ -32,40 +33,48 @@ def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) 
 
 
 def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Floats]:
-    n, data, exact = task.problem.n_states, task.data, search
-    search = exact.rough()
+    n, data, rough = task.problem.n_states, task.data, search.rough()
     affordable = _SECONDS / step_cost(len(search.data.values), n, task.family)
-    count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
-    finalists = race([search.climb(raw) for raw in search.starts(n, count)], 2 + count // 20, 10, 200, ROUGH)
-    if n > 1 and restarts != 0:
-        finalists = distinct(
-            finalists + [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)], ROUGH
-        )
-        finalists = distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
-        if not search.is_rough and search.data is not data and step_cost(len(data.values), n, task.family) < _SECONDS / 10:
+    finalists = _finalists(rough, n, restarts, affordable)
+    if rough is not search:
+        finalists = _finalists_across_gaps(search, finalists, restarts)
+    elif n > 1 and restarts != 0 and search.data is not data:
+        if step_cost(len(data.values), n, task.family) < _SECONDS / 10:
             # The excerpt may have missed a state.
             whole = search.on(data)
             best = whole.climb(finalists[0].raw).run(100, 10 * ROUGH)
             finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
-    if search.is_rough:
-        tables = _judged_across_gaps(exact, [climb.raw for climb in finalists], restarts)
-        return tables if task.labels is None else matched_starts(task.family, data, task.labels, tables[0])
     if task.labels is not None:
         return matched_starts(task.family, data, task.labels, finalists[0].raw)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
     close = [climb.raw for climb in finalists if not improves(finalists[0], climb, 3 * np.log(n))][:6]
-    if len(data.bounds) == 2 and not task.is_stationary and affordable > 200 * n:
+    if len(data.bounds) == 2 and not task.is_stationary and affordable > 200 * n * (1 if rough is search else 40):
         close += [np.vstack([raw[:-1], corner + 1e-6]) for raw in close[:2] for corner in np.eye(n)]
     return close
 
 
-def _judged_across_gaps(search: Search, tables: list[Floats], restarts: int | None) -> list[Floats]:
-    """The best tables by the true likelihood, which may rank them otherwise, and have maxima that a rough one lacks."""
-    import os
-    n, part = tables[0].shape[1], search.on(excerpt(search.data, _GAP_STEPS))
-    starts = [*tables[:int(os.environ.get("A",3))], *part.starts(n, int(os.environ.get("B",0)))]
-    finalists = race([part.climb(raw) for raw in starts], 1, 8, 40, 10 * ROUGH)
-    return [finalists[0].raw]
+def _finalists(search: Search, n: int, restarts: int | None, affordable: float, *tables: Floats) -> list[Climb]:
+    """From `tables`, and as many starts as `affordable` E-steps allow."""
+    count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
+    climbs = [search.climb(raw) for raw in (*tables, *search.starts(n, count))]
+    finalists = race(climbs, 2 + count // 20, 10, 200, ROUGH)
+    if n == 1 or restarts == 0:
+        return finalists
+    finalists = distinct(finalists + [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)], ROUGH)
+    return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
+
+
+def _finalists_across_gaps(search: Search, rough: list[Climb], restarts: int | None) -> list[Climb]:
+    """The true likelihood has maxima that a rough one lacks. It costs far more, so it is searched on less data."""
+    n, tables = rough[0].problem.n_states, [climb.raw for climb in rough[:3]]
+    cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1)
+    part = search.on(excerpt(search.data, max(int(_GAP_SECONDS / cost_of_a_step), 1024)))
+    affordable = _SECONDS / (2e-4 + cost_of_a_step * len(part.data.values))
+    finalists = _finalists(part, n, restarts, affordable, *tables)
+    if part.data is search.data:
+        return finalists
+    # The excerpt may have missed a state.
+    return race([search.climb(raw) for raw in (finalists[0].raw, tables[0])], 1, 6, 6, ROUGH)
 
 
 def _regroup(search: Search, best: Climb, affordable: float) -> list[Climb]:
