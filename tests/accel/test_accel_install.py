@@ -1,7 +1,9 @@
 """install(), uninstall(), the command, and the processes that they reach."""
 
 import multiprocessing
+import os
 import pickle
+import re
 import sys
 
 import cloudpickle
@@ -36,13 +38,21 @@ def test_install_is_idempotent_and_uninstall_restores_everything():
     assert kept(X, None)[0]["nobs"] == 1
 
 
-@pytest.mark.parametrize("version", ["0.3.0", "0.3.30", "0.3.4.dev1", "0.4.0", "0+unknown"])
+@pytest.mark.parametrize("version", ["0.3.0", "0.3.30", "0.3.4.dev1", "0.3.4.dev1+g1a2b3c4", "0.4.0", "0+unknown"])
 def test_an_unknown_version_is_left_alone(version, monkeypatch):
     monkeypatch.setattr(hmmlearn, "__version__", version)
     before = snapshot()[:2]
     with pytest.warns(RuntimeWarning, match="leaves hmmlearn .* alone") as caught, installed():
         assert snapshot()[:2] == before and version in accel.status().skipped["hmmlearn"]
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("version", ["0.3.3.post1+g1a2b3c4", "0.3.3.post12+g1a2b3c4.d20250101", "0.3.2+local"])
+def test_a_host_built_from_git_is_recognised(version, monkeypatch):
+    monkeypatch.setattr(hmmlearn, "__version__", version)
+    with installed():
+        make_model("poisson").fit(make_data("poisson"))
+        assert accel.status().patched["hmmlearn.base._AbstractHMM._do_estep"].fast == 3
 
 
 def test_no_pickle_mentions_the_backend():
@@ -99,7 +109,34 @@ def test_a_script_runs_accelerated_with_its_workers(tmp_path):
     (tmp_path / "sibling.py").touch()
     finished = python("-m", "hmmfast.accel", "--report", tmp_path / "program.py", "--", "-m", "x")
     assert finished.returncode == 7, finished.stderr
-    assert "       1        0  hmmlearn.base._AbstractHMM._do_estep" in finished.stderr
+    assert re.search(r"hmmlearn.base._AbstractHMM._do_estep: 1 call\(s\), \d+\.\d+ s", finished.stderr)
+    assert len(finished.stderr.splitlines()) <= 7
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [("pass", "neither hmmlearn nor librosa was imported"), ("import hmmlearn.hmm", "no call of hmmlearn was sped up")],
+)
+def test_the_report_says_when_nothing_was_sped_up(code, message):
+    (line,) = python("-m", "hmmfast.accel", "--report", "-c", code).stderr.splitlines()
+    assert message in line
+
+
+def test_a_console_script_is_found_on_the_path(tmp_path, monkeypatch):
+    scripts = {
+        "peaks": f"#!{sys.executable}\nimport sys, hmmfast.accel\nprint(sys.argv[1:], hmmfast.accel.status()[0])\n",
+        "wrapper": "#!/bin/sh\necho started\n",
+    }
+    (tmp_path / "bin").mkdir()
+    for name, text in scripts.items():
+        (tmp_path / "bin" / name).write_text(text)
+        (tmp_path / "bin" / name).chmod(0o755)
+    (tmp_path / "peaks").mkdir()  # the results of an earlier run
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    assert python("-m", "hmmfast.accel", "peaks", "call", "-x").stdout == "['call', '-x'] True\n"
+    refused = python("-m", "hmmfast.accel", "wrapper")
+    assert refused.returncode == 2 and "is not a Python program" in refused.stderr
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,18 @@ import io
 import os
 import pkgutil
 import runpy
+import shutil
 import sys
+import zipfile
 from types import ModuleType
 
-from hmmfast.accel import install, status
+from hmmfast.accel._control import install, report
 
-USAGE = """usage: python -m hmmfast.accel [--report] (script.py | -m module | -c code) [arguments ...]
+USAGE = """usage: python -m hmmfast.accel [--report] (script.py | command | -m module | -c code) [arguments ...]
 
-Run a program with hmmlearn and librosa on hmmfast's kernels.
+Run a program with hmmlearn and librosa on hmmfast's kernels. A command is a Python program on the PATH.
 
-  --report  at exit, print what was patched and how often each fast path ran"""
+  --report  at exit, say what was sped up and for how long it ran"""
 
 
 def main(arguments: list[str]) -> int:
@@ -33,15 +35,34 @@ def main(arguments: list[str]) -> int:
         return refuse(f"unknown option {target}" if target else "name a script, a module after -m, or code after -c")
     if flag == "-m" and importlib.util.find_spec(target.partition(".")[0] or target) is None:
         return refuse(f"there is no module named {target!r}")
-    if not flag and not os.path.exists(target):
-        return refuse(f"there is no file {target!r}")
+    if not flag and not is_program(target):
+        command = shutil.which(target)
+        if command is None:
+            return refuse(f"there is no file {target!r}, and no such command on the PATH")
+        if not is_written_in_python(command):
+            return refuse(f"{command} is not a Python program: name the script that it starts, or its module after -m")
+        target = command
 
     install()
     if reports:
-        atexit.register(lambda: print(status(), file=sys.stderr))
+        atexit.register(lambda: print(report(), file=sys.stderr))
     sys.argv[:] = [flag or target, *rest]
     run(flag, target)
     return 0
+
+
+def is_program(path: str) -> bool:
+    """Whether Python could run it. A folder of results often has the name of the command that wrote it."""
+    if os.path.isdir(path):
+        return any(os.path.exists(os.path.join(path, name)) for name in ("__main__.py", "__main__.pyc"))
+    return os.path.exists(path)
+
+
+def is_written_in_python(command: str) -> bool:
+    """A console script names its interpreter in its first two lines. On Windows it is a launcher with a zip file."""
+    with open(command, "rb") as file:
+        opening = b"".join(file.read(4096).splitlines()[:2])
+    return (opening.startswith(b"#!") and b"python" in opening.lower()) or zipfile.is_zipfile(command)
 
 
 def run(flag: str, target: str) -> None:

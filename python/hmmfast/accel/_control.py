@@ -27,6 +27,10 @@ _ADAPTERS = {
     "loky.process_executor": ("_workers", "patch_loky"),
 }
 
+# A build from git adds to its last release, as in 0.3.3.post1+g1a2b3c4. But 0.3.3.dev1 comes before that release.
+_AFTER_RELEASE = r"(\.\d+)?(\.post\d+(\.dev\d+)?)?(\+[\w.]+)?"
+_MOST_REPORTED = 4
+
 _lock = threading.RLock()
 _patches: Patches | None = None
 
@@ -64,6 +68,30 @@ def status() -> Status:
         return Status(False, {}, {}) if _patches is None else _patches.status()
 
 
+def report() -> str:
+    """A few lines on what was sped up in this process, and for how long it ran."""
+    with _lock:
+        if _patches is None:
+            return "hmmfast.accel: the program uninstalled the backend"
+        tallies, skipped = dict(_patches.tallies), dict(_patches.skipped)
+    hosts = [name for name in RECOGNISED if name in sys.modules]
+    if not hosts:
+        return "hmmfast.accel: neither hmmlearn nor librosa was imported, so nothing was sped up in this process"
+    used = [(name, tally) for name, tally in tallies.items() if tally.fast]
+    used.sort(key=lambda entry: entry[1].seconds, reverse=True)
+    if used:
+        lines = [f"hmmfast.accel: these calls of {' and '.join(hosts)} were sped up in this process"]
+    else:
+        lines = [f"hmmfast.accel: no call of {' or '.join(hosts)} was sped up in this process"]
+    for name, tally in used[:_MOST_REPORTED]:
+        lines.append(f"  {name}: {tally.fast:,} call(s), {tally.seconds:.4f} s")
+    if rest := used[_MOST_REPORTED:]:
+        lines.append(f"  {len(rest)} more function(s): {sum(tally.fast for _, tally in rest):,} call(s)")
+    if n_deferred := sum(tally.deferred for tally in tallies.values()):
+        lines.append(f"  {n_deferred:,} call(s) were left to the host's own code")
+    return "\n".join([*lines, *skipped.values()])
+
+
 def is_installed() -> bool:
     return _patches is not None
 
@@ -78,7 +106,7 @@ def _patch(name: str, module: ModuleType) -> None:
 
 def _is_recognised(patches: Patches, package: str) -> bool:
     version, releases = str(getattr(sys.modules[package], "__version__", "unknown")), RECOGNISED[package]
-    if any(re.fullmatch(rf"{re.escape(release)}(\.\d+)?(\.post\d+)?", version) for release in releases):
+    if any(re.fullmatch(re.escape(release) + _AFTER_RELEASE, version) for release in releases):
         return True
     if package not in patches.skipped:
         patches.skipped[package] = (

@@ -1,9 +1,10 @@
 """Reversible changes to other packages, and a count of their use."""
 
 import functools
-from collections import Counter
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -33,6 +34,16 @@ class Status(NamedTuple):
         return "\n".join([*lines, *self.skipped.values()])
 
 
+@dataclass
+class Tally:
+    """The running account of one patched function."""
+
+    fast: int = 0
+    deferred: int = 0
+    seconds: float = 0.0
+    """Spent in the fast calls."""
+
+
 class Declined(Exception):
     """The fast path leaves this call to the host's function, or to `instead` if it is too late to start again."""
 
@@ -58,12 +69,12 @@ class Patches:
     def __init__(self) -> None:
         self.undo = ExitStack()
         self.skipped: dict[str, str] = {}
-        self._counts: dict[str, Counter[str]] = {}
+        self.tallies: dict[str, Tally] = {}
         self._is_active = True
         self.undo.callback(setattr, self, "_is_active", False)
 
     def status(self) -> Status:
-        patched = {name: Usage(count["fast"], count["deferred"]) for name, count in sorted(self._counts.items())}
+        patched = {name: Usage(tally.fast, tally.deferred) for name, tally in sorted(self.tallies.items())}
         return Status(True, patched, dict(self.skipped))
 
     def replace(self, owner: Any, name: str, value: object) -> None:
@@ -77,19 +88,21 @@ class Patches:
 
     def dispatcher(self, label: str, original: Function, fast: Function) -> Function:
         """It keeps the original's name, so that a pickle refers to the host, and it is inert after uninstall()."""
-        count = self._counts.setdefault(label, Counter())
+        tally = self.tallies.setdefault(label, Tally())
 
         @functools.wraps(original, updated=())
         def dispatch(*arguments: Any, **options: Any) -> Any:
             instead = None
             if self._is_active:
+                started = time.perf_counter()
                 try:
                     result = fast(*arguments, **options)
                 except Declined as declined:
                     instead = declined.instead
-                    count["deferred"] += 1
+                    tally.deferred += 1
                 else:
-                    count["fast"] += 1
+                    tally.fast += 1
+                    tally.seconds += time.perf_counter() - started
                     return result
             return original(*arguments, **options) if instead is None else instead()
 
