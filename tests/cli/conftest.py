@@ -9,7 +9,7 @@ from cli_support import BASES, LEVELS
 
 import hmmcore
 import hmmfast
-from hmmfast.cli import decoding, delimited, gaps, grouping, npy, outputs, parquet, sources, spool
+from hmmfast.cli import bigwig, columnar, decoding, delimited, gaps, grouping, intervals, npy, outputs, sources, spool
 from hmmfast.cli.main import main
 
 
@@ -61,5 +61,5 @@ def batching(request, monkeypatch):
         monkeypatch.setattr(spool, "MEMORY_BYTES", 1000)
         monkeypatch.setattr(outputs, "_ROWS_AT_A_TIME", 5)
         monkeypatch.setattr(gaps, "PROBE_STEPS", 8)
-        for module in (decoding, grouping, npy, parquet):
+        for module in (bigwig, columnar, decoding, grouping, intervals, npy):
             monkeypatch.setattr(module, "BATCH_VALUES", 23)

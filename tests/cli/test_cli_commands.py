@@ -1,5 +1,6 @@
 """Each command, and what it leaves behind when it fails."""
 
+import errno
 import json
 import os
 import resource
@@ -9,11 +10,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from cli_support import LEVELS, segments_of, series, table
 
 import hmmfast as hf
-from hmmfast.cli import main
+from hmmfast.cli import report
 
 NILE = Path(__file__).parents[2] / "examples" / "nile.csv"
 Y = series(600)
@@ -71,6 +73,69 @@ def test_an_impossible_observation_is_named(run):
     hf.HMM([[1.0]], hf.Poisson([0.0])).save("zero.json")
     files = {"y.csv": "id,n\na,0\nb,0\nb,2\nc,0\n"}
     assert "y.csv, index 1 of sequence 'b'" in run("decode zero.json y.csv --by id", files).err
+
+
+@pytest.mark.parametrize("rule", ["viterbi", "posterior"])
+def test_an_impossible_sequence_does_not_lose_the_others(run, batching, rule):
+    model = hf.HMM([[0.9, 0.1], [0, 1]], hf.Categorical(np.eye(2), symbols=["new", "old"]), [1, 0])
+    model.save("wear.json")
+    sound = ["new"] * 90 + ["old"] * 60
+    sequences = {"a": sound, "late": [*sound, "new", *sound], "b": sound[88:92], "short": ["old"], "c": ["new"]}
+    sequences |= {"d": sound, "last": [*sound, "new"]}
+    files = {"y.csv": "id,s\n" + "".join(f"{name},{word}\n" for name, words in sequences.items() for word in words)}
+    status, out, err = run(f"decode wear.json y.csv --by id --rule {rule}", files)
+    assert (status, out) == (1, segments_of(model, {name: sequences[name] for name in "abcd"}))
+    for place in ("index 150 of sequence 'late'", "index 0 of sequence 'short'", "index 150 of sequence 'last'"):
+        assert place in err
+
+    assert run(f"decode wear.json y.csv --by id --rule {rule} -o states.npy --posteriors laws.npy").status == 1
+    expected = [int(word == "old") if len(name) == 1 else -1 for name, words in sequences.items() for word in words]
+    assert np.load("states.npy").tolist() == expected
+    np.testing.assert_array_equal(np.load("laws.npy")[:, 1], [np.nan if state < 0 else state for state in expected])
+
+    files = {"y.csv": "id,s\na,old\nb,old\n", "out.csv": "old"}
+    assert "none of its sequences" in run("decode wear.json y.csv --by id -o out.csv", files).err
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_an_impossible_base_after_a_long_gap_is_placed(run, batching):
+    hf.HMM([[0.9, 0.1], [0.1, 0.9]], hf.Categorical([[0.5, 0.5, 0, 0]] * 2, "ACGT")).save("two.json")
+    status, out, err = run("decode two.json x.fa", {"x.fa": ">a\nA" + "N" * 3000 + "G\n>b\nAC\n"})
+    assert (status, out.splitlines()[1:]) == (1, ["b,0,2,0"])
+    assert "index 3001 of sequence 'a'" in err
+
+
+def test_the_posterior_rule_takes_the_most_probable_state_at_each_step(run, batching):
+    expected = LEVELS.smooth(Y).posterior.argmax(axis=1)
+    assert (expected != LEVELS.viterbi(Y).states).any()
+    out = run("decode levels.json y.csv --rule posterior", {"y.csv": table(Y)}).out
+    _, starts, ends, states = np.loadtxt(out.splitlines()[1:], int, delimiter=",").T
+    np.testing.assert_array_equal(np.repeat(states, ends - starts), expected)
+    assert (np.diff(states) != 0).all()
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        pa.ArrowMemoryError("malloc of size 64 failed"),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+        RuntimeError("can't start new thread"),
+        ImportError("libarrow.so: failed to map segment from shared object"),
+    ],
+)
+def test_running_short_of_memory_does_not_blame_the_file(run, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("pyarrow.csv.read_csv", fail)
+    assert run("decode levels.json a.csv a.csv", {"a.csv": table(Y)}) == (1, "", "hmmfast: error: out of memory\n")
+
+
+def test_learning_from_a_short_file(run):
+    truth = hf.HMM([[0.996, 0.002, 0.002], [0.02, 0.97, 0.01], [0.02, 0.01, 0.97]], hf.Gaussian([0, 5, 10], [1, 1, 1]))
+    files = {"y.csv": "v\n" + lines(truth.sample(8000, rng=0).observations)}
+    assert run("learn y.csv --states 3 -o model.json", files).status == 0
+    assert hf.load("model.json").emission.means == pytest.approx([0, 5, 10], abs=0.5)
 
 
 def test_one_bad_file_leaves_the_rest(run, batching):
@@ -186,7 +251,7 @@ def test_info_and_help(run, capsys):
 
 
 def test_without_the_extra_it_says_what_to_install(run, monkeypatch):
-    monkeypatch.setattr(main, "find_spec", lambda name: None)
+    monkeypatch.setattr(report, "find_spec", lambda name: None)
     status, _, err = run("decode levels.json y.csv")
     assert status == 1
     assert 'pip install ".[cli]"' in err

@@ -1,18 +1,22 @@
 """FASTA, .npy and Parquet in; each kind of result out."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from cli_support import BASES, LEVELS, segments_of, series, table
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
 import hmmfast as hf
-from hmmcore.text import count, join_rows
+from hmmcore.text import BLANK, EMPTY_CELLS, FILLED, count, join_rows, one_line_per_row, row_kinds
 from hmmfast.cli import gaps
 
 Y = series(300)
@@ -49,6 +53,38 @@ def test_a_bad_letter_in_fasta_is_named(run, batching):
 def test_records_of_one_name_in_two_files_stay_apart(run):
     out = run("decode bases.json a.fa b.fa", {"a.fa": ">x\nAAA\n", "b.fa": ">x\nAAA\n>y\nAA\n"}).out
     assert out.splitlines()[1:] == ["x,0,3,0", "b.fa:x,0,3,0", "y,0,2,0"]
+
+
+def test_a_repeated_name_is_refused_where_names_are_written(run, batching):
+    files = {"x.fa": f">a one\n{bases(500, 0)}\n>b\nAC\n>a two\n{bases(500, 1)}\n", "y.fa": ">b\nAC\n"}
+    status, _, err = run("decode bases.json x.fa -o out.bed", files)
+    assert status == 1 and "x.fa: the name 'a' is repeated" in err
+    assert not Path("out.bed").exists()
+    assert "an earlier input has 'b' too" in run("decode bases.json y.fa ./y.fa --format bed").err
+    assert run("fit x.fa --states 2 --restarts 0").status == 0
+
+
+READS = "".join(f"@read{k}\nACGTACGTAAGG\n+\nIIIIIIIIIIII\n" for k in range(30)).encode()
+FOREIGN = [
+    ("FASTQ", READS),
+    ("FASTQ", gzip.compress(READS.replace(b"\n", b"\r\n"))),
+    ("xz", lzma.compress(b"a\nb\n" * 50)),
+    ("bzip2", bz2.compress(b"a\nb\n" * 50, 1)),
+    ("workbook", b"PK\x03\x04 and the rest"),
+    ("workbook", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"),
+    ("BAM", gzip.compress(b"BAM\x01 and the rest")),
+    ("VCF", b"##fileformat=VCFv4.2\n#CHROM\tPOS\n1\t5\n"),
+    ("wiggle", b"track type=wiggle_0\nfixedStep chrom=chr1 start=1 step=5\n1.5\n2.5\n"),
+    ("JSON", b'{"v": 1}\n{"v": 2}\n' * 20),
+    ("not text", bytes(range(20)) + bytes(100)),
+]
+
+
+@pytest.mark.parametrize(("name", "content"), FOREIGN, ids=[name for name, _ in FOREIGN])
+def test_a_format_that_is_not_read_is_named(run, name, content):
+    status, out, err = run("segment data --states 2", {"data": content})
+    assert (status, out) == (1, "")
+    assert name in err
 
 
 def test_gaps_are_counted_rather_than_held_and_change_no_state(monkeypatch):
@@ -138,6 +174,21 @@ def test_plot(run):
 def test_count():
     for text in (b"", b"\n" * 1000, np.random.default_rng(0).bytes(5000)):
         assert count(text, ord("\n")) == text.count(b"\n")
+
+
+@given(st.lists(st.lists(st.text('a ,"\n', max_size=4), min_size=2, max_size=2), max_size=5))
+def test_one_line_per_row_cuts_where_the_rows_were_written(rows):
+    lines = []
+    for row in rows:
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerow(row)
+        lines.append(text.getvalue().encode())
+    joined = one_line_per_row(b"".join(lines), b",")
+    assert joined == b"".join(line[:-1].replace(b"\n", b"\r") + b"\n" for line in lines)
+
+
+def test_row_kinds():
+    kinds = row_kinds(b'\n \t\n,\n"", \n,1\n a,\nunfinished', ord(","))
+    assert kinds.tolist() == [BLANK, BLANK, EMPTY_CELLS, EMPTY_CELLS, FILLED, FILLED]
 
 
 def test_join_rows():

@@ -8,6 +8,7 @@ import pytest
 from cli_support import LEVELS, segments_of, series, table
 
 import hmmfast as hf
+from hmmfast.cli import blocks
 
 Y = series(400)
 Y[[0, 7, 150, 151, 399]] = np.nan
@@ -43,6 +44,20 @@ SPELLINGS = {
     "no last line end": CLEAN[:-1],
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "notes over two lines": "step,value,note\n" + BODY.replace("\n", ',"a\nb, c"\n'),
+    "a space before quoted cells": "step, note, value\n" + re.sub(r"(?m)^(\d+),", r'\1, "a, b", ', BODY),
+    "semicolons in a cell": "step,value,tags\n" + BODY.replace("\n", ",a;3\n"),
+    "bars in a cell": "step,value,tags\n" + BODY.replace("\n", ",a|b|c\n"),
+    "bars in a cell and in its name": "step,value,x|y\n" + BODY.replace("\n", ",a|b\n"),
+    "tabs in a cell": "step,value,tags\n" + BODY.replace("\n", ",a\tb\n"),
+    "commas in a cell": "step;value;tags\n" + BODY.replace(",", ";").replace("\n", ";a,b,c\n"),
+    "semicolons in a cell between spaces": "step value tags\n" + "".join(f"{t} {y} a;b\n" for t, y in enumerate(CELLS)),
+    "notes that look like rows": "step,value,note\n" + BODY.replace("\n", ',"' + "1,2.5,x\n\n" * 60 + '""end"""\n'),
+    "a name over two lines": 'step,value,"the\nnote"\n' + BODY.replace("\n", ",ok\n"),
+    "rows that begin with a hash": "unit,value\n" + "".join(f"# {t % 7},{y}\n" for t, y in enumerate(CELLS)),
+    "some that do": "unit,value\n" + "".join(f"{'main' if t % 9 > 1 else '# 3'},{y}\n" for t, y in enumerate(CELLS)),
+    "comments among the rows": CLEAN.replace("\n0,", "\n# in metres\n0,").replace("\n300,", "\n# recalibrated\n300,"),
+    "a comment with a number": "# rate,100\nday,value\n" + "".join(f"Mo,{y}\n" for y in CELLS),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "notes in another encoding": ("step,value,note\n" + BODY.replace("\n", ',5" \xb5\n')).encode("latin-1"),
     **{f"missing as {word}": CLEAN.replace(",\n", f",{word}\n") for word in ("NA", "#N/A", " n/a ", "nULL", "-")},
     "list": "\n".join(CELLS),
@@ -110,7 +125,14 @@ def test_thousands(run, written):
         ("step,value\n", "no data"),
         ("", "no data"),
         (gzip.compress(CLEAN.encode())[:-40], "cut short"),
-        (b"PK\x03\x04 a workbook", "save a workbook as CSV"),
+        (
+            "step,value,note\n" + BODY.replace("\n", ",ok\n").replace("\n9,", '\n"9,'),
+            "row 11: a quotation mark is left",
+        ),
+        ("value,note\n" + '1.5,ok\n0.5,"big\n2.5,ok\n0.1,"big" one\n' * 3, "row 3: a quotation mark is left open"),
+        ("value,note\n" + '1.5,"a\nb"\n0.25,ok\n' * 100 + "oops,ok\n", "row 302, column 'value': 'oops'"),
+        (CLEAN.replace("\n150,\n", "\n# 150\n"), "row 152: '# 150' has 1 cell(s)"),
+        ("0.1,a;3\n0.7,b;4\n0.2,a;1\n", "could part the cells of '0.2,a;1': give --delimiter"),
     ],
     ids=lambda value: value if len(value) < 60 else "",
 )
@@ -172,7 +194,71 @@ def test_words_as_symbols(run, batching):
     model = hf.HMM(LEVELS.transition, hf.Categorical([[0.9, 0.1], [0.2, 0.8]], ["light rain", "none"]))
     model.save("weather.json")
     words = [*model.sample(150, rng=0).observations.tolist(), None, "none"]
-    cells = [word.upper() if t % 3 == 0 else word for t, word in enumerate(word or "NA" for word in words)]
-    text = "\n".join(["weather", *cells, ""])
+    text = "\n".join(["weather", *(word or "NA" for word in words), ""])
     assert run("decode weather.json data.csv", {"data.csv": text}).out == segments_of(model, {"0": words})
-    assert "row 154, column 'weather': 'fog' is not one" in run("decode weather.json x", {"x": text + "fog\n"}).err
+    for word in ("fog", "Light Rain", "Na"):
+        err = run("decode weather.json x", {"x": f"{text}{word}\n"}).err
+        assert f"row 154, column 'weather': '{word}' is not one" in err
+
+
+def test_a_note_may_be_long(run):
+    notes = ["x" * 200_000] * 20 + ['"' + "y,\n" * 900_000 + '"'] + ["ok"] * 379
+    text = "note,value\n" + "".join(f"{note},{y}\n" for note, y in zip(notes, CELLS, strict=True))
+    assert run("decode levels.json y.csv", {"y.csv": text}) == (0, segments_of(LEVELS, {"0": Y}), "")
+
+
+def test_a_row_past_the_limit_is_refused(run, monkeypatch, batching):
+    monkeypatch.setattr(blocks, "LONGEST_ROW", 1000)
+    err = run("decode levels.json y.csv", {"y.csv": CLEAN.replace("\n150,", '\n150,"')}).err
+    assert "row 152: a row, or a run of empty rows, is longer than the limit" in err
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "mean"),
+    [
+        ("963", "1.120", None),
+        ("963", "1,120", None),
+        ("1.120", "963", None),
+        ("1.120", "1.234,5", None),
+        ("963", "1.120,5", 1120.5),
+        ("963", "1.12", 1.12),
+        ("0,5", "1.120", 1120),
+        ("0.5", "1,120", 1120),
+        ("1.120", "7.000", 7),
+        ("1.120", "0.125", 0.125),
+    ],
+)
+def test_a_mark_means_the_same_early_and_late(run, batching, early, late, mean):
+    text = "id;flow\n" + f"a;{early}\n" * 500 + f"b;{late}\n" * 3
+    if mean is None:
+        status, _, err = run("fit y.csv --states 2 --column flow", {"y.csv": text})
+        assert status == 1 and "--decimal" in err
+    else:
+        hf.HMM(LEVELS.transition, hf.Gaussian([mean + 0.01, mean], [1e8, 1e-8])).save("sharp.json")
+        assert run("decode sharp.json y.csv", {"y.csv": text}).out.endswith("0,0,500,0\n0,500,503,1\n")
+
+
+@pytest.mark.parametrize(
+    "labels", [("AA", "Aa", "aa"), ("Na", "K", "na"), ("0|0", "0|1", "1|1"), ("a;b", "a;c", "# 3")]
+)
+@pytest.mark.parametrize("has_steps", [False, True])
+def test_labels_are_exact(run, batching, labels, has_steps):
+    truth = hf.HMM([[0.99, 0.01], [0.01, 0.99]], hf.Categorical([[0.9, 0.05, 0.05], [0.05, 0.05, 0.9]], labels))
+    words = truth.sample(600, rng=0).observations
+    rows = [("step", "kind"), *enumerate(words)]
+    files = {"y.csv": "".join(f"{t},{word}\n" if has_steps else f"{word}\n" for t, word in rows)}
+    out = run("segment y.csv --states 2 --save-model model.json", files).out
+    model = hf.load("model.json")
+    assert model.emission.symbols == tuple(sorted(labels))
+    assert out == run("decode model.json y.csv").out == segments_of(model, {"0": words})
+
+
+def test_an_accent_may_be_a_character_of_its_own(run):
+    files = {"y.csv": "drink\n" + "caf\xe9\ntea\ncafe\u0301\n" * 20}
+    assert run("fit y.csv --states 2 --restarts 0 -o model.json", files).status == 0
+    assert hf.load("model.json").emission.symbols == ("caf\xe9", "tea")
+
+
+def test_a_column_may_be_named_na(run):
+    LEVELS.with_columns(None).save("unnamed.json")
+    assert run("decode unnamed.json y.csv", {"y.csv": "\n".join(["Na", *CELLS])}).out == segments_of(LEVELS, {"0": Y})

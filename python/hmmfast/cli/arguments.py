@@ -14,6 +14,7 @@ _COMMANDS = {
         "fit a model, decode the data with it, and print the segments",
         "hmmfast segment examples/nile.csv --states 2 --time year",
         "hmmfast segment counts.txt --states 3 --family poisson --plot counts.png",
+        "hmmfast segment signal.bedGraph --states 3 --bin 200 -o calls.bed.gz",
         "hmmfast segment tracks.csv --states 2 --column speed --by animal -o segments.parquet",
     ),
     "fit": (
@@ -25,6 +26,7 @@ _COMMANDS = {
         "find the most probable states under a saved model",
         "hmmfast decode model.json genome.fa.gz -o segments.bed",
         "hmmfast decode model.json traces/ -o segments.csv",
+        "hmmfast decode model.json warehouse/ --by id --by day --time t --sort",
         "hmmfast decode model.json signal.npy -o states.npy --posteriors posteriors.npy",
     ),
     "learn": (
@@ -69,18 +71,26 @@ def _encoding(text: str) -> str:
         raise ArgumentTypeError(f"{text!r} is not a known encoding") from None
 
 
-def _add_data(parser: ArgumentParser, has_labels: bool) -> None:
+def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data",
         nargs="+",
         metavar="DATA",
-        help="CSV, TSV, a list of numbers, Parquet, .npy or FASTA, gzipped or not; a folder; or - for standard input",
+        help="CSV, TSV, a list of numbers, Parquet, Feather, .npy, FASTA, BED, bedGraph or bigWig, gzipped or not; a "
+        "folder or a Parquet data set; or - for standard input",
     )
+    sequences = parser.add_argument_group("sequences")
+    add = sequences.add_argument
+    add("--by", action="append", metavar="C", help="a column that says which sequence a row belongs to; repeatable")
+    add("--time", metavar="C", help="a column that gives the rows' order, and whose labels go into the results")
+    either = sequences.add_mutually_exclusive_group().add_argument
+    either("--sort", action="store_true", help="put the rows in order of --by, and then of --start or --time")
+    either("--keep-order", action="store_true", help="take the rows as they come, even if --time goes backwards")
+    add("--start", metavar="C", help="a column of coordinates, which the results then use in place of row numbers")
+    add("--end", metavar="C", help="the column of the rows' ends (default: one after the start)")
+    add("--bin", type=_whole_number(1, 1 << 53), metavar="WIDTH", help="make even steps from rows with coordinates")
     add = parser.add_argument_group("reading tables").add_argument
     add("--column", "-c", dest="columns", action="append", metavar="C", help="a name, or a number from 1; repeatable")
-    add("--by", metavar="C", help="the column that says which sequence a row belongs to")
-    if has_labels:
-        add("--time", metavar="C", help="a column whose labels are carried into the results")
     add("--delimiter", type=_delimiter, metavar="D", help="such as ';' or tab (default: from the first rows)")
     add("--decimal", type=_decimal, metavar="{point,comma}", help="the decimal mark (default: from the first rows)")
     add("--header", type=_whole_number(0), metavar="ROW", help="the row of names, or 0 for none (default: found)")
@@ -128,8 +138,12 @@ def _add_output(parser: ArgumentParser, text: str, has_formats: bool) -> Any:
     return add
 
 
+_RULES = "the most probable path (the default), or the most probable state at each step"
+
+
 def _add_results(parser: ArgumentParser) -> Any:
     add = _add_output(parser, ".csv, .tsv, .bed or .parquet gets segments, and .npy states", True)
+    add("--rule", type=str.lower, choices=("viterbi", "posterior"), default="viterbi", help=_RULES)
     add("--steps", action="store_true", help="a row for each step, in place of segments")
     add("--posteriors", metavar="FILE", help="each state's probability at each step, given the whole sequence")
     add("--plot", metavar="FILE", help="a picture of the series coloured by state: .png, .svg or .pdf")
@@ -138,6 +152,16 @@ def _add_results(parser: ArgumentParser) -> Any:
 
 def _examples(lines: Any) -> str:
     return "examples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def check_together(parser: ArgumentParser, options: Namespace) -> None:
+    """Exit, as the parser does, if options that are each sound do not go together."""
+    if not hasattr(options, "data"):
+        return
+    if options.end is not None and options.start is None:
+        parser.error("--end needs --start")
+    if options.bin is not None and options.time is not None:
+        parser.error("--bin makes new steps, which have no labels for --time")
 
 
 def build_parser() -> ArgumentParser:
@@ -162,7 +186,7 @@ def build_parser() -> ArgumentParser:
     for command in (decode, sample, info):
         command.add_argument("model", nargs="?" if command is info else None, metavar="MODEL", help="from fit or learn")
     for command in (segment, fit, decode, learn):
-        _add_data(command, command in (segment, decode))
+        _add_data(command)
     for command in (segment, fit):
         _add_search(_add_model_form(command))
     _add_model_form(learn)("--memory", type=float, metavar="STEPS", help="follow parameters that drift, over this span")

@@ -1,25 +1,42 @@
 """The two forms in which data moves: a table's rows, and stretches of named sequences."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._checks import Integers
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    Arrow: TypeAlias = pa.Array[Any]
+else:
+    Arrow = Any  # FASTA and .npy are read without importing Arrow
+
 BATCH_VALUES = 1 << 19
+
+Column: TypeAlias = NDArray[Any] | Arrow
+Place: TypeAlias = Callable[[int], str]
+"""From a position among some rows to where that row is in the input, as a message gives it."""
 
 
 class Rows(NamedTuple):
-    observed: list[Any]
-    """For each column, a NumPy array of numbers or an Arrow array of text."""
-    keys: Any
-    """The Arrow array that --by names, or None."""
-    labels: Any
-    """The Arrow array that --time names, or None."""
-    numbers: range | Integers
-    """Of the rows, as a message gives them."""
+    """The chosen columns of consecutive rows, as the file has them."""
+
+    observed: list[Column]
+    keys: list[Arrow]
+    """The columns that name the sequence."""
+    labels: Arrow | None
+    """The column that --time names."""
+    coordinates: list[Arrow]
+    """Nothing, the starts, or the starts and the ends."""
+    place: Place
+
+
+def place_from_zero(prefix: str, first: int, row: int) -> str:
+    return f"{prefix}row {first + row} (counting from 0)"
 
 
 class Batch(NamedTuple):
@@ -31,7 +48,9 @@ class Batch(NamedTuple):
     """The row at which each sequence starts, and then the number of rows."""
     start: int = 0
     """The index of the first row within its sequence."""
-    labels: Any = None
+    labels: Arrow | None = None
+    spans: Integers | None = None
+    """Each step's start and end in the input's own coordinates, (T, 2)."""
 
     @property
     def lengths(self) -> Integers:
@@ -39,13 +58,15 @@ class Batch(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + 64 * len(self.names) + (0 if self.labels is None else self.labels.nbytes)
+        arrays = [array for array in (self.values, self.labels, self.spans) if array is not None]
+        return sum(array.nbytes for array in arrays) + 64 * len(self.names)
 
     def rows(self, first: int, end: int) -> "Batch":
         (low, high), (start, _) = self.locate(np.array([first, end - 1]))
         bounds = self.bounds[low : high + 2].clip(first, end) - first
         labels = None if self.labels is None else self.labels[first:end]
-        return Batch(self.values[first:end], self.names[low : high + 1], bounds, int(start), labels)
+        spans = None if self.spans is None else self.spans[first:end]
+        return Batch(self.values[first:end], self.names[low : high + 1], bounds, int(start), labels, spans)
 
     def cut(self, size: int) -> Iterator[tuple["Batch", int]]:
         """Into batches of at most `size` rows, each with its number of rows."""
@@ -61,9 +82,9 @@ class Batch(NamedTuple):
         return sequence, rows - self.bounds[sequence] + self.start * (sequence == 0)
 
 
-def stretch(values: NDArray[Any], name: str, start: int, labels: Any = None) -> Batch:
+def stretch(values: NDArray[Any], name: str, start: int) -> Batch:
     """A batch within one sequence."""
-    return Batch(values, [name], np.array([0, len(values)]), start, labels)
+    return Batch(values, [name], np.array([0, len(values)]), start)
 
 
 def pieces(batches: Iterable[Batch]) -> Iterator[tuple[Batch, bool]]:

@@ -1,17 +1,22 @@
-"""Which of a table's columns hold the observations, the sequences' names and the labels."""
+"""Which of a table's columns hold the observations, the sequences' names, the labels and the coordinates."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hmmfast._checks import Floats
+from hmmfast.cli.batches import Arrow, Place, Rows
 from hmmfast.cli.report import InputError, listed
 
 _AXIS_NAME = re.compile(r"(.*[\W_])?(t|time|timestamp|date|year|index|step|row|pos|position|frame)([\W_].*)?", re.I)
+_CHROMOSOME = re.compile(r"#*(chr|chrom|chromosome|seqnames?|seqid|contig|scaffold)")
+_START = re.compile(r"(chr|chrom)?(start|begin)(pos|position|bp)?")
+_END = re.compile(r"(chr|chrom)?(end|stop)(pos|position|bp)?")
+_POSITION = re.compile(r"pos|position|bp|coord|coordinate|maploc")
 
 
 @dataclass
@@ -19,15 +24,22 @@ class Request:
     """What the options and the model ask of each input."""
 
     columns: Sequence[str] = ()
-    by: str | None = None
+    by: Sequence[str] = ()
     time: str | None = None
+    start: str | None = None
+    end: str | None = None
+    bin: int | None = None
+    sort: bool = False
+    keep_order: bool = False
+    result_format: str | None = None
+    """Of the decoded results, if the command writes any."""
     known_columns: Sequence[str] = ()
     """The model's names for its columns, which hold only for a table that has names."""
     takes_all: bool = False
     """Whether the family is one of several columns, and so needs no telling which."""
     n_columns: int | None = None
-    symbols: Sequence[str] = ()
-    """The model's, in lower case, which tell a first row of data from a header."""
+    symbols: Collection[str] = ()
+    """The model's, which tell a first row of data from a header."""
     as_text: bool | None = False
     """Whether the observations are labels; None lets the column decide."""
     delimiter: str | None = None
@@ -38,7 +50,8 @@ class Request:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (*(self.columns or self.known_columns), self.by, self.time) if name is not None]
+        names = (*(self.columns or self.known_columns), *self.by, self.time, self.start, self.end)
+        return [name for name in names if name is not None]
 
 
 class Preview(NamedTuple):
@@ -47,6 +60,13 @@ class Preview(NamedTuple):
     names: list[str] | None
     is_text: list[bool]
     first_values: Callable[[int], Floats]
+    aside: Collection[int] = ()
+    """Those that are observed only if they are named, such as a saved index."""
+    is_bed: bool = False
+    """Whether the first three are a chromosome, a start and an end."""
+
+    def named_like(self, pattern: re.Pattern[str]) -> int | None:
+        return next((column for column, name in enumerate(self.names or ()) if pattern.fullmatch(plain(name))), None)
 
     def title(self, column: int) -> str:
         return repr(self.names[column]) if self.names and self.names[column] else str(column + 1)
@@ -70,12 +90,29 @@ class Preview(NamedTuple):
 
 class Choice(NamedTuple):
     observed: list[int]
-    by: int | None
+    by: list[int]
     time: int | None
+    coordinates: list[int]
+    """Nothing, the start, or the start and the end."""
     names: list[str] | None
     """Of the observed columns."""
     titles: dict[int, str]
     """Of each chosen column, for messages."""
+    has_lists: bool = False
+    """Whether a row holds a whole sequence."""
+
+    def rows(self, columns: Mapping[int, Arrow], place: Place) -> Rows:
+        """From each chosen column's entries."""
+        return Rows(
+            observed=[columns[column] for column in self.observed],
+            keys=[columns[column] for column in self.by],
+            labels=None if self.time is None else columns[self.time],
+            coordinates=[columns[column] for column in self.coordinates],
+            place=place,
+        )
+
+    def in_column(self, column: int, place: Place) -> Place:
+        return lambda row: f"{place(row)}, column {self.titles[column]}"
 
 
 def plain(name: str) -> str:
@@ -105,7 +142,7 @@ def _require(wanted: str, preview: Preview, hint: str = "") -> int:
 
 def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list[int]:
     """The observations when nothing names them, provided that there is only one way to read the table."""
-    free = [column for column in range(len(preview.is_text)) if column not in taken]
+    free = [column for column in range(len(preview.is_text)) if column not in taken and column not in preview.aside]
     count = request.n_columns or 1
     if len(free) == count and not any(map(preview.tells_time, free)):
         return free
@@ -122,8 +159,45 @@ def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list
     raise InputError(f"say with --column which {wanted} the observations; the columns are {titles}")
 
 
+def _genomic(preview: Preview, request: Request) -> tuple[int | None, list[int]]:
+    """The column of chromosomes, and those of coordinates. They are named, or known by the format or their names."""
+    chromosome = preview.named_like(_CHROMOSOME)
+    if chromosome is None and preview.is_bed:
+        chromosome = 0
+    if request.start is not None:
+        return chromosome, [_require(name, preview) for name in (request.start, request.end) if name is not None]
+    if chromosome is not None:
+        found = [preview.named_like(_START), preview.named_like(_END)]
+        coordinates = [column for column in found if column is not None and not preview.is_text[column]]
+        if len(coordinates) == 2:
+            return chromosome, coordinates
+    return (0, [1, 2]) if preview.is_bed else (None, [])
+
+
+def _refuse_lost_coordinates(preview: Preview, request: Request, time: int | None) -> None:
+    """For a table in which no coordinates were found."""
+    if request.bin is not None:
+        raise InputError("--bin needs coordinates: name their columns with --start and --end")
+    if request.result_format != "bed":
+        return
+    for column in (preview.named_like(_START), preview.named_like(_POSITION), time):
+        if column is not None and not preview.is_text[column]:
+            raise InputError(
+                f"BED would hold row numbers in place of column {preview.title(column)}: name the coordinates with "
+                "--start and --end, or write CSV"
+            )
+
+
 def choose(preview: Preview, request: Request) -> Choice:
-    by, time = (None if name is None else _require(name, preview) for name in (request.by, request.time))
+    by = [_require(name, preview) for name in request.by]
+    time = None if request.time is None else _require(request.time, preview)
+    chromosome, coordinates = _genomic(preview, request)
+    if chromosome is not None and chromosome not in by:
+        by.append(chromosome)
+    if not coordinates:
+        _refuse_lost_coordinates(preview, request, time)
+    if request.sort and time is None and not coordinates:
+        raise InputError("--sort needs --time or --start, to name the column that gives the order")
     if request.columns:
         parts = [[name] if _find(name, preview) is not None else name.split(",") for name in request.columns]
         observed = [_require(name.strip(), preview) for part in parts for name in part]
@@ -131,11 +205,13 @@ def choose(preview: Preview, request: Request) -> Choice:
         hint = ", which the model reads (--column names another)"
         observed = [_require(name, preview, hint) for name in request.known_columns]
     else:
-        observed = _unnamed(preview, request, {by, time})
+        observed = _unnamed(preview, request, {*by, time, *coordinates})
     if len(observed) != (request.n_columns or len(observed)):
         raise InputError(f"the model takes {request.n_columns} column(s), but --column names {len(observed)}")
     if len(set(observed)) < len(observed):
         raise InputError("--column names the same column twice")
     names = None if preview.names is None else [preview.names[column] for column in observed]
-    titles = {column: preview.title(column) for column in (*observed, by, time) if column is not None}
-    return Choice(observed, by, time, names if names and all(names) and len(set(names)) == len(names) else None, titles)
+    titles = {column: preview.title(column) for column in (*observed, *by, time, *coordinates) if column is not None}
+    if names and not (all(names) and len(set(names)) == len(names)):
+        names = None
+    return Choice(observed, by, time, coordinates, names, titles)

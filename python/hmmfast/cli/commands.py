@@ -3,23 +3,19 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 import hmmfast as hf
-from hmmfast.cli.batches import Batch, pieces
 from hmmfast.cli.columns import Request
-from hmmfast.cli.decoding import Paths, Posteriors, on_codes
+from hmmfast.cli.decoding import on_codes
 from hmmfast.cli.inputs import Inputs
-from hmmfast.cli.outputs import Sink, picture_sinks, result_sink
-from hmmfast.cli.report import InputError, progress, say, shown
-from hmmfast.cli.sources import display_name
-from hmmfast.cli.spool import Spool
+from hmmfast.cli.report import InputError, display_name, progress, say
+from hmmfast.cli.results import Results
 from hmmfast.cli.training import Training
 from hmmfast.cli.writers import ArrayWriter, Names, format_of, output_file, table_writer
 from hmmfast.storage import dumps
@@ -42,6 +38,8 @@ def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
     request = Request(
         **{f.name: value for f in fields(Request) if (value := getattr(options, f.name, None)) is not None}
     )
+    if options.command in ("decode", "segment"):
+        request.result_format = options.format or format_of(options.output)
     if model is not None:
         request.n_columns, request.known_columns = model._n_columns, model.columns or ()
     inputs = Inputs(options.data, request, None if model is None else model.emission, getattr(options, "family", None))
@@ -50,73 +48,10 @@ def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
     if len(set(targets)) < len(targets) or written[1:].count("-") > (written[0] not in (None, "-")):
         raise ValueError("two outputs go to the same place")
     for target in filter(os.path.isfile, targets):
-        for path in filter(os.path.isfile, [*inputs.paths, getattr(options, "model", "")]):
+        for path in filter(os.path.isfile, [*inputs.files(), getattr(options, "model", "")]):
             if os.path.samefile(path, target):
                 raise ValueError(f"{display_name(path)} is both an input and an output, and would be overwritten")
     return inputs
-
-
-@contextmanager
-def _flushed_together(files: list[Any]) -> Iterator[None]:
-    """So that a full disk shows before the first of them is put in place."""
-    yield
-    for file in filter(None, files):
-        file.flush()
-
-
-class _Results:
-    """Opens the outputs before any work is done, so that a bad name is known at once."""
-
-    def __init__(self, options: Namespace, inputs: Inputs, n_states: int, stack: ExitStack) -> None:
-        form = options.format or format_of(options.output)
-        posterior_form = options.posteriors and format_of(options.posteriors)
-        if posterior_form == "bed" or (form == "bed" and options.steps):
-            raise ValueError("BED holds segments only: use .csv, .tsv, .parquet or .npy for a row to each step")
-        files = [stack.enter_context(output_file(options.output))]
-        files += [path and stack.enter_context(output_file(path)) for path in (options.posteriors, options.plot)]
-        stack.enter_context(_flushed_together(files))
-        dtype = np.int8 if n_states <= 128 else np.int32
-        self._of_states = [stack.enter_context(result_sink(files[0], form, options.steps, dtype))]
-        self._of_posteriors, self._of_observations = list[Sink](), list[Sink]()
-        if options.posteriors:
-            self._of_posteriors.append(stack.enter_context(result_sink(files[1], posterior_form, True, np.float64)))
-        if options.plot:
-            observations, states = stack.enter_context(picture_sinks(files[2], options.plot, inputs))
-            self._of_observations.append(observations)
-            self._of_states.append(states)
-        self._sinks = self._of_states, self._of_posteriors, self._of_observations
-        # Files of different formats may hold their labels as different types.
-        self._is_alone = len(inputs.paths) == 1
-
-    def _made(self, model: hf.HMM, batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
-        """Each result, with the position in `_sinks` of those that take it."""
-        with ExitStack() as cleanup:
-            stages: list[Callable[[Batch, bool], Iterable[Batch]]] = [Paths(model)]
-            stages += [Posteriors(model, cleanup)] if self._of_posteriors else [lambda *_: ()]
-            stages += [lambda piece, _: [piece]] if self._of_observations else []
-            for piece, ends in pieces(batches):
-                if piece.labels is not None and not self._is_alone and piece.labels.type != "string":
-                    piece = piece._replace(labels=piece.labels.cast("string"))
-                try:
-                    for kind, stage in enumerate(stages):
-                        yield from ((kind, result) for result in stage(piece, ends))
-                except hf.ImpossibleSequenceError as error:
-                    raise InputError(
-                        "the model gives this observation probability zero, after those before it",
-                        f"index {error.index} of sequence {shown(piece.names[error.sequence])}",
-                    ) from None
-
-    def add(self, model: hf.HMM, batches: Iterable[Batch]) -> None:
-        """One input. Among several, its results wait until all of it is known to be sound."""
-        with Spool[tuple[int, Batch]]() as waiting:
-            results: Iterable[tuple[int, Batch]] = self._made(model, batches)
-            if not self._is_alone:
-                for result in results:
-                    waiting.append(result, result[1].nbytes)
-                results = waiting
-            for kind, batch in results:
-                for sink in self._sinks[kind]:
-                    sink(batch)
 
 
 @contextmanager
@@ -141,27 +76,29 @@ def for_each(paths: list[str], action: Callable[[str], Any]) -> list[str]:
     return sound
 
 
-def _status(sound: list[str], paths: list[str]) -> int:
+def _status(sound: list[str], paths: list[str], results: Results) -> int:
+    if results.n_impossible:
+        say(f"error: {results.n_impossible:,} sequence(s) are impossible under the model, and were not decoded")
     if len(sound) < len(paths):
         say(f"error: {len(paths) - len(sound):,} of {len(paths):,} inputs failed, and are left out of the results")
-    return int(len(sound) < len(paths))
+    return int(len(sound) < len(paths) or results.n_impossible > 0)
 
 
 def decode(options: Namespace) -> int:
     model = load_model(options.model)
     inputs, coded = inputs_of(options, model), on_codes(model)
     with ExitStack() as stack:
-        results = _Results(options, inputs, model.n_states, stack)
+        results = Results(options, inputs, model.n_states, stack)
         with counted(inputs, "decode"):
-            sound = for_each(inputs.paths, lambda path: results.add(coded, inputs.batches(path)))
-    return _status(sound, inputs.paths)
+            sound = for_each(inputs.paths, lambda path: results.add(coded, path, inputs.batches(path)))
+    return _status(sound, inputs.paths, results)
 
 
 def segment(options: Namespace) -> int:
     inputs = inputs_of(options, None)
     with ExitStack() as stack:
         model_file = options.save_model and stack.enter_context(output_file(options.save_model))
-        results = _Results(options, inputs, options.states, stack)
+        results = Results(options, inputs, options.states, stack)
         training = stack.enter_context(Training(inputs))
         with counted(inputs, "read"):
             sound = for_each(inputs.paths, training.add)
@@ -169,9 +106,9 @@ def segment(options: Namespace) -> int:
         if model_file:
             model_file.write(dumps(model))
             model_file.flush()
-        add = partial(results.add, on_codes(model))
-        for_each(sound, lambda path: add(training.batches(path)))
-    return _status(sound, inputs.paths)
+        coded = on_codes(model)
+        sound = for_each(sound, lambda path: results.add(coded, path, training.batches(path)))
+    return _status(sound, inputs.paths, results)
 
 
 def fit(options: Namespace) -> int:

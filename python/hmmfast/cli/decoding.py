@@ -6,10 +6,12 @@ Each takes the pieces of one input in turn, with whether the piece's last sequen
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from enum import Enum, auto
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmmcore import smoother
 from hmmfast._sequences import as_numbers
@@ -17,6 +19,7 @@ from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
 from hmmfast.cli.gaps import GapDecoder
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
 
 
@@ -31,11 +34,37 @@ def _lengths(piece: Batch) -> Any:
     return piece.lengths if len(piece.names) > 1 else None
 
 
+class Kind(Enum):
+    """What the values of a batch of results are."""
+
+    STATES = auto()
+    POSTERIORS = auto()
+    OBSERVATIONS = auto()
+
+
+class Stages:
+    """Makes each kind of result that is wanted. `rule` is "viterbi" or "posterior"."""
+
+    def __init__(self, model: HMM, rule: str, wanted: set[Kind], cleanup: ExitStack) -> None:
+        self._paths = Paths(model) if rule == "viterbi" else None
+        self._posteriors = Posteriors(model, cleanup) if rule == "posterior" or Kind.POSTERIORS in wanted else None
+
+    def __call__(self, piece: Batch, ends: bool) -> Iterator[tuple[Kind, Batch]]:
+        if self._paths is not None:
+            yield from ((Kind.STATES, batch) for batch in self._paths(piece, ends))
+        if self._posteriors is not None:
+            for batch in self._posteriors(piece, ends):
+                yield Kind.POSTERIORS, batch
+                if self._paths is None:
+                    yield Kind.STATES, batch._replace(values=batch.values.argmax(axis=1).astype(np.int32))
+        yield Kind.OBSERVATIONS, piece
+
+
 class Paths:
     def __init__(self, model: HMM) -> None:
         self._model = model
-        self._labels: deque[Any] = deque()
-        """Of the steps whose states are still pending."""
+        self._pending: deque[Batch] = deque()
+        """The labels and spans of the steps whose states have not been given yet."""
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
         if piece.start == 0:
@@ -43,17 +72,29 @@ class Paths:
                 yield piece._replace(values=self._model.viterbi(piece.values, _lengths(piece)).states)
                 return
             self._decoder, self._n_given = GapDecoder(self._model), 0
-        if piece.labels is not None:
-            self._labels.append(piece.labels)
-        for states in chain(self._decoder.update(piece.values), self._decoder.finish() if ends else ()):
-            while len(states):
-                count, labels = min(len(states), 4 * BATCH_VALUES), None
-                if self._labels:
-                    count = min(count, len(held := self._labels.popleft()))
-                    labels = held[:count]
-                    self._labels.extendleft([held[count:]] * (count < len(held)))
-                yield stretch(states[:count], piece.names[0], self._n_given, labels)
-                states, self._n_given = states[count:], self._n_given + count
+            self._pending.clear()
+        if piece.labels is not None or piece.spans is not None:
+            self._pending.append(piece._replace(values=np.empty(0)))
+        try:
+            for states in chain(self._decoder.update(piece.values), self._decoder.finish() if ends else ()):
+                yield from self._described(states, piece.names[0])
+        except ImpossibleSequenceError as error:
+            raise ImpossibleSequenceError(0, error.index + self._decoder.n_skipped) from None
+
+    def _described(self, states: NDArray[np.int32], name: str) -> Iterator[Batch]:
+        while len(states):
+            count = min(len(states), 4 * BATCH_VALUES)
+            batch = stretch(states[:count], name, self._n_given)
+            if self._pending:
+                held = self._pending.popleft()
+                n_held = int(held.bounds[-1])
+                count = min(count, n_held)
+                if count < n_held:
+                    self._pending.appendleft(held.rows(count, n_held))
+                batch = held.rows(0, count)._replace(values=states[:count])
+            yield batch
+            states = states[count:]
+            self._n_given += count
 
 
 class Posteriors:

@@ -1,6 +1,5 @@
 """FASTA records as the numbers of their symbols."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,11 +14,6 @@ BASES, AMINO_ACIDS = "ACGT", "ACDEFGHIKLMNPQRSTVWY"
 _AMBIGUOUS_BASES, _AMBIGUOUS_ACIDS, _GAPS = "NRYSWKMBDHVX", "XBZJUO*", "-."
 _MISSING, _INVALID = SKIPPED - 2, SKIPPED - 1
 _LONGEST_TITLE = 1 << 24
-
-
-def is_fasta(head: bytes) -> bool:
-    """Bases with no title above them count too."""
-    return re.match(rb"\s*(>|[ACGTUN]{20})", head, re.I) is not None
 
 
 def alphabet_of(head: bytes) -> str:
@@ -68,7 +62,7 @@ class _Reader:
                 self._length += len(codes)
             if title < 0:
                 break
-            if (text[title - 1] not in b"\r\n" if title else self._column) and (self._name or parts):
+            if (text[title - 1] != ord("\n") if title else self._column) and (self._name or parts):
                 raise self._invalid(text, title)
             position = text.find(b"\n", title) + 1
             if position == 0:

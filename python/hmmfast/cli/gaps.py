@@ -24,6 +24,8 @@ class GapDecoder:
         self._decoder, self._n_given = Decoder(model), 0
         self._repeats: deque[tuple[int, int]] = deque()
         """A step that the decoder saw, and how many more times its state comes."""
+        self.n_skipped = 0
+        """The steps that the decoder has not seen."""
 
     def update(self, values: NDArray[Any]) -> Iterator[NDArray[np.int32]]:
         is_gap = len(values) > 2 * PROBE_STEPS and np.isnan(values[[0, -1]]).all() and np.isnan(values).all()
@@ -36,6 +38,7 @@ class GapDecoder:
         if _only_repeats(before, self._decoder._fields()["state"]):
             # One step more, so that the repeated state has a pointer of this kind on either side.
             self._repeats.append((self._decoder.n_seen, len(values) - PROBE_STEPS - 2))
+            self.n_skipped += len(values) - PROBE_STEPS - 2
             values = values[: PROBE_STEPS + 2]
         yield from self._restored(self._decoder.update(values[PROBE_STEPS:]))
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,88 +11,135 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hmmfast._checks import Integers
-from hmmfast.cli.arrow import distinct, to_arrow
-from hmmfast.cli.batches import BATCH_VALUES, Batch, Rows
-from hmmfast.cli.report import InputError, shown
+from hmmfast.cli.arrow import distinct, to_arrow, to_numpy
+from hmmfast.cli.batches import BATCH_VALUES, Arrow, Batch, Rows
+from hmmfast.cli.columns import Choice
+from hmmfast.cli.report import InputError
 from hmmfast.cli.spool import Spool
 
+_BETWEEN_KEYS = "\x1f"
 
-class _Part(NamedTuple):
+
+class Steps(NamedTuple):
+    """Rows of a table, in any order."""
+
     sequences: NDArray[np.int32]
+    """The number of each one's sequence."""
     values: NDArray[Any]
-    labels: Any
+    labels: Arrow | None
+    spans: Integers | None
 
     @property
     def nbytes(self) -> int:
-        return self.sequences.nbytes + self.values.nbytes + (0 if self.labels is None else self.labels.nbytes)
+        return sum(field.nbytes for field in self if field is not None)
 
-    def take(self, rows: Integers) -> "_Part":
+    def take(self, rows: Integers) -> "Steps":
         labels = None if self.labels is None else self.labels.take(to_arrow(rows))
-        return _Part(self.sequences[rows], self.values[rows], labels)
+        return Steps(self.sequences[rows], self.values[rows], labels, None if self.spans is None else self.spans[rows])
 
 
-class Grouper:
-    def __init__(self, title: str) -> None:
-        self._title = title
+def _joined(parts: list[Steps]) -> Steps:
+    labels = [part.labels for part in parts if part.labels is not None]
+    spans = [part.spans for part in parts if part.spans is not None]
+    return Steps(
+        np.concatenate([part.sequences for part in parts]),
+        np.concatenate([part.values for part in parts]),
+        pa.concat_arrays(labels) if labels else None,
+        np.concatenate(spans) if spans else None,
+    )
+
+
+class Sequences:
+    """A table's sequences, numbered as they appear. Without keys there is one, named 0."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
         self._numbers: dict[str, int] = {}
-        self._names: list[str] = []
-        self._last, self._length = 0, 0
-        """The sequence that the last batch ended in, and its steps so far."""
+        self._keys: list[str] = []
 
-    def _part(self, rows: Rows, values: NDArray[Any]) -> _Part:
-        names, which = distinct(rows.keys)
-        if "" in names:
-            place = f"row {rows.numbers[int(np.argmax(which == names.index('')))]}, column {self._title}"
-            raise InputError("the cell is empty, but --by needs the name of a sequence", place)
-        numbers = []
-        for name in names:
-            numbers.append(self._numbers.setdefault(unicodedata.normalize("NFC", name), len(self._names)))
-            if numbers[-1] == len(self._names):
-                self._names.append(name)
-        return _Part(np.array(numbers, np.int32)[which], values, rows.labels)
+    def __len__(self) -> int:
+        return len(self._keys)
 
-    def _batch(self, part: _Part) -> Batch:
-        """Of rows in order of their sequences."""
-        sequences = part.sequences
-        bounds = np.concatenate([[0], 1 + np.flatnonzero(sequences[1:] != sequences[:-1]), [len(sequences)]])
-        start = self._length if sequences[0] == self._last else 0
-        self._last, self._length = int(sequences[-1]), int(bounds[-1] - bounds[-2]) + (start if len(bounds) == 2 else 0)
-        return Batch(part.values, [self._names[s] for s in sequences[bounds[:-1]].tolist()], bounds, start, part.labels)
+    def numbers(self, rows: Rows) -> NDArray[np.int32]:
+        """Of each row's sequence."""
+        if not rows.keys:
+            return np.full(len(rows.observed[0]), self._number("0"), np.int32)
+        keys, which = self._distinct(rows, 0)
+        for position in range(1, len(rows.keys)):
+            more, which_more = self._distinct(rows, position)
+            pairs = to_arrow(which.astype(np.int64) * len(more) + which_more).dictionary_encode()
+            codes = (divmod(pair, len(more)) for pair in to_numpy(pairs.dictionary, np.int64).tolist())
+            keys = [keys[first] + _BETWEEN_KEYS + more[second] for first, second in codes]
+            which = to_numpy(pairs.indices, np.int32)
+        known = map(self._numbers.get, keys)
+        numbers = [self._number(key) if number is None else number for key, number in zip(keys, known, strict=True)]
+        return np.array(numbers, np.int32)[which]
 
-    def as_they_come(self, table: Iterable[tuple[Rows, NDArray[Any]]]) -> Iterator[Batch]:
-        """For input that may never end, and so cannot be sorted."""
-        for rows, values in table:
-            part = self._part(rows, values)
-            if (returns := np.diff(part.sequences, prepend=self._last) < 0).any():
-                row = int(returns.argmax())
-                raise InputError(
-                    f"{shown(self._names[part.sequences[row]])} comes back after other sequences, but from a pipe "
-                    "each sequence's rows must come together",
-                    f"row {rows.numbers[row]}, column {self._title}",
-                )
-            yield self._batch(part)
+    def _distinct(self, rows: Rows, position: int) -> tuple[list[str], NDArray[np.int32]]:
+        keys, which = distinct(rows.keys[position])
+        if "" in keys:
+            place = self._choice.in_column(self._choice.by[position], rows.place)
+            row = int(np.argmax(which == keys.index("")))
+            raise InputError("the cell is empty, but it must name a sequence", place(row))
+        return keys, which
 
-    def gathered(self, table: Iterable[tuple[Rows, NDArray[Any]]]) -> Iterator[Batch]:
-        """Any sequence may go on in the last row, so the rows are put aside until that has been read."""
-        with Spool[_Part]() as parts:
-            is_sorted, last = True, 0
-            for rows, values in table:
-                part = self._part(rows, values)
-                is_sorted = is_sorted and bool((np.diff(part.sequences, prepend=last) >= 0).all())
-                last = part.sequences[-1]
-                parts.append(part, part.nbytes)
-            yield from map(self._batch, parts if is_sorted else _sorted(parts, len(self._names)))
+    def _number(self, key: str) -> int:
+        key = unicodedata.normalize("NFC", key)
+        number = self._numbers.setdefault(key, len(self._keys))
+        if number == len(self._keys):
+            self._keys.append(key)
+        return number
+
+    def name(self, number: int) -> str:
+        """Several keys are joined by bars."""
+        key = self._keys[number]
+        if len(self._choice.by) > 1:
+            return key.replace("\\", "\\\\").replace("|", "\\|").replace(_BETWEEN_KEYS, "|")
+        return key
+
+    def ranks(self) -> Integers:
+        """Each sequence's position when they are sorted by their keys: as numbers if all are, or else as text."""
+        columns = []
+        for position in range(max(len(self._choice.by), 1)):
+            written = [key.split(_BETWEEN_KEYS)[position] for key in self._keys]
+            with suppress(ValueError):
+                columns.append(np.array(written, np.float64))
+            columns.append(np.array(written))
+        return np.lexsort(columns[::-1]).argsort()
+
+    def batches(self, parts: Iterable[Steps]) -> Iterator[Batch]:
+        """From rows in which those of each sequence come together."""
+        last, length = -1, 0
+        for part in parts:
+            sequences = part.sequences
+            bounds = np.concatenate([[0], 1 + np.flatnonzero(sequences[1:] != sequences[:-1]), [len(sequences)]])
+            start = length if sequences[0] == last else 0
+            names = list(map(self.name, sequences[bounds[:-1]].tolist()))
+            yield Batch(part.values, names, bounds, start, part.labels, part.spans)
+            last = sequences[-1]
+            length = int(bounds[-1] - bounds[-2]) + (start if len(names) == 1 else 0)
 
 
-def _sorted(parts: Spool[_Part], n_sequences: int) -> Iterator[_Part]:
-    """A stable sort on disk. A bucket is either one long sequence or few enough short ones to sort in memory."""
+def gathered(table: Iterable[Steps], sequences: Sequences) -> Iterator[Steps]:
+    """Any sequence may go on in the last row, so the rows are put aside until that has been read."""
+    with Spool[Steps]() as parts:
+        is_gathered, last = True, 0
+        for part in table:
+            is_gathered = is_gathered and bool((np.diff(part.sequences, prepend=last) >= 0).all())
+            last = part.sequences[-1]
+            parts.append(part, part.nbytes)
+        yield from parts if is_gathered else _by_bucket(parts, len(sequences))
+
+
+def _by_bucket(parts: Spool[Steps], n_sequences: int) -> Iterator[Steps]:
+    """A stable sort in linear time. A bucket is one long sequence, or few enough short ones to sort in memory."""
     counts = np.zeros(n_sequences, np.int64)
     for part in parts:
         np.add.at(counts, part.sequences, 1)
     is_long = counts > BATCH_VALUES
     opens_bucket = (np.diff(counts.cumsum() // BATCH_VALUES, prepend=0) > 0) | is_long | np.roll(is_long, 1)
     bucket_of, members = opens_bucket.cumsum(), defaultdict(list)
-    with Spool[_Part]() as shares:
+    with Spool[Steps]() as shares:
         for part in parts:
             buckets = bucket_of[part.sequences]
             order = np.argsort(buckets, kind="stable")
@@ -102,8 +150,6 @@ def _sorted(parts: Spool[_Part], n_sequences: int) -> Iterator[_Part]:
             contents = (shares[index] for index in members[bucket])
             if is_long[bucket_of.searchsorted(bucket)]:
                 yield from contents
-                continue
-            sequences, values, labels = zip(*contents, strict=True)
-            joined = None if labels[0] is None else pa.concat_arrays(labels)
-            whole = _Part(np.concatenate(sequences), np.concatenate(values), joined)
-            yield whole.take(np.argsort(whole.sequences, kind="stable"))
+            else:
+                whole = _joined(list(contents))
+                yield whole.take(np.argsort(whole.sequences, kind="stable"))

@@ -3,22 +3,25 @@
 import errno
 import os
 import sys
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast.cli import fasta
-from hmmfast.cli.batches import Batch, Rows, stretch
+from hmmfast._checks import Floats
+from hmmfast.cli import fasta, folders
+from hmmfast.cli.batches import Batch, Column, Place, Rows, stretch
 from hmmfast.cli.columns import Choice, Request
-from hmmfast.cli.report import InputError, listed, say, shown
-from hmmfast.cli.sources import ahead, as_utf8, chunks_of, display_name, is_pipe, with_line_feeds
+from hmmfast.cli.names import Namer
+from hmmfast.cli.notation import Notation
+from hmmfast.cli.readers import Fasta, Reader, open_input
+from hmmfast.cli.report import Count, InputError, display_name, is_out_of_memory, listed, shown
+from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import MOST_SYMBOLS, UNKNOWN, Symbols
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
@@ -29,75 +32,58 @@ from hmmfast.emissions.poisson import Poisson
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class Reader(Protocol):
-    choice: Choice
-    as_text: Any
-
-    def rows(self) -> Iterator[Rows]: ...
-
-
-def expanded(paths: Sequence[str]) -> list[str]:
-    """A folder stands for the files in it that are not hidden, in order of name."""
-    files: list[str] = []
-    for path in paths:
-        if not os.path.isdir(path):
-            files.append(path)
-            continue
-        inside = sorted(entry.path for entry in os.scandir(path) if not (entry.is_dir() or entry.name.startswith(".")))
-        if not inside:
-            raise ValueError(f"the folder {display_name(path)} holds no files")
-        files += inside
-    return files
-
-
 class Inputs:
     """Reads for a given emission, or for one that is to be fitted, whose form the first input then settles."""
 
     def __init__(self, paths: Sequence[str], request: Request, emission: Emission | None, family: str | None) -> None:
-        self.paths, self.request, self.family = expanded(paths), request, family
+        self.paths, self.request, self.family = folders.expanded(paths, bool(request.by)), request, family
         self.symbols: Symbols | None = None
-        self.count: Callable[[int], Any] = lambda _: None
+        self.count: Count = lambda _: None
         self.follows_pipes = False
         self.column_names: Sequence[str] = ()
         """As the last table spelled them."""
-        self._emission, self._record_names = emission, set[str]()
+        self.single_sequences: set[str] = set()
+        """The inputs that have been opened, and whose form allows only one sequence."""
+        self._emission = emission
+        self._namer = Namer(request.result_format, len(self.paths) > 1)
+        self._has_coordinates: bool | None = None
         if emission is None:
             request.as_text = None if family in (None, "categorical") else False
             request.takes_all = family in ("multivariate_gaussian", "multinomial")
         elif isinstance(emission, Categorical) and emission.symbols is not None:
             self.symbols = Symbols(emission.symbols)
-            request.symbols = [str(symbol).casefold() for symbol in emission.symbols]
+            request.symbols = set(map(str, emission.symbols))
             request.as_text = any(isinstance(symbol, str) for symbol in emission.symbols)
+
+    def files(self) -> list[str]:
+        """With each part of a data set."""
+        return [file for path in self.paths for file in (folders.parts_of(path) if os.path.isdir(path) else [path])]
 
     @property
     def size(self) -> int | None:
         """In bytes, if it is known."""
         return (
-            None if any(map(is_pipe, self.paths)) else sum(os.path.getsize(p) for p in self.paths if os.path.isfile(p))
+            None if any(map(is_pipe, self.paths)) else sum(map(os.path.getsize, filter(os.path.isfile, self.files())))
         )
 
     def batches(self, path: str) -> Iterator[Batch]:
         """Any fault of the input's is an InputError."""
-        is_empty = True
+        has_coordinates = None
         try:
             with ExitStack() as stack:
-                for batch in self._read(path, stack):
-                    is_empty = False
+                opened = open_input(path, self.request, self.count, stack)
+                for batch in (
+                    self._fasta(path, opened, stack) if isinstance(opened, Fasta) else self._table(path, opened)
+                ):
+                    has_coordinates = batch.spans is not None
+                    if self.request.result_format and self._has_coordinates not in (None, has_coordinates):
+                        raise InputError("some of the inputs have coordinates and others do not: decode them apart")
                     yield batch
-        except OSError as error:
-            if error.errno in _OUT_OF_ROOM:
-                raise
-            raise InputError(error.strerror or f"it is damaged ({error})") from None
-        except (EOFError, zlib.error) as error:
-            raise InputError(f"it is damaged or cut short ({error})") from None
-        except UnicodeError as error:
-            raise InputError(f"it is not in the encoding that was given ({error})") from None
         except Exception as error:
-            if not isinstance(error, getattr(sys.modules.get("pyarrow"), "ArrowException", ())):
-                raise
-            raise InputError(f"it cannot be read ({error})") from None
-        if is_empty:
+            raise _blamed(error) from None
+        if has_coordinates is None:
             raise InputError("it holds no data")
+        self._has_coordinates = has_coordinates
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
@@ -114,82 +100,49 @@ class Inputs:
                 self.symbols = Symbols(self.symbols.labels[:n_symbols], self.symbols.grows)
             raise
 
-    def _read(self, path: str, stack: ExitStack) -> Iterator[Batch]:
-        if path == "-" and sys.stdin.isatty():
-            say("reading standard input; Ctrl-D ends it")
-        chunks = chunks_of(path, self.count)
-        head = next(chunks, b"")
-        reader: Reader
-        if head.startswith((b"\x93NUMPY", b"PAR1")):
-            if is_pipe(path) or not _starts_with(path, head[:4]):
-                # Windows cannot open a NamedTemporaryFile a second time.
-                local = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "input")
-                with open(local, "wb") as copy:
-                    copy.writelines(chain([head], chunks))
-            else:
-                local = path
-                chunks.close()
-                self.count(-len(head))
-            if head.startswith(b"PAR1"):
-                from hmmfast.cli.parquet import Parquet
-
-                reader = Parquet(local, self.request, self.count)
-            else:
-                from hmmfast.cli.npy import Array
-
-                reader = Array(local, self.request, self.count)
-            return self._table(path, reader, " (counting from 0)")
-        text = as_utf8(head, chunks, self.request.encoding)
-        head = next(text, b"")
-        if fasta.is_fasta(head):
-            return self._fasta(path, head, text, stack)
-        from hmmfast.cli.delimited import Table
-
-        table = Table(chain([head], text), self.request, lambda note: say(f"note: {display_name(path)}: {note}"))
-        return self._table(path, table, "")
-
-    def _fasta(self, path: str, head: bytes, rest: Iterator[bytes], stack: ExitStack) -> Iterator[Batch]:
-        request, emission = self.request, self._emission
-        if request.columns or request.by or request.time:
-            raise InputError("it is FASTA, which has no columns for --column, --by or --time")
+    def _fasta(self, path: str, text: Fasta, stack: ExitStack) -> Iterator[Batch]:
+        request, emission, head = self.request, self._emission, text.head
+        if request.columns or request.by or request.time or request.start or request.bin or request.sort:
+            raise InputError("it is FASTA, which has no columns for --column, --by, --time, --start, --bin or --sort")
         if emission is None and self.family in (None, "categorical"):
             self.symbols = self.symbols or Symbols(fasta.alphabet_of(head))
             self.family, request.as_text, request.n_columns = "categorical", True, 1
         is_of_bases = isinstance(emission, Categorical) and emission.probs.shape[1] == len(fasta.BASES)
         if self.symbols is None and not is_of_bases:
             raise InputError("it is FASTA, which needs a categorical model whose symbols are its letters")
-        chunks = with_line_feeds(head, rest)
-        batches = fasta.read_fasta(chunks, fasta.BASES if self.symbols is None else self.symbols.labels)
+        symbols = fasta.BASES if self.symbols is None else self.symbols.labels
+        batches = fasta.read_fasta(chain([head], text.rest), symbols)
         if len(head) > 1 << 20:
             batches = stack.enter_context(closing(ahead(batches, 1)))
-        if len(self.paths) == 1:
-            yield from batches
-            return
-        # A record keeps its own name, as BED needs, unless an earlier file has used it.
-        taken, own = self._record_names, set[str]()
-        for batch in batches:
-            own.update(batch.names)
-            yield batch._replace(names=[f"{display_name(path)}:{n}" if n in taken else n for n in batch.names])
-        taken |= own
+        return self._namer.chromosomes(batches, display_name(path))
 
-    def _table(self, path: str, reader: Reader, counting: str) -> Iterator[Batch]:
-        choice, is_alone = reader.choice, len(self.paths) == 1
+    def _table(self, path: str, reader: Reader) -> Iterator[Batch]:
+        choice = reader.choice
         if reader.as_text and (self.request.as_text is False or len(choice.observed) > 1):
             raise InputError("it holds text, which only a categorical model with symbols reads, from one column")
         if reader.as_text and self.symbols is None:
             self.symbols = Symbols(grows=True)
-        table = ((rows, self._values(rows, choice, counting)) for rows in reader.rows() if len(rows.numbers))
-        if choice.by is None:
-            batches = _one_sequence(table, "0" if is_alone else display_name(path))
-        else:
-            from hmmfast.cli.grouping import Grouper
+        table = ((rows, self._values(rows, reader)) for rows in reader.rows() if len(rows.observed[0]))
+        has_keys = bool(choice.by) or choice.has_lists
+        if not has_keys:
+            self.single_sequences.add(path)
+        batches: Iterable[Batch]
+        if has_keys or choice.coordinates or choice.time is not None:
+            from hmmfast.cli import intervals, tables
 
-            grouper = Grouper(choice.titles[choice.by])
-            batches = grouper.as_they_come(table) if self.follows_pipes and is_pipe(path) else grouper.gathered(table)
+            summary = intervals.rounded_mean if self._is_counted else intervals.mean
+            if self.symbols is not None or self.family == "categorical" or isinstance(self._emission, Categorical):
+                summary = intervals.widest
+            may_not_end = self.follows_pipes and is_pipe(path)
+            batches = tables.Arrangement(reader, self.request).batches(table, may_not_end, summary)
+        else:
+            batches = _one_sequence(values for _, values in table)
+        if choice.coordinates and has_keys:
+            batches = self._namer.chromosomes(batches, display_name(path))
+        else:
+            batches = self._namer.others(batches, display_name(path), has_keys)
         for batch in batches:
             self._settle(choice, reader.as_text)
-            if choice.by is not None and not is_alone:
-                batch = batch._replace(names=[f"{display_name(path)}:{name}" for name in batch.names])
             yield batch
 
     def _settle(self, choice: Choice, as_text: bool) -> None:
@@ -200,20 +153,26 @@ class Inputs:
             self.request.as_text = as_text
             self.family = "categorical" if as_text else self.family or "gaussian"
 
-    def _values(self, rows: Rows, choice: Choice, counting: str) -> NDArray[Any]:
+    def _values(self, rows: Rows, reader: Reader) -> NDArray[Any]:
+        """The observations, checked against what the model can take."""
+        places = [reader.choice.in_column(column, rows.place) for column in reader.choice.observed]
+        columns = rows.observed if reader.as_text else _as_numbers(rows.observed, reader.notation, places)
         if self.symbols is not None:
-            values = self.symbols.encode(rows.observed[0])
+            values = self.symbols.encode(columns[0])
             is_invalid = values == UNKNOWN
         else:
-            values = rows.observed[0] if len(rows.observed) == 1 else np.column_stack(rows.observed)
+            values = np.asarray(columns[0]) if len(columns) == 1 else np.column_stack(columns)
             is_invalid = self._is_invalid(values.reshape(len(values), -1).astype(np.float64, copy=False))
         if not is_invalid.any():
             return values
         row, column = np.argwhere(is_invalid.reshape(len(values), -1))[0].tolist()
-        cell = rows.observed[column][row]
+        cell = columns[column][row]
         value = cell.item() if isinstance(cell, np.generic) else cell.as_py()
-        place = f"row {rows.numbers[row]}{counting}, column {choice.titles[choice.observed[column]]}"
-        raise InputError(f"{shown(value).removesuffix('.0')} is not {self._allowed()}", place)
+        raise InputError(f"{shown(value).removesuffix('.0')} is not {self._allowed()}", places[column](row))
+
+    @property
+    def _is_counted(self) -> bool:
+        return isinstance(self._emission, Poisson | Multinomial) or self.family in _COUNTED
 
     def _is_invalid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         counts = self.family in _COUNTED
@@ -226,7 +185,7 @@ class Inputs:
             return f"one of the model's symbols: {listed(self.symbols.labels)}"
         if isinstance(self._emission, Categorical):
             return f"one of the model's symbols, 0 to {self._emission.probs.shape[1] - 1}"
-        if isinstance(self._emission, Poisson | Multinomial) or self.family in _COUNTED:
+        if self._is_counted:
             return "a whole number of at least 0"
         return "a finite number that the model can take"
 
@@ -235,13 +194,45 @@ _COUNTED = "poisson", "multinomial", "categorical"
 _COUNTS, _REALS = Poisson([1.0]), Gaussian([0.0], 1.0)
 
 
-def _starts_with(path: str, magic: bytes) -> bool:
-    with open(path, "rb") as file:
-        return file.read(len(magic)) == magic
+def _as_numbers(columns: list[Column], notation: Notation, places: list[Place]) -> list[Column]:
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return columns
+    from hmmfast.cli.arrow import distinct, is_number, to_floats
+
+    written = {
+        position: distinct(column)
+        for position, column in enumerate(columns)
+        if not (isinstance(column, np.ndarray) or is_number(column.type))
+    }
+    # One column may show what the marks mean in another.
+    notation.weigh(cell for cells, _ in written.values() for cell in cells)
+
+    def converted(position: int, column: Column) -> Floats:
+        if position not in written:
+            return column if isinstance(column, np.ndarray) else to_floats(column)
+        cells, which = written[position]
+        return notation.numbers(cells, lambda code: places[position](int(np.argmax(which == code))))[which]
+
+    return [converted(position, column) for position, column in enumerate(columns)]
 
 
-def _one_sequence(table: Iterator[tuple[Rows, NDArray[Any]]], name: str) -> Iterator[Batch]:
+def _one_sequence(parts: Iterable[NDArray[Any]]) -> Iterator[Batch]:
     start = 0
-    for rows, values in table:
-        yield stretch(values, name, start, rows.labels)
+    for values in parts:
+        yield stretch(values, "0", start)
         start += len(values)
+
+
+def _blamed(error: Exception) -> Exception:
+    """An InputError if the input is at fault, or else the error itself."""
+    if is_out_of_memory(error):
+        return MemoryError()
+    if isinstance(error, OSError) and error.errno not in _OUT_OF_ROOM:
+        return InputError(error.strerror or f"it is damaged ({error})")
+    if isinstance(error, EOFError | zlib.error):
+        return InputError(f"it is damaged or cut short ({error})")
+    if isinstance(error, UnicodeError):
+        return InputError(f"it is not in the encoding that was given ({error})")
+    if isinstance(error, getattr(sys.modules.get("pyarrow"), "ArrowException", ())):
+        return InputError(f"it cannot be read ({error})")
+    return error

@@ -1,118 +1,77 @@
-"""How a text table is laid out, from its first lines: the delimiter, the header, and where the data starts."""
+"""How a text table is laid out, from its first lines: the header, where the data starts, and whether it is BED."""
 
-import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection
+from itertools import islice
 from typing import NamedTuple
 
-from hmmfast.cli.cells import is_missing, is_numeric, is_word
-from hmmfast.cli.columns import Request, plain
+import numpy as np
+
+from hmmcore.text import one_line_per_row
+from hmmfast._checks import Floats
+from hmmfast.cli.cells import could_be_labels, is_missing, is_numeric, is_word, whole_number
+from hmmfast.cli.columns import Preview, Request, plain
+from hmmfast.cli.delimiters import USUAL, Record, delimiter_of, records, usual_width
 from hmmfast.cli.report import InputError, shown
 
-SAMPLE_LINES = 100
-NO_DELIMITER = "\x1f"  # for a table of one column
+SAMPLE_ROWS = 100
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?")
 _MISTYPED = re.compile(r"[-+(]?\.?\d|#\w+.*[!?]$")  # a number with a slip in it, or a spreadsheet's error
-_COMMENT = ("# ", "```")
-
-
-class Record(NamedTuple):
-    row: int
-    """The line on which it starts, from 1."""
-    cells: list[str]
+_BROWSER_LINE = re.compile(r"track\s.*\w=|browser (position|hide|pack|dense|squish|full) ")
 
 
 class Layout(NamedTuple):
     delimiter: str
     width: int
-    names: list[str] | None
-    n_skipped: int
-    """The lines above the data."""
-    sample: list[Record]
     is_text: list[bool]
+    """For each column, except an empty one that a separator at the end of each row makes."""
+    data_offset: int
+    """The bytes above the data."""
+    sample: list[Record]
+    names: list[str] | None = None
     is_list: bool = False
     """Whether the values run along the lines, as one series."""
+    is_bed: bool = False
+    has_spaced_quotes: bool = False
+    """Whether a space may come between a delimiter and a quoted cell."""
+    opens_with_dashes: bool = False
+    """Whether the row below the header has only dashes, as a row of units has for columns without any."""
     doubt: str | None = None
     """A reading of the first rows that the user should be told of."""
 
+    @property
+    def preview(self) -> Preview:
+        # pandas and R write their index as a first column with no name, which pandas reads back as "Unnamed: 0".
+        has_index = self.names is not None and len(self.names) > 1 and self.names[0] in ("", "Unnamed: 0")
+        return Preview(self.names, self.is_text, self._first_values, [0] if has_index else [], self.is_bed)
 
-def records(lines: Iterable[str], delimiter: str, first_row: int = 1) -> Iterator[Record]:
-    """With trimmed cells. A blank line has none."""
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader, row = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), first_row
-    try:
-        for cells in reader:
-            yield Record(row, [cell.strip() for cell in cells])
-            row = first_row + reader.line_num
-    except csv.Error as error:
-        raise InputError(f"{error}; is a quotation mark left open?", f"row {row}") from None
+    def _first_values(self, column: int) -> Floats:
+        values = []
+        for record in self.sample[:50]:
+            try:
+                values.append(float(record.cells[column].replace(",", ".")))
+            except ValueError:
+                values.append(np.nan)
+        return np.array(values)
 
+    def holds_labels(self, column: int) -> bool:
+        cells = [record.cells[column] for record in self.sample]
+        return self.is_text[column] and could_be_labels(cells) and 2 * len(set(cells)) <= len(cells)
 
-def is_comment(cells: list[str]) -> bool:
-    return bool(cells) and (cells[0] == "#" or cells[0].startswith(_COMMENT))
-
-
-def _filled(lines: list[str], delimiter: str) -> list[Record]:
-    return [record for record in records(lines, delimiter) if any(record.cells)]
-
-
-def _usual_width(sample: list[Record]) -> int:
-    """The commonest number of cells in the later rows, which are past any title."""
-    later = [len(record.cells) for record in sample[len(sample) // 2 :] if not is_comment(record.cells)] or [1]
-    return Counter(later).most_common(1)[0][0]
-
-
-def _delimiter(lines: list[str], request: Request) -> str:
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.I):
-        return declared[1]
-    filled = [line for line in lines if line.strip()]
-    later = filled[len(filled) // 2 :][-20:]
-    # Commas and spaces also occur within cells, so they come last.
-    for delimiter in "\t;|, ":
-        if 2 * sum(delimiter in line.strip(" \r\n") for line in later) < len(later):
-            continue
-        sample = _filled(later, delimiter)
-        if max((len(record.cells) for record in sample), default=1) == 1:
-            continue
-        if delimiter == "," and _has_decimal_commas(filled, request):
-            continue
-        if delimiter == " " and not _is_spaced(filled, sample):
-            continue
-        return delimiter
-    return NO_DELIMITER
-
-
-def _has_decimal_commas(lines: list[str], request: Request) -> bool:
-    """Whether the commas in these lines are within numbers, not between them."""
-    if request.decimal == "." or any("." in line for line in lines[len(lines) // 2 :]):
-        return False
-    rows = [line.split() for line in lines]
-    is_data = [all(_DECIMAL_COMMA.fullmatch(cell) or is_missing(cell) for cell in row) for row in rows]
-    first = is_data.index(True) if any(is_data) else len(rows)
-    if 10 * sum(is_data) < 9 * (len(rows) - first) or first > len(rows) // 2:
-        return False
-    if first > 0:
-        return "," not in lines[first - 1]
-    if request.decimal or not all(line.count(",") == 1 for line in lines):
-        return True
-    if request.columns or request.n_columns == 2:
-        return False
-    raise InputError(
-        f"{lines[0].strip()!r} could be one number with a decimal comma or two numbers: give --decimal comma, or "
-        "--column with a column's number",
-        "row 1",
-    )
-
-
-def _is_spaced(lines: list[str], sample: list[Record]) -> bool:
-    """Whether spaces part cells, rather than the words of a label or the thousands of a number."""
-    if not any(is_numeric(cell) for record in sample for cell in record.cells):
-        return False
-    is_headed_by_one_word = len(lines[0].split()) == 1 and is_word(lines[0].strip())
-    return not (is_headed_by_one_word and len(lines) > 1 and any(map(is_numeric, lines[1].split())))
+    def is_comment(self, line: str, has_labels: bool) -> bool:
+        """Of a line among the data that begins with # or a code fence. It is one only if it cannot be a row."""
+        if self.is_bed or line.startswith("```"):
+            return True
+        if self.delimiter == " " and line.startswith("# ") and not self.is_text[0]:
+            return True
+        cells = records([line.lstrip("#").replace("\r", " ") + self.delimiter + "end"], self.delimiter)[0].cells[:-1]
+        if any(map(is_numeric, cells)):
+            return False
+        if self.width == 1:
+            return not has_labels and line.startswith(("# ", "##"))
+        return len(cells) < len(self.is_text)
 
 
 def _text_columns(sample: list[Record], width: int) -> list[bool]:
@@ -129,14 +88,14 @@ def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def _header_of_words(sample: list[Record], width: int, symbols: Sequence[str]) -> Record | None:
+def _header_of_words(sample: list[Record], width: int, symbols: Collection[str]) -> Record | None:
     """In a table with no numbers, the header is known by not coming again."""
     full = [record for record in sample if len(record.cells) == width and all(record.cells)]
     counts = Counter((column, _shape(cell)) for record in full for column, cell in enumerate(record.cells))
     header = None
     for record in full:
         comes_again = any(counts[column, _shape(cell)] > 1 for column, cell in enumerate(record.cells))
-        if comes_again or any(cell.casefold() in symbols or is_missing(cell) for cell in record.cells):
+        if comes_again or any(cell in symbols or is_missing(cell) for cell in record.cells):
             break
         if header is None or record.row > header.row + 1 or " " in header.cells[0]:
             header = record
@@ -152,7 +111,7 @@ def _header(sample: list[Record], width: int, is_text: list[bool], request: Requ
         header = next((record for record in sample if record.row == request.header), None)
         if header is None and request.header:
             raise InputError(
-                f"--header is {request.header}, but that row is empty or not among the first {SAMPLE_LINES}"
+                f"--header is {request.header}, but that row is empty or not among the first {SAMPLE_ROWS}"
             )
         return header, request.header
     if wanted := {plain(name) for name in request.names if not name.isdecimal()}:
@@ -166,14 +125,18 @@ def _header(sample: list[Record], width: int, is_text: list[bool], request: Requ
     above = _preamble(sample, width, numeric)
     if not above:
         return None, 0
+    n_skipped = above[-1].row
+    while above[-1].is_remark and any(len(record.cells) == width > 1 and not record.is_remark for record in above):
+        above = above[:-1]
     header = above[-1]
     if len(above) > 1 and above[-2].row + 1 == header.row:
         # Under a row of bare names, a row of words is a bad value or a row of units, and will be reported as such.
         upper = above[-2].cells
         if len(set(upper)) == width and all(re.fullmatch(r"\w[\w.-]*", cell) and is_word(cell) for cell in upper):
             header = above[-2]
+            n_skipped = header.row
     is_title = len(header.cells) < width - 1 or (width > 1 and sum(map(bool, header.cells)) == 1 and header.cells[0])
-    return None if is_title and not is_comment(header.cells) else header, header.row
+    return None if is_title and not header.is_remark else header, n_skipped
 
 
 def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Record]:
@@ -185,8 +148,8 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
         return all(_shape(cells[column]) in shapes[column] for column in shapes)
 
     def is_heading(cells: list[str]) -> bool:
-        if len(cells) != width or is_comment(cells):
-            return is_comment(cells) or (any(map(is_word, cells)) and (len(cells) < width or not is_numeric(cells[-1])))
+        if len(cells) != width:
+            return any(map(is_word, cells)) and (len(cells) < width or not is_numeric(cells[-1]))
         if width > 1 and cells == ["", *map(str, range(width - 1))]:  # as pandas names its columns
             return True
         words = [cells[column] for column in numeric if is_word(cells[column])]
@@ -195,8 +158,11 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
         return not (shapes and len(sample) > 2 and has_labels_of_data(cells))
 
     end, has_details = 0, False
-    for position, (row, cells) in enumerate(sample[: SAMPLE_LINES // 2]):
-        if is_heading(cells):
+    for position, record in enumerate(sample[: SAMPLE_ROWS // 2]):
+        row, cells = record
+        if record.is_remark and len(cells) == width and not any(is_word(cells[column]) for column in numeric):
+            continue  # data, unless a header follows
+        if record.is_remark or is_heading(cells):
             # The details of an export can hold numbers too. An empty row parts them from a full header.
             if not has_details or (row > sample[position - 1].row + 1 and len(cells) == width):
                 end, has_details = position + 1, False
@@ -215,7 +181,7 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
 
 def _names(header: Record, width: int, body: list[Record]) -> list[str] | None:
     names = list(header.cells)
-    if is_comment(names):  # as NumPy writes a header
+    if header.is_remark:  # as NumPy writes a header
         names = names[1:] if names[0] == "#" and len(names) > width else [names[0].lstrip("# ") or "#", *names[1:]]
         if len(names) != width or names[0].startswith("`"):
             return None
@@ -228,7 +194,8 @@ def _names(header: Record, width: int, body: list[Record]) -> list[str] | None:
 
 def _list_start(sample: list[Record], delimiter: str, width: int) -> int | None:
     """The row at which values begin to run along the lines, if that is what they do."""
-    first = next((position for position, record in enumerate(sample) if not any(map(is_word, record.cells))), None)
+    has_words = (any(map(is_word, record.cells[:1000])) for record in sample)
+    first = next((position for position, is_wordy in enumerate(has_words) if not is_wordy), None)
     if first is None:
         return None
     rows = [record.cells for record in sample[first:]]
@@ -251,39 +218,72 @@ def _doubt(sample: list[Record], header: Record | None, request: Request) -> str
                 f"row {first.row} is read as data (if it is a header, as pandas writes one, give --header {first.row})"
             )
     elif len(header.cells) == 1 and not request.names:
-        above = [record for record in sample if record.row == header.row - 1 and not is_comment(record.cells)]
+        above = [record for record in sample if record.row == header.row - 1 and not record.is_remark]
         if above:
             return f"row {header.row}, {shown(header.cells[0])}, is read as the header, and what is above it as a title"
     return None
 
 
-def layout_of(lines: list[str], request: Request) -> Layout:
-    """`lines` keep their ends."""
+def _looks_like_bed(body: list[Record]) -> bool:
+    """Whether a table without names holds intervals that lie on chromosomes or follow on from each other."""
+    starts, ends = (np.array([whole_number(record.cells[k]) for record in body], np.float64) for k in (1, 2))
+    if not body or not ((starts >= 0) & (starts <= ends) & (starts.round() == starts) & (ends.round() == ends)).all():
+        return False
+    n_adjacent = np.count_nonzero((starts[1:] == ends[:-1]) & (starts[1:] < ends[1:]))
+    return body[0].cells[0].lower().startswith("chr") or bool(10 * n_adjacent >= 8 * len(body))
+
+
+def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
+    """From the start of the text. `is_bed` says that the file's name is that of BED or bedGraph."""
+    rows = list(islice(io.BytesIO(one_line_per_row(head, (request.delimiter or USUAL).encode())), SAMPLE_ROWS))
+    if len(rows) > 3 and not rows[-1].endswith(b"\n") and (len(rows) > 20 or len(head) > 1 << 20):
+        rows.pop()  # the rest of it has not been read yet
+    lines = [row.decode(errors="replace").replace("\r", " ") for row in rows]
+    for index, line in enumerate(lines):
+        if _BROWSER_LINE.match(line):
+            lines[index] = "\n"
+            is_bed = True
     if not any(line.strip() for line in lines):
         raise InputError("it holds no data")
     if re.match(r"\s*\[\s*[-+.\d]", lines[0]) and lines[0].count("[") == 1 and not re.search(r"\].*\S", lines[0]):
         lines = [line.replace("[", "").replace("]", "") for line in lines]  # as Python prints a list
-    delimiter = request.delimiter or _delimiter(lines, request)
-    sample = _filled(lines, delimiter)
+    delimiter = request.delimiter or delimiter_of(lines, request)
+    sample = records(lines, delimiter)
     if not sample:
         raise InputError("it holds no data")
-    width = _usual_width(sample)
+    width = usual_width(sample)
+    may_be_list = not (is_bed or request.columns) and request.n_columns in (None, 1)
+    if may_be_list and (row := _list_start(sample, delimiter, width)):
+        return Layout(delimiter, 1, [False], sum(map(len, rows[: row - 1])), [], is_list=True)
     is_text = _text_columns(sample, width)
-    if not request.columns and (request.n_columns or 1) == 1 and (row := _list_start(sample, delimiter, width)):
-        return Layout(delimiter, 1, None, row - 1, [], [False], is_list=True)
     header, n_skipped = _header(sample, width, is_text, request)
     if n_skipped == 0 and request.header is None:
         n_skipped = next(position for position, line in enumerate(lines) if line.strip())
-    body = [record for record in sample if record.row > n_skipped and len(record.cells) == width]
-    if sample[-1].row <= n_skipped and len(lines) < SAMPLE_LINES:
+    if sample[-1].row <= n_skipped and len(lines) < SAMPLE_ROWS:
         raise InputError("it holds no data below the header")
+    body = [record for record in sample if record.row > n_skipped and len(record.cells) == width]
     names = None if header is None else _names(header, width, body)
-    if header is not None:
-        n_skipped += sum(cell.count("\n") for cell in header.cells)
     # A separator at the end of each row makes a column with no name and no values.
     while len(is_text) > 1 and not (names and names[len(is_text) - 1]):
         if any(record.cells[len(is_text) - 1] for record in body) or (names is None and len(is_text) < width):
             break
         is_text.pop()
-    doubt = None if request.header is not None else _doubt(sample, header, request)
-    return Layout(delimiter, width, names and names[: len(is_text)], n_skipped, body, is_text, doubt=doubt)
+    if len(is_text) < 3 or is_text[1] or is_text[2]:
+        is_bed = False
+    elif names is None and len(is_text) > 3 and not is_bed:
+        is_bed = _looks_like_bed(body)
+    if is_bed:  # where a point stands for a field that is not used
+        is_text = [text or all(record.cells[column] == "." for record in body) for column, text in enumerate(is_text)]
+    is_below_header = bool(names and body) and body[0].row == n_skipped + 1
+    return Layout(
+        delimiter=delimiter,
+        width=width,
+        is_text=is_text,
+        data_offset=sum(map(len, rows[:n_skipped])),
+        sample=body,
+        names=names and names[: len(is_text)],
+        is_bed=is_bed,
+        has_spaced_quotes=any(f'{delimiter} "' in line or line.startswith(' "') for line in lines),
+        opens_with_dashes=is_below_header and not "".join(body[0].cells).strip("-\u2013"),
+        doubt=None if request.header is not None else _doubt(sample, header, request),
+    )

@@ -18,8 +18,8 @@ import hmmfast as hf
 from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.commands import counted, inputs_of
-from hmmfast.cli.report import InputError, say
-from hmmfast.cli.sources import ahead, display_name, is_pipe
+from hmmfast.cli.report import InputError, display_name, say
+from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import Symbols
 from hmmfast.cli.training import named
 from hmmfast.cli.writers import output_file

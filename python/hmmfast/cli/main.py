@@ -5,19 +5,16 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from hmmfast.cli import commands
-from hmmfast.cli.arguments import build_parser, form_of
-from hmmfast.cli.report import say
+from hmmfast.cli.arguments import build_parser, check_together, form_of
+from hmmfast.cli.report import is_out_of_memory, require_extra, say
 
 
 def _check_installed(options: Namespace) -> None:
-    needs = [("the command line", "cli", ["pyarrow", "tqdm"])]
-    needs += [("--plot", "plot", ["matplotlib"])] if getattr(options, "plot", None) else []
-    for what, extra, packages in needs:
-        if absent := [name for name in packages if find_spec(name) is None]:
-            raise ValueError(f'{what} needs {" and ".join(absent)}: in hmmfast\'s folder, run pip install ".[{extra}]"')
+    require_extra("the command line", "cli", ["pyarrow", "tqdm"])
+    if getattr(options, "plot", None):
+        require_extra("--plot", "plot", ["matplotlib"])
 
 
 def _run(options: Namespace) -> int:
@@ -43,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     if extra:
         options.data += extra
+    check_together(parser, options)
     # Unwinding removes unfinished outputs, which the default action would leave.
     endings = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
     handled = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
@@ -57,12 +55,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader has had enough, as `head` does. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        say(f"error: {error.filename or 'cannot write the results'}: {error.strerror or error}")
-    except MemoryError:
-        say("error: out of memory")
-    except (ValueError, TypeError) as error:
-        say(f"error: {error}")
+    except Exception as error:
+        if is_out_of_memory(error):
+            say("error: out of memory")
+        elif isinstance(error, OSError):
+            say(f"error: {error.filename or 'cannot write the results'}: {error.strerror or error}")
+        elif isinstance(error, ValueError | TypeError):
+            say(f"error: {error}")
+        else:
+            raise
     finally:
         for number in handled:
             signal.signal(number, signal.SIG_DFL)

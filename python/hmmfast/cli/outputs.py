@@ -1,65 +1,95 @@
 """What decoding can write: segments, a row for each step, or a picture."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from hmmfast._checks import Integers
-from hmmfast.cli.batches import Batch
+from hmmfast.cli.batches import Arrow, Batch, stretch
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.writers import ArrayWriter, Columns, Names, TableWriter, table_writer
 
-Sink = Callable[[Batch], None]
-
 _ROWS_AT_A_TIME = 1 << 16
 _MOST_PANELS, _MOST_TICKS = 12, 24
 
 
-def _labels_at(batch: Batch, rows: Integers) -> Any:
+class _Runs(NamedTuple):
+    """Rows of the segment table, from one batch."""
+
+    columns: Columns
+    continues: bool
+    """Whether the first is in the same sequence as the run before it."""
+
+    @property
+    def nbytes(self) -> int:
+        return 64 * len(self.columns["state"])
+
+
+Part = Batch | _Runs
+
+
+class Output(NamedTuple):
+    """Results are prepared and written in two moves. In between they may have to wait, so they are kept small."""
+
+    write: Callable[[Any], None]
+    prepare: Callable[[Batch], Iterable[Part]] = lambda batch: [batch]
+    stand_in: Callable[[int], Iterable[Part]] = lambda n_steps: []
+    """For the steps of an impossible sequence."""
+
+
+def _labels_at(labels: Arrow, rows: Integers) -> Arrow:
     from hmmfast.cli.arrow import to_arrow
 
-    return batch.labels.take(to_arrow(rows))
+    return labels.take(to_arrow(rows))
+
+
+def _runs(batch: Batch, has_labels: bool) -> Iterator[_Runs]:
+    states = batch.values
+    is_edge = np.empty(len(states) + 1, bool)
+    np.not_equal(states[1:], states[:-1], out=is_edge[1:-1])
+    is_edge[batch.bounds] = True
+    all_edges = np.flatnonzero(is_edge)
+    for first in range(0, len(all_edges) - 1, _ROWS_AT_A_TIME):
+        edges = all_edges[first : first + _ROWS_AT_A_TIME + 1]
+        firsts, lasts = edges[:-1], edges[1:] - 1
+        sequence, indices = batch.locate(firsts)
+        columns: Columns = {"sequence": Names(batch.names, sequence)}
+        if batch.spans is None:
+            columns |= {"start": indices, "end": indices + np.diff(edges)}
+        else:
+            columns |= {"start": batch.spans[firsts, 0], "end": batch.spans[lasts, 1]}
+        columns["state"] = states[firsts]
+        if has_labels and batch.labels is not None:
+            columns |= {"first_label": _labels_at(batch.labels, firsts), "last_label": _labels_at(batch.labels, lasts)}
+        yield _Runs(columns, bool(indices[0] > 0))
 
 
 class _Segments:
-    """Holds back each batch's last run, which the next batch may continue."""
+    """Holds back the last run, which the next may continue."""
 
     def __init__(self, writer: TableWriter) -> None:
         self._writer = writer
         self._held: Columns | None = None
 
-    def write(self, batch: Batch) -> None:
-        states = batch.values
-        is_edge = np.empty(len(states) + 1, bool)
-        np.not_equal(states[1:], states[:-1], out=is_edge[1:-1])
-        is_edge[batch.bounds] = True
-        edges = np.flatnonzero(is_edge)
-        for first in range(0, len(edges) - 1, _ROWS_AT_A_TIME):
-            self._write_runs(batch, edges[first : first + _ROWS_AT_A_TIME + 1])
-
-    def _write_runs(self, batch: Batch, edges: Integers) -> None:
-        sequence, starts = batch.locate(edges[:-1])
-        columns: Columns = {"sequence": Names(batch.names, sequence), "start": starts, "end": starts + np.diff(edges)}
-        columns["state"] = batch.values[edges[:-1]]
-        if batch.labels is not None:
-            columns |= {"first_label": _labels_at(batch, edges[:-1]), "last_label": _labels_at(batch, edges[1:] - 1)}
-        held = self._held
-        if held is not None and starts[0] > 0 and held["state"][0] == columns["state"][0]:
-            starts[0] = held["start"][0]
-            if batch.labels is not None:
+    def write(self, runs: _Runs) -> None:
+        columns, held = runs.columns, self._held
+        if held is not None and runs.continues and held["state"][0] == columns["state"][0]:
+            columns["start"][0] = held["start"][0]
+            if "first_label" in columns:
                 import pyarrow as pa
 
                 columns["first_label"] = pa.concat_arrays([held["first_label"], columns["first_label"][1:]])
         else:
             self.finish()
-        if len(starts) > 1:
+        n_runs = len(columns["state"])
+        if n_runs > 1:
             self._writer.write(_rows(columns, slice(-1)))
-        self._held = _rows(columns, slice(len(starts) - 1, None))
+        self._held = _rows(columns, slice(n_runs - 1, None))
 
     def finish(self) -> None:
         if self._held is not None:
@@ -77,6 +107,8 @@ def _write_steps(writer: TableWriter, batch: Batch) -> None:
     for part, count in batch.cut(_ROWS_AT_A_TIME):
         sequence, index = part.locate(np.arange(count))
         columns: Columns = {"sequence": Names(part.names, sequence), "index": index}
+        if part.spans is not None:
+            columns |= {"start": part.spans[:, 0], "end": part.spans[:, 1]}
         if part.values.ndim == 1:
             columns["state"] = part.values
         else:
@@ -84,25 +116,43 @@ def _write_steps(writer: TableWriter, batch: Batch) -> None:
         writer.write(columns | ({} if part.labels is None else {"label": part.labels}))
 
 
+def _array_output(array: ArrayWriter, dtype: type, step_shape: tuple[int, ...]) -> Output:
+    """Only their positions tell its steps apart, so an impossible sequence keeps its place: as -1, or as NaN."""
+
+    def stand_in(n_steps: int) -> Iterator[Batch]:
+        for first in range(0, n_steps, _ROWS_AT_A_TIME):
+            shape = (min(_ROWS_AT_A_TIME, n_steps - first), *step_shape)
+            yield stretch(np.full(shape, np.nan if step_shape else -1, dtype), "", first)
+
+    return Output(
+        write=lambda batch: array.write(batch.values),
+        prepare=lambda batch: [stretch(batch.values.astype(dtype, copy=False), "", 0)],
+        stand_in=stand_in,
+    )
+
+
 @contextmanager
-def result_sink(file: IO[bytes], form: str, each_step: bool, dtype: Any) -> Iterator[Sink]:
-    """Takes batches of states or of posteriors. `dtype` is for a .npy."""
+def result_output(
+    file: IO[bytes], form: str, each_step: bool, dtype: type, step_shape: tuple[int, ...]
+) -> Iterator[Output]:
+    """Takes batches of states or of posteriors. `dtype` and `step_shape` are for a .npy."""
     if form == "npy":
         array = ArrayWriter(file, dtype)
-        yield lambda batch: array.write(batch.values)
+        yield _array_output(array, dtype, step_shape)
         array.finish()
         return
     with table_writer(file, form) as writer:
         if each_step:
-            yield lambda batch: _write_steps(writer, batch)
+            yield Output(lambda batch: _write_steps(writer, batch))
         else:
             segments = _Segments(writer)
-            yield segments.write
+            # BED's next two columns are a score and a strand, which labels are not.
+            yield Output(segments.write, lambda batch: _runs(batch, has_labels=form != "bed"))
             segments.finish()
 
 
 @contextmanager
-def picture_sinks(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[Sink, Sink]]:
+def picture_outputs(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[Output, Output]]:
     """One takes the observations and the other their states. Many sequences are drawn end to end."""
     from matplotlib.figure import Figure
 
@@ -127,7 +177,7 @@ def picture_sinks(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[
             part = bisect_right(firsts, position) - 1
             return plain(times[part][int(position) - firsts[part]].cast("string").as_py() or "")
 
-        yield observe, lambda batch: path_states.append(batch.values)
+        yield Output(observe), Output(lambda batch: path_states.append(batch.values))
         with observations.mapped() as y, path_states.mapped() as states:
             n_columns = y[0].size
             if n_columns > _MOST_PANELS:

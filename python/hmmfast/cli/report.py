@@ -1,9 +1,20 @@
 """What goes to standard error: problems always, and progress only on a terminal."""
 
+import errno
+import os
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from importlib.util import find_spec
+
+Count = Callable[[int], object]
+"""Is told of each further amount of work that has been done."""
+
+_SHORTAGE = (
+    "out of memory|cannot allocate|bad_alloc|alloc of size|failed to map segment|cannot map zero-fill"
+    "|start new thread|launch worker thread"
+)
 
 
 class InputError(ValueError):
@@ -17,12 +28,30 @@ class InputError(ValueError):
         return f"{name}{', ' * bool(self.place)}{self.place}: {self}"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Memory also runs short as a library that cannot be loaded, or as a thread that cannot be started."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return True
+    if isinstance(error, InputError):  # which may quote the input
+        return False
+    return re.search(_SHORTAGE, str(error), re.I) is not None
+
+
 def say(message: str) -> None:
     # On a terminal, a progress bar may hold the line.
     print("\r\x1b[K" * sys.stderr.isatty() + f"hmmfast: {message}", file=sys.stderr)
 
 
-def listed(names: Any) -> str:
+def require_extra(purpose: str, extra: str, modules: Iterable[str]) -> None:
+    if absent := [name for name in modules if find_spec(name) is None]:
+        raise ValueError(f'{purpose} needs {" and ".join(absent)}: in hmmfast\'s folder, run pip install ".[{extra}]"')
+
+
+def display_name(path: str) -> str:
+    return "standard input" if path == "-" else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def listed(names: Iterable[object]) -> str:
     names = list(names)
     return ", ".join(map(shown, names[:12])) + ", ..." * (len(names) > 12)
 
@@ -33,7 +62,7 @@ def shown(value: object) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], Any]]:
+def progress(title: str, total: int | None, unit: str) -> Iterator[Count]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import os
 import queue
 import select
@@ -14,6 +15,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, TypeVar
 
+from hmmfast.cli.report import Count
+
 CHUNK_BYTES = 1 << 21
 _PIPE_PATIENCE = 0.1  # seconds for which a chunk waits to fill
 
@@ -22,14 +25,10 @@ Item = TypeVar("Item")
 
 def is_pipe(path: str) -> bool:
     """Whether the input can be read only once, and may never end."""
-    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
 
 
-def display_name(path: str) -> str:
-    return "standard input" if path == "-" else os.fsencode(path).decode(errors="backslashreplace")
-
-
-def chunks_of(path: str, count: Callable[[int], Any]) -> Generator[bytes, None, None]:
+def chunks_of(path: str, count: Count) -> Generator[bytes, None, None]:
     """`count` is told how many of the file's own bytes each chunk took."""
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
@@ -56,20 +55,21 @@ def _arrived(pipe: Any) -> bytes:
     return b"".join(parts)
 
 
-def as_utf8(head: bytes, rest: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """Without a byte-order mark."""
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else encoding
-    chunks = chain([head.removeprefix(codecs.BOM_UTF8)], rest)
-    return chunks if encoding is None else map(str.encode, codecs.iterdecode(chunks, encoding))
+def as_text(head: bytes, rest: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
+    """As UTF-8, with line feeds and no byte-order mark. Undecodable bytes pass, and matter only in a cell in use.
 
-
-def with_line_feeds(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    """Lines end in LF or CRLF, where they ended in CR alone or in the CRCRLF of a CSV written twice over on Windows."""
-    chunks = chain([head], rest)
-    if b"\r" not in head or (b"\n" in head and b"\r\r\n" not in head[:4096]):
-        return chunks
-    replacement = b"" if b"\n" in head else b"\n"
-    return (chunk.replace(b"\r", replacement) for chunk in chunks)
+    This is io.TextIOWrapper's decoder. The wrapper itself would wait on a slow pipe until a whole chunk had come.
+    """
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    characters = codecs.getincrementaldecoder(encoding or "utf-8")("surrogateescape")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+    chunks: Iterable[bytes] = chain([head.removeprefix(codecs.BOM_UTF8)], rest)
+    if b"\r\r\n" in head[:4096]:  # how Python's csv module ends a row on Windows, in a file opened as text
+        chunks = (chunk.replace(b"\r", b"") for chunk in chunks)
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogateescape")
+    yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
 
 
 def ahead(items: Iterable[Item], depth: int, idle: Callable[[], Any] | None = None) -> Generator[Item, None, None]:

@@ -27,7 +27,8 @@ def _naming_the_folder() -> Iterator[None]:
 class Spool(Generic[Item]):
     """A list. Its file has no name, and holds only what this process pickled."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_bytes: int | None = None) -> None:
+        self._memory_bytes = min(memory_bytes or MEMORY_BYTES, MEMORY_BYTES)
         self._held: list[Item] = []
         self._offsets: list[int] = []
         self._size = 0
@@ -45,7 +46,7 @@ class Spool(Generic[Item]):
 
     def append(self, item: Item, size: int) -> None:
         self._size += size
-        if self._size <= MEMORY_BYTES:
+        if self._size <= self._memory_bytes:
             self._held.append(item)
             return
         with _naming_the_folder():

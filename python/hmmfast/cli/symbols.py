@@ -1,11 +1,13 @@
 """Labels in a file, as the numbers of a model's symbols."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast.cli.batches import Column
 from hmmfast.cli.cells import MISSING, MISSING_LABELS, is_numeric
 from hmmfast.emissions.alphabet import Label
 
@@ -18,27 +20,25 @@ class Symbols:
 
     def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
         self.labels, self.grows = list(labels), grows
-        self._codes = {str(label): code for code, label in enumerate(labels)}
-        self._folded = {text.casefold(): code for text, code in self._codes.items()}
+        self._codes = {unicodedata.normalize("NFC", str(label)): code for code, label in enumerate(labels)}
 
     def _code(self, text: str) -> float:
-        folded = text.casefold()
+        """Labels are exact, except that an accent may be a character of its own or part of its letter."""
+        text = unicodedata.normalize("NFC", text)
+        if text in self._codes:
+            return self._codes[text]
         # An apostrophe is how our own CSV keeps a label from being a formula.
-        for key in (text, text.removeprefix("'")):
-            if key in self._codes:
-                return self._codes[key]
-        # A letter's case may be all that tells two new symbols apart, but a word's is not.
-        if folded in self._folded and (len(text) > 1 or not self.grows):
-            return self._folded[folded]
-        if folded in (MISSING_LABELS if self.grows else MISSING):
+        if not self.grows and text.startswith(("'=", "'+", "'-", "'@")) and text[1:] in self._codes:
+            return self._codes[text[1:]]
+        if text in (MISSING_LABELS if self.grows else MISSING):
             return np.nan
         if not self.grows or len(self.labels) == MOST_SYMBOLS:
             return UNKNOWN
-        self._codes[text] = self._folded[folded] = len(self.labels)
+        self._codes[text] = len(self.labels)
         self.labels.append(text)
         return self._codes[text]
 
-    def encode(self, column: Any) -> NDArray[np.float32]:
+    def encode(self, column: Column) -> NDArray[np.float32]:
         """Of an Arrow array or of numbers. What is no symbol becomes UNKNOWN."""
         if isinstance(column, np.ndarray):
             numbers, which = np.unique(column, return_inverse=True)

@@ -4,7 +4,7 @@ import gzip
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hmmcore.text import join_rows
 from hmmfast._checks import Integers
+from hmmfast.cli.report import require_extra
 from hmmfast.storage import atomic_file
 
 FORMATS = ("csv", "tsv", "bed", "parquet", "npy")
@@ -45,15 +46,28 @@ def format_of(path: str | None, default: str = "csv") -> str:
 
 
 @contextmanager
-def output_file(path: str | None) -> Iterator[IO[bytes]]:
+def output_file(path: str | None, is_bed: bool = False) -> Iterator[IO[bytes]]:
     """Standard output for None or "-". A file appears only when the block ends without an error."""
     if path is None or path == "-":
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    with atomic_file(path) as file, ExitStack() as stack:
-        stream: Any = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)) if path.lower().endswith(".gz") else file
-        yield stream
+    with atomic_file(path) as file:
+        if not path.lower().endswith(".gz"):
+            yield file
+            return
+        compressed: Any = _block_gzip(file) if is_bed else gzip.GzipFile("", "wb", 6, file, 0)
+        with compressed:
+            yield compressed
+
+
+def _block_gzip(file: IO[bytes]) -> object:
+    """BGZF, the kind of gzip that tabix can index."""
+    require_extra("writing .bed.gz", "cli", ["Bio"])
+    from Bio.bgzf import BgzfWriter
+
+    # It closes the file that it is given.
+    return BgzfWriter(fileobj=open(file.fileno(), "wb", closefd=False))
 
 
 @contextmanager
@@ -75,14 +89,12 @@ class _Text:
         self._needs_header = not self._is_bed
 
     def _cell(self, text: str) -> str:
-        if self._is_bed:
-            return re.sub(r"\s", "_", text)
         if _FORMULA.match(text):
             text = "'" + text
         return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
     def _cells(self, texts: Sequence[str]) -> list[str]:
-        is_plain = not self._is_bed and not _NEEDS_CARE.search("\0" + "\0".join(texts))
+        is_plain = self._is_bed or not _NEEDS_CARE.search("\0" + "\0".join(texts))
         return list(texts) if is_plain else [self._cell(text) for text in texts]
 
     def _column(self, column: Any) -> Any:
@@ -94,7 +106,7 @@ class _Text:
 
         if isinstance(column, np.ndarray):
             return texts(to_arrow(column))
-        return self._cells([text.strip() for text in texts(column)])
+        return self._cells(texts(column))
 
     def write(self, columns: Columns) -> None:
         if self._needs_header:

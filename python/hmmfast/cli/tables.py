@@ -1,0 +1,99 @@
+"""A table's rows as sequences: parted by their keys, in order, and in even steps if they have coordinates."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._checks import Integers
+from hmmfast.cli import intervals
+from hmmfast.cli.arrow import texts
+from hmmfast.cli.batches import Batch, Rows
+from hmmfast.cli.columns import Request
+from hmmfast.cli.grouping import Sequences, Steps, gathered
+from hmmfast.cli.order import Clock, OrderCheck, Times
+from hmmfast.cli.readers import Reader
+from hmmfast.cli.report import InputError, require_extra, shown
+
+Observed = Iterable[tuple[Rows, NDArray[Any]]]
+"""Rows, each with its checked observations."""
+
+
+class Arrangement:
+    def __init__(self, reader: Reader, request: Request) -> None:
+        self._choice = reader.choice
+        self._request = request
+        self._sequences = Sequences(reader.choice)
+        self._clock = Clock(reader.notation.afresh())
+
+    def batches(self, table: Observed, may_not_end: bool, summary: intervals.Summary) -> Iterator[Batch]:
+        """`summary` is for --bin."""
+        choice, request = self._choice, self._request
+        if request.sort:
+            require_extra("--sort", "cli", ["duckdb"])
+            from hmmfast.cli.sorting import by_time
+
+            parts = by_time(self._timed(table), self._sequences, self._clock.only_reading)
+        elif choice.by and not may_not_end:
+            parts = gathered(self._in_order(table, False), self._sequences)
+        else:
+            parts = self._in_order(table, bool(choice.by))
+        batches = self._sequences.batches(parts)
+        if request.bin is not None:
+            return intervals.binned(batches, request.bin, summary)
+        return intervals.evenly_wide(batches) if len(choice.coordinates) == 2 else batches
+
+    def _steps(self, rows: Rows, values: NDArray[Any]) -> Steps:
+        spans = intervals.spans_of(rows, self._choice) if rows.coordinates else None
+        labels = None if self._request.result_format is None else rows.labels
+        return Steps(self._sequences.numbers(rows), values, labels, spans)
+
+    def _times(self, rows: Rows, spans: Integers | None) -> Times:
+        """Coordinates give the order where there are any."""
+        if spans is not None:
+            return Times(spans.T[:1], np.ones(len(spans), bool))
+        assert rows.labels is not None
+        return self._clock.read(rows.labels, partial(self._place, rows))
+
+    def _place(self, rows: Rows, row: int) -> str:
+        column = self._choice.coordinates[0] if rows.coordinates else self._choice.time
+        assert column is not None
+        return self._choice.in_column(column, rows.place)(row)
+
+    def _fault(self, rows: Rows, complaint: str, row: int) -> InputError:
+        column = rows.coordinates[0] if rows.coordinates else rows.labels
+        assert column is not None
+        return InputError(f"{shown(texts(column[row : row + 1])[0])} {complaint}", self._place(rows, row))
+
+    def _timed(self, table: Observed) -> Iterator[tuple[Steps, NDArray[Any]]]:
+        for rows, values in table:
+            steps = self._steps(rows, values)
+            times = self._times(rows, steps.spans)
+            if not times.is_known.all():
+                complaint = "is neither a number nor a date such as 2024-01-31 12:00, so --sort cannot place it"
+                raise self._fault(rows, complaint, int(times.is_known.argmin()))
+            yield steps, times.values
+
+    def _in_order(self, table: Observed, must_be_gathered: bool) -> Iterator[Steps]:
+        order, last = OrderCheck(), 0
+        complaint = "is earlier than the row before it in its sequence: give --sort to put the rows in order"
+        if self._choice.coordinates:
+            complaint += " (--keep-order does not apply to coordinates)" if self._request.keep_order else ""
+        else:
+            complaint += ", or --keep-order to take them as they are"
+        for rows, values in table:
+            steps = self._steps(rows, values)
+            if rows.coordinates or (rows.labels is not None and not self._request.keep_order):
+                times = self._times(rows, steps.spans)
+                order.check(steps.sequences, times, self._clock.readings, partial(self._fault, rows, complaint))
+            if must_be_gathered and (returns := np.diff(steps.sequences, prepend=last) < 0).any():
+                row = int(returns.argmax())
+                raise InputError(
+                    f"{shown(self._sequences.name(steps.sequences[row]))} comes back after other sequences, but from a "
+                    "pipe each sequence's rows must come together",
+                    self._choice.in_column(self._choice.by[0], rows.place)(row),
+                )
+            last = steps.sequences[-1]
+            yield steps
