@@ -57,6 +57,7 @@ SPELLINGS = {
     "some that do": "unit,value\n" + "".join(f"{'main' if t % 9 > 1 else '# 3'},{y}\n" for t, y in enumerate(CELLS)),
     "comments among the rows": CLEAN.replace("\n0,", "\n# in metres\n0,").replace("\n300,", "\n# recalibrated\n300,"),
     "a comment with a number": "# rate,100\nday,value\n" + "".join(f"Mo,{y}\n" for y in CELLS),
+    "padded title and no header": "Flow report,\n,\n" + "".join(f"Mo,{y}\n" for y in CELLS),
     "code fence": f"```csv\n{CLEAN}```\n",
     "notes in another encoding": ("step,value,note\n" + BODY.replace("\n", ',5" \xb5\n')).encode("latin-1"),
     **{f"missing as {word}": CLEAN.replace(",\n", f",{word}\n") for word in ("NA", "#N/A", " n/a ", "nULL", "-")},
@@ -146,7 +147,7 @@ def test_a_fault_is_named(run, batching, text, message):
 
 @pytest.mark.parametrize(
     ("text", "note"),
-    [("0\n0.5\n0.25\n", "row 1 is read as data"), ("The flow\nv\n0\n0.5\n0\n", "row 2, 'v', is read as")],
+    [("0\n0.5\n0.25\n", "row 1 is read as data"), ("The flow\nv\n0\n0.5\n0\n", "row 2, 'v', is read as"), ("v\n-\n0.5\n0\n", "a row of units")],
 )
 def test_a_doubtful_first_row_is_noted(run, text, note):
     LEVELS.with_columns(None).save("unnamed.json")
@@ -251,6 +252,12 @@ def test_labels_are_exact(run, batching, labels, has_steps):
     model = hf.load("model.json")
     assert model.emission.symbols == tuple(sorted(labels))
     assert out == run("decode model.json y.csv").out == segments_of(model, {"0": words})
+
+
+def test_names_that_look_alike_stay_apart_with_a_note(run):
+    status, out, err = run("decode levels.json y.csv --by id", {"y.csv": "id,value\nnorth,0.1\nNORTH,0.2\n"})
+    assert (status, out.splitlines()[1:]) == (0, ["north,0,1,0", "NORTH,0,1,0"])
+    assert "'north' and 'NORTH' are spelt differently" in err
 
 
 def test_an_accent_may_be_a_character_of_its_own(run):

@@ -29,7 +29,7 @@ MISSING = frozenset(
 )
 """What is missing unless it is known to be a label. In a column of numbers, any other letter case is too."""
 
-_NUMERIC = re.compile(r"[-+\u2212]?(?:[.,]?\d[\d.,'\u2019\xa0\u202f ]*(?:e[-+\u2212]?\d+)?|inf(?:inity)?)", re.I)
+_NUMERIC = re.compile(r"[-+\u2212]?(?:[.,]?\d[\d.,'\u2019 ]*(?:e[-+\u2212]?\d+)?|inf(?:inity)?)", re.I)
 _DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2,4}|\d{4}\.\d\d?\.\d\d?")
 _GROUPED = {
     decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{3}})+(?:[{decimal}]\d*)?")
@@ -44,7 +44,8 @@ def is_missing(cell: str) -> bool:
 
 def is_numeric(cell: str) -> bool:
     """Under some choice of the decimal mark."""
-    return _NUMERIC.fullmatch(cell) is not None and _DATE.fullmatch(cell) is None
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell)
+    return _NUMERIC.fullmatch(text) is not None and _DATE.fullmatch(text) is None
 
 
 def is_word(cell: str) -> bool:

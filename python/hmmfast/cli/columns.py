@@ -156,7 +156,8 @@ def _unnamed(preview: Preview, request: Request, taken: set[int | None]) -> list
     if len(free) < count:
         raise InputError(f"the model takes {count} column(s), but there are only {len(free)} to read")
     wanted = "column holds" if count == 1 else f"{count} columns hold"
-    raise InputError(f"say with --column which {wanted} the observations; the columns are {titles}")
+    cause = " (none has plain numbers)" if candidates and not fitting and request.as_text is False else ""
+    raise InputError(f"say with --column which {wanted} the observations{cause}; the columns are {titles}")
 
 
 def _genomic(preview: Preview, request: Request) -> tuple[int | None, list[int]]:

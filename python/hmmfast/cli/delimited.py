@@ -66,7 +66,8 @@ class Table:
         self._layout = layout
         self._delimiter = layout.delimiter.encode()
         self._empty_rows = request.empty_rows
-        self._note: Callable[[str], None] | None = note
+        self._note = note
+        self._has_noted_gaps = False
         self.choice = choose(layout.preview, request)
         observed = self.choice.observed
         self.as_text = layout.holds_labels(observed[0]) if request.as_text is None else request.as_text
@@ -203,8 +204,11 @@ class Table:
             empty = np.flatnonzero((kinds == kind) & is_kept)
             if len(empty) and not self._are_gaps(kind, block, empty[0]):
                 is_kept[empty] = False
-        if self._has_keys and self._layout.opens_with_dashes and block.first_line == self._first_line:
-            is_kept[0] = False
+        if self._layout.opens_with_dashes and block.first_line == self._first_line:
+            if self._has_keys:
+                is_kept[0] = False
+            else:
+                self._note(f"{block.place(0)} counts as a missing observation (delete it if it is a row of units)")
         if is_kept.all():
             return self.choice.rows(columns, block.place)
         kept: Integers = np.flatnonzero(is_kept)
@@ -225,10 +229,10 @@ class Table:
             return self._empty_rows == "gap"
         if self._layout.width > 1 and (self._has_keys or kind == BLANK):
             return False
-        if self._note is not None:
+        if not self._has_noted_gaps:
             example = block.place(row)
             self._note(f"empty rows, such as {example}, count as missing observations (--empty-rows skip drops them)")
-            self._note = None
+            self._has_noted_gaps = True
         return True
 
 

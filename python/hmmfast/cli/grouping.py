@@ -14,7 +14,7 @@ from hmmfast._checks import Integers
 from hmmfast.cli.arrow import distinct, to_arrow, to_numpy
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Batch, Rows
 from hmmfast.cli.columns import Choice
-from hmmfast.cli.report import InputError
+from hmmfast.cli.report import InputError, Lookalikes
 from hmmfast.cli.spool import Spool
 
 _BETWEEN_KEYS = "\x1f"
@@ -56,6 +56,7 @@ class Sequences:
         self._choice = choice
         self._numbers: dict[str, int] = {}
         self._keys: list[str] = []
+        self._lookalikes = Lookalikes()
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -88,6 +89,7 @@ class Sequences:
         number = self._numbers.setdefault(key, len(self._keys))
         if number == len(self._keys):
             self._keys.append(key)
+            self._lookalikes.add(key)
         return number
 
     def name(self, number: int) -> str:

@@ -162,7 +162,9 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
         row, cells = record
         if record.is_remark and len(cells) == width and not any(is_word(cells[column]) for column in numeric):
             continue  # data, unless a header follows
-        if record.is_remark or is_heading(cells):
+        is_set_off = position + 1 < len(sample) and sample[position + 1].row > row + 1
+        is_title = is_set_off and len(cells) == width > 1 and is_word(cells[0]) and not any(cells[1:])
+        if record.is_remark or is_heading(cells) or (is_title and not has_labels_of_data(cells)):
             # The details of an export can hold numbers too. An empty row parts them from a full header.
             if not has_details or (row > sample[position - 1].row + 1 and len(cells) == width):
                 end, has_details = position + 1, False
@@ -222,6 +224,10 @@ def _doubt(sample: list[Record], header: Record | None, request: Request) -> str
         if above:
             return f"row {header.row}, {shown(header.cells[0])}, is read as the header, and what is above it as a title"
     return None
+
+
+def _is_dashes(record: Record) -> bool:
+    return not "".join(record.cells).strip("-\u2013")
 
 
 def _looks_like_bed(body: list[Record]) -> bool:
@@ -284,6 +290,6 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
         names=names and names[: len(is_text)],
         is_bed=is_bed,
         has_spaced_quotes=any(f'{delimiter} "' in line or line.startswith(' "') for line in lines),
-        opens_with_dashes=is_below_header and not "".join(body[0].cells).strip("-\u2013"),
+        opens_with_dashes=is_below_header and _is_dashes(body[0]) and not any(map(_is_dashes, body[1:])),
         doubt=None if request.header is not None else _doubt(sample, header, request),
     )

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -26,6 +27,25 @@ class InputError(ValueError):
 
     def about(self, name: str) -> str:
         return f"{name}{', ' * bool(self.place)}{self.place}: {self}"
+
+
+class Lookalikes:
+    """Labels are exact, but two words that differ only in letter case, width or a final point may be a slip."""
+
+    _MOST_WATCHED = 10_000
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, str] = {}
+        self._has_noted = False
+
+    def add(self, label: str) -> None:
+        """Of a new label. Codes as short as AA and Aa often differ only in case on purpose."""
+        if self._has_noted or len(label) < 3 or len(self._spellings) == self._MOST_WATCHED:
+            return
+        earlier = self._spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if earlier != label:
+            say(f"note: {shown(earlier)} and {shown(label)} are spelt differently, and so count as two")
+            self._has_noted = True
 
 
 def is_out_of_memory(error: BaseException) -> bool:

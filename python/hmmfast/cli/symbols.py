@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hmmfast.cli.batches import Column
 from hmmfast.cli.cells import MISSING, MISSING_LABELS, is_numeric
+from hmmfast.cli.report import Lookalikes
 from hmmfast.emissions.alphabet import Label
 
 UNKNOWN = -1
@@ -21,6 +22,7 @@ class Symbols:
     def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
         self.labels, self.grows = list(labels), grows
         self._codes = {unicodedata.normalize("NFC", str(label)): code for code, label in enumerate(labels)}
+        self._lookalikes = Lookalikes()
 
     def _code(self, text: str) -> float:
         """Labels are exact, except that an accent may be a character of its own or part of its letter."""
@@ -36,6 +38,7 @@ class Symbols:
             return UNKNOWN
         self._codes[text] = len(self.labels)
         self.labels.append(text)
+        self._lookalikes.add(text)
         return self._codes[text]
 
     def encode(self, column: Column) -> NDArray[np.float32]:
