@@ -9,10 +9,12 @@ from hmmcore import markov
 from hmmcore.online import Scores
 from hmmfast._checks import Floats, Seed, check_dense
 from hmmfast._sequences import Sequences
+from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
-from hmmfast.learning.scores import NO_STARTS, outer_scores, private_estimate
+from hmmfast.emissions.precomputed import Precomputed
+from hmmfast.learning.scores import NO_STARTS, private_estimate, score_sums
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.model import HMM, checked_model
 
@@ -24,9 +26,9 @@ _FLAT = 1e-8  # of the largest eigenvalue, with each parameter scaled to unit in
 
 class Diagnosis(NamedTuple):
     is_positive: bool
-    """Every transition is possible, which the paper's theorems assume."""
+    """Every transition is possible."""
     has_positive_emissions: bool
-    """No state rules out an observation, which they assume too."""
+    """No probability or rate of the emission is zero."""
     is_primitive: bool
     """Some power of the transition matrix is positive: the chain is irreducible and aperiodic."""
     doeblin: float
@@ -40,6 +42,13 @@ class Diagnosis(NamedTuple):
     unidentified: Floats
     """(k, r): directions in `parameters` along which the likelihood does not change."""
     parameter_names: list[str]
+    has_finite_read_out: bool
+    """The observations are symbols or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+
+    @property
+    def meets_theorems(self) -> bool:
+        """Whether the model itself meets the conditions of Theorems 6.1 to 6.3, under which the estimate converges."""
+        return self.has_finite_read_out and self.is_positive and self.has_positive_emissions and self.is_identifiable
 
     @property
     def is_identifiable(self) -> bool:
@@ -52,6 +61,7 @@ class Diagnosis(NamedTuple):
         lines = [
             f"all transitions positive   {said(self.is_positive)}",
             f"all emissions positive     {said(self.has_positive_emissions)}",
+            f"finite read-out            {said(self.has_finite_read_out)}",
             f"primitive                  {said(self.is_primitive)}",
             f"Doeblin's constant         {self.doeblin:.4g}",
             f"forgetting, bound          {self.forgetting_bound:.6g} a step",
@@ -61,7 +71,13 @@ class Diagnosis(NamedTuple):
         for direction in self.unidentified:
             terms = (f"{direction[m]:+.3g} {self.parameter_names[m]}" for m in np.flatnonzero(abs(direction) > 1e-3))
             lines.append(f"  flat along {' '.join(terms)}")
+        lines.append(f"Theorems 6.1 to 6.3 apply  {said(self.meets_theorems)}")
         return "\n".join(lines)
+
+
+def _has_finite_read_out(emission: Emission) -> bool:
+    """False also where that is not known, as for a class of the user's own."""
+    return isinstance(emission, Categorical | Multinomial)
 
 
 def _is_primitive(transition: Floats) -> bool:
@@ -111,11 +127,13 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
     q, emission, r = checked_model(model).transition, model.emission, len(model.parameters)
     check_dense("diagnose", r)
+    if y is None and any(isinstance(part, Precomputed) for part, _ in emission._parts()):
+        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
     data = model._gather(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
     if len(data.values) == 0:
         raise ValueError("y has no observations")
     visits = model._expect(data, None).visits(model)
-    fisher = outer_scores(model, model._jacobian(), data.values, data.bounds[:-1])[0] / len(data.values)
+    fisher = score_sums(model, model._jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
     # A parameter whose score is only rounding error must not be scaled up to look informative.
     scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
     values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
@@ -131,4 +149,5 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
         fisher,
         flat / np.linalg.norm(flat, axis=1, keepdims=True),
         model.parameter_names,
+        all(_has_finite_read_out(part) for part, _ in emission._parts()),
     )

@@ -31,7 +31,7 @@ def test_case(case):
         if "initial" in case
         else n
     )
-    result = hf.fit(sequences, start, case["family"])
+    result = hf.fit(sequences, start, case["family"], initial="free")
     model = result.model
     assert np.isfinite(model.parameters).all() and not np.isnan(result.standard_errors()).any()
     assert model.viterbi(sequences).log_prob <= model.log_likelihood(sequences) + 1e-9
@@ -240,8 +240,8 @@ def test_progress_goes_to_standard_error_only_when_asked(capsys):
         (([1, 2.5], 2, "poisson"), {}, "2.5 at index 1"),
         (([1, np.inf], 2), {}, "inf at index 1"),
         (([1, 1e200], 2), {}, r"1e\+200 at index 1"),
-        (([0, -1], 2, "categorical"), {}, "symbol -1 at index 1"),
-        (([0, 2**40], 2, "categorical"), {}, "symbol 1099511627776 at index 1"),
+        (([0, 2.5], 2, "categorical"), {}, "symbol 2.5 at index 1"),
+        (([0, np.inf], 2, "categorical"), {}, "symbol inf at index 1"),
         ((["sun", "rain"] * 9, 2), {}, "symbols="),
         (([1, 2], 2), {"fixed": "means"}, "needs a start model"),
         (([1, 2], PAPER), {"fixed": "means"}, "fixed has 'means'"),

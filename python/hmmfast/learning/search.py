@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmfast._checks import Floats, Integers
 from hmmfast._sequences import Sequences
-from hmmfast.learning.em import Climb, Problem
+from hmmfast.learning.em import Climb, Mask, Problem
 from hmmfast.learning.families import Family
+
+ROUGH = 1e-3
+"""In nats: the tolerance while maxima are only being compared."""
 
 _WINDOW_ENTRIES = 1 << 20
 
@@ -35,6 +38,77 @@ def with_pace(raw: Floats, factor: float) -> Floats:
     moves = raw[:n] * (1 - np.eye(n)) * factor
     moves /= np.maximum(moves.sum(axis=1, keepdims=True) / (1 - 1e-4), 1)
     return np.vstack([moves + np.diag(1 - moves.sum(axis=1)), raw[n:-1], np.full(n, 1 / n)])
+
+
+def split(family: Family, raw: Floats, states: Integers, is_sticky: bool, rng: "np.random.Generator") -> Floats:
+    """Add a twin to each of `states`.
+
+    Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
+    with random ways in and out, and can part by what comes before and after them.
+    """
+    n = raw.shape[1]
+    parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
+    shares = 1 / np.bincount(parents)[parents]
+    transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
+    if is_sticky:
+        stay = raw[states, states]
+        crossing = stay * np.maximum((1 - stay) / n, 1e-4)
+        transition[states, states] = transition[twins, twins] = stay - crossing
+        transition[states, twins] = transition[twins, states] = crossing
+    else:
+        transition = (transition + 0.01 / n) * rng.gamma(2, size=transition.shape)
+        transition /= transition.sum(axis=1, keepdims=True)
+    noise, before = rng.standard_normal((len(emission), len(states))), emission[:, states]
+    for side, direction in ((states, noise), (twins, -noise)):
+        emission[:, side] = family.nudged(before, direction)
+        if not is_sticky:
+            emission[:, side] = family.nudged(emission[:, side], direction)
+    return np.vstack([transition, emission, shares / n])
+
+
+class States(NamedTuple):
+    """States with the counts behind them, from which they can be pooled."""
+
+    emission: Floats
+    visits: Floats
+    moves: Floats
+    """The expected transitions."""
+    members: Mask
+    """Row i says which of some original states have gone into state i."""
+
+    def joined(self, others: "States") -> "States":
+        """Side by side, with no moves between the two sets."""
+        n, size = len(self.visits), len(self.visits) + len(others.visits)
+        moves = np.zeros((size, size))
+        moves[:n, :n], moves[n:, n:] = self.moves, others.moves
+        emission, members = np.hstack([self.emission, others.emission]), np.vstack([self.members, others.members])
+        return States(emission, np.append(self.visits, others.visits), moves, members)
+
+
+def merged(family: Family, states: States, n_wanted: int, first: int | None = None) -> States:
+    """Pool the pair of states that loses least, until `n_wanted` are left. The first pair holds `first`, if given."""
+    n, emission, visits = len(states.visits), states.emission.copy(), states.visits + 1e-9
+    losses, groups, is_kept = family.pooling_losses(emission, states.visits), np.eye(n), np.ones(n, bool)
+    for remaining in range(n - 1, n_wanted - 1, -1):
+        keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
+        first = None
+        share = visits[keep] / (visits[keep] + visits[drop])
+        emission[:, keep] = family.pooled(emission[:, keep], emission[:, drop], share)
+        visits[keep] += visits[drop]
+        groups[keep] += groups[drop]
+        is_kept[drop] = False
+        if remaining > n_wanted:
+            row = family.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
+            losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
+            losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
+    groups = groups[is_kept]
+    moves = groups @ (states.moves + 0.01) @ groups.T
+    return States(emission[:, is_kept], visits[is_kept], moves, groups @ states.members > 0)
+
+
+def table_of(states: States) -> Floats:
+    n = len(states.visits)
+    return np.vstack([states.moves / states.moves.sum(axis=1, keepdims=True), states.emission, np.full(n, 1 / n)])
 
 
 class Search:
@@ -115,66 +189,32 @@ class Search:
         for index in range(count - 1):
             yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
 
-    def split(self, raw: Floats, states: Integers, is_sticky: bool) -> Floats:
-        """Add a twin to each of `states`.
-
-        Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
-        with random ways in and out, and can part by what comes before and after them.
-        """
-        n = raw.shape[1]
-        parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
-        shares = 1 / np.bincount(parents)[parents]
-        transition, emission = raw[:n][parents][:, parents] * shares, raw[n:-1, parents]
-        if is_sticky:
-            stay = raw[states, states]
-            crossing = stay * np.maximum((1 - stay) / n, 1e-4)
-            transition[states, states] = transition[twins, twins] = stay - crossing
-            transition[states, twins] = transition[twins, states] = crossing
-        else:
-            transition = (transition + 0.01 / n) * self.rng.gamma(2, size=transition.shape)
-            transition /= transition.sum(axis=1, keepdims=True)
-        noise, before = self.rng.standard_normal((len(emission), len(states))), emission[:, states]
-        for side, direction in ((states, noise), (twins, -noise)):
-            emission[:, side] = self.family.nudged(before, direction)
-            if not is_sticky:
-                emission[:, side] = self.family.nudged(emission[:, side], direction)
-        return np.vstack([transition, emission, shares / n])
-
     def merged(self, climb: Climb, n_wanted: int, first: int | None = None) -> Floats:
-        """Pool the pair of states that loses least, until `n_wanted` are left; the first pair holds `first`."""
+        """A start with fewer states."""
         n = climb.problem.n_states
-        emission, visits = climb.next_raw[n:-1].copy(), climb.occupancy[:n] + 1e-9
-        moves, groups = climb.counts[:n] + 0.01, np.eye(n)
-        losses = self.family.pooling_loss(emission[:, :, None], emission[:, None], visits[:, None], visits)
-        np.fill_diagonal(losses, np.inf)
-        is_kept = np.ones(n, bool)
-        for remaining in range(n - 1, n_wanted - 1, -1):
-            keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
-            first = None
-            share = visits[keep] / (visits[keep] + visits[drop])
-            emission[:, keep] = self.family.pooled(emission[:, keep], emission[:, drop], share)
-            visits[keep] += visits[drop]
-            groups[keep] += groups[drop]
-            is_kept[drop] = False
-            if remaining > n_wanted:
-                row = self.family.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
-                losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
-                losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
-        moves = groups[is_kept] @ moves @ groups[is_kept].T
-        return np.vstack(
-            [moves / moves.sum(axis=1, keepdims=True), emission[:, is_kept], np.full(n_wanted, 1 / n_wanted)]
-        )
+        states = States(climb.next_raw[n:-1], climb.occupancy[:n], climb.counts[:n], np.eye(n, dtype=bool))
+        return table_of(merged(self.family, states, n_wanted, first))
+
+    def levelled(self, climb: Climb) -> list[Climb]:
+        """On rounded readings, a state that is a little wider takes all the odd values, and the others then collapse.
+
+        So a fit with unearned narrowness gets a rival in which all start equally wide.
+        """
+        if not climb.support.unearned.any():
+            return []
+        n, raw = climb.problem.n_states, climb.raw
+        return [self.climb(np.vstack([raw[:n], self.family.levelled(raw[n:-1]), raw[-1]]))]
 
     def regrouped(self, climb: Climb, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> Climb:
         """Split every state, let the larger model settle, and merge it down."""
-        larger = self.climb(self.split(climb.raw, np.arange(climb.problem.n_states), is_sticky))
+        larger = self.climb(split(self.family, climb.raw, np.arange(climb.problem.n_states), is_sticky, self.rng))
         return self.climb(self.merged(larger.run(n_steps, tolerance, 1), n_wanted))
 
     def exchanged(self, climb: Climb, is_sticky: bool, tolerance: float) -> Climb:
         """Split one random state, and merge another with the one nearest to it."""
         n = climb.problem.n_states
-        larger = self.climb(self.split(climb.raw, self.rng.integers(n, size=1), is_sticky)).run(20, tolerance, 1)
-        return self.climb(self.merged(larger, n, int(self.rng.integers(n))))
+        larger = self.climb(split(self.family, climb.raw, self.rng.integers(n, size=1), is_sticky, self.rng))
+        return self.climb(self.merged(larger.run(20, tolerance, 1), n, int(self.rng.integers(n))))
 
 
 def race(climbs: list[Climb], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[Climb]:
@@ -200,5 +240,4 @@ def distinct(climbs: list[Climb], tolerance: float) -> list[Climb]:
 
 
 def improves(challenger: Climb, holder: Climb, margin: float) -> bool:
-    is_sound, log_likelihood = challenger.rank()
-    return (is_sound, log_likelihood - margin) > holder.rank()
+    return challenger.rank() - margin > holder.rank()
