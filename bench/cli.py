@@ -1,6 +1,7 @@
-"""The command line end to end, in fresh processes: python bench/cli.py [fasta] [tables] [files] [--scale 0.1]
+"""The command line end to end, in fresh processes: python bench/cli.py [fasta] [tables] [files] [sort] [--scale 0.1]
 
-It writes up to 2 GB to the temporary folder, and needs hmmlearn.
+It writes up to 6 GB to the temporary folder, and needs hmmlearn. With --against CLONE, each job also runs on that
+clone of hmmfast, which must be built in place.
 """
 
 import argparse
@@ -46,13 +47,23 @@ LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run([sys.executable, *sys.argv[1:]], check=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(time.perf_counter() - start, peak / 1e6)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6)
+"""
+IN_CLONE = """
+import runpy, sys
+clone = sys.argv.pop(1)
+sys.path[:0] = [f"{clone}/src", f"{clone}/python"]
+runpy.run_module("hmmfast", run_name="__main__")
 """
 
 
-def compare(title: str, commands: dict[str, list[object]], rounds: int = 3) -> None:
+def compare(title: str, commands: dict[str, list[object]], rounds: int = 3, clone: Path | None = None) -> None:
     """The best time and the highest peak of each. They take turns."""
+    if clone is not None:
+        ours = {name: command[2:] for name, command in commands.items() if command[:2] == ["-m", "hmmfast"]}
+        commands = {f"{name}, in {clone.name}": ["-c", IN_CLONE, clone, *ours[name]] for name in ours} | commands
     runs: dict[str, list[list[float]]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
@@ -60,14 +71,17 @@ def compare(title: str, commands: dict[str, list[object]], rounds: int = 3) -> N
             runs[name].append([float(word) for word in report.split()])
     print(title)
     for name, figures in runs.items():
-        print(f"  {name:36} {np.min(figures, axis=0)[0]:7.2f} s {np.max(figures, axis=0)[1]:7.0f} MB", flush=True)
+        seconds, cpu_seconds, _ = np.min(figures, axis=0)
+        print(
+            f"  {name:36} {seconds:7.2f} s {cpu_seconds:7.2f} s of CPU {np.max(figures, axis=0)[2]:7.0f} MB", flush=True
+        )
 
 
 def decode(model: Path, data: Path, output: Path) -> list[object]:
     return ["-m", "hmmfast", "decode", model, data, "-o", output]
 
 
-def fasta(folder: Path, scale: float) -> None:
+def fasta(folder: Path, scale: float, clone: Path | None) -> None:
     model, genome, bed = folder / "bases.json", folder / "genome.fa", folder / "genome.bed"
     BASES.save(model)
     on_codes = hf.HMM(BASES.transition, hf.Categorical(BASES.emission.probs), BASES.initial)
@@ -81,14 +95,14 @@ def fasta(folder: Path, scale: float) -> None:
         commands = {"hmmfast decode": decode(model, genome, bed)}
         if length <= 100e6 * scale:
             commands["Python and hmmlearn"] = ["-c", WITH_HMMLEARN, model, genome, folder / "peer.bed"]
-        compare(f"FASTA to BED, {length:,} bases", commands)
+        compare(f"FASTA to BED, {length:,} bases", commands, clone=clone)
         whole = on_codes.viterbi(np.concatenate(parts), out=np.empty(length, np.int8)).segments()
         written = np.loadtxt(bed, np.int64, usecols=(1, 2, 3))
         assert np.array_equal(written.T, [whole.start, whole.end, whole.state])
         print(f"  its {len(written):,} segments equal those of viterbi on the whole array")
 
 
-def tables(folder: Path, scale: float) -> None:
+def tables(folder: Path, scale: float, clone: Path | None) -> None:
     model, output = folder / "levels.json", folder / "segments.csv"
     LEVELS.save(model)
     for length in (int(10e6 * scale), int(100e6 * scale)):
@@ -100,11 +114,11 @@ def tables(folder: Path, scale: float) -> None:
             commands = {"hmmfast decode": decode(model, data, output)}
             for name, call in READERS.items() if suffix == ".csv" else ():
                 commands[name] = ["-c", f"import sys; from pyarrow import csv; path = sys.argv[1]; {call}", data]
-            compare(f"{suffix} to segments, {length:,} rows", commands)
+            compare(f"{suffix} to segments, {length:,} rows", commands, clone=clone)
             data.unlink()
 
 
-def files(folder: Path, scale: float) -> None:
+def files(folder: Path, scale: float, clone: Path | None) -> None:
     model, output, traces = folder / "levels.json", folder / "segments.csv", folder / "traces"
     LEVELS.save(model)
     traces.mkdir()
@@ -112,15 +126,35 @@ def files(folder: Path, scale: float) -> None:
     for number, values in enumerate(LEVELS.sample(200 * count, rng=0).observations.reshape(count, -1).tolist()):
         (traces / f"{number}.csv").write_text("step,value\n" + "".join(f"{t},{y:.4f}\n" for t, y in enumerate(values)))
     commands = {"one file": decode(model, traces / "0.csv", output), f"{count:,} files": decode(model, traces, output)}
-    compare("CSV files of 200 rows, in one call", commands)
+    compare("CSV files of 200 rows, in one call", commands, clone=clone)
+
+
+def sort(folder: Path, scale: float, _: Path | None) -> None:
+    """A hundred sequences, whose rows are dealt at random to 20 partitions."""
+    model, output, warehouse = folder / "levels.json", folder / "segments.csv", folder / "warehouse"
+    LEVELS.save(model)
+    n_sequences, length = 100, int(1e6 * scale)
+    values = LEVELS.sample(n_sequences * length, rng=0).observations
+    for shard, rows in enumerate(np.array_split(np.random.default_rng(0).permutation(len(values)), 20)):
+        (warehouse / f"shard={shard}").mkdir(parents=True)
+        table = pa.table({"id": rows // length, "t": rows % length, "value": values[rows]})
+        parquet.write_table(table, warehouse / f"shard={shard}" / "part-0.parquet")
+    command = [*decode(model, warehouse, output), "--by", "id", "--time", "t", "--sort"]
+    compare(f"A shuffled Parquet data set, {len(values):,} rows", {"hmmfast decode --sort": command}, rounds=1)
+    whole = LEVELS.viterbi(values, [length] * n_sequences).segments()
+    written = np.loadtxt(output, np.int64, delimiter=",", skiprows=1, usecols=(0, 1, 2, 3))
+    assert np.array_equal(written.T, [whole.sequence, whole.start, whole.end, whole.state])
+    print(f"  its {len(written):,} segments equal those of viterbi on the rows in order")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["fasta", "tables", "files"])
+    parts = {"fasta": fasta, "tables": tables, "files": files, "sort": sort}
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--against", type=Path, metavar="CLONE")
     parser.add_argument("--scale", type=float, default=1.0)
     options = parser.parse_args()
-    print(describe_machine(["pyarrow", "hmmlearn"]))
+    print(describe_machine(["pyarrow", "duckdb", "hmmlearn"]))
     for part in options.parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"fasta": fasta, "tables": tables, "files": files}[part](Path(scratch), options.scale)
+            parts[part](Path(scratch), options.scale, options.against)

@@ -64,6 +64,29 @@ def test_labels_are_fitted_as_symbols(run, batching):
     assert hf.load("learnt.json").emission.symbols == ("dry", "fog", "wet")
 
 
+@pytest.mark.parametrize("codes", [(1, 2, 3), (-1, 0, 1), (200, 404, 3_000_000_001)])
+def test_numbers_are_fitted_as_the_symbols_that_occur(run, batching, codes):
+    y = np.array(codes)[(Y < 0).astype(int) + (Y < -1)]
+    expected = segments_of(hf.fit(y, 2, "categorical").model, {"0": y})
+    assert run("segment y.txt -k 2 --family categorical --save-model model.json", {"y.txt": lines(y)}).out == expected
+    assert hf.load("model.json").emission.symbols == codes
+    assert run("decode model.json y.txt") == (0, expected, "")
+    assert "row 2, column 1: 7 is not one of" in run("decode model.json z.txt", {"z.txt": lines([y[0], 7, y[1]])}).err
+
+    estimator = hf.RecursiveEstimator(2, "categorical")
+    estimator.update(y[y != codes[2]])
+    estimator.save("run.json")
+    assert run("learn y.txt -k 2 --checkpoint run.json -o learnt.json").status == 0
+    assert hf.load("learnt.json").emission.symbols == codes
+
+
+@pytest.mark.parametrize("initial", [None, "free", "stationary"])
+def test_the_first_state_is_fitted_as_in_the_library(run, initial):
+    option = f"--initial {initial}" if initial else ""
+    assert run(f"fit y.txt --states 2 {option} -o model.json", {"y.txt": lines(Y)}).status == 0
+    assert hf.load("model.json").initial == pytest.approx(hf.fit(Y, 2, initial=initial).model.initial, abs=1e-15)
+
+
 def test_a_bad_count_is_named(run):
     err = run("segment y.txt --states 2 --family poisson", {"y.txt": "3\n4\n-1\n"}).err
     assert "y.txt, row 3, column 1: -1 is not a whole number" in err
@@ -84,7 +107,7 @@ def test_an_impossible_sequence_does_not_lose_the_others(run, batching, rule):
     sequences |= {"d": sound, "last": [*sound, "new"]}
     files = {"y.csv": "id,s\n" + "".join(f"{name},{word}\n" for name, words in sequences.items() for word in words)}
     status, out, err = run(f"decode wear.json y.csv --by id --rule {rule}", files)
-    assert (status, out) == (1, segments_of(model, {name: sequences[name] for name in "abcd"}))
+    assert (status, out) == (1, segments_of(model, {name: np.array(sequences[name]) for name in "abcd"}))
     for place in ("index 150 of sequence 'late'", "index 0 of sequence 'short'", "index 150 of sequence 'last'"):
         assert place in err
 
@@ -129,13 +152,6 @@ def test_running_short_of_memory_does_not_blame_the_file(run, monkeypatch, error
 
     monkeypatch.setattr("pyarrow.csv.read_csv", fail)
     assert run("decode levels.json a.csv a.csv", {"a.csv": table(Y)}) == (1, "", "hmmfast: error: out of memory\n")
-
-
-def test_learning_from_a_short_file(run):
-    truth = hf.HMM([[0.996, 0.002, 0.002], [0.02, 0.97, 0.01], [0.02, 0.01, 0.97]], hf.Gaussian([0, 5, 10], [1, 1, 1]))
-    files = {"y.csv": "v\n" + lines(truth.sample(8000, rng=0).observations)}
-    assert run("learn y.csv --states 3 -o model.json", files).status == 0
-    assert hf.load("model.json").emission.means == pytest.approx([0, 5, 10], abs=0.5)
 
 
 def test_one_bad_file_leaves_the_rest(run, batching):

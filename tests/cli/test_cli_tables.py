@@ -147,7 +147,11 @@ def test_a_fault_is_named(run, batching, text, message):
 
 @pytest.mark.parametrize(
     ("text", "note"),
-    [("0\n0.5\n0.25\n", "row 1 is read as data"), ("The flow\nv\n0\n0.5\n0\n", "row 2, 'v', is read as"), ("v\n-\n0.5\n0\n", "a row of units")],
+    [
+        ("0\n0.5\n0.25\n", "row 1 is read as data"),
+        ("The flow\nv\n0\n0.5\n0\n", "row 2, 'v', is read as"),
+        ("v\n-\n0.5\n0\n", "a row of units"),
+    ],
 )
 def test_a_doubtful_first_row_is_noted(run, text, note):
     LEVELS.with_columns(None).save("unnamed.json")

@@ -125,7 +125,11 @@ def _add_model_form(parser: ArgumentParser) -> Any:
 
 
 def _add_search(add: Any) -> None:
-    add("--initial", choices=("free", "stationary"), default="free", help="the law of the first state (default: free)")
+    add(
+        "--initial",
+        choices=("free", "stationary"),
+        help="the law of the first state (default: estimated, but every state keeps some chance)",
+    )
     add("--restarts", type=_whole_number(0), metavar="N", help="further starts to try (default: more for less data)")
     add("--seed", type=_whole_number(0), default=0, metavar="N", help="of those starts (default: 0)")
 

@@ -175,8 +175,9 @@ class Inputs:
         return isinstance(self._emission, Poisson | Multinomial) or self.family in _COUNTED
 
     def _is_invalid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
-        counts = self.family in _COUNTED
-        return (self._emission or (_COUNTS if counts else _REALS))._is_invalid(values)
+        if self.family == "categorical":  # whose codes may be negative
+            values = np.abs(values)
+        return (self._emission or (_COUNTS if self.family in _COUNTED else _REALS))._is_invalid(values)
 
     def _allowed(self) -> str:
         if self.symbols is not None:
@@ -186,7 +187,7 @@ class Inputs:
         if isinstance(self._emission, Categorical):
             return f"one of the model's symbols, 0 to {self._emission.probs.shape[1] - 1}"
         if self._is_counted:
-            return "a whole number of at least 0"
+            return "a whole number" if self.family == "categorical" else "a whole number of at least 0"
         return "a finite number that the model can take"
 
 

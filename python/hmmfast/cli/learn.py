@@ -63,9 +63,11 @@ class _Learner:
                     "give the same options, or another checkpoint to start afresh"
                 )
         self._files, self._n_saved = record.get("files", {}), self.estimator.n_seen
-        symbols = record["symbols"]
+        symbols, grows = record["symbols"], settings["symbols"] is None and isinstance(settings["start"], int)
+        if grows and symbols and not isinstance(symbols[0], str):
+            symbols = None  # the estimator keeps an alphabet of numbers itself
         if symbols is not None:
-            inputs.symbols = Symbols(symbols, grows=settings["symbols"] is None and isinstance(settings["start"], int))
+            inputs.symbols = Symbols(symbols, grows)
         inputs.family, inputs.request.as_text = str(stored["family"]), symbols is not None
         inputs.request.n_columns, inputs.request.known_columns = record["n_columns"], record["columns"]
         say(f"resuming from {path}, after {self._n_saved:,} observations")

@@ -71,7 +71,7 @@ class Training(ExitStack):
                 # Sorted, so that the model does not depend on which label came first.
                 labels = as_symbols(symbols.labels)
                 position = {label: code for code, label in enumerate(labels)}
-                _renumber(values, np.array([position[label] for label in symbols.labels]))
+                _renumber(values, np.arange(len(labels)), np.array([position[label] for label in symbols.labels]))
                 self._inputs.symbols = Symbols(labels)
             result = hf.fit(
                 values,
@@ -84,6 +84,10 @@ class Training(ExitStack):
                 restarts=options.restarts,
                 rng=options.seed,
             )
+            # Numbers were put aside as they came, but decoding takes their positions in the alphabet.
+            if symbols is None and (numbers := getattr(result.model.emission, "symbols", None)) is not None:
+                _renumber(values, np.array(numbers), np.arange(len(numbers)))
+                self._inputs.symbols = Symbols(numbers)
         if not result.converged:
             say(f"warning: the fit did not converge: {result.reason}")
         elif sys.stderr.isatty():
@@ -91,10 +95,11 @@ class Training(ExitStack):
         return named(result.model, self._inputs)
 
 
-def _renumber(codes: NDArray[np.float32], new_codes: Integers) -> None:
-    if (new_codes == np.arange(len(new_codes))).all():
+def _renumber(codes: NDArray[np.floating], old_codes: Integers, new_codes: Integers) -> None:
+    """In place. `old_codes` is sorted."""
+    if (new_codes == old_codes).all():
         return
     for first in range(0, len(codes), 1 << 20):
         part = codes[first : first + (1 << 20)]
         is_seen = part == part
-        part[is_seen] = new_codes[part[is_seen].astype(np.intp)]
+        part[is_seen] = new_codes[old_codes.searchsorted(part[is_seen])]
