@@ -121,12 +121,13 @@ class Table:
 
     def _parse(self, text: bytes, block_size: int, **conversion: Any) -> Cells:
         titles = self.choice.titles
-        source: Any = pa.BufferReader(text.replace(b"\r", b"\n"))
+        has_breaks = b"\r" in text  # Arrow takes a further pass to allow for them
+        source: Any = pa.BufferReader(text.replace(b"\r", b"\n") if has_breaks else text)
         names = [str(column) for column in range(self._layout.width)]
         table = csv.read_csv(
             source,
             csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
-            csv.ParseOptions(delimiter=self._layout.delimiter, newlines_in_values=True, ignore_empty_lines=False),
+            csv.ParseOptions(self._layout.delimiter, newlines_in_values=has_breaks, ignore_empty_lines=False),
             csv.ConvertOptions(include_columns=list(map(str, titles)), **conversion),
         )
         return {column: whole(table[str(column)]) for column in titles}
