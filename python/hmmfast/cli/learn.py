@@ -18,8 +18,8 @@ import hmmfast as hf
 from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.commands import counted, inputs_of
-from hmmfast.cli.report import InputError, say
-from hmmfast.cli.sources import ahead, display_name, is_pipe
+from hmmfast.cli.report import InputError, display_name, say
+from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import Symbols
 from hmmfast.cli.training import named
 from hmmfast.cli.writers import output_file
@@ -63,9 +63,11 @@ class _Learner:
                     "give the same options, or another checkpoint to start afresh"
                 )
         self._files, self._n_saved = record.get("files", {}), self.estimator.n_seen
-        symbols = record["symbols"]
+        symbols, grows = record["symbols"], settings["symbols"] is None and isinstance(settings["start"], int)
+        if grows and symbols and not isinstance(symbols[0], str):
+            symbols = None  # the estimator keeps an alphabet of numbers itself
         if symbols is not None:
-            inputs.symbols = Symbols(symbols, grows=settings["symbols"] is None and isinstance(settings["start"], int))
+            inputs.symbols = Symbols(symbols, grows)
         inputs.family, inputs.request.as_text = str(stored["family"]), symbols is not None
         inputs.request.n_columns, inputs.request.known_columns = record["n_columns"], record["columns"]
         say(f"resuming from {path}, after {self._n_saved:,} observations")
