@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import hmmfast as hf
-from hardening.damage import used
+from formats.write import GAPPY
+from hardening.damage import LAGGED, used
 from hmmfast.storage import FORMAT_VERSION, SAVED_TYPES, dumps
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -32,6 +33,8 @@ def test_a_file_opens_whole(file):
     again, document = json.loads(dumps(hf.load(file))), json.loads(file.read_text())
     if document["version"] == FORMAT_VERSION:
         assert again == document
+    if document["version"] == 1 and "in_a_gap" in file.name:
+        del document["recent"]  # a lag that is missing is no longer stored; the sequel shows that nothing is lost
     assert keeps(again, document | {"version": FORMAT_VERSION})
 
 
@@ -43,6 +46,10 @@ def test_it_goes_on_as_it_did(file):
     results = list(zip(used(subject, y), sequel["results"], strict=True))
     if file.parent.name == "version_1" and getattr(subject, "is_warming_up", False):
         del results[-1]  # the model, which was then a provisional one and is now a batch fit
+    if label(file).startswith("version_1/smoother_in_a_gap"):  # the six steps around the gap now sum over it
+        laws, expected = results[0]
+        np.testing.assert_allclose(laws[:6], LAGGED.smooth(GAPPY, lag=3).posterior[27:33], atol=1e-5)
+        results[0] = laws[6:], expected[12:]
     for result, expected in results:
         np.testing.assert_allclose(np.ravel(result), expected, rtol=1e-7, atol=1e-9)
 

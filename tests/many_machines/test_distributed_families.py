@@ -11,10 +11,13 @@ import hmmfast.distributed as hd
 from family_models import model_of, with_gaps
 
 
-@pytest.mark.parametrize("kind", ["multivariate", "tied", "multinomial", "autoregressive"])
-def test_results_match_one_machine(kind):
+@pytest.mark.parametrize(
+    ("kind", "share"),
+    [("multivariate", 0.01), ("tied", 0.01), ("multinomial", 0.01), ("autoregressive", 0.01), ("autoregressive", 0.3)],
+)
+def test_results_match_one_machine(kind, share):
     model = model_of(kind, 2, 3)
-    y = with_gaps(model.sample(600, 0).observations, 0.01)
+    y = with_gaps(model.sample(600, 0).observations, share)
     sequences = np.array_split(y, 5)
     # Some chunks are shorter than the lags.
     array = da.from_array(y, ((1, 200, 2, 0, 1, 396), *y.shape[1:]))
