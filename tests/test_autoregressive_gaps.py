@@ -156,8 +156,8 @@ def test_known_states_make_a_fit_across_gaps_a_kalman_fit():
     best = kalman(emission, y, states[None]).log_densities.sum()
     theta = np.array([emission.intercepts, emission.coefficients.ravel(), emission.variances])
     for step in 1e-3 * np.vstack([np.eye(6), -np.eye(6)]):
-        intercepts, coefficients, variances = theta + step.reshape(3, 2)
-        assert kalman(hf.Autoregressive(intercepts, coefficients, variances), y, states[None]).log_densities.sum() < best
+        nearby = hf.Autoregressive(*(theta + step.reshape(3, 2)))
+        assert kalman(nearby, y, states[None]).log_densities.sum() < best
 
 
 @pytest.mark.parametrize("method", ["newton", "blocks"])

@@ -44,8 +44,8 @@ def test_it_goes_on_as_it_did(file):
     y = sequel["y"] if isinstance(sequel["y"], str) else np.array(sequel["y"])
     subject = hf.load(file) if file.suffix == ".json" else pickle.loads(file.read_bytes())
     results = list(zip(used(subject, y), sequel["results"], strict=True))
-    if file.parent.name == "version_1" and getattr(subject, "is_warming_up", False):
-        del results[-1]  # the model, which was then a provisional one and is now a batch fit
+    if getattr(subject, "is_warming_up", False):
+        del results[-1]  # the model, which is not in the file: it is a batch fit to the buffer that is
     if label(file).startswith("version_1/smoother_in_a_gap"):  # the six steps around the gap now sum over it
         laws, expected = results[0]
         np.testing.assert_allclose(laws[:6], LAGGED.smooth(GAPPY, lag=3).posterior[27:33], atol=1e-5)

@@ -40,7 +40,8 @@ def decoding_table(bridge: Bridge, end: int, reach: int = REACH) -> tuple[Intege
         past, steps = page.after(stop), page.steps
         ahead = bridge.part(cut, cut + reach, past)
         if len(ahead.series):
-            trail = Trail(*map(np.concatenate, zip(trail, ahead.filter().trail()[1], strict=True)))
+            pairs: Any = zip(trail, ahead.filter().trail()[1], strict=True)
+            trail = Trail(*map(np.concatenate, pairs))
             steps = np.append(steps, ahead.steps + (cut - first))
         rows = slice(first, cut + reach)
         trellis = Trellis(steps, trail, bridge.step_transitions()[rows])
@@ -61,7 +62,7 @@ def decode(model: "HMM", data: Sequences, workers: int, states: NDArray[Any]) ->
     exact = replace(bridge, known_states=states.astype(np.int32, copy=False)).filter(depth=1).log_densities()[0]
     on_path = np.arange(len(steps)), states[steps]
     sequences = data.bounds.searchsorted(steps, "right") - 1
-    changes = np.bincount(sequences, exact[on_path] - table[on_path], len(data.bounds) - 1)
+    changes = np.bincount(sequences, exact[on_path] - table[on_path], len(data.bounds) - 1).astype(np.float64)
     return log_probs + (float(changes[0]) if data.offsets is None else changes)
 
 

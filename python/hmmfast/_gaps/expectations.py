@@ -3,7 +3,8 @@
 A gap step's log-densities depend on every number of the model, so they have no sufficient statistics. But the gradient
 of the log-likelihood is a linear function of the usual ones, and those are given the values that make it come out
 right. The rest of them, the counts and the moments of the lags, only set the length of the M-step, and are taken from
-a series that is roughly filled in. The M-step is then an EM-gradient step, whose fixed points are those of the true likelihood.
+a series that is roughly filled in. The M-step is then an EM-gradient step, whose fixed points are those of the true
+likelihood.
 """
 
 from dataclasses import replace

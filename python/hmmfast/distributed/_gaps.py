@@ -79,4 +79,6 @@ def _pulled_back(model: HMM, part: Part, past: Past, on_entry: Floats | None, la
         return GapCounts(counts, on_entry)
     forward = Differentiated(Bridge.of(model, part.data, past).tail().filter())
     own = gap_counts(forward, model._raw(), np.zeros(forward.log_densities.shape), on_exit=later.on_entry)
-    return GapCounts(counts + own.counts, on_entry if own.on_entry is None else own.on_entry + on_entry)
+    if own.on_entry is not None and on_entry is not None:  # a tail that starts from a mixture is the whole chunk
+        on_entry = on_entry + own.on_entry
+    return GapCounts(counts + own.counts, on_entry)

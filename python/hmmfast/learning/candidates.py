@@ -35,15 +35,15 @@ def candidates(task: Task, search: Search, restarts: int | None, max_iter: int) 
 def _best_tables(task: Task, search: Search, restarts: int | None) -> list[Floats]:
     n, data, rough = task.problem.n_states, task.data, search.rough()
     affordable = _SECONDS / step_cost(len(search.data.values), n, task.family)
+    is_cheap = step_cost(len(data.values), n, task.family) < _SECONDS / 10
     finalists = _finalists(rough, n, restarts, affordable)
     if rough is not search:
         finalists = _finalists_across_gaps(search, finalists, restarts)
-    elif n > 1 and restarts != 0 and search.data is not data:
-        if step_cost(len(data.values), n, task.family) < _SECONDS / 10:
-            # The excerpt may have missed a state.
-            whole = search.on(data)
-            best = whole.climb(finalists[0].raw).run(100, 10 * ROUGH)
-            finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
+    elif n > 1 and restarts != 0 and search.data is not data and is_cheap:
+        # The excerpt may have missed a state.
+        whole = search.on(data)
+        best = whole.climb(finalists[0].raw).run(100, 10 * ROUGH)
+        finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
     if task.labels is not None:
         return matched_starts(task.family, data, task.labels, finalists[0].raw)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
@@ -60,7 +60,8 @@ def _finalists(search: Search, n: int, restarts: int | None, affordable: float, 
     finalists = race(climbs, 2 + count // 20, 10, 200, ROUGH)
     if n == 1 or restarts == 0:
         return finalists
-    finalists = distinct(finalists + [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)], ROUGH)
+    rivals = [rival.run(200, ROUGH) for rival in starts_from_simpler_families(search, n)]
+    finalists = distinct(finalists + rivals, ROUGH)
     return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
 
 

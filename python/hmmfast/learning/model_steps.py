@@ -69,7 +69,7 @@ class GradientSteps(ModelSteps):
         super().__init__(estimate, width, family, e_step)
         self._is_stationary = is_stationary
         self._known: dict[bytes, Expectations | None] = {}
-        self._origin, self._height = np.empty(0), -np.inf
+        self._origin, self._height = np.empty((0, 0)), -np.inf
 
     def _expectations(self, raw: Floats) -> Expectations | None:
         if (key := raw.tobytes()) not in self._known:

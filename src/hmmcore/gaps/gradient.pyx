@@ -164,7 +164,8 @@ cdef inline void forecast(const Reversal* job) noexcept nogil:
                 for w in range(k):
                     other = coefficients[(lags[w] - 1) * n]
                     pull += on_cross[w] * covariance[u * k + w]
-                    on_covariance[u * k + w] += on_variance * own * other + (on_cross[u] * other + on_cross[w] * own) / 2
+                    on_covariance[u * k + w] += (
+                        on_variance * own * other + (on_cross[u] * other + on_cross[w] * own) / 2)
                 on_coefficients[(lags[u] - 1) * n] += pull
                 (<double*>job.pulls_before.means)[parent * k + u] += on_mean * own
         (<double*>job.gradient.intercepts)[j] += on_known_part
@@ -308,7 +309,7 @@ cdef class Differentiated:
 
     def gradient(self, const double[:, ::1] weights not None, const double[:, ::1] design not None, on_exit=None,
                  following=()):
-        """The gradient of the sum of `weights` times the log-densities, plus `on_exit` times the last Mixture's numbers.
+        """The gradient of the sum of `weights` times the log-densities, plus `on_exit` times the last Mixture.
 
         Returns it in the model's numbers, and in those of the entry, which is None if there was none; and then the
         weighted moments of the gap steps' lags. `design` is a row of variances and p of the lags' centres, and
@@ -361,7 +362,9 @@ cdef class Differentiated:
                 restore_float_mode(float_mode)
         if recursion.transitions is not None:
             result[:n] = 0
-        on_entry = None if recursion.entry is None else np.array(pulls.numbers[latest, :len(recursion.entry.numbers), 0])
+        on_entry = None
+        if recursion.entry is not None:
+            on_entry = np.array(pulls.numbers[latest, :len(recursion.entry.numbers), 0])
         return result, on_entry, np.asarray(moments)
 
 

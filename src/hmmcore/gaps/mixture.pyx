@@ -340,7 +340,8 @@ cdef class TrailRecord(Tabulation):
     def __init__(self, MixtureFilter recursion):
         Tabulation.__init__(self, recursion)
         count = len(recursion.gaps.steps)
-        self.trail = Trail(sizes=np.zeros((count, 2), np.int32), branch_shares=np.zeros((count, recursion.most_branches)),
+        self.trail = Trail(sizes=np.zeros((count, 2), np.int32),
+                           branch_shares=np.zeros((count, recursion.most_branches)),
                            component_shares=np.zeros((count, recursion.most_components)),
                            log_filtered=np.zeros((count, recursion.n_states)))
         self.sizes, self.branch_shares, self.component_shares, self.log_filtered = self.trail

@@ -58,7 +58,7 @@ cdef class Pass:
 cdef class MovingPatches(Patches):
     """MovingPatches(new_filter, counter=None): for one call of hmmcore.online's `update`, on rows that are not marked.
 
-    `new_filter()` gives a MixtureFilter on the chunk. With a `counter`, which is for hmmcore.blocks, there are no slopes.
+    `new_filter()` gives a MixtureFilter on the chunk. With a `counter`, for hmmcore.blocks, there are no slopes.
     """
 
     def __init__(self, new_filter, counter=None):
