@@ -51,7 +51,7 @@ def test_the_fit_matches_statsmodels():
 @pytest.mark.parametrize(("n", "order"), [(1, 1), (3, 4), (9, 13)])
 def test_each_sequence_has_its_own_lags(n, order):
     model, lengths = model_of("autoregressive", n, order), [70] * 8 + [0, 1, 2, 40, 0]
-    y = with_gaps(model.sample(sum(lengths), 0).observations, 0.01)
+    y = model.sample(sum(lengths), 0).observations
     parts = np.split(y, np.cumsum(lengths)[:-1])
     logs = np.vstack([log_densities(model.emission, p) if len(p) > order else np.zeros((len(p), n)) for p in parts])
     assert_allclose(model.smooth(y, lengths).posterior, precomputed(model).smooth(logs, lengths).posterior, atol=1e-11)

@@ -203,7 +203,7 @@ cdef inline bint stay(Layout layout, const Steps* job, Py_ssize_t t, double* sta
             chosen, best = k if candidate > best else chosen, max(best, candidate)
         states[p] = chosen
         if best < job.least_score:
-            (<double*>log_prob)[p] = best
+            (<double*>log_prob)[p] = -INFINITY
     for p in range(LANES):
         chosen = <Py_ssize_t>states[p]
         (<double*>log_prob)[p] += (job.move_logs.rows.values[previous[p] * job.move_logs.rows.pitch + chosen]

@@ -72,7 +72,12 @@ def test_a_chain_that_forgets_needs_no_repair(stay, monkeypatch):
     """Repairs are the only work that waits for another chunk's."""
     model, y = example("gaussian", 3, 400_000, stay=stay, spacing=0.3)
     lengths, solved = [], Recursion.solved
-    monkeypatch.setattr(Recursion, "solved", lambda *call: lengths.append(len(call[1])) or solved(*call))
+
+    def counted(recursion, part, entry, closing, with_trace, probe=None):
+        lengths.append(len(part.data.values[probe or slice(None)]))
+        return solved(recursion, part, entry, closing, with_trace, probe)
+
+    monkeypatch.setattr(Recursion, "solved", counted)
     assert_as_on_one_machine(model, y, 100_000)
     assert lengths.count(100_000) == 3 * 4
 
