@@ -127,7 +127,7 @@ class Table:
         table = csv.read_csv(
             source,
             csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
-            csv.ParseOptions(self._layout.delimiter, newlines_in_values=has_breaks, ignore_empty_lines=False),
+            csv.ParseOptions(delimiter=self._layout.delimiter, newlines_in_values=has_breaks, ignore_empty_lines=False),
             csv.ConvertOptions(include_columns=list(map(str, titles)), **conversion),
         )
         return {column: whole(table[str(column)]) for column in titles}
