@@ -18,11 +18,12 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CH
 
 SOURCE = Path("src")
 BUILD = Path("build", "checked") if CHECKED else Path("build")
-HEADER = SOURCE / "hmmcore" / "simd.h"
+HEADER = SOURCE / "hmmcore" / "base" / "simd.h"
 
 # Modules that need no vector code are compiled once. The second is Cython's own memoryview support.
 SHARED_UTILITY = "hmmcore._cyutility"
-SCALAR_MODULES = {SHARED_UTILITY, "hmmcore.api", "hmmcore.cpu", "hmmcore.markov", "hmmcore.text", "hmmcore.threads"}
+SCALAR_MODULES = {SHARED_UTILITY, "hmmcore.api", "hmmcore.transitions.markov"}
+SCALAR_MODULES |= {f"hmmcore.base.{name}" for name in ("cpu", "text", "threads")}
 SCALAR_MODULES |= {
     f"hmmcore.continuous.{name}" for name in ("brackets", "gaussian", "knots", "laplace", "newton", "paths")
 }
@@ -73,7 +74,7 @@ def translated_modules() -> list[Extension]:
 
 
 def variants(module: Extension) -> list[Extension]:
-    """hmmcore.filter becomes hmmcore._avx2.filter and so on; hmmcore.isa puts one such folder on the import path."""
+    """hmmcore.filter becomes hmmcore._avx2.filter and so on; hmmcore.base.isa puts one such folder on the import path."""
     translated = Path(module.sources[0])
     common = {
         "include_dirs": [str(HEADER.parent)],

@@ -40,7 +40,7 @@ def add_ratio(table: Table, name: str, ours: float, theirs: float, rival: str, t
 
 @cache
 def register_loop() -> Callable[..., tuple[int, float]]:
-    flags = f"-O3 -I{HERE.parent / 'src' / 'hmmcore'} {FLAGS[hf.info().instruction_set]}"
+    flags = f"-O3 -I{HERE.parent / 'src' / 'hmmcore' / 'base'} {FLAGS[hf.info().instruction_set]}"
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(HERE / "limit.pyx", folder)
         command = [sys.executable, "-m", "Cython.Build.Cythonize", "-iq", "limit.pyx"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hmmfast as hf
-from hmmcore.isa import AVAILABLE
+from hmmcore.base.isa import AVAILABLE
 
 
 def run(*arguments, **variables):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import hmmfast as hf
-from hmmcore.cpu import instruction_sets
+from hmmcore.base.cpu import instruction_sets
 
 
 def test_the_citation_names_this_version():

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmcore._types import Floats as Floats
-from hmmcore._types import Integers as Integers
+from hmmcore.base.types import Floats as Floats
+from hmmcore.base.types import Integers as Integers
 
 # Quoted, since numpy.random is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from hmmcore.isa import INSTRUCTION_SET
-from hmmcore.threads import default_workers
+from hmmcore.base.isa import INSTRUCTION_SET
+from hmmcore.base.threads import default_workers
 from hmmfast._version import __version__
 
 

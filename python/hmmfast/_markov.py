@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from hmmcore import markov
+from hmmcore.transitions import markov
 from hmmfast._checks import Floats
 
 _BLOCK = 256

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore import markov
+from hmmcore.transitions import markov
 from hmmfast._checks import batches, check_size
 from hmmfast._gaps.bridge import Bridge
 from hmmfast._gaps.smoothing import smoother_of

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmcore.varying import are_stochastic
+from hmmcore.transitions.per_step import are_stochastic
 from hmmfast._checks import MAX_SPARSE_STATES, Floats, frozen, normalisers, regular_array, require
 from hmmfast._sequences import Sequences, as_array
 

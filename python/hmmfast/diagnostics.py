@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmcore import markov
-from hmmcore.online import Scores
+from hmmcore.fitting.online import Scores
+from hmmcore.transitions import markov
 from hmmfast._checks import Floats, Seed, check_dense
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission

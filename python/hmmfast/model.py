@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore import filter as filtering
-from hmmcore import markov, recorder, smoother, viterbi
-from hmmcore._types import LogProbs
-from hmmcore.chain import Chain
+from hmmcore import smoother, tangent_results, viterbi
+from hmmcore.base.types import LogProbs
 from hmmcore.emissions.base import Emission as Kernel
+from hmmcore.transitions import markov
+from hmmcore.transitions.chain import Chain
 from hmmfast import _markov, _residuals, _sampling
 from hmmfast._checks import (
     MAX_STATES,
@@ -394,7 +395,9 @@ class HMM(Immutable):
         length, n, r = len(data.values), self.n_states, len(self._parameters.theta)
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
-        return TangentResult(data, model._run(recorder.tangent, data, workers, model._jacobian(), *arrays), *arrays)
+        return TangentResult(
+            data, model._run(tangent_results.tangent, data, workers, model._jacobian(), *arrays), *arrays
+        )
 
     def _expect(self, data: Sequences, workers: int | None) -> Expectations:
         log_probs, *counts = self._solve(smoother.expect, data, workers)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmcore.decoder import Decoding
 from hmmcore.emissions.patches import Patches
+from hmmcore.streams.decoder import Decoding
 from hmmfast._checks import Floats, Integers, batches
 from hmmfast._gaps.bridge import Bridge, patched
 from hmmfast._gaps.decoding import decoding_table

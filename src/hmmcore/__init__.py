@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from hmmcore.isa import kernel_folder
+from hmmcore.base.isa import kernel_folder
 
 __path__.append(kernel_folder(__name__))
 
 # threadpoolctl limits only the libraries that it knew of when the limit was set, so this cannot wait for a first call.
 with suppress(ImportError):
-    from hmmcore import _threadpoolctl  # noqa: F401
+    from hmmcore.base import thread_limits  # noqa: F401

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 
 def forward(
     log_densities: Floats,

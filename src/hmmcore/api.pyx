@@ -16,7 +16,7 @@ from hmmcore import filter as filtering
 from hmmcore import smoother
 from hmmcore import viterbi as decoding
 from hmmcore._api_errors import with_named_errors
-from hmmcore.chain import Chain
+from hmmcore.transitions.chain import Chain
 from hmmcore.emissions.precomputed import Precomputed
 
 

@@ -1,8 +1,8 @@
-from hmmcore.chain cimport Chain
+from hmmcore.transitions.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.recursion cimport Recursion, Tally, Work, value_of
-from hmmcore.transition cimport Matrix
-from hmmcore.wide cimport WideRow
+from hmmcore.engine.recursion cimport Recursion, Tally, Work, value_of
+from hmmcore.transitions.step cimport Matrix
+from hmmcore.base.wide cimport WideRow
 
 
 cdef class Filter(Recursion):

@@ -15,10 +15,10 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, ldexp, log2
 from libc.string cimport memcpy, memset
 
-from hmmcore.batch cimport run_sequences
-from hmmcore.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.transitions.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM
 from hmmcore.emissions.base cimport part_of
-from hmmcore.layout cimport (
+from hmmcore.base.layout cimport (
     MAX_FIXED,
     Layout,
     copy_row,
@@ -28,9 +28,9 @@ from hmmcore.layout cimport (
     sum_states,
     weigh,
 )
-from hmmcore.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of, widen_densities
-from hmmcore.rounds cimport run_alone
-from hmmcore.simd cimport (
+from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of, widen_densities
+from hmmcore.engine.scheduler cimport run_alone
+from hmmcore.base.simd cimport (
     LOWEST,
     add_compensated,
     all_less,
@@ -43,8 +43,8 @@ from hmmcore.simd cimport (
     vmax,
     vmin,
 )
-from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
-from hmmcore.wide cimport (
+from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
+from hmmcore.base.wide cimport (
     MAX_FIXED_WIDE,
     SAFE,
     WideRow,
@@ -268,7 +268,7 @@ cdef class Filter(Recursion):
     cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
         return self.chain.matrix(BACKWARD if backward else FORWARD, by_lane)
 
-    cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
+    cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return proportional(self.n_states, left, right, NULL, 0)
 
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:

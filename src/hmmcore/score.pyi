@@ -1,11 +1,11 @@
-from hmmcore._types import Floats, Integers, Jacobian
-from hmmcore.estimate import Estimate
-from hmmcore.online import Online
+from hmmcore.base.types import Floats, Integers, Jacobian
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmcore.fitting.online import Online
 
 class GradientAscent(Online):
     def __init__(
         self,
-        estimate: Estimate,
+        estimate: MutableModel,
         jacobian: Jacobian,
         theta: Floats,
         gain: tuple[float, float, float],

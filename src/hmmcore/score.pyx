@@ -6,9 +6,9 @@ from libc.math cimport INFINITY, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from hmmcore.arrays cimport Buffer, zeros
-from hmmcore.online cimport Online
-from hmmcore.recursion cimport Work
+from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.fitting.online cimport Online
+from hmmcore.engine.recursion cimport Work
 from hmmcore.tangent cimport Derivative, Term
 
 

@@ -1,7 +1,7 @@
-from hmmcore.arrays cimport Buffer
+from hmmcore.base.arrays cimport Buffer
 from hmmcore.filter cimport Filter
-from hmmcore.recursion cimport Work
-from hmmcore.transition cimport Matrix
+from hmmcore.engine.recursion cimport Work
+from hmmcore.transitions.step cimport Matrix
 
 
 cdef class Smoother(Filter):

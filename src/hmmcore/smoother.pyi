@@ -1,6 +1,6 @@
-from hmmcore._types import Floats, Integers, LogProbs, Observations
-from hmmcore.chain import Chain
+from hmmcore.base.types import Floats, Integers, LogProbs, Observations
 from hmmcore.emissions.base import Emission
+from hmmcore.transitions.chain import Chain
 
 def smooth(
     chain: Chain,

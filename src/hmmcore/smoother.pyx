@@ -11,12 +11,12 @@ import numpy as np
 
 from libc.math cimport log2
 
-from hmmcore.arrays cimport zeros
-from hmmcore.batch cimport run_sequences
-from hmmcore.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
+from hmmcore.base.arrays cimport zeros
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.filter cimport proportional, rows_of
-from hmmcore.layout cimport (
+from hmmcore.base.layout cimport (
     MAX_FIXED,
     Layout,
     copy_row,
@@ -28,11 +28,11 @@ from hmmcore.layout cimport (
     sum_states,
     weigh,
 )
-from hmmcore.recursion cimport Piece, in_body
-from hmmcore.rounds cimport round_of
-from hmmcore.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
-from hmmcore.transition cimport SUM_PRODUCT, step, wide_step
-from hmmcore.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
+from hmmcore.engine.recursion cimport Piece, in_body
+from hmmcore.engine.scheduler cimport round_of
+from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
+from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
+from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
@@ -256,7 +256,7 @@ cdef class Smoother(Filter):
             self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
         return Filter.prepare(self, by_lane)
 
-    cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
         return proportional(self.n_states, left, right, swept, self.negligible_exponent)
 
     cdef void sweep(self, Work* work) noexcept nogil:

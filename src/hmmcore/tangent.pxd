@@ -1,8 +1,8 @@
-from hmmcore.arrays cimport Buffer
+from hmmcore.base.arrays cimport Buffer
 from hmmcore.emissions.patches cimport Patches
 from hmmcore.filter cimport Filter
-from hmmcore.recursion cimport Work
-from hmmcore.simd cimport LANES, vd
+from hmmcore.engine.recursion cimport Work
+from hmmcore.base.simd cimport LANES, vd
 
 
 cdef struct Term:

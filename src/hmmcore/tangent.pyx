@@ -9,12 +9,23 @@ s = d log b / d theta and B[i, j] = f[i] Q[i, j] / p'[j], the law of the state n
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from hmmcore.arrays cimport zeros
-from hmmcore.layout cimport Layout, layout_of, padded
-from hmmcore.simd cimport LOWEST, exponent_of, gathered, if_less, lane, mantissa_of, power_of_two, splat, vfma, vmax
-from hmmcore.transition cimport SUM_PRODUCT, Operands, dense_step, tile
-from hmmcore.varying cimport gather_matrix
-from hmmcore.wide cimport WideRow, flatten, plain, row_of
+from hmmcore.base.arrays cimport zeros
+from hmmcore.base.layout cimport Layout, layout_of, padded
+from hmmcore.base.simd cimport (
+    LOWEST,
+    exponent_of,
+    gathered,
+    if_less,
+    lane,
+    mantissa_of,
+    power_of_two,
+    splat,
+    vfma,
+    vmax,
+)
+from hmmcore.transitions.step cimport SUM_PRODUCT, Operands, dense_step, tile
+from hmmcore.transitions.per_step cimport gather_matrix
+from hmmcore.base.wide cimport WideRow, flatten, plain, row_of
 
 # Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
 cdef double WILD_LOG_DENSITY = -1e4

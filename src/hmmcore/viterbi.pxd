@@ -1,7 +1,7 @@
-from hmmcore.arrays cimport Buffer, Series
-from hmmcore.moves cimport Moves
-from hmmcore.recursion cimport Recursion
-from hmmcore.transition cimport Matrix
+from hmmcore.base.arrays cimport Buffer, Series
+from hmmcore.transitions.max_plus_tables cimport Moves
+from hmmcore.engine.recursion cimport Recursion
+from hmmcore.transitions.step cimport Matrix
 
 
 cdef extern from *:

@@ -2,9 +2,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hmmcore._types import Floats, Integers, LogProbs, Observations
-from hmmcore.chain import Chain
+from hmmcore.base.types import Floats, Integers, LogProbs, Observations
 from hmmcore.emissions.base import Emission
+from hmmcore.transitions.chain import Chain
 
 def viterbi(
     chain: Chain,

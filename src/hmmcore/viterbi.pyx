@@ -18,11 +18,11 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 from libc.string cimport memcmp, memcpy
 
-from hmmcore.arrays cimport series_of, zeros
-from hmmcore.batch cimport run_sequences
-from hmmcore.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
+from hmmcore.base.arrays cimport series_of, zeros
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.layout cimport (
+from hmmcore.base.layout cimport (
     BLOCK,
     MAX_FIXED,
     Layout,
@@ -33,11 +33,11 @@ from hmmcore.layout cimport (
     n_pieces,
     specialise_for,
 )
-from hmmcore.moves cimport Choices, moves_of, spell_out, take_choices, vary
-from hmmcore.packing cimport count_listed
-from hmmcore.reachable cimport reachable_states, rule_out, rule_out_rivals
-from hmmcore.recursion cimport Tally, Work, in_body
-from hmmcore.simd cimport (
+from hmmcore.transitions.max_plus_tables cimport Choices, moves_of, spell_out, take_choices, vary
+from hmmcore.transitions.packing cimport count_listed
+from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
+from hmmcore.engine.recursion cimport Tally, Work, in_body
+from hmmcore.base.simd cimport (
     LANES,
     LOG2_E,
     LOWEST,
@@ -52,9 +52,9 @@ from hmmcore.simd cimport (
     vd,
     vmax,
 )
-from hmmcore.sparse cimport Sparse, sparse_of
-from hmmcore.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
-from hmmcore.transition cimport MAX_PLUS, step
+from hmmcore.transitions.sparse cimport Sparse, sparse_of
+from hmmcore.base.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
+from hmmcore.transitions.step cimport MAX_PLUS, step
 
 
 cdef enum:
@@ -309,7 +309,7 @@ cdef class Viterbi(Recursion):
             if self.moves is None:
                 self.moves = self.chain.moves()
             self.best[by_lane] = self.moves.matrix(False, by_lane)
-        return 0 if self.is_unrounded else self.emission.prepare_scores()
+        return 0 if self.is_unrounded else self.emission.prepare_viterbi_weights()
 
     cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
         self.prepare(by_lane)
@@ -325,10 +325,10 @@ cdef class Viterbi(Recursion):
         memcpy(vector, row.data, self.n_states * sizeof(double))
         return True
 
-    cdef bint sweeps_agree(self, const double* left, const double* right) noexcept nogil:
+    cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
 
-    cdef bint traces_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
         return left[0] == right[0]
 
     cdef void sweep(self, Work* work) noexcept nogil:
@@ -344,7 +344,7 @@ cdef class Viterbi(Recursion):
             for t in range(work.block.n_steps):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
         else:
-            self.emission.score(work.block, job.log_density, job.scores)
+            self.emission.viterbi_weights(work.block, job.log_density, job.scores)
         specialise_for(self.chain.varies, MAX_FIXED, sweep_block, work.block.layout, &job)
 
     cdef void trace(self, Work* work) noexcept nogil:

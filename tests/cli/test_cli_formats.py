@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import hmmfast as hf
-from hmmcore.text import BLANK, EMPTY_CELLS, FILLED, count, join_rows, one_line_per_row, row_kinds
+from hmmcore.base.text import BLANK, EMPTY_CELLS, FILLED, count, join_rows, one_line_per_row, row_kinds
 from hmmfast.cli import gaps
 
 Y = series(300)

@@ -13,7 +13,7 @@ import threadpoolctl
 from calls import CALLS, LINEAR, STREAMS, flat
 
 import hmmfast as hf
-from hmmcore.cgroups import cpu_quota
+from hmmcore.base.cgroups import cpu_quota
 from hmmfast.storage import dumps
 from models import example
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from hmmcore.emissions.lookup import Lookup
-from hmmcore.kmeans import Points, choose_seeds, refine
-from hmmcore.lattices import log_counts, log_sums, propagate
-from hmmcore.symbolic import decode_symbols
+from hmmcore.compat.kmeans import Points, choose_seeds, refine
+from hmmcore.compat.lattices import log_counts, log_sums, propagate
+from hmmcore.compat.lookup import Lookup
+from hmmcore.compat.symbolic import decode_symbols
 from hmmcore.viterbi import viterbi_forward
 
 

@@ -9,8 +9,8 @@ import hmmfast as hf
 import models
 import reference
 from hmmcore import smoother, viterbi
-from hmmcore.chain import Chain
 from hmmcore.emissions.precomputed import Precomputed
+from hmmcore.transitions.chain import Chain
 
 
 def traced_back(log_transition, log_initial, densities, prefers_last):

@@ -73,9 +73,9 @@ def test_a_chain_that_forgets_needs_no_repair(stay, monkeypatch):
     model, y = example("gaussian", 3, 400_000, stay=stay, spacing=0.3)
     lengths, solved = [], Recursion.solved
 
-    def counted(recursion, part, entry, closing, with_trace, probe=None):
+    def counted(recursion, part, entry, closing, with_second_pass, probe=None):
         lengths.append(len(part.data.values[probe or slice(None)]))
-        return solved(recursion, part, entry, closing, with_trace, probe)
+        return solved(recursion, part, entry, closing, with_second_pass, probe)
 
     monkeypatch.setattr(Recursion, "solved", counted)
     assert_as_on_one_machine(model, y, 100_000)

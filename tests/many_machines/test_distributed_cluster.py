@@ -49,7 +49,7 @@ def kill_a_worker(client, tmp_path):
 
 def test_a_path_survives(kill_a_worker):
     model, y = example("gaussian", 4, 120_000, "periodic")
-    kill_a_worker("carry_trace", 2)
+    kill_a_worker("carry_second_pass", 2)
     np.testing.assert_array_equal(hd.viterbi(model, da.from_array(y, 15_000)).compute(), model.viterbi(y).states)
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore import viterbi
-from hmmcore._types import LogProbs
-from hmmcore.decoder import Decoding
+from hmmcore.base.types import LogProbs
 from hmmcore.emissions.autoregressive import Autoregressive
 from hmmcore.emissions.patches import Patches
-from hmmcore.gaps.backward import Trellis
+from hmmcore.gaps.backward import BackwardPass
 from hmmcore.gaps.carried import Trail
+from hmmcore.streams.decoder import Decoding
 from hmmfast._checks import Floats, Integers, whole_number
 from hmmfast._gaps.bridge import Bridge, marked, patched, private_kernel, restored_past
 from hmmfast._gaps.past import NO_PAST, Past, has_gaps
@@ -44,7 +44,7 @@ def decoding_table(bridge: Bridge, end: int, reach: int = REACH) -> tuple[Intege
             trail = Trail(*map(np.concatenate, pairs))
             steps = np.append(steps, ahead.steps + (cut - first))
         rows = slice(first, cut + reach)
-        trellis = Trellis(steps, trail, bridge.step_transitions()[rows])
+        trellis = BackwardPass(steps, trail, bridge.step_transitions()[rows])
         tables.append(table + trellis.hindsight(bridge.series[rows], reach)[: len(table)])
     return bridge.steps[bridge.steps < end], np.concatenate(tables), past
 
@@ -68,7 +68,7 @@ def decode(model: "HMM", data: Sequences, workers: int, states: NDArray[Any]) ->
 
 @dataclass(frozen=True)
 class LaggedDecoding:
-    """hmmcore.decoder.Decoding for an autoregression. Moments share a kernel, so are for one thread at a time."""
+    """hmmcore.streams.decoder.Decoding for an autoregression. Moments share a kernel, so are for one thread at a time."""
 
     model: "HMM"
     kernel: Autoregressive

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hmmcore import smoother
-from hmmcore._types import LogProbs
+from hmmcore.base.types import LogProbs
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.emissions.patches import Patches
 from hmmcore.gaps.gradient import Differentiated

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.emissions.patches import Patches
+from hmmcore.fitting.online import Online
 from hmmcore.gaps.gradient import Differentiated
 from hmmcore.gaps.moving import MovingPatches
-from hmmcore.online import Online
 from hmmfast._checks import Floats, Integers
 from hmmfast._gaps.bridge import Bridge, marked, numbers_of, restored_past
 from hmmfast._gaps.expectations import gap_counts
@@ -26,7 +26,7 @@ PASTS = "past", "past_of_waiting"
 def update(
     kernel: Online, n_lags: int, values: NDArray[Any], starts: Integers, state: State, filtered: Floats
 ) -> tuple[State, Floats]:
-    """As hmmcore.online.Online.update, for any emission."""
+    """As hmmcore.fitting.online.Online.update, for any emission."""
     if n_lags == 0:
         return kernel.update(values, starts, state, filtered)
     past, past_of_waiting = state.get("past", NO_PAST), state.get("past_of_waiting", NO_PAST)
@@ -49,7 +49,7 @@ def update(
 
 
 class _BlockCounter:
-    """The E-step at the gap steps of each block that hmmcore.blocks smooths, given what the block starts from."""
+    """The E-step at the gap steps of each block that hmmcore.fitting.stepwise_em smooths, given what the block starts from."""
 
     def __init__(self, past: Past) -> None:
         self.past = past

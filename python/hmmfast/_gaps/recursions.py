@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmcore import filter as filtering
-from hmmcore import recorder, smoother, viterbi
-from hmmcore._types import Jacobian, LogProbs
+from hmmcore import smoother, tangent_results, viterbi
+from hmmcore.base.types import Jacobian, LogProbs
 from hmmfast._checks import Floats
 from hmmfast._gaps.bridge import Bridge, marked, private_kernel, readable, slope_patches
 from hmmfast._gaps.decoding import decode
@@ -35,7 +35,7 @@ def smooth(model: "HMM", data: Sequences, workers: int, posterior: Floats) -> Lo
 def tangent(model: "HMM", data: Sequences, workers: int, jacobian: Jacobian, *results: Floats) -> LogProbs:
     bridge = Bridge.of(model, data)
     kernel, rows = private_kernel(model, slope_patches(bridge)), marked(data.values, bridge.steps)
-    return recorder.tangent(model._chain, kernel, rows, data.offsets, workers, jacobian, *results)
+    return tangent_results.tangent(model._chain, kernel, rows, data.offsets, workers, jacobian, *results)
 
 
 ACROSS_GAPS: dict[Any, Callable[..., Any]] = {
@@ -43,6 +43,6 @@ ACROSS_GAPS: dict[Any, Callable[..., Any]] = {
     smoother.smooth: smooth,
     smoother.expect: expect,
     viterbi.viterbi: decode,
-    recorder.tangent: tangent,
+    tangent_results.tangent: tangent,
 }
 """Each takes the model, its rows, the number of workers, and then whatever else the recursion does."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hmmcore._types import Floats, Integers
-from hmmcore.bounds import are_within
+from hmmcore.base.types import Floats, Integers
+from hmmcore.compat.bounds import are_within
 from hmmfast.accel._patches import require
 
 WORKERS = 0  # as many as the work repays

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from hmmcore._types import Floats, Observations
+from hmmcore.base.types import Floats, Observations
 from hmmcore.emissions.base import Emission
 from hmmcore.emissions.categorical import Categorical
 from hmmcore.emissions.gaussian import Gaussian

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hmmcore._types import Floats, Integers, Observations
-from hmmcore.bounds import sum_to_one
-from hmmcore.chain import Chain
+from hmmcore.base.types import Floats, Integers, Observations
+from hmmcore.compat.bounds import sum_to_one
 from hmmcore.emissions.base import Emission
 from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.filter import forward
 from hmmcore.smoother import expect, smooth
+from hmmcore.transitions.chain import Chain
 from hmmfast.accel import _hooks
 from hmmfast.accel._arrays import WORKERS, finite, is_finite_table, is_table, log_table, offsets_of, total_of
 from hmmfast.accel._families import FAINT, family_of, gaussian_kernel

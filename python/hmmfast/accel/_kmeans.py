@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from hmmcore._types import Floats
-from hmmcore.kmeans import MARGIN, Points, choose_seeds, refine
+from hmmcore.base.types import Floats
+from hmmcore.compat.kmeans import MARGIN, Points, choose_seeds, refine
 from hmmfast.accel._arrays import WORKERS, is_finite_table
 from hmmfast.accel._hooks import is_stock, overrides
 from hmmfast.accel._patches import Declined, Function, Patches, require

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from hmmcore._types import Floats, Integers, Observations
+from hmmcore.base.types import Floats, Integers, Observations
+from hmmcore.compat.lattices import log_counts, log_sums, propagate
+from hmmcore.compat.lookup import Lookup
+from hmmcore.compat.symbolic import MAX_STATES, decode_symbols
 from hmmcore.emissions.base import Emission
-from hmmcore.emissions.lookup import Lookup
 from hmmcore.emissions.precomputed import Precomputed
-from hmmcore.lattices import log_counts, log_sums, propagate
-from hmmcore.symbolic import MAX_STATES, decode_symbols
 from hmmcore.viterbi import viterbi_forward
 from hmmfast.accel._arrays import WORKERS, finite, is_table, log_table, total_of
 from hmmfast.accel._patches import Patches, require

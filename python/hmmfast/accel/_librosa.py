@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.viterbi import viterbi_forward
 from hmmfast.accel._arrays import WORKERS, is_table, log_table, total_of

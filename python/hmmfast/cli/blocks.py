@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from hmmcore.text import count, one_line_per_row
+from hmmcore.base.text import count, one_line_per_row
 from hmmfast.cli.report import InputError
 
 LONGEST_ROW = 1 << 24

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from hmmcore.text import BLANK, EMPTY_CELLS, count, row_kinds
+from hmmcore.base.text import BLANK, EMPTY_CELLS, count, row_kinds
 from hmmfast._checks import Integers
 from hmmfast._info import info
 from hmmfast.cli import cells

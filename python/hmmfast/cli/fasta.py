@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.text import SKIPPED, count, translate
+from hmmcore.base.text import SKIPPED, count, translate
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.report import InputError, listed
 

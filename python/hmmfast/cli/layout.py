@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmmcore.text import one_line_per_row
+from hmmcore.base.text import one_line_per_row
 from hmmfast._checks import Floats
 from hmmfast.cli.cells import could_be_labels, is_missing, is_numeric, is_word, whole_number
 from hmmfast.cli.columns import Preview, Request, plain

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.text import join_rows
+from hmmcore.base.text import join_rows
 from hmmfast._checks import Integers
 from hmmfast.cli.report import require_extra
 from hmmfast.storage import atomic_file

@@ -117,7 +117,7 @@ def _speculated(graph: Graph, recursion: Recursion, shared: TaskRef, parts: list
         return []
     entries = graph.map(_seams.guess_exit, shared, parts[:-1])
     closings: list[Any] = [None] * len(entries)
-    if recursion.has_trace:
+    if recursion.has_second_pass:
         closings = graph.map(_seams.guess_opening, shared, parts[1:], entries)
     return graph.map(_seams.speculate, shared, parts, [None, *entries], [*closings, None])
 
@@ -128,13 +128,13 @@ def _joined(
     """Each chunk as it is from its true vectors."""
     swept: list[Any] = [None]
     for index, part in enumerate(parts):
-        swept.append(graph.add(_seams.carry_sweep, index, shared, part, guessed[index], swept[-1]))
-    if not recursion.has_trace:
+        swept.append(graph.add(_seams.carry_first_pass, index, shared, part, guessed[index], swept[-1]))
+    if not recursion.has_second_pass:
         return swept[1:]
     traced: list[Any] = [None]
     for index in reversed(range(len(parts))):
         arguments = shared, parts[index], guessed[index], swept[index], traced[-1]
-        traced.append(graph.add(_seams.carry_trace, index, *arguments))
+        traced.append(graph.add(_seams.carry_second_pass, index, *arguments))
     return traced[:0:-1]
 
 

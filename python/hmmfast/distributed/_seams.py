@@ -15,7 +15,7 @@ import numpy as np
 
 from hmmcore.emissions.patches import Patches
 from hmmcore.gaps.gradient import Differentiated
-from hmmcore.stretch import Stretches
+from hmmcore.streams.chunk import ChunkSolver
 from hmmfast._checks import Floats
 from hmmfast._gaps.bridge import Bridge, patched
 from hmmfast._gaps.expectations import GapCounts, gap_counts
@@ -28,7 +28,7 @@ _ALWAYS_AFFORDABLE = 1 << 14  # steps, which take less time than a task's own ov
 
 @dataclass(frozen=True)
 class Solved:
-    """The vectors are those of hmmcore.stretch."""
+    """The vectors are those of hmmcore.streams.chunk."""
 
     entry: Floats | None
     closing: Floats | None
@@ -45,7 +45,7 @@ class Solved:
         return 4 * self.exit.nbytes + getattr(self.result, "nbytes", 0)
 
 
-class Recursion(Stretches):
+class Recursion(ChunkSolver):
     """One that can be sent to a worker."""
 
     def __init__(self, name: str, model: HMM) -> None:
@@ -56,16 +56,23 @@ class Recursion(Stretches):
         return Recursion, (self.name, self.model)
 
     def solved(
-        self, part: Part, entry: Floats | None, closing: Floats | None, with_trace: bool, probe: slice | None = None
+        self,
+        part: Part,
+        entry: Floats | None,
+        closing: Floats | None,
+        with_second_pass: bool,
+        probe: slice | None = None,
     ) -> Solved:
         """The whole chunk, or only the vectors of a `probe`. The smoother's result is GapCounts."""
-        stretches, values, gaps = cast(Stretches, self), part.data.values, part.gaps
-        has_counts = self.name == "smoother" and with_trace and probe is None
+        stretches, values, gaps = cast(ChunkSolver, self), part.data.values, part.gaps
+        has_counts = self.name == "smoother" and with_second_pass and probe is None
         if gaps is not None:
             weights = np.zeros(gaps.log_densities.shape) if has_counts else None
             kernel, values = patched(self.model, values, gaps.steps, Patches(gaps.log_densities, weights))
-            stretches = Stretches(self.name, self.model._chain, kernel)
-        solved = Solved(entry, closing, *stretches.solve(values[probe or slice(None)], entry, closing, with_trace))
+            stretches = ChunkSolver(self.name, self.model._chain, kernel)
+        solved = Solved(
+            entry, closing, *stretches.solve(values[probe or slice(None)], entry, closing, with_second_pass)
+        )
         if not has_counts:
             return solved
         if gaps is None or weights is None or solved.has_failed:
@@ -74,19 +81,21 @@ class Recursion(Stretches):
         counts, on_entry = gap_counts(forward, self.model._raw(), weights, following=gaps.following)
         return replace(solved, result=GapCounts(solved.result + counts, on_entry))
 
-    def sweep_fits(self, guessed: Solved, before: Solved | None) -> bool:
+    def first_pass_fits(self, guessed: Solved, before: Solved | None) -> bool:
         if guessed.has_failed or before is None or guessed.entry is None:
             return not guessed.has_failed
-        return self.sweeps_agree(before.exit, guessed.entry)
+        return self.first_passes_agree(before.exit, guessed.entry)
 
-    def trace_fits(self, guessed: Solved, after: Solved | None) -> bool:
+    def second_pass_fits(self, guessed: Solved, after: Solved | None) -> bool:
         if after is None or guessed.closing is None:
             return True
-        return self.traces_agree(guessed.closing, after.opening, guessed.exit)
+        return self.second_passes_agree(guessed.closing, after.opening, guessed.exit)
 
     def all_fit(self, chunks: list[Solved]) -> bool:
         neighbours = zip([None, *chunks], chunks, [*chunks[1:], None], strict=False)
-        return all(self.sweep_fits(one, before) and self.trace_fits(one, after) for before, one, after in neighbours)
+        return all(
+            self.first_pass_fits(one, before) and self.second_pass_fits(one, after) for before, one, after in neighbours
+        )
 
 
 def _edges(part: Part, is_latest: bool) -> Iterator[slice]:
@@ -107,7 +116,7 @@ def guess_exit(recursion: Recursion, part: Part) -> Floats:
         if probe.has_failed:
             break
         guess, previous = probe.exit, guess
-        if previous is not None and recursion.sweeps_agree(previous, guess):
+        if previous is not None and recursion.first_passes_agree(previous, guess):
             break
     return recursion.guessed_entry if guess is None else guess
 
@@ -119,7 +128,7 @@ def guess_opening(recursion: Recursion, part: Part, entry: Floats) -> Floats | N
         if probe.has_failed:
             break
         guess, previous = probe.opening, guess
-        if previous is not None and recursion.traces_agree(previous, guess, entry):
+        if previous is not None and recursion.second_passes_agree(previous, guess, entry):
             break
     return recursion.guessed_closing if guess is None else guess
 
@@ -131,22 +140,22 @@ def speculate(recursion: Recursion, part: Part, entry: Floats | None, closing: F
     return replace(guessed, log_prob=-np.inf) if has_overflowed else guessed
 
 
-def carry_sweep(recursion: Recursion, part: Part, guessed: Solved, before: Solved | None) -> Solved:
+def carry_first_pass(recursion: Recursion, part: Part, guessed: Solved, before: Solved | None) -> Solved:
     if before is not None and before.has_failed:
         return before
-    if recursion.sweep_fits(guessed, before):
+    if recursion.first_pass_fits(guessed, before):
         return seams_of(guessed)
     return recursion.solved(part, before.exit if before else None, None, False)
 
 
-def carry_trace(
+def carry_second_pass(
     recursion: Recursion, part: Part, guessed: Solved, before: Solved | None, after: Solved | None
 ) -> Solved:
     """It has a result only if it was solved again; see `result_of`."""
     for neighbour in (before, after):
         if neighbour is not None and neighbour.has_failed:
             return seams_of(neighbour)
-    if recursion.sweep_fits(guessed, before) and recursion.trace_fits(guessed, after):
+    if recursion.first_pass_fits(guessed, before) and recursion.second_pass_fits(guessed, after):
         return seams_of(guessed)
     return recursion.solved(part, before.exit if before else None, after.opening if after else None, True)
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmcore.chain import Chain
 from hmmcore.emissions.base import Emission as Kernel
+from hmmcore.transitions.chain import Chain
 from hmmfast._checks import Floats, Integers, whole_number
 from hmmfast._parameters import Group
 from hmmfast._sequences import Sequences, as_numbers
@@ -16,7 +16,7 @@ from hmmfast.emissions.named import Named
 from hmmfast.storage import Immutable
 
 if TYPE_CHECKING:
-    from hmmcore.decoder import Decoding
+    from hmmcore.streams.decoder import Decoding
     from hmmfast.emissions.tables import Interpreted
     from hmmfast.learning.families import Family
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmcore import markov
 from hmmcore.emissions import categorical
+from hmmcore.transitions import markov
 from hmmfast._checks import Floats, distributions
 from hmmfast._markov import cumulative
 from hmmfast._parameters import Group, probability_rows

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmcore import markov
 from hmmcore.emissions import mixture
+from hmmcore.transitions import markov
 from hmmfast._checks import Floats, distributions, one_of, real_array, require
 from hmmfast._markov import cumulative
 from hmmfast._parameters import Group, free_entries, probability_rows

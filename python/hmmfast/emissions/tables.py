@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
 from hmmcore import smoother, viterbi
-from hmmcore.chain import Chain
-from hmmcore.decoder import Decoding
 from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.callbacks import Direct, Paged
 from hmmcore.emissions.independent import Independent
 from hmmcore.emissions.tabulated import Tabulated
+from hmmcore.streams.decoder import Decoding
+from hmmcore.transitions.chain import Chain
 from hmmfast._checks import Floats, Integers, check_size
 from hmmfast._sequences import Sequences
 from hmmfast.emissions.base import Emission
@@ -28,7 +28,7 @@ Place = Callable[[int], str]
 
 _PAGE_ENTRIES = 1 << 17
 _CACHED_PAGES = 16  # no more than Paged keeps
-_WINDOW = 1 << 16  # hmmcore.batch takes this many sequences at a time, longest first
+_WINDOW = 1 << 16  # hmmcore.engine.batch takes this many sequences at a time, longest first
 
 
 def page_size(n_states: int) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.em import Steps
 from hmmcore.emissions.labelled import Labelled
-from hmmcore.estimate import Estimate
+from hmmcore.fitting.em import EMSteps
+from hmmcore.fitting.mutable_model import MutableModel
 from hmmfast import _markov
 from hmmfast._checks import Floats
 from hmmfast._gaps.past import has_gaps
@@ -61,12 +61,12 @@ class Problem:
         self.family, self.n_states, self.is_stationary, self._tick = family, form.shape[1], is_stationary, tick
         kernel = family.emission(form[self.n_states : -1])._kernel(self.n_states)
         floors = floors_of(family, form, least_initial)
-        self.estimate = Estimate(Labelled(kernel) if is_labelled else kernel, form, is_free, floors)
+        self.estimate = MutableModel(Labelled(kernel) if is_labelled else kernel, form, is_free, floors)
         if has_gaps(data.values, family.example._n_lags) and not is_rough:
             e_step = e_step_across_gaps(data, is_labelled, workers)
-            self.steps: Steps = GradientSteps(self.estimate, data.values.shape[1], family, e_step, is_stationary)
+            self.steps: EMSteps = GradientSteps(self.estimate, data.values.shape[1], family, e_step, is_stationary)
         else:
-            self.steps = Steps(self.estimate, data.values, data.offsets, workers)
+            self.steps = EMSteps(self.estimate, data.values, data.offsets, workers)
 
     def step(self, raw: Floats) -> tuple[float, Floats]:
         """The log-likelihood at `raw`, and the next table."""
@@ -153,7 +153,7 @@ class Climb:
         is_stuck[n:-1] &= self.problem.family.is_counted
         is_stuck[-1] &= not self.problem.is_stationary
         for count in (1, 0.1, 0.01) if is_stuck.any() else ():
-            self._evaluate(self.problem.steps.tidied(np.where(is_stuck, count / visits, raw), raw))
+            self._evaluate(self.problem.steps.projected(np.where(is_stuck, count / visits, raw), raw))
             if self.log_likelihood > before + tolerance:
                 self.gains, self._ascent = [], self._ascend(self.raw)
                 return True

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.online import Online
+from hmmcore.fitting.online import Online
 from hmmfast._checks import Floats, Integers, whole_number
 from hmmfast._gaps import online
 from hmmfast.model import HMM
@@ -36,7 +36,7 @@ class Method:
     _kernel: Online
 
     def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
-        """As hmmcore.online.Online.update."""
+        """As hmmcore.fitting.online.Online.update."""
         return online.update(self._kernel, self.start.emission._n_lags, values, starts, state, filtered)
 
     def estimate(self, state: State) -> HMM:

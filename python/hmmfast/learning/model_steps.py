@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hmmcore.em import Steps
-from hmmcore.estimate import Estimate
+from hmmcore.fitting.em import EMSteps
+from hmmcore.fitting.mutable_model import MutableModel
 from hmmfast import _markov
 from hmmfast._checks import Floats
 from hmmfast._failures import has_failed
@@ -35,10 +35,10 @@ def e_step_across_gaps(data: Sequences, is_labelled: bool, workers: int) -> ESte
     return e_step
 
 
-class ModelSteps(Steps):
+class ModelSteps(EMSteps):
     """`width` is the number of columns that the estimate's kernel reads."""
 
-    def __init__(self, estimate: Estimate, width: int, family: Family, e_step: EStep) -> None:
+    def __init__(self, estimate: MutableModel, width: int, family: Family, e_step: EStep) -> None:
         super().__init__(estimate, np.empty((0, width)), None, 1)
         self._family, self._e_step = family, e_step
 
@@ -65,7 +65,7 @@ class GradientSteps(ModelSteps):
     Trying it costs nothing as a rule, since it is where the next E-step would be.
     """
 
-    def __init__(self, estimate: Estimate, width: int, family: Family, e_step: EStep, is_stationary: bool) -> None:
+    def __init__(self, estimate: MutableModel, width: int, family: Family, e_step: EStep, is_stationary: bool) -> None:
         super().__init__(estimate, width, family, e_step)
         self._is_stationary = is_stationary
         self._known: dict[bytes, Expectations | None] = {}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.online import Scores
+from hmmcore.fitting.online import Scores
 from hmmfast._checks import Floats, Integers
 from hmmfast._gaps import online
 from hmmfast.learning import uncertainty
@@ -104,7 +104,7 @@ class ParametricGradient(Rebuilding):
 
 
 class ParametricNewton(Rebuilding):
-    """Gauss-Newton in theta, with the gain of hmmcore.newton and periods that lengthen as the steps shrink."""
+    """Gauss-Newton in theta, with the gain of hmmcore.fitting.gauss_newton and periods that lengthen as the steps shrink."""
 
     name = "newton"
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore._types import Jacobian
-from hmmcore.estimate import Estimate
-from hmmcore.online import Scores
+from hmmcore.base.types import Jacobian
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmcore.fitting.online import Scores
 from hmmfast._checks import Floats, Integers
 from hmmfast._gaps import online
 from hmmfast.emissions.base import ratio
@@ -17,10 +17,10 @@ from hmmfast.model import HMM
 NO_STARTS = np.empty(0, np.int64)
 
 
-def private_estimate(model: HMM, floors: Floats | None = None) -> Estimate:
+def private_estimate(model: HMM, floors: Floats | None = None) -> MutableModel:
     """A copy of the model that a kernel may change."""
     raw = model._raw()
-    return Estimate(
+    return MutableModel(
         model.emission._kernel(model.n_states), raw, np.ones(raw.shape, bool), raw if floors is None else floors
     )
 

@@ -139,7 +139,7 @@ class Search:
             self._problems[n] = Problem(
                 self.family, self.data, raw, is_free, self._workers, self._tick, is_rough=self.is_rough
             )
-        return Climb(self._problems[n], self._problems[n].steps.tidied(raw, raw))
+        return Climb(self._problems[n], self._problems[n].steps.projected(raw, raw))
 
     def thinning(self, longest: int) -> int:
         """The stride, up to `longest`, at which the data still has stays of some fifty steps."""

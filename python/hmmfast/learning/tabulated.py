@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmcore import smoother
-from hmmcore.chain import Chain
-from hmmcore.em import Steps
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.emissions.tabulated import Tabulated
-from hmmcore.estimate import Estimate
+from hmmcore.fitting.em import EMSteps
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmcore.transitions.chain import Chain
 from hmmfast._checks import Floats, Integers
 from hmmfast._failures import has_failed
 from hmmfast._sequences import Sequences
@@ -90,7 +90,7 @@ class TabulatedProblem(Problem):
             self._is_free[part.rows] &= named.room(named.raw) > 0
             self.bounds[:, part.rows] = inner_bounds(named)
         floors = floors_of(task.family, task.form, task.least_initial)
-        self.estimate = Estimate(self._kernel, task.form, task.is_free, floors)
+        self.estimate = MutableModel(self._kernel, task.form, task.is_free, floors)
         self.steps = _BoundedSteps(self, self._entries, self._offsets, workers)
 
     def _tabulate(self, part: Part, raw: Floats) -> bool:
@@ -123,7 +123,7 @@ class TabulatedProblem(Problem):
         return log_likelihood, following
 
 
-class _BoundedSteps(Steps):
+class _BoundedSteps(EMSteps):
     def __init__(self, problem: TabulatedProblem, *arguments: Any) -> None:
         super().__init__(problem.estimate, *arguments)
         self._bounds, self._step = problem.bounds, weakref.WeakMethod(problem.step)

@@ -74,7 +74,7 @@ class Task:
         )
 
     def climb(self, raw: Floats) -> Climb:
-        return Climb(self.problem, self.problem.steps.tidied(raw, self.form))
+        return Climb(self.problem, self.problem.steps.projected(raw, self.form))
 
     def _model(self, raw: Floats) -> HMM:
         return model_of(raw, self.family.emission(raw[raw.shape[1] : -1]), self.is_stationary)

@@ -24,7 +24,7 @@ from hmmfast.storage import stored_array
 _LONGEST = 1 << 17
 _STRIDE = 1 << 14  # between the later fits
 _CLEAR = 0.88  # the mean posterior probability of the likeliest state
-_WILD = 4  # times as far out as the others, as in hmmcore.online
+_WILD = 4  # times as far out as the others, as in hmmcore.fitting.online
 _LIFTED = 6  # events
 
 
@@ -182,10 +182,10 @@ def _off_the_boundary(climb: Climb) -> Floats:
     is_small[n:-1] &= problem.family.is_counted
     if not is_small.any():
         return raw
-    probe = problem.steps.tidied(np.where(is_small, lifted, raw), raw)
+    probe = problem.steps.projected(np.where(is_small, lifted, raw), raw)
     # An EM step takes back the share of the events that the data plainly denies.
     is_cheap = is_small & (problem.step(probe)[1] > 0.8 * probe)
-    return problem.steps.tidied(np.where(is_cheap, lifted, raw), raw)
+    return problem.steps.projected(np.where(is_cheap, lifted, raw), raw)
 
 
 def without_strays(data: Sequences, example: Emission, reach: float = _WILD) -> Sequences:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hmmcore.blocks import Blocks
-from hmmcore.estimate import Estimate
-from hmmcore.newton import GaussNewton
-from hmmcore.online import tails_after
+from hmmcore.fitting.gauss_newton import GaussNewton
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmcore.fitting.online import tails_after
+from hmmcore.fitting.stepwise_em import StepwiseEM
 from hmmfast._checks import Floats, Integers, check_dense
 from hmmfast.emissions.base import ratio
 from hmmfast.learning import structure, uncertainty
@@ -39,7 +39,7 @@ class Working(Method):
         self._open(private_estimate(start, floors), worth * min(1, memory / worth[:n].sum()), memory)
         self.first_state = self._kernel.first_state()
 
-    def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
+    def _open(self, estimate: MutableModel, visits: Floats, memory: float) -> None:
         raise NotImplementedError
 
     def state_after(self, values: Floats, emission_floors: Floats) -> State:
@@ -128,7 +128,7 @@ def _errors_by_simulation(model: HMM, visits: Floats, values: Floats, starts: In
 class Newton(Working):
     name = "newton"
 
-    def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
+    def _open(self, estimate: MutableModel, visits: Floats, memory: float) -> None:
         n, parameters = self.start.n_states, self.start._parameters
         # Each entry of a law is a coordinate, the implied one too, so that all are treated alike.
         rows, columns, values = parameters.jacobian()
@@ -150,8 +150,8 @@ class Newton(Working):
 class Blockwise(Working):
     name = "blocks"
 
-    def _open(self, estimate: Estimate, visits: Floats, memory: float) -> None:
-        self._kernel = Blocks(estimate, visits, memory)
+    def _open(self, estimate: MutableModel, visits: Floats, memory: float) -> None:
+        self._kernel = StepwiseEM(estimate, visits, memory)
 
     def _raw(self, state: State) -> Floats:
         return state["average"]

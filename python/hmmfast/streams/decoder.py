@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore.decoder import Decoding
+from hmmcore.streams.decoder import Decoding
 from hmmfast._checks import whole_number, worker_count
 from hmmfast._failures import check_observations, first_impossible
 from hmmfast._gaps.decoding import LaggedDecoding

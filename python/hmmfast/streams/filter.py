@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from hmmcore import filter as filtering
-from hmmcore.stepper import Stepper
+from hmmcore.streams.filter_step import FilterStep
 from hmmfast._checks import Floats, check_size, whole_number, worker_count
 from hmmfast._gaps.bridge import restored_past
 from hmmfast._gaps.past import NO_PAST, Past
@@ -18,14 +18,14 @@ from hmmfast.results import FilterResult, Forecast
 from hmmfast.streams.base import Stream, predicted_law, resume_filter, stored_filter_state
 
 
-def _stepper_for(model: HMM) -> Stepper | None:
+def _stepper_for(model: HMM) -> FilterStep | None:
     """A short cut for one observation, where the kernel can take that as it comes."""
     emission = model.emission
     if isinstance(emission, Categorical):
         labels = emission.symbols
-        return Stepper(model._chain, model._kernel, None if labels is None else {s: i for i, s in enumerate(labels)})
+        return FilterStep(model._chain, model._kernel, None if labels is None else {s: i for i, s in enumerate(labels)})
     if emission._is_compiled and emission._n_lags == 0 and type(emission)._encode is Emission._encode:
-        return Stepper(model._chain, model._kernel, None)
+        return FilterStep(model._chain, model._kernel, None)
     return None
 
 

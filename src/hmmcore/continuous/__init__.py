@@ -1,5 +1,5 @@
 """Most probable paths in a continuous state: one module a solver."""
 
-from hmmcore.isa import kernel_folder
+from hmmcore.base.isa import kernel_folder
 
 __path__.append(kernel_folder(__name__))

@@ -12,7 +12,7 @@ from libc.math cimport INFINITY, fabs, isnan
 from hmmcore.continuous.costs cimport Chain, at_least, at_most, flat_noise, has_bounded_slope, is_flat
 from hmmcore.continuous.newton cimport Surroundings, minimise
 from hmmcore.continuous.paths cimport OUT_OF_MEMORY, SOLVED, Outcome
-from hmmcore.threads cimport Tasks
+from hmmcore.base.threads cimport Tasks
 
 cdef Py_ssize_t LEAST_STRIDE = 4
 cdef double MARGIN = 0.01  # keeps the last step clear of a kink, where its force could point either way

@@ -5,8 +5,8 @@ import numpy as np
 from libc.math cimport NAN, fabs
 from libc.stdint cimport int64_t
 
-from hmmcore.simd cimport LANES, if_equal, lane, max_lanes, splat, sum_lanes, vabs, vd, vmax
-from hmmcore.threads cimport Tasks
+from hmmcore.base.simd cimport LANES, if_equal, lane, max_lanes, splat, sum_lanes, vabs, vd, vmax
+from hmmcore.base.threads cimport Tasks
 
 cdef enum:
     BLOCK = 512

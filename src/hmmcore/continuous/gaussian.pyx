@@ -16,7 +16,7 @@ from libc.string cimport memcpy
 
 from hmmcore.continuous.costs cimport Chain, Noise, at_least, clip, is_flat
 from hmmcore.continuous.paths cimport OUT_OF_MEMORY, SOLVED, Outcome, Paths, Problem
-from hmmcore.threads cimport Tasks
+from hmmcore.base.threads cimport Tasks
 
 cdef double EXTREME = 1e150  # a ratio of variances beyond this has no effect on a path, but its products overflow
 cdef double FORGOTTEN = 64  # a guess has decayed by exp(-FORGOTTEN) when it reaches a seam

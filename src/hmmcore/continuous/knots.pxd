@@ -1,7 +1,7 @@
 from libc.math cimport INFINITY
 
 from hmmcore.continuous.costs cimport Chain
-from hmmcore.threads cimport Tasks
+from hmmcore.base.threads cimport Tasks
 
 
 cdef struct Knot:

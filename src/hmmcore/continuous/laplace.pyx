@@ -28,8 +28,8 @@ from hmmcore.continuous.knots cimport (
     trace_back,
 )
 from hmmcore.continuous.paths cimport OUT_OF_MEMORY, SOLVED, UNSOLVED, Outcome, Paths, Problem
-from hmmcore.simd cimport LANES, lane, max_lanes, splat, vd, vmax, vmin
-from hmmcore.threads cimport Tasks
+from hmmcore.base.simd cimport LANES, lane, max_lanes, splat, vd, vmax, vmin
+from hmmcore.base.threads cimport Tasks
 
 cdef Py_ssize_t BLOCK = 1024
 cdef Py_ssize_t MOST_KNOTS = 4096  # to visit at every step; beyond this Newton's method is faster

@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, log
 
-from hmmcore.simd cimport LANES, all_less, lane, max_lanes, splat, sum_lanes, vd, vexp, vmax
+from hmmcore.base.simd cimport LANES, all_less, lane, max_lanes, splat, sum_lanes, vd, vexp, vmax
 
 PADDING = 8  # a whole number of vectors in every instruction set
 

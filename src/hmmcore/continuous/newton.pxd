@@ -1,6 +1,6 @@
 from hmmcore.continuous.costs cimport Chain, Noise
 from hmmcore.continuous.paths cimport Outcome
-from hmmcore.threads cimport Tasks
+from hmmcore.base.threads cimport Tasks
 
 
 # The states just outside a stretch. The first step starts from `before` and costs chain.first.

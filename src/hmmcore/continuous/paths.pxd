@@ -1,7 +1,7 @@
 from libc.stdint cimport int8_t, int64_t
 
 from hmmcore.continuous.costs cimport Chain
-from hmmcore.threads cimport Tasks
+from hmmcore.base.threads cimport Tasks
 
 
 cdef enum Outcome:

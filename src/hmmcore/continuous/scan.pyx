@@ -9,8 +9,8 @@ import numpy as np
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from hmmcore.simd cimport LANES, if_equal, if_less, lanes_less, prefetch, splat, vd, vmax, vmin
-from hmmcore.threads cimport Tasks
+from hmmcore.base.simd cimport LANES, if_equal, if_less, lanes_less, prefetch, splat, vd, vmax, vmin
+from hmmcore.base.threads cimport Tasks
 
 cdef enum:
     PIECES = 32  # in a task: enough vectors to hide the latency of each

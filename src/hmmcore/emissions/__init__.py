@@ -1,5 +1,5 @@
 """Emission kernels, one module a family: log-densities, statistics and scores for a block of observations."""
 
-from hmmcore.isa import kernel_folder
+from hmmcore.base.isa import kernel_folder
 
 __path__.append(kernel_folder(__name__))

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.base import Emission
 from hmmcore.emissions.patches import Patches
 

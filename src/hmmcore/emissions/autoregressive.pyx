@@ -7,13 +7,13 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport DESIGN, LOCATION, SCALE, Block, Emission, Kind, Span, count_present
 from hmmcore.emissions.patches cimport Patches
 from hmmcore.emissions.scratch cimport Scratch, claim, release
 from hmmcore.emissions.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, symmetric, triangle
-from hmmcore.layout cimport BLOCK, Layout, layout_of, per_piece, per_state, specialise_briefly
-from hmmcore.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vfma, vlog, vmax, vmin, vsqrt
+from hmmcore.base.layout cimport BLOCK, Layout, layout_of, per_piece, per_state, specialise_briefly
+from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vfma, vlog, vmax, vmin, vsqrt
 
 
 cdef enum:
@@ -222,7 +222,7 @@ cdef class Autoregressive(Emission):
         return (self.moment(row, other, state) / sqrt(self.moment(row, row, state))
                 / sqrt(self.moment(other, other, state)))
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         """Regress the residuals on the centred lags. The factor's last row holds all that is needed."""
         cdef Py_ssize_t k, i, j, at, p = self.order, n_vectors = self.width // LANES
@@ -235,7 +235,7 @@ cdef class Autoregressive(Emission):
         cdef vd* counts = sums + triangle(p + 2)
         cdef vd held, variance, squares, moves, shift
         for k in range(n_vectors):
-            held, variance, moves = (<const vd*>inertia)[k], present[(p + 1) * n_vectors + k], splat(1)
+            held, variance, moves = (<const vd*>prior_count)[k], present[(p + 1) * n_vectors + k], splat(1)
             for i in range(triangle(p + 2)):
                 sums[i] = (<const vd*>statistics)[i * n_vectors + k]
             sums[0] = counts[k] = sums[0] + held

@@ -1,6 +1,6 @@
-from hmmcore.arrays cimport Buffer
-from hmmcore.layout cimport Layout, n_pieces, per_piece
-from hmmcore.simd cimport LANES, if_equal, splat, vd
+from hmmcore.base.arrays cimport Buffer
+from hmmcore.base.layout cimport Layout, n_pieces, per_piece
+from hmmcore.base.simd cimport LANES, if_equal, splat, vd
 
 
 cdef enum Kind:
@@ -31,32 +31,32 @@ cdef class Emission:
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1
     cdef Buffer padded_offsets(self, offsets)
     cdef void refresh(self) noexcept nogil
-    cdef int prepare_scores(self) except -1
+    cdef int prepare_viterbi_weights(self) except -1
     cdef void log_density(self, Block block, vd* out) noexcept nogil
     cdef void density(self, Block block, vd* out, vd* log_scale) noexcept nogil
-    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil
+    cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
     cdef void slopes(self, const double* observed, double* out) noexcept nogil
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil
     cdef Span span(self, Py_ssize_t row) noexcept nogil
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
     cdef void measure(self, double* out) noexcept nogil
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil
     cdef bint constrain(self, double* values, const double* previous, const double* is_free,
                         const double* floors) noexcept nogil
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil
 
 
-cdef inline void blend_counts(Py_ssize_t size, Py_ssize_t stride, const double* counts, double inertia,
+cdef inline void blend_counts(Py_ssize_t size, Py_ssize_t stride, const double* counts, double prior_count,
                               const double* law, double* out) noexcept nogil:
     """The M-step for one probability vector. `out` may be `law`."""
     cdef Py_ssize_t i
-    cdef double total = inertia
+    cdef double total = prior_count
     for i in range(size):
         total += counts[i * stride]
     for i in range(size):
-        out[i * stride] = (counts[i * stride] + inertia * law[i * stride]) / total
+        out[i * stride] = (counts[i * stride] + prior_count * law[i * stride]) / total
 
 
 cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:

@@ -1,4 +1,4 @@
-from hmmcore._types import Floats, Observations
+from hmmcore.base.types import Floats, Observations
 
 class Emission:
     n_states: int

@@ -9,10 +9,10 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
-from hmmcore.arrays cimport Series, series_of, zeros
-from hmmcore.layout cimport BLOCK, largest, layout_of, padded, specialise
-from hmmcore.simd cimport LANES, LOG2_E, if_less, splat, vabs, vexp, vsqrt
-from hmmcore.tables cimport on_grid
+from hmmcore.base.arrays cimport Series, series_of, zeros
+from hmmcore.base.layout cimport BLOCK, largest, layout_of, padded, specialise
+from hmmcore.base.simd cimport LANES, LOG2_E, if_less, splat, vabs, vexp, vsqrt
+from hmmcore.base.tables cimport on_grid
 
 
 cdef struct Conversion:
@@ -85,8 +85,8 @@ cdef class Emission:
     cdef void refresh(self) noexcept nogil:
         """Recompute whatever is derived from `parameters`."""
 
-    cdef int prepare_scores(self) except -1:
-        """Called before score() is."""
+    cdef int prepare_viterbi_weights(self) except -1:
+        """Called before viterbi_weights() is."""
         return 0
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
@@ -98,7 +98,7 @@ cdef class Emission:
         self.log_density(block, out)
         specialise(exponentiate, block.layout, &job)
 
-    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil:
+    cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil:
         """Viterbi's scores: base-2 log-densities on the grid, plus any constant of the step that is on it too."""
         cdef Conversion job = Conversion(block.n_steps, log_density, out, NULL)
         specialise(round_to_grid, block.layout, &job)
@@ -117,7 +117,7 @@ cdef class Emission:
         """The rows that go with this one: its probability vector, or else all that `coupling` ties it to."""
         return Span(0, self.n_parameters) if self.kind(row) == PROBABILITY else Span(row, row + 1)
 
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
         """How many draws from a probability's law one observation holds."""
         return 1
 
@@ -139,9 +139,9 @@ cdef class Emission:
         """
         return False
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
-        """The M-step, as if there had also been `inertia` observations typical of the present parameters.
+        """The M-step, as if there had also been `prior_count` observations typical of the present parameters.
 
         That is a padded row of positive numbers for each column.
         The caller puts back the parameters that are not free, lets the rest of their span make up for that, and

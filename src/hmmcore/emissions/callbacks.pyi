@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.base import Emission
 
 class Paged(Emission):

@@ -6,10 +6,10 @@ from cpython.exc cimport PyErr_SetInterrupt
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport Block, Emission, Kind, Span
-from hmmcore.layout cimport BLOCK, interleave, layout_of, n_pieces
-from hmmcore.simd cimport LANES, flush_subnormals, prefetch, restore_float_mode, splat, vd
+from hmmcore.base.layout cimport BLOCK, interleave, layout_of, n_pieces
+from hmmcore.base.simd cimport LANES, flush_subnormals, prefetch, restore_float_mode, splat, vd
 
 
 cdef enum:
@@ -48,8 +48,8 @@ cdef class Adapter(Emission):
     cdef Span span(self, Py_ssize_t row) noexcept nogil:
         return self.inner.span(row)
 
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
-        return self.inner.chances(row, state)
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        return self.inner.n_trials(row, state)
 
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         return self.inner.coupling(row, other, state)

@@ -1,4 +1,4 @@
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.base import Emission
 
 class Categorical(Emission):

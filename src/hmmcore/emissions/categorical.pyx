@@ -6,9 +6,9 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, blend_counts
-from hmmcore.layout cimport Layout, deposit, layout_of, n_pieces, per_piece, specialise
-from hmmcore.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, vd, vlog, vmax, vround
-from hmmcore.tables cimport Rows, Table, blank_table, path_scores, table_of, take_row
+from hmmcore.base.layout cimport Layout, deposit, layout_of, n_pieces, per_piece, specialise
+from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, vd, vlog, vmax, vround
+from hmmcore.base.tables cimport Rows, Table, blank_table, path_scores, table_of, take_row
 
 
 cdef struct Lookup:
@@ -69,7 +69,7 @@ cdef class Categorical(Emission):
         self.densities.transpose()
         self.log_scales.transpose()
 
-    cdef int prepare_scores(self) except -1:
+    cdef int prepare_viterbi_weights(self) except -1:
         if self.scores is None:
             probs = self.parameters.array.reshape(-1, self.width)[:, :self.n_states]
             rows = np.vstack([probs, np.ones(self.n_states), np.zeros(self.n_states)])
@@ -90,7 +90,7 @@ cdef class Categorical(Emission):
         block.layout = layout_of(1, block.layout.by_lane)
         self.take_rows(block, self.log_scales.rows, log_scale)
 
-    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil:
+    cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil:
         self.take_rows(block, self.scores.rows, out)
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
@@ -129,8 +129,9 @@ cdef class Categorical(Emission):
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return PROBABILITY
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.n_states):
-            blend_counts(self.n_parameters, self.width, statistics + i, inertia[i], self.parameters.data + i, out + i)
+            blend_counts(self.n_parameters, self.width, statistics + i, prior_count[i], self.parameters.data + i,
+                         out + i)

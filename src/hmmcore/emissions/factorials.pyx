@@ -2,8 +2,8 @@
 
 from libc.math cimport INFINITY, M_PI, floor, lgamma, log
 
-from hmmcore.layout cimport n_pieces
-from hmmcore.simd cimport LANES, all_less, if_equal, if_less, lane, lookup, splat, vd, vfma, vlog, vmax, vround
+from hmmcore.base.layout cimport n_pieces
+from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, lane, lookup, splat, vd, vfma, vlog, vmax, vround
 
 
 cdef enum:

@@ -4,11 +4,11 @@ import numpy as np
 
 from libc.math cimport INFINITY, sqrt
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, is_complete
 from hmmcore.emissions.triangles cimport LOG_TWO_PI, STEEPEST
-from hmmcore.layout cimport Layout, deposit, per_piece, per_state, specialise, specialise_briefly
-from hmmcore.simd cimport LANES, clamp, if_equal, if_less, splat, vd, vfma, vlog, vsqrt
+from hmmcore.base.layout cimport Layout, deposit, per_piece, per_state, specialise, specialise_briefly
+from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vd, vfma, vlog, vsqrt
 
 cdef double ROOT_HALF = 0.7071067811865476
 
@@ -190,7 +190,7 @@ cdef class Gaussian(Emission):
             out[i] = sqrt(self.parameters.data[size + i])
             out[size + i] = self.parameters.data[size + i] / ROOT_HALF
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t pool_column, pool_state, column, i, at, size = self.n_columns * self.width
         cdef Py_ssize_t n_pooled_columns = self.columns_sharing, n_pooled_states = self.states_sharing
@@ -202,12 +202,12 @@ cdef class Gaussian(Emission):
                 for column in range(pool_column, pool_column + n_pooled_columns):
                     for i in range(pool_state, pool_state + n_pooled_states):
                         at, sums = column * self.width + i, statistics + 3 * column * self.width + i
-                        count = sums[0] + inertia[at]
+                        count = sums[0] + prior_count[at]
                         shift = is_free[at] * sums[self.width] / count
                         out[at] = self.parameters.data[at] + shift
                         pooled_count += count
                         pooled_squares += (sums[2 * self.width] - shift * sums[self.width]
-                                           + inertia[at] * self.parameters.data[size + at])
+                                           + prior_count[at] * self.parameters.data[size + at])
                 for column in range(pool_column, pool_column + n_pooled_columns):
                     for i in range(pool_state, pool_state + n_pooled_states):
                         out[size + column * self.width + i] = pooled_squares / pooled_count

@@ -4,10 +4,10 @@ import numpy as np
 
 from libc.string cimport memcpy
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport Block, Emission, Kind, Span, part_of
-from hmmcore.layout cimport n_pieces
-from hmmcore.simd cimport vd
+from hmmcore.base.layout cimport n_pieces
+from hmmcore.base.simd cimport vd
 
 
 cdef extern from * nogil:
@@ -62,9 +62,9 @@ cdef class Independent(Emission):
                    (<Emission>part.family).parameters.size * sizeof(double))
             (<Emission>part.family).refresh()
 
-    cdef int prepare_scores(self) except -1:
+    cdef int prepare_viterbi_weights(self) except -1:
         for family in self.families:
-            (<Emission>family).prepare_scores()
+            (<Emission>family).prepare_viterbi_weights()
         return 0
 
     cdef void add_up(self, Block block, bint of_scores, vd* out) noexcept nogil:
@@ -82,7 +82,7 @@ cdef class Independent(Emission):
                 own = columns_from(part_of(block, first, at_a_time), part.column)
                 (<Emission>part.family).log_density(own, logs if of_scores else target)
                 if of_scores:
-                    (<Emission>part.family).score(own, logs, target)
+                    (<Emission>part.family).viterbi_weights(own, logs, target)
                 for t in range(own.n_steps if index else 0):
                     for k in range(t * stride, t * stride + block.layout.n_vectors):
                         out[k] += terms[k]
@@ -92,11 +92,11 @@ cdef class Independent(Emission):
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
         self.add_up(block, False, out)
 
-    cdef void score(self, Block block, const vd* log_density, vd* out) noexcept nogil:
+    cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil:
         if self.keeps_ties:
             self.add_up(block, True, out)
         else:
-            Emission.score(self, block, log_density, out)
+            Emission.viterbi_weights(self, block, log_density, out)
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef Part part
@@ -131,9 +131,9 @@ cdef class Independent(Emission):
         cdef Span own = (<Emission>part.family).span(row - part.parameter)
         return Span(own.first + part.parameter, own.end + part.parameter)
 
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
         cdef Part part = self.owner(row)
-        return (<Emission>part.family).chances(row - part.parameter, state)
+        return (<Emission>part.family).n_trials(row - part.parameter, state)
 
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         cdef Part part = self.owner(row)
@@ -154,12 +154,12 @@ cdef class Independent(Emission):
         for part in self.parts[:self.n_parts]:
             (<Emission>part.family).measure(out + part.parameter * self.width)
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t width = self.width
         cdef Part part
         for part in self.parts[:self.n_parts]:
-            (<Emission>part.family).maximise(statistics + part.statistic * width, inertia + part.column * width,
+            (<Emission>part.family).maximise(statistics + part.statistic * width, prior_count + part.column * width,
                                              is_free + part.parameter * width, out + part.parameter * width)
 
 

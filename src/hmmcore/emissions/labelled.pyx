@@ -3,8 +3,8 @@
 from libc.math cimport INFINITY
 
 from hmmcore.emissions.base cimport Block, Emission, Kind, Span
-from hmmcore.layout cimport n_pieces
-from hmmcore.simd cimport vd
+from hmmcore.base.layout cimport n_pieces
+from hmmcore.base.simd cimport vd
 
 
 cdef class Labelled(Emission):
@@ -44,8 +44,8 @@ cdef class Labelled(Emission):
     cdef Span span(self, Py_ssize_t row) noexcept nogil:
         return self.family.span(row)
 
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
-        return self.family.chances(row, state)
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        return self.family.n_trials(row, state)
 
     cdef void measure(self, double* out) noexcept nogil:
         self.family.measure(out)
@@ -57,6 +57,6 @@ cdef class Labelled(Emission):
                         const double* floors) noexcept nogil:
         return self.family.constrain(values, previous, is_free, floors)
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
-        self.family.maximise(statistics, inertia, is_free, out)
+        self.family.maximise(statistics, prior_count, is_free, out)

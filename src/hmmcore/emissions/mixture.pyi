@@ -1,4 +1,4 @@
-from hmmcore._types import Floats, Integers
+from hmmcore.base.types import Floats, Integers
 from hmmcore.emissions.base import Emission
 
 class GaussianMixture(Emission):

@@ -5,11 +5,11 @@ import numpy as np
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, Span, blend_counts, count_present, part_of
 from hmmcore.emissions.scratch cimport Scratch, claim, release
-from hmmcore.layout cimport BLOCK, Layout, deposit, layout_of, per_state, specialise_briefly
-from hmmcore.simd cimport LANES, LOWEST, if_equal, if_less, splat, vabs, vd, vexp, vfma, vlog, vmax, vsqrt
+from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, per_state, specialise_briefly
+from hmmcore.base.simd cimport LANES, LOWEST, if_equal, if_less, splat, vabs, vd, vexp, vfma, vlog, vmax, vsqrt
 
 from hmmcore.emissions.gaussian import Gaussian
 from hmmcore.emissions.multivariate import MultivariateGaussian
@@ -18,7 +18,7 @@ from hmmcore.emissions.multivariate import MultivariateGaussian
 cdef enum:
     MOST_SCRATCH = 1 << 13  # vectors, unless a few steps need more
 
-cdef double LEAST_SHARE = 0.01  # of its state's inertia and information, for a component of little weight
+cdef double LEAST_SHARE = 0.01  # of its state's prior count and information, for a component of little weight
 
 cdef struct Job:
     int n_steps
@@ -270,7 +270,7 @@ cdef class GaussianMixture(Emission):
         release(&scratch)
         return has_changed
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         """Each component's own M-step; a shared covariance is the mean of theirs, weighted by their counts."""
         cdef Py_ssize_t m, row, i, at, column, size = self.n_columns, width = self.width, n = self.n_states
@@ -284,12 +284,12 @@ cdef class GaussianMixture(Emission):
         for i in range(n):
             count = 0
             for column in range(size):
-                count = max(count, inertia[column * width + i])
+                count = max(count, prior_count[column * width + i])
             blend_counts(self.n_components, width, statistics + i, count, self.parameters.data + i, out + i)
         for m in range(self.n_components):
             for column in range(size):
                 for i in range(n):
-                    held[column * width + i] = inertia[column * width + i] * self.share(m, i)
+                    held[column * width + i] = prior_count[column * width + i] * self.share(m, i)
             self.gather(m, is_free, is_own_free)
             (<Emission>self.kernels[m]).maximise(statistics + self.sums_at(m), held, is_own_free, own)
             for row in range(self.n_own):

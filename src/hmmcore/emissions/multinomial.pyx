@@ -5,11 +5,11 @@ import numpy as np
 from libc.math cimport INFINITY, isfinite, sqrt
 from libc.string cimport memset
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport DESIGN, PROBABILITY, Block, Emission, Kind, Span, blend_counts, is_complete
 from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
-from hmmcore.layout cimport BLOCK, Layout, deposit, layout_of, n_pieces, per_piece, per_state, specialise_briefly
-from hmmcore.simd cimport LANES, if_equal, if_less, lane, splat, vd, vfma, vlog, vmax, vmin
+from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, n_pieces, per_piece, per_state, specialise_briefly
+from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, splat, vd, vfma, vlog, vmax, vmin
 
 
 cdef enum:
@@ -242,23 +242,23 @@ cdef class Multinomial(Emission):
     cdef Span span(self, Py_ssize_t row) noexcept nogil:
         return Span(0, self.n_columns) if row < self.n_columns else Span(row, row + 1)
 
-    cdef double chances(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
         return max(self.parameters.data[self.n_columns * self.width + state], 1.0)
 
     cdef void measure(self, double* out) noexcept nogil:
         cdef Py_ssize_t at
         for at in range(self.parameters.size):
-            out[at] = sqrt(self.parameters.data[at] / self.chances(0, at % self.width))
+            out[at] = sqrt(self.parameters.data[at] / self.n_trials(0, at % self.width))
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t i, column, last = self.n_columns * self.width
         cdef double held, total
         for i in range(self.n_states):
             held = total = 0
             for column in range(self.n_columns):
-                held = max(held, inertia[column * self.width + i])
+                held = max(held, prior_count[column * self.width + i])
                 total += statistics[column * self.width + i]
-            blend_counts(self.n_columns, self.width, statistics + i, held * self.chances(0, i),
+            blend_counts(self.n_columns, self.width, statistics + i, held * self.n_trials(0, i),
                          self.parameters.data + i, out + i)
-            out[last + i] = (total + held * self.chances(0, i)) / (statistics[last + i] + held)
+            out[last + i] = (total + held * self.n_trials(0, i)) / (statistics[last + i] + held)

@@ -9,13 +9,13 @@ import numpy as np
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcmp, memset
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, Span, count_present
 from hmmcore.emissions.scratch cimport Scratch, claim, release
 from hmmcore.emissions.triangles cimport (LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, invert, symmetric,
                                           triangle)
-from hmmcore.layout cimport BLOCK, Layout, layout_of, n_pieces, per_piece, per_state, specialise_briefly
-from hmmcore.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, splat, vd, vfma, vmax, vmin, vsqrt
+from hmmcore.base.layout cimport BLOCK, Layout, layout_of, n_pieces, per_piece, per_state, specialise_briefly
+from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, splat, vd, vfma, vmax, vmin, vsqrt
 
 
 cdef enum:
@@ -477,7 +477,7 @@ cdef class MultivariateGaussian(Emission):
         release(&scratch)
         return has_changed
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t state, i, j, at, size = self.n_columns, width = self.width
         cdef const double* present = self.parameters.data
@@ -487,7 +487,7 @@ cdef class MultivariateGaussian(Emission):
         for state in range(self.n_states):
             sums, held, moves = statistics + state, 0, True
             for i in range(size):
-                held = max(held, inertia[i * width + state])
+                held = max(held, prior_count[i * width + state])
                 moves &= is_free[i * width + state] != 0
             count = sums[0] + held
             pooled_count += count

@@ -1,5 +1,5 @@
 from hmmcore.emissions.base cimport Block
-from hmmcore.simd cimport vd
+from hmmcore.base.simd cimport vd
 
 
 cdef class Patches:

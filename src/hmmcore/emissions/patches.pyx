@@ -8,8 +8,8 @@ from libc.stdint cimport int64_t
 
 from hmmcore.emissions.base cimport Emission
 from hmmcore.emissions.scratch cimport Scratch, claim, release
-from hmmcore.layout cimport n_pieces
-from hmmcore.simd cimport LANES
+from hmmcore.base.layout cimport n_pieces
+from hmmcore.base.simd cimport LANES
 
 
 cdef class Patches:

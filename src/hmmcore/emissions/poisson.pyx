@@ -2,11 +2,11 @@
 
 from libc.math cimport INFINITY, fabs, log, log1p
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport RATE, Block, Emission, Kind
 from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
-from hmmcore.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state, specialise_briefly
-from hmmcore.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog, vmax, vmin, vsqrt
+from hmmcore.base.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state, specialise_briefly
+from hmmcore.base.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog, vmax, vmin, vsqrt
 
 
 cdef enum:
@@ -118,11 +118,11 @@ cdef class Poisson(Emission):
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return RATE
 
-    cdef void maximise(self, const double* statistics, const double* inertia, const double* is_free,
+    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         cdef Py_ssize_t column, i, at
         cdef const double* sums
         for column in range(self.n_columns):
             for i in range(self.n_states):
                 at, sums = column * self.width + i, statistics + 2 * column * self.width + i
-                out[at] = (sums[self.width] + inertia[at] * self.parameters.data[at]) / (sums[0] + inertia[at])
+                out[at] = (sums[self.width] + prior_count[at] * self.parameters.data[at]) / (sums[0] + prior_count[at])

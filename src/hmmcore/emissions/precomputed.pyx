@@ -6,8 +6,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.emissions.base cimport Block, Emission
-from hmmcore.layout cimport Layout, n_pieces, per_piece, per_state, specialise
-from hmmcore.simd cimport all_less, if_equal, if_less, splat, vd
+from hmmcore.base.layout cimport Layout, n_pieces, per_piece, per_state, specialise
+from hmmcore.base.simd cimport all_less, if_equal, if_less, splat, vd
 
 
 cdef struct Copy:

@@ -2,7 +2,7 @@
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
 
-from hmmcore.simd cimport vd
+from hmmcore.base.simd cimport vd
 
 
 cdef extern from "Python.h":

@@ -1,6 +1,6 @@
 from numpy.typing import ArrayLike
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.base import Emission
 
 class Tabulated(Emission):

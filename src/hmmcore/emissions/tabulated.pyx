@@ -4,10 +4,10 @@ import numpy as np
 
 from libc.string cimport memcpy
 
-from hmmcore.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind
-from hmmcore.layout cimport Layout, n_pieces
-from hmmcore.simd cimport if_equal, lane, splat, sum_lanes, vd, vfma
+from hmmcore.base.layout cimport Layout, n_pieces
+from hmmcore.base.simd cimport if_equal, lane, splat, sum_lanes, vd, vfma
 
 from hmmcore.emissions.precomputed import Precomputed
 

@@ -1,5 +1,5 @@
-from hmmcore.layout cimport BLOCK, Layout
-from hmmcore.simd cimport vd
+from hmmcore.base.layout cimport BLOCK, Layout
+from hmmcore.base.simd cimport vd
 
 
 cdef extern from *:

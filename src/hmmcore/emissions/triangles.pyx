@@ -1,7 +1,7 @@
 """Symmetric matrices, one in each lane, held as their lower triangles row by row."""
 
-from hmmcore.layout cimport deposit, specialise_briefly
-from hmmcore.simd cimport LANES, if_less, splat, vfma, vlog, vmax, vsqrt
+from hmmcore.base.layout cimport deposit, specialise_briefly
+from hmmcore.base.simd cimport LANES, if_less, splat, vfma, vlog, vmax, vsqrt
 
 
 cdef enum:

@@ -1,5 +1,5 @@
 """Switching autoregressions near their missing values, where a density depends on the states of earlier steps."""
 
-from hmmcore.isa import kernel_folder
+from hmmcore.base.isa import kernel_folder
 
 __path__.append(kernel_folder(__name__))

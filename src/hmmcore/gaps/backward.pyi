@@ -1,14 +1,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore._types import Floats, Integers
+from hmmcore.base.types import Floats, Integers
 from hmmcore.gaps.carried import Trail
 
-class Trellis:
+class BackwardPass:
     def __init__(self, steps: Integers, trail: Trail, transitions: Floats) -> None: ...
     def hindsight(self, series: Floats, reach: int) -> Floats: ...
 
-class Smoother(Trellis):
+class Smoother(BackwardPass):
     def __init__(
         self,
         steps: Integers,

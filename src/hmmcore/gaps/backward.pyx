@@ -19,8 +19,8 @@ cdef double LEAST = 1e-150  # a smaller probability is not trusted in plain numb
 cdef double WORK_BETWEEN_POLLS = 5e6  # operations
 
 
-cdef class Trellis:
-    """Trellis(steps, trail, transitions): the rows of the gap steps, their Trail, and (T, N, N) matrices.
+cdef class BackwardPass:
+    """BackwardPass(steps, trail, transitions): the rows of the gap steps, their Trail, and (T, N, N) matrices.
 
     Entry t of those leads into step t, and they may be a broadcast. For one thread at a time.
     """
@@ -141,7 +141,7 @@ cdef class Trellis:
         return result
 
 
-cdef class Smoother(Trellis):
+cdef class Smoother(BackwardPass):
     """Smoother(steps, trail, transitions, mantissas, exponents, opens).
 
     The filtered laws are (T, N) mantissas and binary exponents, and `opens` marks the first step of each sequence.
@@ -151,7 +151,7 @@ cdef class Smoother(Trellis):
     cdef const uint8_t[::1] opens
 
     def __init__(self, steps, trail, transitions, mantissas, exponents, opens):
-        Trellis.__init__(self, steps, trail, transitions)
+        BackwardPass.__init__(self, steps, trail, transitions)
         self.mantissas, self.exponents, self.opens = mantissas, exponents, opens
         if not mantissas.shape == exponents.shape == (len(opens), self.n_states) or len(opens) != self.length:
             raise ValueError("the filtered laws do not match the chain")

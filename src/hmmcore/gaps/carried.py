@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 
 
 class Mixture(NamedTuple):

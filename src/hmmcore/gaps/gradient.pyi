@@ -1,4 +1,4 @@
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.gaps.carried import Stop
 from hmmcore.gaps.mixture import MixtureFilter
 

@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 from hmmcore.gaps.mixture cimport Cursor, Frames, MixtureFilter, carried_size
 from hmmcore.gaps.moments cimport Design, add_lag_moments
 from hmmcore.gaps.step cimport CARRIED, GIVEN, ROUNDING, VAGUE, Frame, Model, Step
-from hmmcore.simd cimport flush_subnormals, restore_float_mode
+from hmmcore.base.simd cimport flush_subnormals, restore_float_mode
 
 INFORMATIVE_STEPS = 32  # of a gap, before the next observed value
 cdef Py_ssize_t TAPE_DOUBLES = 1 << 16  # so that the frames stay in cache

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore._types import Floats, Integers
+from hmmcore.base.types import Floats, Integers
 from hmmcore.gaps.carried import Forecasts, Mixture, Stop, Trail
 
 LEAD_IN: int

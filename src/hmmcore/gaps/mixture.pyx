@@ -27,7 +27,7 @@ from libc.string cimport memcpy
 
 from hmmcore.gaps.numbers cimport N_SLOPES, Dual, constant, number
 from hmmcore.gaps.step cimport CARRIED, GIVEN, UNIFORM, Step, take_step
-from hmmcore.simd cimport LANES, flush_subnormals, restore_float_mode
+from hmmcore.base.simd cimport LANES, flush_subnormals, restore_float_mode
 
 LEAD_IN = 32
 cdef Py_ssize_t LEAD_STEPS = LEAD_IN

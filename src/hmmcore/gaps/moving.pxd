@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from hmmcore.emissions.base cimport Block
 from hmmcore.emissions.patches cimport Patches
-from hmmcore.layout cimport BLOCK
+from hmmcore.base.layout cimport BLOCK
 
 
 cdef class MovingPatches(Patches):

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from hmmcore._types import Floats
+from hmmcore.base.types import Floats
 from hmmcore.emissions.patches import Patches
 from hmmcore.gaps.carried import Stop
 from hmmcore.gaps.mixture import MixtureFilter

@@ -13,7 +13,7 @@ from hmmcore.gaps.mixture cimport Cursor, Frames, MixtureFilter, largest_varianc
 from hmmcore.gaps.moments cimport Design, add_lag_moments
 from hmmcore.gaps.numbers cimport N_SLOPES
 from hmmcore.gaps.step cimport Frame
-from hmmcore.simd cimport vd
+from hmmcore.base.simd cimport vd
 
 
 cdef class Pass:
@@ -56,9 +56,9 @@ cdef class Pass:
 
 
 cdef class MovingPatches(Patches):
-    """MovingPatches(new_filter, counter=None): for one call of hmmcore.online's `update`, on rows that are not marked.
+    """MovingPatches(new_filter, counter=None): for one call of Online.update, on rows that are not marked.
 
-    `new_filter()` gives a MixtureFilter on the chunk. With a `counter`, for hmmcore.blocks, there are no slopes.
+    `new_filter()` gives a MixtureFilter on the chunk. With a `counter`, for stepwise EM, there are no slopes.
     """
 
     def __init__(self, new_filter, counter=None):

@@ -1,7 +1,7 @@
 # Arithmetic that is written once for plain numbers and for dual ones, which carry derivatives in the vector lanes.
 from libc.math cimport INFINITY
 
-from hmmcore.simd cimport LANES, LOWEST, splat, vd, vexp, vfma, vlog
+from hmmcore.base.simd cimport LANES, LOWEST, splat, vd, vexp, vfma, vlog
 
 
 cdef enum:

@@ -1,5 +1,0 @@
-from hmmcore._types import Floats
-from hmmcore.emissions.base import Emission
-
-class Lookup(Emission):
-    def __init__(self, logs: Floats) -> None: ...

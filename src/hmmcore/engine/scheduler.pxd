@@ -1,0 +1,30 @@
+from hmmcore.base.arrays cimport Buffer
+from hmmcore.engine.recursion cimport Piece, Recursion
+from hmmcore.base.threads cimport MAX_WORKERS, Tasks
+
+
+cdef enum:
+    MAX_TRAIL = 1 << 27  # bytes that one worker's trail may take
+    CACHED_TRAIL = 1 << 19  # and what it should take, to stay in cache
+
+cdef class Round(Tasks):
+    cdef Recursion recursion
+    cdef Piece* pieces
+    cdef Py_ssize_t n_pieces, n_groups, n_tasks, scratch_size
+    cdef bint by_lane
+    cdef const char* selected
+    cdef list buffers
+    cdef double* scratch[MAX_WORKERS]
+    cdef Buffer statistics
+    cdef double* destination
+
+    cdef int allow(self, bint by_lane, Py_ssize_t n_steps) except -1
+    cdef int divide(self, Py_ssize_t n_groups, double* statistics) except -1
+    cdef int launch(self, double work, int workers) except -1
+    cdef void collect(self) noexcept nogil
+    cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil
+    cdef void run_pieces(self, Piece* pieces, int count, bint by_lane, double* statistics, int worker) noexcept nogil
+
+cdef Round round_of(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics)
+cdef int run_alone(Recursion recursion, Piece* piece, double* statistics) except -1
+cdef void add_to(double* totals, const double* amounts, Py_ssize_t count) noexcept nogil

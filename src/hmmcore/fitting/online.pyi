@@ -1,0 +1,21 @@
+from typing import Any
+
+from hmmcore.base.types import Floats, Integers, Jacobian, Observations
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmcore.gaps.moving import MovingPatches
+
+def tails_after(n_observed: float, highest: float, lowest: float) -> Floats: ...
+
+class Online:
+    def first_state(self) -> dict[str, Any]: ...
+    def update(
+        self,
+        observations: Observations,
+        starts: Integers,
+        state: dict[str, Any],
+        filtered: Floats,
+        gaps: MovingPatches | None = None,
+    ) -> tuple[dict[str, Any], Floats]: ...
+
+class Scores(Online):
+    def __init__(self, estimate: MutableModel, jacobian: Jacobian, period: int, is_guarded: bool) -> None: ...

@@ -1,0 +1,220 @@
+"""The frame of recursive estimation: a filter that runs on numbers which a subclass moves as the data comes.
+
+Every observation counts in full, as it does in a batch fit, unless it is *wild*: about four times as many deviations
+out as any before it. Then its pull is clipped, and the limit doubles. So a lone glitch does no harm, while tails that
+are really heavy are soon taken as they are.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, isnan
+from libc.stdint cimport int64_t
+from libc.string cimport memcmp, memcpy
+
+from hmmcore.base.arrays cimport zeros
+from hmmcore.emissions.base cimport SCALE, Span
+from hmmcore.filter cimport resume_with, rows_of
+from hmmcore.base.simd cimport LANES, vd
+
+from hmmcore.filter import start_state
+
+cdef double CLIP = 6  # deviations, for a wild observation
+cdef double WILD = 16  # times the reach, which grows as the square of a deviation
+cdef double LEAST_REACH = 8  # four deviations
+cdef double N_UNJUDGED = 16  # the first observations, of which any may be wild
+
+
+def tails_after(double n_observed, double highest, double lowest):
+    """A state's "tails", after observations whose best log-densities ran from `lowest` to `highest`."""
+    return np.array([[n_observed, highest, highest - lowest, n_observed]])
+
+
+cdef class Online(Tangent):
+    """All that changes is copied in from a state, and out to the next. For one thread at a time."""
+
+    cdef int open(self, MutableModel estimate, jacobian, Py_ssize_t period) except -1:
+        """learn() may change the estimate when n_seen is a multiple of `period`."""
+        if estimate is None or period < 1:
+            raise ValueError("an estimator needs an estimate and a positive period")
+        self.bind(estimate.chain, estimate.emission, np.empty((0, estimate.emission.n_columns)))
+        rows, parameters, coefficients, start = jacobian
+        self.set_jacobian(rows, parameters, coefficients, start)
+        self.estimate, self.transition, self.period = estimate, estimate.raw, period
+        self.log_slopes = zeros(self.start.size)
+        memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
+        self.variables = {"raw": estimate.view(estimate.raw), "floors": estimate.view(estimate.floors)}
+        self.n_sequences = self.variable("n_sequences", 1, 1, 1)
+        self.repeats = self.variable("repeats", 1, 1 + self.emission.n_columns, 1 + self.emission.n_columns)
+        self.tails, self.memory = <Tails*>self.variable("tails", 1, 4, 4), INFINITY
+        return 0
+
+    cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL:
+        """A table of zeros that is part of the state, where it appears without its padding."""
+        cdef Buffer table = zeros(n_rows * pitch)
+        self.variables[name] = table.array.reshape(n_rows, pitch)[:, :n_columns]
+        return table.data
+
+    cdef Derivative carried(self, Work* work) noexcept nogil:
+        cdef Derivative derivative = self.derivative_of(work)
+        derivative.log_slopes = <vd*>self.log_slopes.data
+        return derivative
+
+    cdef void begin_sequence(self) noexcept nogil:
+        memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
+
+    cdef void learn(self, Work* work) noexcept nogil:
+        """Take in the steps that have just been filtered, which n_seen already counts."""
+
+    cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil:
+        """Enter step t of the block that has just been filtered in `tails`. Returns False if it is wholly missing."""
+        cdef Tails* tails = self.tails
+        cdef Py_ssize_t column = 0, n_columns = work.block.n_columns
+        tails.n_since_wild += 1
+        while column < n_columns and isnan(work.block.observed[t * n_columns + column]):
+            column += 1
+        if column == n_columns:
+            return False
+        cdef double log_density = (<double*>((work.wide_log_scale if work.wide_steps[t] else work.log_scale) + t))[0]
+        tails.best = max(tails.best, log_density) if tails.n_observed > 0 else log_density
+        tails.n_observed += 1
+        cdef double shortfall = tails.best - log_density, reach = max(tails.reach, LEAST_REACH)
+        if shortfall > WILD * reach:
+            tails.reach, tails.n_since_wild = 4 * reach, 0
+        elif tails.n_observed <= N_UNJUDGED:
+            tails.n_since_wild = 0
+        else:
+            tails.reach = max(reach * (1 - GAIN / min(tails.n_observed, 4 * self.memory)), shortfall)
+        return True
+
+    cdef void guard(self, Py_ssize_t n_steps) noexcept nogil:
+        """Clip the last `n_steps` if one of them is wild, or may have a wild value among its lags."""
+        self.emission.clip = CLIP if self.tails.n_since_wild < n_steps + self.emission.n_columns - 1 else INFINITY
+
+    cdef void count_repeats(self, Block block) noexcept nogil:
+        cdef Py_ssize_t t = block.n_steps - 1, size = block.n_columns * sizeof(double)
+        cdef const double* last = block.observed + t * block.n_columns
+        while t >= 0 and memcmp(block.observed + t * block.n_columns, last, size) == 0:
+            t -= 1
+        if t >= 0 or memcmp(self.repeats + 1, last, size) != 0:
+            self.repeats[0] = 0
+        self.repeats[0] += block.n_steps - 1 - t
+        memcpy(self.repeats + 1, last, size)
+
+    cdef void hold_scales_if_stuck(self, const double* reference, double share) noexcept nogil:
+        """On a long run of one reading, let no variance fall below a share of its value in the `reference` table.
+
+        Under a short memory the run would shrink a state until no later observation could reach it.
+        """
+        cdef Py_ssize_t at, first = self.n_states * self.estimate.width
+        cdef double* raw = self.estimate.raw.data + first
+        cdef const double* previous = self.estimate.previous.data + first
+        cdef Span span
+        if self.repeats[0] < max(self.period, 16):
+            return
+        for at in range(self.emission.parameters.size):
+            span = self.emission.span(at // self.estimate.width)
+            if self.emission.kind(span.first) != SCALE:
+                continue
+            if span.end - span.first > 1:
+                raw[at] = previous[at]
+            else:
+                raw[at] = max(raw[at], min(previous[at], share * reference[first + at]))
+
+    cdef void settle(self, const double* exposures) noexcept nogil:
+        """Finish a step of the estimate, from estimate.previous."""
+        # One sequence says next to nothing about the initial law.
+        self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
+        self.estimate.project()
+        self.estimate.adopt()
+
+    cdef void sweep(self, Work* work) noexcept nogil:
+        cdef Block block = work.block
+        cdef Py_ssize_t done = 0, first_step = work.step
+        while done < block.n_steps:
+            work.step, work.block.observed = first_step + done, block.observed + done * block.n_columns
+            work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
+            if self.gaps is not None:
+                self.gaps.prepare(work.block, self.estimate.raw.data, self.estimate.width)
+            self.advance(work, False, True)
+            self.n_seen += work.block.n_steps
+            self.count_repeats(work.block)
+            self.learn(work)
+            self.store_law(work, work.first, self.filtered, NULL)
+            done += work.block.n_steps
+        work.step, work.block = first_step, block
+
+    cdef dict snapshot(self, filter_state):
+        cdef Py_ssize_t n = self.n_states
+        chunks = self.log_slopes.array.reshape(self.n_chunks, n, LANES)
+        log_slopes = chunks.transpose(1, 0, 2).reshape(n, self.n_chunks * LANES)[:, :self.n_parameters].copy()
+        return {"filter": filter_state, "n_seen": self.n_seen, "log_slopes": log_slopes,
+                **{name: table.copy() for name, table in self.variables.items()}}
+
+    def first_state(self):
+        """To be taken before any update."""
+        return self.snapshot(start_state(self.chain))
+
+    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered,
+               MovingPatches gaps=None):
+        """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
+
+        Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
+        stops at one that is -inf. An autoregression needs `gaps` if a missing value is near.
+        """
+        cdef double effort = self.effort  # which bind() resets, and by which Ctrl-C is polled
+        self.bind(self.chain, self.emission, observations)
+        self.effort = effort
+        if gaps is not None or self.gaps is not None:
+            self.emission.patches = self.patches = self.gaps = gaps
+        if gaps is not None:
+            gaps.time -= self.observations.length  # the chunk is the end of their series
+        self.filtered = rows_of(self, filtered)
+        cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
+        self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)
+        for name, table in self.variables.items():
+            table[...] = state[name]
+        self.estimate.adopt()
+        self.n_seen, filter_state = state["n_seen"], state["filter"]
+        if self.n_seen < 0:
+            raise ValueError("n_seen is negative")
+
+        cdef Py_ssize_t s, first = 0, end, length = self.observations.length
+        result = np.zeros(starts.shape[0] + 1)
+        cdef double[::1] log_likelihoods = result
+        for s in range(starts.shape[0] + 1):
+            end = starts[s] if s < starts.shape[0] else length
+            if not first <= end <= length:
+                raise ValueError("starts must be rows of the chunk, in order")
+            if end > first:
+                if s > 0:
+                    self.n_sequences[0] += 1
+                    self.begin_sequence()
+                filter_state, log_likelihoods[s] = resume_with(self, first, end, filter_state, s > 0)
+                if log_likelihoods[s] == -INFINITY:
+                    break
+            first = end
+        if gaps is not None and gaps.error is not None:
+            raise gaps.error
+        return self.snapshot(filter_state), result
+
+
+cdef class Scores(Online):
+    """Scores(estimate, jacobian, period, is_guarded): learns nothing, but keeps this period's scores in the state."""
+
+    cdef double* scores
+    cdef bint is_guarded
+
+    def __init__(self, estimate, jacobian, Py_ssize_t period, bint is_guarded):
+        self.open(estimate, jacobian, period)
+        self.is_guarded = is_guarded
+        self.scores = self.variable("scores", period, self.n_parameters, self.n_chunks * LANES)
+
+    cdef void learn(self, Work* work) noexcept nogil:
+        cdef Derivative derivative = self.carried(work)
+        cdef Py_ssize_t t, first = (self.n_seen - work.block.n_steps) % self.period
+        for t in range(work.block.n_steps):
+            if self.is_guarded:
+                self.take_observation(work, t)
+                self.guard(1)
+            self.differentiate(work, t, derivative)
+            memcpy(<vd*>self.scores + (first + t) * self.n_chunks, derivative.score, self.n_chunks * sizeof(vd))

@@ -1,4 +1,0 @@
-from hmmcore.recursion cimport Piece, Recursion
-
-
-cdef int solve(Recursion recursion, Piece* whole, double* statistics, int workers) except -1

@@ -1,0 +1,120 @@
+"""One stretch of a longer sequence, for a caller that holds the others elsewhere and joins the seams itself."""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+
+from hmmcore.base.arrays cimport Buffer, series_of, zeros
+from hmmcore.transitions.chain cimport Chain
+from hmmcore.emissions.base cimport Emission
+from hmmcore.filter cimport Filter
+from hmmcore.engine.plans cimport solve
+from hmmcore.engine.reachable cimport reachable_states
+from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, TRACE_OUT, Piece, Recursion, value_of
+from hmmcore.smoother cimport Smoother
+from hmmcore.viterbi cimport LEAST_PRECISE_SCORE, Viterbi
+
+RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
+
+
+def states_ever_reached(Chain chain):
+    """(N,) flags."""
+    reached = newly_reached = chain.initial > 0
+    while newly_reached.any():
+        newly_reached = chain.transition[newly_reached].any(axis=0) & ~reached
+        reached = reached | newly_reached
+    return reached
+
+
+cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
+    """Whether Viterbi gave up its path, or left some state's score too far below the best to be precise."""
+    cdef const double* scores = piece.seams + <int>SWEEP_OUT * 2 * recursion.n_states
+    cdef Py_ssize_t state
+    for state in range(recursion.n_states):
+        if -INFINITY < scores[state] < LEAST_PRECISE_SCORE:
+            return True
+    return value_of(piece.tally) == -INFINITY
+
+
+cdef class ChunkSolver:
+    """ChunkSolver(name, chain, emission), for one of RECURSIONS. Safe to share between threads.
+
+    A sweep starts from an *entry* and ends with an *exit*; the trace comes back from a *closing* and ends with an
+    *opening*. Each is a vector of 2 N doubles, and None stands for the one at the sequence's own end.
+    """
+
+    cdef Recursion idle
+    cdef readonly bint runs_backward, has_second_pass
+    cdef readonly object guessed_entry, guessed_closing
+
+    def __init__(self, str name, Chain chain not None, Emission emission not None):
+        cdef Py_ssize_t size = 2 * chain.n_states
+        self.idle = RECURSIONS[name]()
+        self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
+        if isinstance(self.idle, Smoother):
+            (<Smoother>self.idle).heed_tiny_probabilities()
+        self.runs_backward, self.has_second_pass = self.idle.runs_backward, self.idle.final_closing != NULL
+        # Copies, since the engine takes its own guessed closing as leave to read past the piece.
+        self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry)
+        if self.has_second_pass:
+            self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing)
+
+    cdef Buffer vector(self, values):
+        """A copy, since an array that has come over the network may not be aligned."""
+        cdef Buffer copy = zeros(2 * self.idle.n_states)
+        if np.shape(values) != (copy.size,):
+            raise ValueError(f"a seam's vector must have {copy.size} entries")
+        copy.array[:] = values
+        return copy
+
+    def first_passes_agree(self, left, right):
+        cdef Buffer first = self.vector(left), second = self.vector(right)
+        return self.idle.first_passes_agree(first.data, second.data)
+
+    def second_passes_agree(self, left, right, swept):
+        """`swept` is the sweep's vector at the same seam."""
+        cdef Buffer first = self.vector(left), second = self.vector(right), weights = self.vector(swept)
+        return self.idle.second_passes_agree(first.data, second.data, weights.data)
+
+    def solve(self, observations, entry, closing, bint with_second_pass):
+        """On one thread. Returns the log-probability, the exit, the opening and the trace's result.
+
+        That result is the path, in the smallest type that holds it, or the statistics of hmmcore.smoother.expect as
+        one table. Viterbi's log-probability comes from its trace. If it is -inf, the rest means nothing.
+        """
+        cdef Recursion recursion = type(self.idle)()
+        recursion.bind(self.idle.chain, self.idle.emission, observations)
+        cdef Py_ssize_t n = recursion.n_states, length = recursion.observations.length
+        cdef Buffer seams = zeros(N_SEAMS * 2 * n), statistics, entering, ending
+        cdef double* totals = NULL
+        cdef Piece piece = recursion.whole(0, length)
+        if length == 0:
+            raise ValueError("a stretch needs at least one observation")
+        piece.seams, result = seams.data, None
+        if entry is not None:
+            entering = self.vector(entry)
+            piece.entry = entering.data
+        if not (with_second_pass and self.has_second_pass):
+            piece.closing = NULL
+        elif closing is not None:
+            ending = self.vector(closing)
+            piece.closing = ending.data
+        if piece.closing != NULL and isinstance(recursion, Viterbi):
+            result = np.empty(length, np.min_scalar_type(n - 1))
+            (<Viterbi>recursion).states = series_of(result, True)
+        elif piece.closing != NULL:
+            (<Smoother>recursion).heed_tiny_probabilities()
+            statistics = (<Smoother>recursion).new_statistics()
+            totals, result = statistics.data, statistics.array.reshape(-1, recursion.emission.width)[:, :n]
+        cdef Piece unsolved = piece
+        solve(recursion, &piece, totals, 1)
+        if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
+            is_first = unsolved.closing == recursion.final_closing
+            first_states = recursion.chain.initial > 0 if is_first else states_ever_reached(recursion.chain)
+            (<Viterbi>recursion).keep_to(reachable_states(recursion, None, 1, first_states)[0])
+            piece = unsolved
+            solve(recursion, &piece, NULL, 1)
+        if totals != NULL:
+            result[:n][recursion.chain.transition == 0] = 0
+        vectors = seams.array.reshape(<int>N_SEAMS, -1)
+        return value_of(piece.tally), vectors[<int>SWEEP_OUT], vectors[<int>TRACE_OUT], result

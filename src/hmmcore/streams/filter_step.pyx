@@ -1,0 +1,93 @@
+"""The filter of one observation at a time, for which setting up a call would cost far more than the step."""
+
+import numpy as np
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
+
+from hmmcore.base.arrays cimport Buffer, Series, series_of, zeros
+from hmmcore.transitions.chain cimport Chain
+from hmmcore.emissions.base cimport Emission
+from hmmcore.filter cimport Filter, gain_of
+from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, Work
+from hmmcore.base.threads cimport Tasks
+
+cdef object empty = np.empty, ndarray = np.ndarray
+cdef frozenset NUMBERS = frozenset([float, int, *(np.dtype(code).type for code in "bhilqBHILQfd")])
+
+
+cdef double* memory_of(array, Py_ssize_t size) except NULL:
+    """The caller keeps the array alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef double* memory = <double*>view.buf
+    cdef bint fits = view.len == size * <Py_ssize_t>sizeof(double)
+    PyBuffer_Release(&view)
+    if not fits:
+        raise ValueError(f"the array must have {size} entries")
+    return memory
+
+
+cdef class FilterStep:
+    """FilterStep(chain, emission, codes), for one thread at a time. With `codes`, it takes labels, not numbers."""
+
+    cdef Filter recursion
+    cdef Work work
+    cdef Tasks tasks
+    cdef Buffer observation, scratch, seams
+    cdef dict codes
+    cdef tuple shape
+
+    def __init__(self, Chain chain not None, Emission emission not None, dict codes):
+        self.observation, self.codes, self.shape = zeros(emission.n_columns), codes, (1, chain.n_states)
+        self.recursion, self.tasks = Filter.__new__(Filter), Tasks.__new__(Tasks)
+        self.recursion.bind(chain, emission, self.observation.array[None])
+        self.recursion.prepare(False)
+        self.scratch = zeros(self.recursion.arrange(&self.work, False, 0, NULL))
+        self.recursion.arrange(&self.work, False, 0, self.scratch.data)
+        self.seams = zeros(N_SEAMS * 2 * chain.n_states)
+
+    cdef bint take(self, chunk) except -1:
+        """False unless the chunk is plainly one observation."""
+        cdef Series series
+        cdef const double* row
+        cdef Py_ssize_t n_columns = self.observation.size
+        if type(chunk) is list and len(<list>chunk) == 1:
+            chunk = (<list>chunk)[0]
+        elif type(chunk) is ndarray and self.codes is None and chunk.size == n_columns and 0 < chunk.ndim < 3:
+            if chunk.dtype.type not in NUMBERS or not (chunk.dtype.isnative and chunk.flags.aligned):
+                return False
+            series = series_of(chunk, False)
+            if series.length > 1 and series.view.ndim == 2:
+                return False
+            row = series.read(0, series.length, self.observation.data)
+            if row != self.observation.data:
+                memcpy(self.observation.data, row, n_columns * sizeof(double))
+            return True
+        if self.codes is not None:
+            chunk = self.codes.get(chunk) if type(chunk) is str else None
+        if n_columns > 1 or type(chunk) not in NUMBERS or type(chunk) is int and not -2 ** 53 < chunk < 2 ** 53:
+            return False
+        self.observation.data[0] = chunk
+        return True
+
+    def resume(self, chunk, state):
+        """As hmmcore.filter.resume, returning its laws too. None for any other chunk, or an impossible one."""
+        if not self.take(chunk):
+            return None
+        cdef Py_ssize_t n = self.recursion.n_states, size = 2 * n
+        cdef Piece piece = self.recursion.whole(0, 1)
+        piece.entry, piece.seams = memory_of(state, size + 4), self.seams.data
+        cdef Tally before = (<const Tally*>(piece.entry + size))[0]
+        after, filtered, predicted = empty(size + 4), empty(self.shape), empty(self.shape)
+        self.recursion.filtered, self.recursion.predicted = memory_of(filtered, n), memory_of(predicted, n)
+        piece.tally, self.work.pieces, self.work.n_pieces = before, &piece, 1
+        self.recursion.run(&self.work, self.tasks, 1)
+        cdef double log_likelihood = gain_of(before, piece.tally)
+        if log_likelihood == -INFINITY:
+            return None
+        cdef double* out = memory_of(after, size + 4)
+        memcpy(out, self.seams.data + <int>SWEEP_OUT * size, size * sizeof(double))
+        memcpy(out + size, &piece.tally, sizeof(Tally))
+        return after, log_likelihood, filtered, predicted

@@ -1,0 +1,214 @@
+"""Viterbi's recursion forward in time, which knows at each step how much of the path is final.
+
+Among equal scores the path that comes first in lexicographic order survives, as it does offline. Keeping the
+survivors in that order also makes coalescence cheap: the prefix common to all of them is the shortest that two
+neighbours share.
+"""
+
+from libc.math cimport INFINITY
+
+from hmmcore.transitions.chain cimport NO_SCORE, Chain
+from hmmcore.emissions.base cimport Emission, part_of
+from hmmcore.base.layout cimport layout_of
+from hmmcore.transitions.max_plus_tables cimport Choices, take_choices
+from hmmcore.engine.recursion cimport Work
+from hmmcore.base.simd cimport LANES, if_less, splat, vd, vmax
+from hmmcore.transitions.sparse cimport Entries
+from hmmcore.base.tables cimport Rows
+from hmmcore.viterbi cimport LEAST_PRECISE_SCORE
+
+
+cdef struct Candidates:
+    # The survivors that the latest observation leaves possible, by rank, and which of them each next state takes.
+    int count
+    int best
+    double* scores
+    int64_t* states
+    int64_t* shared
+    double* chosen  # by next state
+    int64_t* slots
+
+
+cdef inline double gather(const Frontier* frontier, const double* emitted, Candidates* live) noexcept nogil:
+    """Returns the best score, which is taken off them all, or -inf if none is possible."""
+    cdef int64_t state, shared = frontier.n_seen + 1
+    cdef double score, top = -INFINITY
+    cdef int rank, count = 0
+    for rank in range(frontier.n_paths):
+        state = frontier.order[rank]
+        score = frontier.scores[state] + emitted[state]
+        if score > -INFINITY:
+            if count > 0:
+                live.shared[count - 1] = shared
+            if score > top:
+                top, live.best = score, count
+            live.states[count], live.scores[count], shared = state, score, frontier.n_seen + 1
+            count += 1
+        shared = min(shared, frontier.shared[rank])
+    for rank in range(count):
+        live.scores[rank] -= top
+    live.count = count
+    return top
+
+
+cdef void rescore(Survivors survivors, Work* work, int t, const Frontier* frontier) noexcept nogil:
+    """Measure the scores of step t from the best state that a survivor leads to, and not from the best of all."""
+    cdef Py_ssize_t state, at = t * work.block.layout.stride
+    for state in range(survivors.n_states):
+        if frontier.scores[state] == -INFINITY:
+            (<double*>(work.log_density + at))[state] = -INFINITY
+    survivors.emission.viterbi_weights(part_of(work.block, t, 1), work.log_density + at, work.density + at)
+    survivors.has_rescored = True
+
+
+cdef inline void choose_tile(Rows moves, const Candidates* live, int first, int end, int at, int width,
+                             double* scores) noexcept nogil:
+    cdef vd best[4]
+    cdef vd chosen[4]
+    cdef vd candidate
+    cdef int rank, k
+    for k in range(width):
+        best[k], chosen[k] = splat(-INFINITY), splat(-1)
+    for rank in range(first, end):
+        for k in range(width):
+            candidate = (<const vd*>(moves.values + live.states[rank] * moves.pitch))[at + k] + live.scores[rank]
+            chosen[k] = if_less(best[k], candidate, splat(rank), chosen[k])
+            best[k] = vmax(candidate, best[k])
+    for k in range(width):
+        (<vd*>scores)[at + k], (<vd*>live.chosen)[at + k] = best[k], chosen[k]
+
+
+cdef void choose_listed(Entries moves, const Candidates* live, int first, int end, double* scores) noexcept nogil:
+    cdef double candidate, floor = -INFINITY
+    cdef int rank, state, over_floor = -1
+    cdef Py_ssize_t at
+    for rank in range(first, end):
+        candidate = live.scores[rank] + moves.row_floors[live.states[rank]]
+        if candidate > floor:
+            floor, over_floor = candidate, rank
+    for state in range(moves.size):
+        scores[state], live.chosen[state] = floor, over_floor
+    for rank in range(first, end):
+        for at in range(moves.starts[live.states[rank]], moves.starts[live.states[rank] + 1]):
+            candidate, state = live.scores[rank] + moves.values[at], moves.columns[at]
+            if candidate > scores[state] or candidate == scores[state] and rank < live.chosen[state]:
+                scores[state], live.chosen[state] = candidate, rank
+
+
+cdef inline void choose(const Choices* choices, const Candidates* live, int first, int end,
+                        double* scores) noexcept nogil:
+    """Give each next state the first of its best predecessors among ranks first to end - 1, or -1 if it has none."""
+    if choices.is_listed:
+        choose_listed(choices.listed, live, first, end, scores)
+        return
+    cdef Rows moves = choices.rows
+    cdef int at = 0, n_vectors = moves.pitch // LANES
+    while at + 4 <= n_vectors:
+        choose_tile(moves, live, first, end, at, 4, scores)
+        at += 4
+    while at < n_vectors:
+        choose_tile(moves, live, first, end, at, 1, scores)
+        at += 1
+
+
+cdef inline int64_t common_prefix(const Candidates* live, int first, int last, int64_t length) noexcept nogil:
+    cdef int rank
+    for rank in range(first, last):
+        length = min(length, live.shared[rank])
+    return length
+
+
+cdef inline int64_t settled_length(const Candidates* live, int n_states, int64_t length) noexcept nogil:
+    """A survivor matters only if a next state takes it, or if it would win were the stream to end now."""
+    cdef int state, rank, first = live.best, last = live.best
+    for state in range(n_states):
+        rank = <int>live.chosen[state]
+        if rank >= 0:
+            first, last = min(first, rank), max(last, rank)
+    return common_prefix(live, first, last, length)
+
+
+cdef inline void extend(Frontier* frontier, const Candidates* live, int n_states, uint16_t* pointers) noexcept nogil:
+    """Order the extended paths by their predecessor's rank, and then by state."""
+    cdef int state, rank, previous, position
+    for rank in range(live.count + 2):
+        live.slots[rank] = 0
+    for state in range(n_states):
+        live.slots[<int>live.chosen[state] + 2] += live.chosen[state] >= 0
+    for rank in range(live.count):
+        live.slots[rank + 2] += live.slots[rank + 1]
+    frontier.n_paths = live.slots[live.count + 1]
+    for state in range(n_states):
+        rank = <int>live.chosen[state]
+        pointers[state] = live.states[max(rank, 0)]
+        if rank >= 0:
+            frontier.order[live.slots[rank + 1]] = state
+            live.slots[rank + 1] += 1
+    for position in range(1, frontier.n_paths):
+        previous, rank = <int>live.chosen[frontier.order[position - 1]], <int>live.chosen[frontier.order[position]]
+        frontier.shared[position - 1] = common_prefix(live, previous, rank, frontier.n_seen)
+
+
+cdef class Survivors(Recursion):
+    """Runs with the states in the lanes, and changes its own frontier: for one thread at a time."""
+
+    cdef int bind(self, Chain chain, Emission emission, observations) except -1:
+        Recursion.bind(self, chain, emission, observations)
+        self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
+        self.n_extra, self.effort = 5 * emission.width + 2, 3
+        return self.prepare(False)
+
+    cdef int prepare(self, bint by_lane) except -1:
+        self.moves = self.chain.moves()
+        return self.emission.prepare_viterbi_weights()
+
+    cdef void enter(self, int row) noexcept nogil:
+        """Start from one settled path, which ends in state `row`; or from the initial law, if `row` is N."""
+        cdef Frontier* frontier = &self.frontier
+        cdef int state
+        frontier.n_paths, frontier.n_settled = 0, frontier.n_seen
+        take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(row), <vd*>frontier.scores)
+        for state in range(self.n_states):
+            frontier.order[frontier.n_paths], frontier.shared[state] = state, frontier.n_seen
+            frontier.n_paths += frontier.scores[state] > -INFINITY
+
+    cdef void sweep(self, Work* work) noexcept nogil:
+        cdef Py_ssize_t width = self.emission.width, n = self.n_states
+        cdef Candidates live = Candidates(0, 0, work.extra, <int64_t*>work.extra + width,
+                                          <int64_t*>work.extra + 2 * width, work.extra + 3 * width,
+                                          <int64_t*>work.extra + 4 * width)
+        cdef Frontier frontier = self.frontier
+        cdef const Choices* moves = &self.moves.scores
+        cdef const double* emitted
+        cdef double top
+        cdef int t, first, last
+        if self.failed:
+            return
+        self.emission.log_density(work.block, work.log_density)
+        self.emission.viterbi_weights(work.block, work.log_density, work.density)
+        for t in range(work.block.n_steps):
+            emitted = <double*>(work.density + t * work.block.layout.stride)
+            top = gather(&frontier, emitted, &live)
+            if top < LEAST_PRECISE_SCORE:
+                rescore(self, work, t, &frontier)
+                top = gather(&frontier, emitted, &live)
+            if top == -INFINITY:
+                self.failed = True
+                break
+            frontier.n_seen, frontier.best = frontier.n_seen + 1, live.states[live.best]
+            choose(moves, &live, 0, live.count, frontier.scores)
+            frontier.n_settled = settled_length(&live, n, frontier.n_seen)
+            if frontier.n_seen - frontier.n_settled > self.max_lag:
+                # Keep only the survivors that agree with the best one on the state that is due.
+                first = last = live.best
+                while first > 0 and live.shared[first - 1] >= frontier.n_seen - self.max_lag:
+                    first -= 1
+                while last + 1 < live.count and live.shared[last] >= frontier.n_seen - self.max_lag:
+                    last += 1
+                choose(moves, &live, first, last + 1, frontier.scores)
+                frontier.n_settled = settled_length(&live, n, frontier.n_seen)
+                frontier.n_forced += 1
+            extend(&frontier, &live, n, self.pointers + (work.step + t) * n)
+            if self.settled_counts != NULL:
+                self.settled_counts[self.first_time(work, 0) + t] = frontier.n_settled
+        self.frontier = frontier

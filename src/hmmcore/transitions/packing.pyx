@@ -1,0 +1,194 @@
+"""A transition matrix laid out in tiles, as the steps of the chain read it."""
+
+from libc.math cimport INFINITY
+
+from hmmcore.base.arrays cimport zeros
+from hmmcore.base.layout cimport MAX_FIXED, Layout, layout_of, padded
+from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
+from hmmcore.base.simd cimport LANES, splat, vd
+from hmmcore.transitions.sparse cimport Entries, column_of
+from hmmcore.transitions.step cimport MOST_LISTED, TILE, count_tiles, pitch_of, tile_width
+from hmmcore.base.wide cimport split_number
+
+
+cdef class Packed:
+    """Owns the memory of a Matrix."""
+
+    cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil:
+        """Change the probabilities to values[source][target], which has the same zeros and no floor."""
+        cdef Matrix matrix = self.matrix
+        cdef Layout layout = matrix.layout
+        cdef double* weights = matrix.weights
+        cdef const double* row
+        cdef Py_ssize_t i, first, pitch
+        cdef int index, entry, source
+        for index in range(matrix.n_tiles):
+            first = index * pitch_of(layout, matrix.width)
+            pitch = pitch_of(layout, tile_width(layout, matrix.width, index))
+            for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
+                source = matrix.sources[entry]
+                row = values + (source if source >= 0 else ~source) * source_stride + first * target_stride
+                for i in range(min(pitch, layout.n_states - first)):
+                    weights[i] = row[i * (target_stride if source >= 0 else target_stride + source_stride)]
+                weights += pitch
+        self.split()
+        if matrix.pruning != NULL:
+            set_pruning(&self.pruning, layout.n_states, False, values, source_stride, target_stride)
+        if self.listed is not None:
+            self.listed.fill(values, source_stride, target_stride)
+
+    cdef void split(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.size // LANES):
+            split_number((<vd*>self.matrix.weights)[i], <vd*>self.matrix.mantissas + i, <vd*>self.matrix.exponents + i)
+
+
+cdef Py_ssize_t count_sources(Entries entries, double absent, int span, bint with_zeros, int* counts) noexcept nogil:
+    """In all, for tiles of `span` targets; and for each tile, if there are `counts` to add to."""
+    cdef Py_ssize_t at, total = 0
+    cdef int source, target, end
+    for source in range(entries.size):
+        end = 0
+        for at in range(entries.starts[source], entries.starts[source + 1]):
+            target = column_of(entries, source, at)
+            if target >= end and (entries.values[at] != absent or with_zeros):
+                total, end = total + 1, (target // span + 1) * span
+                if counts != NULL:
+                    counts[target // span] += 1
+    return total
+
+
+cdef double rough_cycles(Layout layout, int width, Py_ssize_t n_entries) noexcept nogil:
+    """By state, the weights come no faster than a vector a cycle."""
+    return max(width / 2.0 if layout.by_lane else width, 2.0) * n_entries + 8 * count_tiles(layout, width)
+
+
+cdef double cycles_of(const Matrix* matrix) noexcept nogil:
+    return rough_cycles(matrix.layout, matrix.width, matrix.tile_starts[matrix.n_tiles])
+
+
+cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogil:
+    """Wide tiles keep the arithmetic busy; narrow ones hold fewer zeros."""
+    cdef int width, best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
+    cdef double cycles, fewest = INFINITY
+    cdef int rest = layout.n_vectors % (2 * TILE)
+    if LANES == 8 and layout.by_lane and entries.columns == NULL and layout.n_vectors >= 2 * TILE:
+        return 2 * TILE if rest == 0 or TILE // 2 < rest <= TILE else best  # the last tile must be a good one too
+    width = best
+    while width > 0 and entries.columns != NULL:
+        cycles = rough_cycles(layout, width, count_sources(entries, absent, pitch_of(layout, width), False, NULL))
+        if cycles < fewest:
+            best, fewest = width, cycles
+        width //= 2
+    return best
+
+
+cdef Py_ssize_t count_listed(Sparse sparse) noexcept:
+    """The entries of Matrix.listed, which is made only where it beats wide tiles."""
+    cdef Py_ssize_t count, n = sparse.entries.size
+    if n > MOST_LISTED or sparse.entries.has_floor:
+        return 0
+    count = count_sources(sparse.entries, sparse.absent, 1, False, NULL)
+    return count if n <= MAX_FIXED or 3 * count <= 2 * n * n else 0
+
+
+cdef Packed pack(Sparse sparse, bint by_lane):
+    """Rows are sources. Probabilities serve sum_product and wide_step, and logarithms serve max_plus."""
+    cdef Layout layout = layout_of(sparse.entries.size, by_lane)
+    # Kernels of a fixed size read every source.
+    cdef Packed packed = tiled(sparse, layout, best_width(layout, sparse.entries, sparse.absent),
+                               layout.n_states <= MAX_FIXED)
+    if by_lane and count_listed(sparse):
+        packed.listed = tiled(sparse, layout, 1, False)
+    elif not by_lane and sparse.entries.columns != NULL and layout.n_vectors > 2:
+        packed.listed = by_diagonals(tiled(sparse, layout, 1, False), sparse.absent)
+        if cycles_of(&packed.listed.matrix) >= cycles_of(&packed.matrix):
+            packed.listed = None
+    if packed.listed is not None:
+        packed.matrix.listed = &packed.listed.matrix
+    if sparse.entries.columns == NULL:
+        packed.pruning_room = room_to_prune(layout, sparse.absent != 0, &packed.pruning)
+    if packed.pruning_room is not None:
+        set_pruning(&packed.pruning, layout.n_states, sparse.absent != 0, sparse.entries.values, layout.n_states, 1)
+        packed.matrix.pruning = &packed.pruning
+    return packed
+
+
+cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
+    cdef Packed packed = Packed.__new__(Packed)
+    cdef Entries entries = sparse.entries
+    cdef double absent = sparse.absent, value
+    cdef int index, source, target, end
+    cdef int n_tiles = count_tiles(layout, width), span = pitch_of(layout, width)
+    cdef Py_ssize_t at, slot, size, row = padded(entries.size)
+    cdef Buffer cursors = zeros(n_tiles // 2 + 1)
+    cdef int* following = <int*>cursors.data
+    packed.indices = zeros((count_sources(entries, absent, span, with_zeros, following) + n_tiles) // 2 + 1)
+    cdef int* starts = <int*>packed.indices.data
+    cdef int* sources = starts + n_tiles + 1
+    for index in range(n_tiles):
+        starts[index + 1], following[index] = starts[index] + following[index], starts[index]
+    cdef Py_ssize_t last_pitch = pitch_of(layout, tile_width(layout, width, n_tiles - 1))
+    size = padded(<Py_ssize_t>starts[n_tiles - 1] * span + (starts[n_tiles] - starts[n_tiles - 1]) * last_pitch)
+    packed.size = size + 2 * row * entries.has_floor
+    packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
+    cdef double* weights = packed.storage.data
+    packed.matrix = Matrix(layout, width, n_tiles, starts, sources, weights, NULL, NULL,
+                           size if entries.has_floor else -1, NULL, NULL, NULL, False)
+    for at in range(size if absent != 0 else 0):
+        weights[at] = absent
+    for at in range(row * entries.has_floor):
+        weights[size + at], weights[size + row + at] = entries.row_floors[at], entries.column_floors[at]
+    for source in range(entries.size):
+        end = slot = 0
+        for at in range(entries.starts[source], entries.starts[source + 1]):
+            target, value = column_of(entries, source, at), entries.values[at]
+            if target >= end and (value != absent or with_zeros):
+                index = target // span
+                slot = (following[index] - starts[index]) * (last_pitch if index == n_tiles - 1 else span)
+                slot += (<Py_ssize_t>starts[index] - index) * span
+                sources[following[index]], end = source, (index + 1) * span
+                following[index] += 1
+            if absent == 0 and entries.has_floor:
+                value -= entries.row_floors[source] * entries.column_floors[target]
+            if target < end:
+                weights[slot + target] = value
+    if absent == 0:
+        packed.matrix.mantissas, packed.matrix.exponents = weights + packed.size, weights + 2 * packed.size
+        packed.split()
+    return packed
+
+
+cdef Packed by_diagonals(Packed packed, double absent):
+    """Rewrite each tile of one vector by its diagonals, where they are fewer than its sources and lie inside a row."""
+    cdef Matrix matrix = packed.matrix
+    cdef Py_ssize_t n = matrix.layout.n_states, index, entry, i, at, count, first, end = 0, done = 0
+    cdef Buffer room = zeros((n + LANES) * (LANES + 2))
+    cdef double* diagonals = room.data  # by the source of their first lane, from 1 - LANES
+    cdef double* is_used = diagonals + (n + LANES) * LANES
+    cdef double* used = is_used + n + LANES
+    cdef bint is_inside
+    for index in range(matrix.n_tiles):
+        first, end, count, is_inside = end, matrix.tile_starts[index + 1], 0, True
+        for entry in range(first, end):
+            for i in reversed(range(LANES)):
+                at = matrix.sources[entry] - i + LANES
+                if matrix.weights[entry * LANES + i] == absent:
+                    continue
+                if not is_used[at]:
+                    is_used[at], used[count], count = True, at, count + 1
+                    (<vd*>diagonals)[at] = splat(absent)
+                    is_inside &= LANES <= at <= n
+                diagonals[at * LANES + i] = matrix.weights[entry * LANES + i]
+        for entry in range(count):
+            is_used[<Py_ssize_t>used[entry]] = False
+        is_inside &= count < end - first
+        for entry in range(count if is_inside else end - first):
+            at = <Py_ssize_t>used[entry] if is_inside else first + entry
+            matrix.sources[done] = ~(at - LANES) if is_inside else matrix.sources[at]
+            (<vd*>matrix.weights)[done] = (<vd*>(diagonals if is_inside else matrix.weights))[at]
+            done += 1
+        matrix.tile_starts[index + 1] = done
+    if absent == 0:
+        packed.split()
+    return packed

@@ -1,0 +1,3 @@
+from hmmcore.base.types import Floats
+
+def are_stochastic(rows: Floats) -> bool: ...

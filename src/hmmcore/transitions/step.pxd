@@ -1,0 +1,183 @@
+from libc.math cimport INFINITY
+
+from hmmcore.base.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
+from hmmcore.transitions.pruning cimport Pruning
+from hmmcore.base.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
+from hmmcore.transitions.per_step cimport Varying
+from hmmcore.base.wide cimport WideRow
+
+
+cdef enum:
+    TILE = MAX_FIXED  # output vectors that are accumulated together, in registers; or twice as many if there are 32
+    MOST_ROWS = 4  # that listed_step takes at once
+    MOST_LISTED = 64  # states
+
+cdef enum Semiring:
+    SUM_PRODUCT
+    MAX_PLUS
+    WIDE_SUM_PRODUCT  # each term scaled by 2^(its exponent - the output's)
+
+cdef struct Matrix:
+    # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
+    Layout layout  # here, since passing it by value would cost a small step dearly
+    int width  # of a tile, in vectors
+    int n_tiles
+    int* tile_starts
+    int* sources  # ~s, in a tile of one vector by state, is a diagonal: lane k comes from source s + k
+    double* weights
+    double* mantissas
+    double* exponents
+    Py_ssize_t floor  # among the weights: a padded row for the floor's sources, then one for its targets; or -1
+    const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
+    const Pruning* pruning  # for a large dense chain; or NULL
+    const Varying* varying  # if set, it stands for all of the above
+    bint transposed
+
+cdef struct Operands:
+    const int* sources  # NULL for 0, 1, 2, ...
+    Py_ssize_t n_sources
+    Py_ssize_t pitch  # doubles from one source's weights to the next
+    const double* weights
+    const double* weight_exponents
+    const vd* values
+    const vd* exponents
+    const vd* out_exponents
+
+cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil
+cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil
+cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
+                     vd* out) noexcept nogil
+
+
+cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
+    return vmax(left, right) if semiring == MAX_PLUS else left + right
+
+
+cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t source) noexcept nogil:
+    """A row of one vector need not go through memory."""
+    if layout.fixed and not layout.by_lane:
+        return spread_lane(row[0], source)
+    if not layout.by_lane and width == 1 and source < 0:
+        return (<const vd*>(<const double*>row + ~source))[0]
+    return per_piece(layout, <const double*>row, source)
+
+
+cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
+                            Py_ssize_t entry, vd* total) noexcept nogil:
+    cdef Py_ssize_t k, source = entry if x.sources == NULL else x.sources[entry]
+    cdef vd value = source_of(layout, width, x.values, source), weight, exponent
+    for k in range(width):
+        weight = per_state(of_weights, x.weights + entry * x.pitch, k)
+        if semiring == MAX_PLUS:
+            total[k] = vmax(value + weight if width <= 4 else add_beside(value, weight), total[k])
+        elif semiring == SUM_PRODUCT:
+            total[k] = vfma(value, weight, total[k])
+        else:
+            exponent = source_of(layout, width, x.exponents, source) + per_state(
+                of_weights, x.weight_exponents + entry * x.pitch, k)
+            exponent -= vmax(x.out_exponents[k], splat(LOWEST))
+            total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])
+
+
+cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
+                         vd* out) noexcept nogil:
+    """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
+    cdef vd total[2 * TILE]
+    # A narrow tile keeps several sums, so that each term need not wait for the one before.
+    cdef int n_sums = 1 if width > 4 or layout.fixed and layout.by_lane and width < 4 else 2 if width > 1 else 4
+    cdef Py_ssize_t entry = 0, part, k
+    for k in range(n_sums * width):
+        total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
+    while not (layout.fixed and not layout.by_lane) and entry + n_sums <= x.n_sources:
+        for part in range(n_sums):
+            add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
+        entry += n_sums
+    for part in range(LANES if layout.fixed and not layout.by_lane else n_sums - 1):
+        if entry + part < x.n_sources:
+            add_source(layout, of_weights, semiring, width, x, entry + part, total + part % n_sums * width)
+    for k in range(width):
+        if n_sums == 4:
+            total[0], total[1] = either(semiring, total[0], total[2]), either(semiring, total[1], total[3])
+        out[k] = either(semiring, total[k], total[width + k]) if n_sums > 1 else total[k]
+
+
+cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    """With weights that all pieces share."""
+    tile_of(layout, layout, semiring, width, x, out)
+
+
+cdef inline Py_ssize_t pitch_of(Layout layout, int width) noexcept nogil:
+    return width * (LANES // n_pieces(layout))
+
+
+cdef inline int tile_width(Layout layout, int width, int index) noexcept nogil:
+    return min(width, layout.n_vectors - index * width)
+
+
+cdef inline int count_tiles(Layout layout, int width) noexcept nogil:
+    return (layout.n_vectors + width - 1) // width
+
+
+cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, int t, const vd* values,
+                      vd* out) noexcept nogil:
+    """One step of the chain, in plain numbers: the one that leads into step t of the block, or back out of it."""
+    cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
+    if layout.fixed:
+        tile(layout, semiring, layout.n_vectors,
+             Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
+    elif semiring == MAX_PLUS:
+        max_plus(matrix, t, values, out)
+    else:
+        sum_product(matrix, t, values, out)
+
+
+cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    """The same in wide numbers: each output takes the largest exponent among its terms."""
+    cdef Operands x = Operands(NULL, layout.n_states, pitch_of(layout, layout.n_vectors), matrix.exponents,
+                               matrix.exponents, values.exponent, values.exponent, out.exponent)
+    if layout.fixed:
+        tile(layout, MAX_PLUS, layout.n_vectors, x, out.exponent)
+        x.weights, x.values = matrix.mantissas, values.mantissa
+        tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
+    else:
+        wide_sum_product(matrix, t, values, out)
+
+
+cdef inline void listed_step(Semiring semiring, int n_states, int n_rows, Py_ssize_t stride, const Matrix* matrix,
+                             WideRow factors, WideRow values, WideRow out) noexcept nogil:
+    """A step by lane, for several rows at once, in scores or in wide numbers. Any `factors` weigh the sources first."""
+    cdef const int* starts = matrix.tile_starts
+    cdef const int* sources = matrix.sources
+    cdef const double* weight_levels = matrix.weights if semiring == MAX_PLUS else matrix.exponents
+    cdef const double* mantissas = matrix.mantissas
+    cdef const vd* factor_levels = factors.mantissa if semiring == MAX_PLUS else factors.exponent
+    cdef const vd* levels = values.mantissa if semiring == MAX_PLUS else values.exponent
+    cdef vd top[MOST_ROWS]
+    cdef vd total[MOST_ROWS]
+    cdef vd level, weight
+    cdef Py_ssize_t target, entry, source, row
+    for target in range(n_states):
+        for row in range(n_rows):
+            top[row], total[row] = splat(-INFINITY), splat(0)
+        for entry in range(starts[target], starts[target + 1]):
+            source, level = sources[entry], splat(weight_levels[entry])
+            if factors.mantissa != NULL:
+                level += factor_levels[source]
+            for row in range(n_rows):
+                top[row] = vmax(levels[row * stride + source] + level, top[row])
+        for row in range(n_rows):
+            (out.mantissa if semiring == MAX_PLUS else out.exponent)[row * stride + target] = top[row]
+            top[row] = vmax(top[row], splat(LOWEST))
+        if semiring == MAX_PLUS:
+            continue
+        for entry in range(starts[target], starts[target + 1]):
+            source, level, weight = sources[entry], splat(weight_levels[entry]), splat(mantissas[entry])
+            if factors.mantissa != NULL:
+                level, weight = level + factor_levels[source], weight * factors.mantissa[source]
+            for row in range(n_rows):
+                total[row] = vfma(values.mantissa[row * stride + source],
+                                  times_power_of_two(weight, levels[row * stride + source] + level - top[row]),
+                                  total[row])
+        for row in range(n_rows):
+            out.mantissa[row * stride + target] = total[row]

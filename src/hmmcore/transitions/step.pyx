@@ -1,0 +1,201 @@
+"""One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
+
+from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
+from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
+from hmmcore.base.simd cimport power_of_two, vlog
+from hmmcore.base.tables cimport path_score
+from hmmcore.transitions.per_step cimport gather_matrix
+from hmmcore.base.wide cimport split_number
+
+
+cdef extern from * nogil:
+    void unreachable "__builtin_unreachable"()
+
+
+cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    """A tile's accumulators stay in registers only if its width is a constant."""
+    if LANES == 8 and layout.by_lane and semiring != WIDE_SUM_PRODUCT and width == 2 * TILE:
+        tile(layout, semiring, 2 * TILE, x, out)
+    elif LANES == 8 and layout.by_lane and semiring == WIDE_SUM_PRODUCT and width == 2 * TILE:
+        tile(layout, semiring, TILE, x, out)
+        x.weights, x.weight_exponents = x.weights + TILE, x.weight_exponents + TILE
+        x.out_exponents += TILE
+        tile(layout, semiring, TILE, x, out + TILE)
+    elif width == TILE:
+        tile(layout, semiring, TILE, x, out)
+    elif width == 7:
+        tile(layout, semiring, 7, x, out)
+    elif width == 6:
+        tile(layout, semiring, 6, x, out)
+    elif width == 5:
+        tile(layout, semiring, 5, x, out)
+    elif width == 4:
+        tile(layout, semiring, 4, x, out)
+    elif width == 3:
+        tile(layout, semiring, 3, x, out)
+    elif width == 2:
+        tile(layout, semiring, 2, x, out)
+    else:
+        tile(layout, semiring, 1, x, out)
+
+
+cdef inline void each_tile(Layout layout, Semiring semiring, const Matrix* matrix, int width, Operands x,
+                           vd* out) noexcept nogil:
+    cdef const int* starts = matrix.tile_starts
+    cdef const int* sources = matrix.sources
+    cdef int index
+    for index in range(matrix.n_tiles):
+        x.sources, x.n_sources = sources + starts[index], starts[index + 1] - starts[index]
+        if x.sources == NULL:
+            unreachable()
+        x.pitch = pitch_of(layout, 1 if width == 1 else tile_width(layout, width, index))
+        any_tile(layout, semiring, 1 if width == 1 else tile_width(layout, width, index), x, out + index * width)
+        x.weights += x.n_sources * x.pitch
+        if semiring == WIDE_SUM_PRODUCT:
+            x.weight_exponents += x.n_sources * x.pitch
+            x.out_exponents += width
+
+
+cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matrix, Operands x, vd* out) noexcept nogil:
+    """Narrow tiles are many and short, so they get a loop of their own."""
+    if layout.by_lane and matrix.width == 1:
+        each_tile(layout_of(layout.n_states, True), semiring, matrix, 1, x, out)
+    elif layout.by_lane:
+        each_tile(layout_of(layout.n_states, True), semiring, matrix, matrix.width, x, out)
+    elif matrix.width == 1:
+        each_tile(layout_of(layout.n_states, False), semiring, matrix, 1, x, out)
+    else:
+        each_tile(layout_of(layout.n_states, False), semiring, matrix, matrix.width, x, out)
+
+
+cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
+    """Over a gathered matrix, in which each piece has weights of its own."""
+    cdef int k
+    x.n_sources, x.pitch = layout.n_states, layout.n_vectors * LANES
+    for k in range(layout.n_vectors):
+        x.weights = <const double*>(weights + k)
+        tile_of(layout, layout_of(layout.n_states, False), semiring, 1, x, out + k)
+        if semiring == WIDE_SUM_PRODUCT:
+            x.weight_exponents += LANES
+            x.out_exponents += 1
+
+
+cdef inline vd through_floor(Layout layout, Semiring semiring, const double* weights, const vd* values) noexcept nogil:
+    """A floor acts as one more state, which every source leads into and which leads into every target."""
+    cdef vd total = splat(-INFINITY if semiring == MAX_PLUS else 0)
+    cdef int k
+    for k in range(layout.n_vectors):
+        if semiring == MAX_PLUS:
+            total = vmax(values[k] + per_state(layout, weights, k), total)
+        else:
+            total = vfma(values[k], per_state(layout, weights, k), total)
+    return max_states(layout, total) if semiring == MAX_PLUS else sum_states(layout, total)
+
+
+cdef inline void plain_step(Layout layout, Semiring semiring, const Matrix* matrix, const double* weights,
+                            const vd* values, vd* out) noexcept nogil:
+    all_tiles(layout, semiring, matrix, Operands(NULL, 0, 0, weights, NULL, values, NULL, NULL), out)
+    if matrix.floor < 0:
+        return
+    cdef vd hub = through_floor(layout, semiring, weights + matrix.floor, values), weight
+    cdef int k
+    for k in range(layout.n_vectors):
+        weight = per_state(layout, weights + matrix.floor + padded(layout.n_states), k)
+        out[k] = vmax(hub + weight, out[k]) if semiring == MAX_PLUS else vfma(hub, weight, out[k])
+
+
+cdef void packed_max_plus(const Matrix* matrix, const double* weights, const vd* values, vd* out) noexcept nogil:
+    plain_step(matrix.layout, MAX_PLUS, matrix, weights, values, out)
+
+
+cdef inline bint was_pruned(Pruner pruner, const Matrix* matrix, const vd* values, vd* out) noexcept nogil:
+    """After a failure, the block's copy of the matrix tries no more: but not by state, where streams cut the blocks."""
+    if matrix.pruning == NULL:
+        return False
+    if pruner(&matrix.layout, matrix.pruning, values, out):
+        return True
+    if matrix.layout.by_lane:
+        (<Matrix*>matrix).pruning = NULL
+    return False
+
+
+cdef inline const Matrix* quickest(const Matrix* matrix) noexcept nogil:
+    return matrix.listed if matrix.listed != NULL and not matrix.layout.by_lane else matrix
+
+
+cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    matrix = quickest(matrix)
+    cdef Layout layout = matrix.layout
+    if was_pruned(pruned_sum, matrix, values, out):
+        return
+    if matrix.varying == NULL:
+        plain_step(layout, SUM_PRODUCT, matrix, matrix.weights, values, out)
+    else:
+        gather_matrix(layout, matrix.varying, t, matrix.transposed)
+        own_tiles(layout, SUM_PRODUCT, matrix.varying.rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
+
+
+cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
+    matrix = quickest(matrix)
+    cdef Layout layout = matrix.layout
+    if was_pruned(pruned_max, matrix, values, out):
+        return
+    if matrix.varying == NULL:
+        packed_max_plus(matrix, matrix.weights, values, out)
+        return
+    cdef vd* rows = matrix.varying.rows
+    cdef Py_ssize_t k
+    gather_matrix(layout, matrix.varying, t, matrix.transposed)
+    for k in range(<Py_ssize_t>layout.n_states * layout.n_vectors):
+        rows[k] = path_score(rows[k], vlog(rows[k]))
+    own_tiles(layout, MAX_PLUS, rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
+
+
+cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    matrix = quickest(matrix)
+    cdef Layout layout = matrix.layout
+    cdef Operands x = Operands(NULL, 0, 0, matrix.mantissas, matrix.exponents, values.mantissa, values.exponent,
+                               out.exponent)
+    cdef Py_ssize_t k, size = <Py_ssize_t>layout.n_states * layout.n_vectors
+    cdef vd* rows
+    if matrix.varying != NULL:
+        rows = matrix.varying.rows
+        gather_matrix(layout, matrix.varying, t, matrix.transposed)
+        for k in range(size):
+            split_number(rows[k], rows + k, rows + size + k)
+        own_tiles(layout, MAX_PLUS, rows + size, Operands(NULL, 0, 0, NULL, NULL, values.exponent, NULL, NULL),
+                  out.exponent)
+        x.weight_exponents = <const double*>(rows + size)
+        own_tiles(layout, WIDE_SUM_PRODUCT, rows, x, out.mantissa)
+        return
+    if matrix.listed != NULL:
+        listed_step(WIDE_SUM_PRODUCT, layout.n_states, 1, 0, matrix.listed, WideRow(NULL, NULL), values, out)
+        return
+    packed_max_plus(matrix, matrix.exponents, values.exponent, out.exponent)
+    all_tiles(layout, WIDE_SUM_PRODUCT, matrix, x, out.mantissa)
+    if matrix.floor >= 0:
+        add_wide_floor(layout, matrix.mantissas + matrix.floor, matrix.exponents + matrix.floor, values, out)
+
+
+cdef void add_wide_floor(Layout layout, const double* mantissas, const double* exponents, WideRow values,
+                         WideRow out) noexcept nogil:
+    cdef vd top = through_floor(layout, MAX_PLUS, exponents, values.exponent), hub = splat(0)
+    cdef Py_ssize_t k, row = padded(layout.n_states)
+    for k in range(layout.n_vectors):
+        hub = vfma(values.mantissa[k] * per_state(layout, mantissas, k),
+                   power_of_two(values.exponent[k] + per_state(layout, exponents, k) - top), hub)
+    hub = sum_states(layout, hub)
+    for k in range(layout.n_vectors):
+        out.mantissa[k] = vfma(hub * per_state(layout, mantissas + row, k),
+                               power_of_two(top + per_state(layout, exponents + row, k) - out.exponent[k]),
+                               out.mantissa[k])
+
+
+cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
+                     vd* out) noexcept nogil:
+    """sum_product by lane, over weights[source][target] that change too often to repay packing."""
+    cdef Layout layout = layout_of(n_targets, True)
+    cdef int index
+    for index in range(count_tiles(layout, TILE)):
+        any_tile(layout, SUM_PRODUCT, tile_width(layout, TILE, index),
+                 Operands(NULL, n_sources, pitch, weights + index * TILE, NULL, values, NULL, NULL), out + index * TILE)

@@ -1,3 +1,0 @@
-from hmmcore._types import Floats
-
-def are_stochastic(rows: Floats) -> bool: ...
