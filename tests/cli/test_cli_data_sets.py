@@ -146,3 +146,57 @@ def test_any_type_serves_as_a_key_or_a_time(run, pair):
     assert run(f"decode levels.json {name} --time k -o out.parquet").status == 0
     sorting = run(f"decode levels.json {name} --by k --time k --steps --sort")
     assert sorting.out == Path("out.csv").read_text() or "neither a number nor a date" in sorting.err
+
+
+@pytest.mark.parametrize("values", [[-10, -9, 0, 2], [0.5, 1.125, 1.25, 10.0]])
+def test_partitions_come_in_the_order_of_their_numbers(run, values):
+    FRAME.assign(depth=np.repeat(values, 75)).to_parquet("set", partition_cols=["depth"])
+    assert run("decode levels.json set") == (0, segments_of(LEVELS, {"0": Y}), "")
+
+
+def test_a_part_without_the_column_is_not_read_as_missing(run):
+    write_parts("part-{}.parquet", 2)
+    FRAME.rename(columns={"value": "other"}).to_parquet("set/part-2.parquet")
+    status, _, err = run("decode levels.json set")
+    assert status == 1 and "set, part-2.parquet: it has no column named 'value'" in err
+
+
+def test_a_repeated_column_name_is_refused(run):
+    parquet.write_table(pa.table([Y, Y], names=["value", "value"]), "y.parquet")
+    assert "2 columns named 'value'" in run("decode levels.json y.parquet --column 2").err
+
+
+def test_a_key_may_be_a_number_in_one_part_and_text_in_another(run):
+    os.mkdir("set")
+    FRAME[:100].assign(id=7).to_parquet("set/part-0.parquet")
+    FRAME[100:].assign(id="7").to_parquet("set/part-1.parquet")
+    assert run("decode levels.json set --by id") == (0, segments_of(LEVELS, {"7": Y}), "")
+
+
+def test_each_part_has_its_own_saved_index(run, batching):
+    os.mkdir("set")
+    frame = pd.DataFrame({"value": Y}, pd.RangeIndex(1700, 2000, name="year"))
+    frame.to_parquet("clean.parquet")
+    for part, rows in enumerate([slice(200, 300), [1, 0, *range(2, 100)], slice(100, 200)]):
+        frame.iloc[rows].to_parquet(f"set/part-{part}.parquet")
+    assert run("decode levels.json set --time year --sort") == run("decode levels.json clean.parquet --time year")
+    assert run("fit set -k 2 --family multivariate_gaussian --restarts 0 -o model.json").status == 0
+    assert hf.load("model.json").columns == ("value",)
+
+
+def test_a_stray_file_does_not_break_a_data_set_into_its_parts(run):
+    write_parts("part-{}.parquet")
+    status, out, err = run("decode levels.json set", {"set/_SUCCESS": "", "set/notes.txt": "made on a Monday"})
+    assert (status, out) == (1, "") and "notes.txt" in err
+
+
+def test_subfolders_that_are_left_out_are_noted(run):
+    os.makedirs("traces/more")
+    status, _, err = run("decode levels.json traces", {"traces/a.csv": "value\n1\n", "traces/more/b.csv": "value\n1\n"})
+    assert status == 0 and "its subfolders are not read" in err
+
+
+def test_a_list_may_be_the_key_of_plain_rows(run):
+    parquet.write_table(pa.table({"key": [[1]] * 150 + [[2]] * 150, "y": Y}), "y.parquet")
+    LEVELS.with_columns(None).save("unnamed.json")
+    assert run("decode unnamed.json y.parquet --by key").out == segments_of(LEVELS, {"[1]": Y[:150], "[2]": Y[150:]})

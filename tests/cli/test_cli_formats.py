@@ -76,7 +76,15 @@ FOREIGN = [
     ("VCF", b"##fileformat=VCFv4.2\n#CHROM\tPOS\n1\t5\n"),
     ("wiggle", b"track type=wiggle_0\nfixedStep chrom=chr1 start=1 step=5\n1.5\n2.5\n"),
     ("JSON", b'{"v": 1}\n{"v": 2}\n' * 20),
+    ("LZMA", lzma.compress(b"a\nb\n" * 50, lzma.FORMAT_ALONE)),
+    ("Stockholm", b"# STOCKHOLM 1.0\n" + b"s1 ACGU\ns2 ACGG\n" * 20),
+    ("Clustal", b"CLUSTAL W\n\n" + b"s1 ACGU\ns2 ACGG\n\n" * 20),
+    ("SAM", b"r1\t0\tchr1\t100\t60\t4M\t*\t0\t0\tACGT\tIIII\n" * 20),
+    ("GTF", b'chr1\tens\tgene\t5\t90\t.\t+\t.\tgene_id "a";\n' * 20),
+    ("YAML", b"- kind: x\n- kind: y\n" * 20),
+    ("RTF", b"{\\rtf1\\ansi\n" + b"a\\par\nb\\par\n" * 20),
     ("not text", bytes(range(20)) + bytes(100)),
+    ("not text", b"noise" + np.random.default_rng(0).bytes(3000)),
 ]
 
 
@@ -196,3 +204,7 @@ def test_join_rows():
     assert join_rows([["", "é", "b", "c"], numbers], ",").decode() == f",0\né,9\nb,10\nc,{2**63 - 1}\n"
     with pytest.raises(ValueError, match="differ in length"):
         join_rows([["a"], numbers], ",")
+
+
+def test_fasta_may_open_with_comments(run):
+    assert run("decode bases.json x.fa --format bed", {"x.fa": ";old style\n>a\nAAAA\n"}) == (0, "a\t0\t4\t0\n", "")

@@ -42,6 +42,10 @@ SPELLINGS = {
     "comments": "#made today\n" + GRAPH.replace("chr2", "#chr2\t0\t5\t1.5\n\nchr2", 1),
     "header": "#chrom\tchromStart\tchromEnd\tvalue\n" + GRAPH,
     "named columns": "value,End,Start,Chromosome\n" + text_of((row[::-1] for row in ROWS), ","),
+    "a track to each chromosome": "track name=a\n" + GRAPH.replace("chr2", "track name=b\nchr2", 1),
+    "deepTools": "#'chr'\t'start'\t'end'\t'value'\n" + GRAPH,
+    "DNAcopy": "chrom,loc.start,loc.end,value\n" + text_of(ROWS, ","),
+    "from and to": "chrom,from,to,value\n" + text_of(ROWS, ","),
     "BED6": text_of((*row[:3], ".", row[3], ".") for row in ROWS),
     "as R writes a million": GRAPH.replace("\t1000000\t", "\t1e+06\t"),
     "grouped thousands": "chr;start;end;value\n" + text_of(((c, f"{s:,}", f"{e:,}", y) for c, s, e, y in ROWS), ";"),
@@ -187,3 +191,36 @@ def test_genome_tools_read_the_results(run):
     tool("tabix -p bed out.bed.gz")
     assert tool("tabix out.bed.gz chr2:70001-70020") == "chr2\t70000\t70010\t0\nchr2\t70010\t70020\t1\n"
     assert tool("bedtools merge -i out.bed.gz") == "chr1\t0\t90000\nchr2\t0\t90000\n"
+
+
+def test_a_lettered_chromosome_may_come_before_numbered_ones(run):
+    files = {"y.bg": "X\t0\t1000\t0\n" + GRAPH.replace("chr", "")}
+    assert run("decode levels.json y.bg --format bed", files) == (0, "X\t0\t1000\t0\n" + CALLS.replace("chr", ""), "")
+
+
+def test_intervals_with_holes_are_known_without_a_name(run):
+    files = {"signal": text_of(("NC_1.1", start, start + 600, y) for _, start, _, y in ROWS[:150])}
+    expected = bed_of(LEVELS, "NC_1.1", Y[:150], STARTS, STARTS + 600)
+    assert run("decode levels.json signal --format bed", files) == (0, expected, "")
+
+
+@pytest.mark.parametrize("header", ["", "ref\tsite\tdepth\n"])
+def test_positions_under_any_name_do_not_become_row_numbers(run, header):
+    files = {"y.tsv": header + text_of((name, start, y) for name, start, _, y in ROWS)}
+    status, out, err = run("decode levels.json y.tsv --by 1 --column 3 --format bed", files)
+    assert (status, out) == (1, "") and "--start" in err
+    files = {"y.tsv": header + text_of(("chr1", step, y) for step, y in enumerate(Y))}
+    expected = bed_of(LEVELS, "chr1", Y, range(300), range(1, 301))
+    assert run("decode levels.json y.tsv --by 1 --column 3 --format bed", files) == (0, expected, "")
+
+
+def test_quotation_marks_in_bed_swallow_no_rows(run, batching):
+    names = {120: '"a', 200: 'b"'}
+    files = {"y.bed": text_of((*row[:3], names.get(k, "n"), row[3], "+") for k, row in enumerate(ROWS))}
+    status, _, err = run("decode levels.json y.bed", files)
+    assert status == 1 and "row 121: a quotation mark is left open" in err
+
+
+def test_a_chromosome_with_a_further_key_has_a_valid_name(run):
+    files = {"y.csv": "sample,chrom,start,end,value\na,chr1,5,9,0\nb,chr1,5,9,0\n"}
+    assert run("decode levels.json y.csv --by sample --format bed", files).out == "a_chr1\t5\t9\t0\nb_chr1\t5\t9\t0\n"

@@ -1,6 +1,7 @@
 """Several keys, and rows that are out of order."""
 
 import io
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,19 @@ TIMES = {
     "old months": [f"{1600 + t // 12}-{t % 12 + 1:02}" for t in range(240)],
     "times of day": [f"{t // 12}:{5 * (t % 12):02}:07.5" for t in range(240)],
     "days without zeros": [f"{day.month}/{day.day}/{day.year}" for day in pd.date_range("2023-11-01", periods=240)],
+    "a century's turn in two digits": pd.date_range("1968-09-01", periods=240).strftime("%d/%m/%y"),
+    "weeks": pd.date_range("2019-01-07", periods=240, freq="W").strftime("%G-W%V"),
+    "numbered months": [f"{1990 + t // 12}M{t % 12 + 1:02}" for t in range(240)],
+    "quarters first": [f"Q{t % 4 + 1} {1960 + t // 4}" for t in range(240)],
+    "elapsed": pd.to_timedelta(7 * np.arange(240), "h").astype(str),
+    "stopwatch": [f"{t // 20}:{3 * (t % 20):02}.5" for t in range(240)],
     **{
         spelling: MOMENTS.strftime(spelling)
         for spelling in (
             *("%Y-%m-%dT%H:%M:%S", "%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%d.%m.%Y %H:%M"),
             *("%d %b %Y %H:%M", "%A, %B %d, %Y %H:%M", "%d-%b-%y %H:%M +0100"),
+            *("%a %b %d %H:%M:%S %Y", "%d/%b/%Y:%H:%M:%S +0000", "%H:%M %d/%m/%Y", "%B %d, %Y %I %p"),
+            *("%Y%m%dT%H%M%S", "%Y-%m-%d_%H-%M-%S", "%Y-%m-%d %H:%M:%S EST"),
         )
     },
 }
@@ -110,3 +119,15 @@ def test_equal_times_keep_the_order_of_the_file(run, batching):
     np.testing.assert_array_equal(
         steps["state"], LEVELS.viterbi(frame.sort_values("t", kind="stable")[["value"]]).states
     )
+
+
+def test_a_date_that_is_not_understood_is_noted(run):
+    status, _, err = run("decode levels.json y.csv --time t", {"y.csv": "t,value\n3 mai 2024,1\n2 mai 2024,0\n"})
+    assert status == 0 and "'3 mai 2024'" in err and "its order is not checked" in err
+
+
+def test_whole_decimals_are_sorted_exactly(run, batching):
+    frame = pd.DataFrame({"t": [Decimal(10**18 + t) for t in range(240)], "value": Y})
+    frame.to_parquet("clean.parquet")
+    frame.iloc[SHUFFLED].to_parquet("y.parquet")
+    assert run("decode levels.json y.parquet --time t --sort") == run("decode levels.json clean.parquet --time t")

@@ -273,3 +273,29 @@ def test_an_accent_may_be_a_character_of_its_own(run):
 def test_a_column_may_be_named_na(run):
     LEVELS.with_columns(None).save("unnamed.json")
     assert run("decode unnamed.json y.csv", {"y.csv": "\n".join(["Na", *CELLS])}).out == segments_of(LEVELS, {"0": Y})
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+def test_labels_may_be_words_among_numbers(run, batching, has_header):
+    stages = ["W"] * 20 + list("1122233221" * 12) + ["R"] * 30
+    files = {"y.csv": "stage\n" * has_header + "\n".join(stages) + "\n"}
+    status, out, err = run("segment y.csv --states 2 --family categorical --save-model model.json", files)
+    model = hf.load("model.json")
+    assert (status, err, list(model.emission.symbols)) == (0, "", list("123RW"))
+    assert out == run("decode model.json y.csv").out == segments_of(model, {"0": "".join(stages)})
+
+
+def test_signs_are_labels_where_no_number_is(run):
+    files = {"y.csv": "strand\n" + ("-\n" * 37 + "+\n") * 6}
+    assert run("fit y.csv --states 2 --restarts 0 -o model.json", files).status == 0
+    assert list(hf.load("model.json").emission.symbols) == ["+", "-"]
+
+
+def test_the_models_symbols_show_their_column(run):
+    files = {"y.csv": "note,base\n" + "fine,A\nodd,C\n" * 20}
+    assert run("decode bases.json y.csv", files) == (0, segments_of(hf.load("bases.json"), {"0": "AC" * 20}), "")
+
+
+def test_a_space_that_does_not_break_is_a_space(run):
+    files = {"y.csv": "id,value\nold farm,0.1\nold\xa0farm,0.2\n"}
+    assert run("decode levels.json y.csv --by id", files) == (0, "sequence,start,end,state\nold farm,0,2,0\n", "")

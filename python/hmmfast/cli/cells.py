@@ -38,6 +38,11 @@ _GROUPED = {
 _MEASURE_OR_DATE = re.compile(r"[^\w#]*\d[\d.,]*\D*|\W*\d+(?:[-./: ]\w+){2}.*|\d+:\d\d")
 
 
+def as_label(cell: str) -> str:
+    """Labels are exact, but for what cannot be seen: how an accent is composed, and whether a space may break."""
+    return cell if cell.isascii() else re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", cell))
+
+
 def is_missing(cell: str) -> bool:
     return cell in MISSING
 

@@ -1,10 +1,11 @@
 """Parquet and Feather, as a file or as a data set in a folder, a batch of the chosen columns at a time."""
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,20 +23,38 @@ _SAMPLE_ROWS = 50
 _BUFFER_BYTES = 1 << 20  # without a buffer, Arrow holds whole row groups
 
 
+class Part(NamedTuple):
+    """One file of a table."""
+
+    prefix: str
+    """Of a place in it."""
+    schema: pa.Schema
+    n_rows: int
+    batches: Callable[[list[str], int], Iterator[pa.RecordBatch]]
+    """Of the named columns, with at most so many rows."""
+
+    @property
+    def indexes(self) -> dict[str, range | None]:
+        """pandas saves an index as a column, or as a range."""
+        saved = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = {one["name"]: range(one["start"], one["stop"], one["step"]) for one in saved if isinstance(one, dict)}
+        return ranges | {name: None for name in saved if isinstance(name, str)}
+
+
 class ParquetFile:
     """One file does without pyarrow.dataset, which takes longer to import than ten million rows take to decode."""
 
     def __init__(self, path: str) -> None:
         self._file = parquet.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES)
         self.schema = self._file.schema_arrow
-        self.bytes_per_row = os.path.getsize(path) / max(self._file.metadata.num_rows, 1)
+        self.n_bytes = os.path.getsize(path)
+        self.parts = [Part("", self.schema, self._file.metadata.num_rows, self._batches)]
 
     def close(self) -> None:
         self._file.close()
 
-    def parts(self, names: list[str], size: int) -> Iterator[tuple[str, Iterator[pa.RecordBatch]]]:
-        """Each file's name within the table, and its batches."""
-        yield "", self._file.iter_batches(size, columns=names, use_threads=False)
+    def _batches(self, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        return self._file.iter_batches(size, columns=names, use_threads=False)
 
 
 class DataSet:
@@ -47,57 +66,75 @@ class DataSet:
         if os.path.isdir(os.path.join(path, "_delta_log")):
             raise InputError("it is a Delta table, whose files also hold deleted rows: export it as Parquet")
         paths = [path] if form else folders.parts_of(path)
-        file_format: Any = form or folders.columnar_format(paths[0])
+        file_format: Any = form or next(filter(None, map(folders.columnar_format, paths)))
         if file_format == "parquet":
             buffered = dataset.ParquetFragmentScanOptions(
                 use_buffered_stream=True, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
             file_format = dataset.ParquetFileFormat(default_fragment_scan_options=buffered)
-        self._names = ["" if form else f"{os.path.relpath(part, path)}, " for part in paths]
-        steps = (step for name in self._names for step in name.split(os.sep)[:-1])
+        prefixes = ["" if form else f"{os.path.relpath(part, path)}, " for part in paths]
+        steps = (step for prefix in prefixes for step in prefix.split(os.sep)[:-1])
         keys = pa.schema(dict.fromkeys((step.partition("=")[0] for step in steps if "=" in step), pa.string()))
         hive = dataset.HivePartitioning(keys)
         found = dataset.dataset(paths, keys, file_format, partitioning=hive, partition_base_dir=path)
-        self._fragments = list(found.get_fragments())
-        stored = pa.unify_schemas([part.physical_schema for part in self._fragments], promote_options="permissive")
-        self.schema = pa.unify_schemas([stored, pa.schema([key for key in keys if key.name not in stored.names])])
-        self.bytes_per_row = sum(map(os.path.getsize, paths)) / max(found.count_rows(), 1)
+        self.parts = []
+        for prefix, file in zip(prefixes, found.get_fragments(), strict=True):
+            schema = file.physical_schema
+            for key in keys:
+                schema = schema if key.name in schema.names else schema.append(key)
+            self.parts.append(Part(prefix, schema, file.count_rows(), partial(self._batches, file)))
+        fields: dict[str, set[Any]] = defaultdict(set)
+        for part in self.parts:
+            for field in part.schema:
+                fields[field.name].add(field.type)
+        self.schema = pa.schema({name: _common_type(kinds) for name, kinds in fields.items()})
+        self.n_bytes = sum(map(os.path.getsize, paths))
 
-    def parts(self, names: list[str], size: int) -> Iterator[tuple[str, Iterator[pa.RecordBatch]]]:
-        """Each file's name within the table, and its batches."""
-        for name, part in zip(self._names, self._fragments, strict=True):
-            yield name, part.to_batches(self.schema, names, batch_size=size, batch_readahead=0, use_threads=False)
+    def _batches(self, file: Any, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        return file.to_batches(self.schema, names, batch_size=size, batch_readahead=0, use_threads=False)
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    """Text, if the parts agree on nothing else."""
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive").types[0]
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return pa.string()
 
 
 class Columnar:
     """A row is a step or, if the observations are lists, a sequence."""
 
     def __init__(self, source: ParquetFile | DataSet, request: Request, count: Count) -> None:
-        self._source = source
+        self._parts = [part for part in source.parts if part.n_rows]
+        if not self._parts:
+            raise InputError("it holds no data")
+        self._bytes_per_row = source.n_bytes / sum(part.n_rows for part in self._parts)
         self._count = count
         self.notation = Notation(request.decimal, ",")
         schema = source.schema
-        # pandas saves an index as a column, or as the start and step of a range.
-        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        ranges = [index for index in indexes if isinstance(index, dict) and index["name"] in request.names]
-        self._ranges = {index["name"]: index for index in ranges if index["name"] not in schema.names}
+        indexes = dict.fromkeys(name for part in self._parts for name in part.indexes)
+        self._ranges = [name for name in indexes if name in request.names and name not in schema.names]
         self._names = [*schema.names, *self._ranges]
         kinds = [*schema.types, *(pa.int64() for _ in self._ranges)]
         self._lists = [column for column, kind in enumerate(kinds) if _is_list(kind)]
         is_text = [not is_number(_innermost(kind)) for kind in kinds]
-        aside = [column for column, name in enumerate(self._names) if name in indexes or name in self._ranges]
+        aside = [column for column, name in enumerate(self._names) if name in indexes]
         preview = Preview(self._names, is_text, self._first_values, aside)
         self.choice = self._choose(preview, request, kinds)
         first = self.choice.observed[0]
         self.choice = self.choice._replace(has_lists=first in self._lists)
         if request.as_text is None:
-            self.as_text = is_text[first] and cells.could_be_labels(texts(self._first(first)))
+            sample = texts(self._first(first)) if is_text[first] else []
+            has_words = request.is_categorical and any(map(cells.is_word, sample))
+            self.as_text = is_text[first] and (has_words or cells.could_be_labels(sample))
         else:
             self.as_text = request.as_text
 
     def _choose(self, preview: Preview, request: Request, kinds: list[Any]) -> Choice:
         """A list of lists holds all of a step's values, and counts as that many columns."""
-        if self._lists and all(map(preview.is_text.__getitem__, self._lists)) == bool(request.as_text):
+        free = [column for column in self._lists if self._names[column] not in (*request.by, request.time)]
+        if free and all(map(preview.is_text.__getitem__, free)) == bool(request.as_text):
             scalars = [column for column in range(len(kinds)) if column not in self._lists]
             preview = preview._replace(aside=scalars)
         nested = [column for column in self._lists if _is_list(kinds[column].value_type)]
@@ -111,11 +148,8 @@ class Columnar:
         return choice._replace(observed=choice.observed * width, names=None)
 
     def _sample(self, column: int) -> Arrow:
-        size = 1 if column in self._lists and self._source.bytes_per_row > 1000 else _SAMPLE_ROWS
-        for _, batches in self._source.parts([self._names[column]], size):
-            for batch in filter(len, batches):
-                return batch.column(0)
-        raise InputError("it holds no data")
+        size = 1 if column in self._lists and self._bytes_per_row > 1000 else _SAMPLE_ROWS
+        return next(filter(len, self._parts[0].batches([self._names[column]], size))).column(0)
 
     def _first(self, column: int) -> Arrow:
         array = self._sample(column)
@@ -128,31 +162,25 @@ class Columnar:
 
     def rows(self) -> Iterator[Rows]:
         chosen = {column: self._names[column] for column in self.choice.titles}
-        stored = [name for name in chosen.values() if name not in self._ranges]
         has_lists = self.choice.has_lists
-        values_per_row = max(len(stored), self._source.bytes_per_row if has_lists else 0)
+        size = int(BATCH_VALUES / max(len(chosen), self._bytes_per_row if has_lists else 0)) + 1
         n_read = 0
-        for part, batches in self._source.parts(stored, int(BATCH_VALUES / values_per_row) + 1):
+        for part in self._parts:
+            ranges = _ranges_in(part, chosen.values())
             first = 0
-            for batch in filter(len, batches):
-                in_table = range(n_read, n_read + len(batch))
-                arrays = {column: self._column(batch, name, in_table) for column, name in chosen.items()}
-                place = partial(place_from_zero, part, first)
+            for batch in filter(len, part.batches([name for name in chosen.values() if name not in ranges], size)):
+                made = {name: _numbers(index[first : first + len(batch)]) for name, index in ranges.items()}
+                arrays = {column: made[name] if name in made else batch.column(name) for column, name in chosen.items()}
+                place = partial(place_from_zero, part.prefix, first)
                 if has_lists:
-                    yield self._unrolled(arrays, in_table, place)
+                    yield self._unrolled(arrays, n_read, place)
                 else:
                     yield self.choice.rows({column: plain(array) for column, array in arrays.items()}, place)
                 first += len(batch)
                 n_read += len(batch)
-                self._count(round(len(batch) * self._source.bytes_per_row))
+                self._count(round(len(batch) * self._bytes_per_row))
 
-    def _column(self, batch: pa.RecordBatch, name: str, in_table: range) -> Arrow:
-        if name not in self._ranges:
-            return batch.column(name)
-        index = self._ranges[name]
-        return to_arrow(index["start"] + index["step"] * np.arange(in_table.start, in_table.stop))
-
-    def _unrolled(self, arrays: dict[int, Arrow], in_table: range, place: Place) -> Rows:
+    def _unrolled(self, arrays: dict[int, Arrow], first_row: int, place: Place) -> Rows:
         """A row for each item of the lists. Without --by, a sequence is named by the number of its row."""
         choice = self.choice
         lengths = _lengths(arrays[choice.observed[0]])
@@ -176,11 +204,29 @@ class Columnar:
         if len(rows.observed[0]) > len(parents):
             width = len(choice.observed)
             rows = rows._replace(observed=[rows.observed[0][k::width] for k in range(width)])
-        return rows if choice.by else rows._replace(keys=[to_arrow(parents + in_table.start)])
+        return rows if choice.by else rows._replace(keys=[to_arrow(parents + first_row)])
+
+
+def _ranges_in(part: Part, names: Iterable[str]) -> dict[str, range]:
+    """Those of the columns that it holds as a range. It must store each of the others, or Arrow would make it null."""
+    ranges = {}
+    for name in names:
+        n_stored, index = part.schema.names.count(name), part.indexes.get(name)
+        if n_stored == 0 and index is not None and len(index) == part.n_rows:
+            ranges[name] = index
+        elif n_stored != 1:
+            found = f"{n_stored} columns" if n_stored else "no column"
+            raise InputError(f"it has {found} named {name!r}", part.prefix.removesuffix(", "))
+    return ranges
+
+
+def _numbers(index: range) -> Arrow:
+    return to_arrow(np.arange(index.start, index.stop, index.step))
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+    return isinstance(kind, lists)
 
 
 def _innermost(kind: Any) -> pa.DataType:

@@ -14,8 +14,9 @@ from hmmfast.cli.report import InputError, listed
 
 _AXIS_NAME = re.compile(r"(.*[\W_])?(t|time|timestamp|date|year|index|step|row|pos|position|frame)([\W_].*)?", re.I)
 _CHROMOSOME = re.compile(r"#*(chr|chrom|chromosome|seqnames?|seqid|contig|scaffold)")
-_START = re.compile(r"(chr|chrom)?(start|begin)(pos|position|bp)?")
-_END = re.compile(r"(chr|chrom)?(end|stop)(pos|position|bp)?")
+_STRETCH = "(chr|chrom|loc|bin|win|window|region|interval|seg|segment)?"
+_START = re.compile(_STRETCH + "(start|begin|from)(pos|position|bp)?")
+_END = re.compile(_STRETCH + "(end|stop|to)(pos|position|bp)?")
 _POSITION = re.compile(r"pos|position|bp|coord|coordinate|maploc")
 
 
@@ -42,11 +43,17 @@ class Request:
     """The model's, which tell a first row of data from a header."""
     as_text: bool | None = False
     """Whether the observations are labels; None lets the column decide."""
+    is_categorical: bool = False
+    """Whether --family says so, and any word is then a label, even among numbers."""
     delimiter: str | None = None
     decimal: str | None = None
     header: int | None = None
     empty_rows: str | None = None
     encoding: str | None = None
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.as_text is True or (self.as_text is None and self.is_categorical)
 
     @property
     def names(self) -> list[str]:
@@ -83,6 +90,15 @@ class Preview(NamedTuple):
             return False
         return len(steps := self._steps(column)) > 0 and bool((steps > 0).all())
 
+    def could_be_positions(self, column: int) -> bool:
+        """Whether it holds rising whole numbers that neither count the rows nor tell their time."""
+        if self.is_text[column] or column in self.aside or self.tells_time(column):
+            return False
+        values, steps = self.first_values(column), self._steps(column)
+        if len(steps) == 0 or (steps % 1).any() or (np.nanmin(values) <= 1 and steps.max() <= 1):
+            return False
+        return bool((steps > 0).mean() >= 0.8)
+
     def _steps(self, column: int) -> Floats:
         values = self.first_values(column)
         return np.diff(values[np.isfinite(values)])
@@ -116,8 +132,8 @@ class Choice(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """Without case, spacing or the punctuation that joins words."""
-    return re.sub(r"[\s_.]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Without case, spacing, the punctuation that joins words, or the apostrophes that deepTools puts around them."""
+    return re.sub(r"[\s_.']+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _find(wanted: str, preview: Preview) -> int | None:
@@ -175,13 +191,11 @@ def _genomic(preview: Preview, request: Request) -> tuple[int | None, list[int]]
     return (0, [1, 2]) if preview.is_bed else (None, [])
 
 
-def _refuse_lost_coordinates(preview: Preview, request: Request, time: int | None) -> None:
-    """For a table in which no coordinates were found."""
-    if request.bin is not None:
-        raise InputError("--bin needs coordinates: name their columns with --start and --end")
-    if request.result_format != "bed":
-        return
-    for column in (preview.named_like(_START), preview.named_like(_POSITION), time):
+def _refuse_lost_coordinates(preview: Preview, time: int | None, taken: set[int]) -> None:
+    """For BED from a table in which no coordinates were found."""
+    unused = (column for column in range(len(preview.is_text)) if column not in taken)
+    rising = next(filter(preview.could_be_positions, unused), None)
+    for column in (preview.named_like(_START), preview.named_like(_POSITION), time, rising):
         if column is not None and not preview.is_text[column]:
             raise InputError(
                 f"BED would hold row numbers in place of column {preview.title(column)}: name the coordinates with "
@@ -195,8 +209,8 @@ def choose(preview: Preview, request: Request) -> Choice:
     chromosome, coordinates = _genomic(preview, request)
     if chromosome is not None and chromosome not in by:
         by.append(chromosome)
-    if not coordinates:
-        _refuse_lost_coordinates(preview, request, time)
+    if request.bin is not None and not coordinates:
+        raise InputError("--bin needs coordinates: name their columns with --start and --end")
     if request.sort and time is None and not coordinates:
         raise InputError("--sort needs --time or --start, to name the column that gives the order")
     if request.columns:
@@ -211,6 +225,8 @@ def choose(preview: Preview, request: Request) -> Choice:
         raise InputError(f"the model takes {request.n_columns} column(s), but --column names {len(observed)}")
     if len(set(observed)) < len(observed):
         raise InputError("--column names the same column twice")
+    if request.result_format == "bed" and not coordinates:
+        _refuse_lost_coordinates(preview, time, {*observed, *by})
     names = None if preview.names is None else [preview.names[column] for column in observed]
     titles = {column: preview.title(column) for column in (*observed, *by, time, *coordinates) if column is not None}
     if names and not (all(names) and len(set(names)) == len(names)):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +20,23 @@ from hmmfast.cli.batches import Arrow
 DAY_FIRST, MONTH_FIRST = 0, 1
 """The two readings of a date such as 01/02/2024."""
 
+LIKE_A_DATE = re.compile(r"\b\d{1,4}[-./]\d\d?\b|\d:\d\d|\b(19|20)\d\d\b|\b[a-z]{3}[- ]\d\d\b", re.I)
+
 _SPELLINGS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%Y%m%d", "%d%b%Y", "%Y %m", "%m %Y", "%b %Y")
 _EITHER_WAY = {DAY_FIRST: ("%d %m %Y", "%d %m %y"), MONTH_FIRST: ("%m %d %Y", "%m %d %y")}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.I)
-_QUARTER = re.compile(r"(\d{4}) ?Q([1-4])", re.I)
+_QUARTER = re.compile(r"(?=.*(\d{4})).*Q([1-4])(?: \d{4})?", re.I)
+_ELAPSED = re.compile(r"(\d+) days?")
+# Each brings a spelling to the day and then the time: ctime's, a web server's, the time first, and a bare hour.
+_REWRITES = {
+    r"^(.*[a-z].*?) (\d+:\d\d.*) (\d{4})$": r"\1 \3 \2",
+    r"^(.*/\d{4}):(\d\d:)": r"\1 \2",
+    r"^(\d+:[\d:.]+(?: ?[AaPp][Mm])?),? (\S+[-./ ].*\d)$": r"\2 \1",
+    r"^([^:]* \d\d?) ?([AaPp][Mm])$": r"\1:00 \2",
+}
 _UP_TO_HOUR = re.compile(r"(.*?)[ T,_]*(\d{1,4})", re.S)
 _AFTER_HOUR = re.compile(
-    r"(?P<minutes>\d\d)(:(?P<seconds>\d\d([.,]\d+)?))? *(?P<half>[AP]M)? *(Z|UTC|GMT)?"
+    r"(?P<minutes>\d\d(\.\d+)?)(:(?P<seconds>\d\d([.,]\d+)?))? *(?P<half>[AP]M)? *(Z|UTC|GMT)?"
     r"((?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?",
     re.I,
 )
@@ -37,11 +48,17 @@ def _day(text: str, reading: int) -> float:
     """Days since 1970, or NaN."""
     text = re.sub(r"[-./,\s]+", " ", _WEEKDAY.sub("", text)).strip()
     text = re.sub(r"([a-zA-Z]{3})[a-zA-Z]+", r"\1", text)  # the month's name, cut short
+    if elapsed := _ELAPSED.fullmatch(text):
+        return int(elapsed[1])
     if quarter := _QUARTER.fullmatch(text):
         text = f"{quarter[1]} {3 * int(quarter[2]) - 2}"
     for spelling in (*_EITHER_WAY[reading], *_SPELLINGS):
         with suppress(ValueError):
-            return datetime.strptime(text, spelling).toordinal() - _EPOCH
+            day = datetime.strptime(text, spelling)
+            # Python takes 68 for 2068, but records lie in the past.
+            if "%y" in spelling and day.year > date.today().year + 10:
+                day = day.replace(year=day.year - 100)
+            return day.toordinal() - _EPOCH
     return math.nan
 
 
@@ -62,7 +79,7 @@ def _after_hour(text: str) -> tuple[float, float]:
     if found is None:
         return math.nan, math.nan
     zone = 3600 * int(found["zone_hours"] or 0) + 60 * int(found["zone_minutes"] or 0)
-    seconds = 60 * int(found["minutes"]) + float((found["seconds"] or "0").replace(",", "."))
+    seconds = 60 * float(found["minutes"]) + float((found["seconds"] or "0").replace(",", "."))
     half = {"AM": 0, "PM": 12}.get((found["half"] or "").upper(), math.nan)
     return seconds + (zone if found["sign"] == "-" else -zone), half
 
@@ -74,6 +91,21 @@ def _looked_up(codes: Integers, parse: Callable[[int], tuple[float, ...]]) -> Fl
     return parsed[used.searchsorted(codes)].T
 
 
+def stamp_pattern(example: str) -> str | None:
+    """For labels like one that begins with a year, and whose digits therefore give its place in time."""
+    if not re.match(r"(19|20)\d\d", example) or re.search(r"[AP]M|[-+]\d\d:?\d\d$", example[10:], re.I):
+        return None
+    if len(re.findall(r"\d", example)) > 18 or re.search(r"[a-z]{3}", example):  # such as a month's name
+        return None
+    return "^" + "".join(r"\d" if sign.isdigit() else rf"\x{{{ord(sign):x}}}" for sign in example) + "$"
+
+
+def stamp_numbers(labels: Arrow, pattern: str) -> Arrow:
+    """Null for a label of another pattern."""
+    alike: Any = compute.if_else(compute.match_substring_regex(labels, pattern), labels, pa.nulls(len(labels)))
+    return compute.replace_substring_regex(alike, r"\D", "").cast(pa.int64())
+
+
 class Dates:
     """Reads a column of text, and keeps track of the readings that fit all of it."""
 
@@ -81,6 +113,7 @@ class Dates:
         self.readings = [DAY_FIRST, MONTH_FIRST]
         # Nanoseconds reach back only to 1678.
         self._unit, self._ticks_per_second = ("ns", 10**9) if re.search(r"[.,]\d{7}", example) else ("us", 10**6)
+        self._rewrite = next((pair for pair in _REWRITES.items() if re.match(pair[0], example)), None)
         self._days: set[tuple[float, float]] = set()
         """Each day that has been met, in both readings."""
 
@@ -91,6 +124,8 @@ class Dates:
                 kind = pa.timestamp(self._unit, zone)  # type: ignore[call-overload]
                 labels[:1].cast(kind)  # a cast that fails goes on to the last entry
                 return np.broadcast_to(to_numpy(labels.cast(kind), np.int64), (2, len(labels))), is_valid(labels)
+        if self._rewrite is not None:
+            labels = compute.replace_substring_regex(labels, *self._rewrite)
         # Few labels differ up to their hour, and few after it.
         parts = compute.split_pattern(labels.fill_null("") if labels.null_count else labels, ":", max_splits=1)
         written, which = distinct(parts.flatten())

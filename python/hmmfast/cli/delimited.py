@@ -31,6 +31,7 @@ from hmmfast.cli.sources import ahead
 _LEAST_SAMPLE = 20  # lines to wait for on a slow pipe
 _NO_MARK = "\x1e"  # as the decimal mark, it makes Arrow refuse every number that has one
 _NULLS = sorted(cells.MISSING)
+_REMARKS = b"#", b"```", b"track ", b"browser "
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _WORD = re.compile(_QUOTED + rb"[^ \t]*|[^ \t]+")
 _SUMMARY = re.compile(rb"(?:^|[,;\t|\"])\s*((?:grand )?totals?|sum|mean|average):?\s*(?:$|[,;\t|\" ])", re.I)
@@ -68,9 +69,15 @@ class Table:
         self._empty_rows = request.empty_rows
         self._note = note
         self._has_noted_gaps = False
-        self.choice = choose(layout.preview, request)
+        preview = layout.preview
+        if request.as_text:
+            preview = preview._replace(aside=[*preview.aside, *layout.without(request.symbols)])
+        self.choice = choose(preview, request)
         observed = self.choice.observed
-        self.as_text = layout.holds_labels(observed[0]) if request.as_text is None else request.as_text
+        if request.as_text is None:
+            self.as_text = layout.holds_labels(observed[0], request.is_categorical)
+        else:
+            self.as_text = request.as_text
         # Programs write BED, so a point in it is a decimal point, as it is between commas.
         self.notation = Notation(request.decimal, "," if layout.is_bed else layout.delimiter)
         self.notation.weigh(record.cells[column] for record in layout.sample for column in observed)
@@ -80,6 +87,8 @@ class Table:
         block = None
         with closing(self._attempts(blocks)) as attempts:
             for block, mark, columns in attempts:
+                if self._layout.is_bed and (at := block.text.find(b"\r")) >= 0:  # no cell of BED has several lines
+                    raise InputError("a quotation mark is left open", block.place(block.text.count(b"\n", 0, at)))
                 if columns is not None and self._can_stand(block, mark, columns):
                     yield self._without_empty_rows(block, block.text, columns, [])
                 else:
@@ -148,7 +157,7 @@ class Table:
     def _parse_tidied(self, block: Block) -> Rows:
         rows, comments = block.text.split(b"\n")[:-1], []
         for index, row in enumerate(rows):
-            if row.startswith((b"#", b"```")) and self._layout.is_comment(row.decode(errors="replace"), self.as_text):
+            if row.startswith(_REMARKS) and self._layout.is_comment(row.decode(errors="replace"), self.as_text):
                 comments.append(index)
                 row = b""
             tidy = self._tidy(row)

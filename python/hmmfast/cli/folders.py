@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 from hmmfast.cli.formats import binary_format
-from hmmfast.cli.report import display_name
+from hmmfast.cli.report import display_name, say
 
 # As Spark, Arrow, Dask, DuckDB, Hive, Polars and Hugging Face name the parts of a table.
 _PART_NAME = re.compile(r"(part|chunk|shard|data)[-_.]?\d|[0-9a-f-]{32}|0{5}|.*-\d+-of-\d+", re.I)
@@ -20,10 +21,12 @@ def expanded(paths: Sequence[str], has_keys: bool) -> list[str]:
         if not os.path.isdir(path) or _is_data_set(path, has_keys):
             inputs.append(path)
             continue
-        names = [entry.name for entry in os.scandir(path) if not entry.is_dir()]
-        names = [name for name in names if not name.startswith(".") and name not in _MARKERS]
+        entries = [entry for entry in os.scandir(path) if not entry.name.startswith(".") and entry.name not in _MARKERS]
+        names = [entry.name for entry in entries if not entry.is_dir()]
         if not names:
             raise ValueError(f"the folder {display_name(path)} holds no files, and its subfolders no Parquet data set")
+        if len(names) < len(entries):
+            say(f"note: {display_name(path)}: its subfolders are not read, since it is not a Parquet data set")
         inputs += [os.path.join(path, name) for name in sorted(names)]
     return inputs
 
@@ -41,9 +44,10 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _by_number(name: str) -> tuple[list[str | int], str]:
-    pieces = re.split(r"(\d+)", name)
-    return [int(piece) if piece.isdecimal() else piece for piece in pieces], name
+def _by_number(name: str) -> tuple[list[str | Decimal], str]:
+    """Only a partition's value, as in depth=-1.5, has a sign and decimals."""
+    pieces = re.split(r"((?<==)-?\d+(?:\.\d+)?$|\d+)", name)
+    return [Decimal(piece) if position % 2 else piece for position, piece in enumerate(pieces)], name
 
 
 def columnar_format(path: str) -> str | None:
@@ -61,10 +65,12 @@ def _is_data_set(folder: str, has_keys: bool) -> bool:
     """Files such as mouse1.parquet and mouse2.parquet stay apart, unless --by says what the sequences are."""
     names = [name for name in os.listdir(folder) if not _ASIDE.match(name)]
     files = [name for name in names if not os.path.isdir(os.path.join(folder, name))]
+    is_partitioned = any("=" in name for name in set(names) - set(files))
+    if is_partitioned or any(os.path.exists(os.path.join(folder, marker)) for marker in _MARKERS):
+        return any(map(columnar_format, parts_of(folder)))  # any other file in it is then an error
     if not all(columnar_format(os.path.join(folder, name)) for name in files):
         return False
     parts = parts_of(folder)
     if not parts or not all(map(columnar_format, parts)):
         return False
-    is_marked = any(os.path.exists(os.path.join(folder, marker)) for marker in _MARKERS)
-    return has_keys or is_marked or len(parts) > len(files) or all(map(_PART_NAME.match, files))
+    return has_keys or len(parts) > len(files) or all(map(_PART_NAME.match, files))

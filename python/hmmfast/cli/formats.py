@@ -8,7 +8,7 @@ BINARY = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"ARROW1": "feather", b"\x26\
 
 _UNPACK = "unpack it first, or send its content down a pipe"
 _FOREIGN = {
-    rb"\xfd7zXZ\0": ("xz", _UNPACK),
+    rb"\xfd7zXZ\0|\]\0\0..(?:\xff{8}|.{5}\0{3})": ("xz or LZMA", _UNPACK),
     rb"BZh\d1AY&SY": ("bzip2", _UNPACK),
     rb"\x28\xb5\x2f\xfd": ("Zstandard", _UNPACK),
     rb"\x04\x22\x4d\x18": ("LZ4", _UNPACK),
@@ -23,7 +23,8 @@ _FOREIGN = {
     rb"X\n\0\0\0|RD[AX]\d\n": ("R data", ""),
     rb"\x80[\x02-\x05]": ("a pickle", ""),
     rb"FEA1|\xff\xff\xff\xff": ("an Arrow stream or Feather 1", ""),
-    rb"%PDF-": ("PDF", ""),
+    rb"ORC[\0-\x08\n\x11]|Obj\x01": ("ORC or Avro", ""),
+    rb"%PDF-|\{\\rtf": ("PDF or RTF", ""),
     rb"BAM\x01|CRAM[\x01-\x04]": ("BAM or CRAM", "make a bedGraph of its coverage"),
     rb"\xeb\xf2\x89\x87": ("bigBed", "convert it to BED"),
     rb"\x43\x27\x41\x1a": ("2bit", "convert it to FASTA"),
@@ -31,17 +32,23 @@ _FOREIGN = {
 _FOREIGN_TEXT = {
     rb"\s*@.*\n(?:[A-Za-z.*-]* *\n)+\+": ("FASTQ", "convert it to FASTA"),
     rb"LOCUS  +\S.* (?:bp|aa) |ID   \S+;": ("GenBank or EMBL", "convert it to FASTA"),
+    rb"# STOCKHOLM|CLUSTAL |#NEXUS|##maf": ("Stockholm, Clustal, NEXUS or MAF", "convert it to FASTA"),
+    rb"%YAML|(?:---\n)?(?:- \w+: .*\n(?:  .*\n)*){2}": ("YAML", ""),
     rb"(?:(?:track|browser|#).*\n)*(?:fixed|variable)Step\s": ("wiggle", "convert it to bedGraph or bigWig"),
     rb'\s*(?:\{\s*"|\[\s*[\[{"])': ("JSON", ""),
     rb"(?i)\s*<(?:\?xml|!doctype|html)": ("XML or HTML", ""),
 }
 # These are tables below their first lines, so whoever names a column can read them.
 _FOREIGN_TABLES = {
-    rb"@(?:HD|SQ)\t": ("SAM", "make a bedGraph of its coverage"),
+    rb"@(?:HD|SQ)\t|\S+\t\d+\t\S+\t\d+\t\d+\t(?:\d+[MIDNSHP=X])+\t": ("SAM", "make a bedGraph of its coverage"),
     rb"##fileformat=VCF": ("VCF", "name a --column to read it as a table"),
-    rb"##gff-version": ("GFF", "name a --column to read it as a table"),
+    rb"##gff-version|(?:#.*\n)*(?:[^\t\n]+\t){3}\d+\t\d+\t\S+\t[-+.]\t[012.]\t": (
+        "GFF or GTF",
+        "name a --column to read it as a table",
+    ),
 }
 _OPENING_BYTES = 1 << 20
+_CONTROLS = frozenset(range(32))  # text has a few kinds of them, and compressed data nearly all
 
 
 def binary_format(head: bytes) -> str | None:
@@ -51,7 +58,7 @@ def binary_format(head: bytes) -> str | None:
 
 def is_fasta(text: bytes) -> bool:
     """Bases with no title above them count too."""
-    return re.match(rb"\s*(>|[ACGTUN]{20})", text, re.I) is not None
+    return re.match(rb"\s*(>|[ACGTUN]{20}|(;.*\n)+>)", text, re.I) is not None
 
 
 def refuse_foreign_bytes(head: bytes) -> None:
@@ -60,7 +67,7 @@ def refuse_foreign_bytes(head: bytes) -> None:
 
 def refuse_foreign_text(text: bytes, names_columns: bool) -> None:
     _refuse(text, _FOREIGN_TEXT if names_columns else _FOREIGN_TEXT | _FOREIGN_TABLES)
-    if text.count(b"\0", 0, 1024) > 8:
+    if text.count(b"\0", 0, 1024) > 8 or len(_CONTROLS.intersection(text[:1024])) > 8:
         raise InputError(
             "it is not text, Parquet, Feather, .npy or bigWig (for UTF-16 without a byte-order mark, give --encoding)"
         )

@@ -1,6 +1,5 @@
 """--by: a table's rows as sequences, in order of first appearance, however they are interleaved."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from hmmfast._checks import Integers
 from hmmfast.cli.arrow import distinct, to_arrow, to_numpy
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Batch, Rows
+from hmmfast.cli.cells import as_label
 from hmmfast.cli.columns import Choice
 from hmmfast.cli.report import InputError, Lookalikes
 from hmmfast.cli.spool import Spool
@@ -85,7 +85,7 @@ class Sequences:
         return keys, which
 
     def _number(self, key: str) -> int:
-        key = unicodedata.normalize("NFC", key)
+        key = as_label(key)
         number = self._numbers.setdefault(key, len(self._keys))
         if number == len(self._keys):
             self._keys.append(key)

@@ -49,6 +49,7 @@ class Inputs:
         self._has_coordinates: bool | None = None
         if emission is None:
             request.as_text = None if family in (None, "categorical") else False
+            request.is_categorical = family == "categorical"
             request.takes_all = family in ("multivariate_gaussian", "multinomial")
         elif isinstance(emission, Categorical) and emission.symbols is not None:
             self.symbols = Symbols(emission.symbols)
@@ -137,7 +138,7 @@ class Inputs:
             batches = tables.Arrangement(reader, self.request).batches(table, may_not_end, summary)
         else:
             batches = _one_sequence(values for _, values in table)
-        if choice.coordinates and has_keys:
+        if choice.coordinates and has_keys and len(choice.by) <= 1:
             batches = self._namer.chromosomes(batches, display_name(path))
         else:
             batches = self._namer.others(batches, display_name(path), has_keys)

@@ -56,12 +56,20 @@ class Layout(NamedTuple):
                 values.append(np.nan)
         return np.array(values)
 
-    def holds_labels(self, column: int) -> bool:
+    def holds_labels(self, column: int, are_expected: bool) -> bool:
         cells = [record.cells[column] for record in self.sample]
-        return self.is_text[column] and could_be_labels(cells) and 2 * len(set(cells)) <= len(cells)
+        return self.is_text[column] and (are_expected or (could_be_labels(cells) and 2 * len(set(cells)) <= len(cells)))
+
+    def without(self, symbols: Collection[str]) -> list[int]:
+        """The columns in which no symbol is seen, if there are others in which one is."""
+        columns = range(len(self.is_text))
+        lacking = [column for column in columns if not any(record.cells[column] in symbols for record in self.sample)]
+        return lacking if len(lacking) < len(columns) else []
 
     def is_comment(self, line: str, has_labels: bool) -> bool:
-        """Of a line among the data that begins with # or a code fence. It is one only if it cannot be a row."""
+        """Of a line among the data that begins as a comment does. It is one only if it cannot be a row."""
+        if not line.startswith(("#", "```")):
+            return self.is_bed and _BROWSER_LINE.match(line) is not None
         if self.is_bed or line.startswith("```"):
             return True
         if self.delimiter == " " and line.startswith("# ") and not self.is_text[0]:
@@ -74,14 +82,21 @@ class Layout(NamedTuple):
         return len(cells) < len(self.is_text)
 
 
-def _text_columns(sample: list[Record], width: int) -> list[bool]:
-    """Those in which words outnumber numbers."""
-    rows = [record.cells for record in sample[len(sample) // 2 :] if len(record.cells) == width]
-    rows = rows[:: len(rows) // 9 + 1]
-    return [
-        sum(-1 if is_numeric(row[column]) else not is_missing(row[column]) for row in rows) > 0
-        for column in range(width)
-    ]
+def _text_columns(sample: list[Record], width: int, wants_labels: bool) -> list[bool]:
+    """Those in which words outnumber numbers. Labels may be mostly numbers, or signs such as - that often mean none."""
+    full = [record.cells for record in sample if len(record.cells) == width]
+    later = [record.cells for record in sample[len(sample) // 2 :] if len(record.cells) == width]
+    rows = later[:: len(later) // 9 + 1]
+
+    def is_text(column: int) -> bool:
+        balance = sum(-1 if is_numeric(row[column]) else not is_missing(row[column]) for row in rows)
+        if balance > 0 or (balance < 0 and not wants_labels):
+            return balance > 0
+        counts = Counter(row[column] for row in full)
+        has_repeated_word = any(n > 1 and is_word(cell) for cell, n in counts.items())
+        return has_repeated_word and (wants_labels or not any(map(is_numeric, counts)))
+
+    return list(map(is_text, range(width)))
 
 
 def _shape(cell: str) -> str:
@@ -231,12 +246,12 @@ def _is_dashes(record: Record) -> bool:
 
 
 def _looks_like_bed(body: list[Record]) -> bool:
-    """Whether a table without names holds intervals that lie on chromosomes or follow on from each other."""
+    """Whether a table without names holds intervals that lie on chromosomes or follow one another."""
     starts, ends = (np.array([whole_number(record.cells[k]) for record in body], np.float64) for k in (1, 2))
     if not body or not ((starts >= 0) & (starts <= ends) & (starts.round() == starts) & (ends.round() == ends)).all():
         return False
-    n_adjacent = np.count_nonzero((starts[1:] == ends[:-1]) & (starts[1:] < ends[1:]))
-    return body[0].cells[0].lower().startswith("chr") or bool(10 * n_adjacent >= 8 * len(body))
+    n_following = np.count_nonzero((starts[1:] >= ends[:-1]) & (starts[1:] < ends[1:]))
+    return body[0].cells[0].lower().startswith("chr") or bool(10 * n_following >= 8 * len(body))
 
 
 def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
@@ -261,7 +276,8 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
     may_be_list = not (is_bed or request.columns) and request.n_columns in (None, 1)
     if may_be_list and (row := _list_start(sample, delimiter, width)):
         return Layout(delimiter, 1, [False], sum(map(len, rows[: row - 1])), [], is_list=True)
-    is_text = _text_columns(sample, width)
+    is_text = _text_columns(sample, width, request.wants_labels)
+    is_text[0] |= is_bed and width >= 3  # chromosomes such as X come among those with numbers
     header, n_skipped = _header(sample, width, is_text, request)
     if n_skipped == 0 and request.header is None:
         n_skipped = next(position for position, line in enumerate(lines) if line.strip())

@@ -93,6 +93,6 @@ class Notation:
             if cells.is_numeric(written[index]):
                 hint = f" with {mark!r} as the decimal mark (see --decimal)"
             elif index < 30 and not re.search(r"\d", written[index]):
-                hint = " (if this row is the header, give its number as --header)"
+                hint = " (if this row is the header, give its number as --header; for labels, --family categorical)"
             raise InputError(f"{shown(written[index])} is not a number{hint}", place(index))
         return np.array(values, np.float64)

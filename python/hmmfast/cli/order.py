@@ -12,7 +12,7 @@ from hmmfast._checks import Integers
 from hmmfast.cli import cells
 from hmmfast.cli.arrow import distinct, is_valid, texts, to_floats, to_numpy
 from hmmfast.cli.batches import Arrow, Place
-from hmmfast.cli.dates import Dates
+from hmmfast.cli.dates import Dates, stamp_numbers, stamp_pattern
 from hmmfast.cli.notation import Notation
 from hmmfast.cli.report import InputError
 
@@ -33,6 +33,8 @@ class Clock:
         self._notation = notation
         self._dates: Dates | None = None
         self._has_numbers = False
+        self._stamp: str | None = None
+        """The pattern of labels whose digits run from the year down, such as 2024-W05 or 20240131T1200."""
 
     @property
     def readings(self) -> list[int]:
@@ -50,16 +52,20 @@ class Clock:
     def read(self, labels: Arrow, place: Place) -> Times:
         if labels.type != pa.string():
             return _stored(labels)
-        if self._dates is None and not self._has_numbers:
+        if self._dates is None and self._stamp is None and not self._has_numbers:
             sample = [text for text in texts(labels[:50]) if not cells.is_missing(text)]
             self._has_numbers = 2 * sum(map(cells.is_numeric, sample)) > len(sample)
             self._notation.weigh(sample)
             if sample and not self._has_numbers and Dates(sample[0]).ticks(labels[:50])[1].any():
                 self._dates = Dates(sample[0])
+            elif sample and not self._has_numbers:
+                self._stamp = stamp_pattern(sample[0])
         if self._dates is not None:
             return Times(*self._dates.ticks(labels))
         if self._has_numbers:
             return self._numbers(labels, place)
+        if self._stamp is not None:
+            return _stored(stamp_numbers(labels, self._stamp))
         return Times(np.zeros((1, len(labels)), np.int64), np.zeros(len(labels), bool))
 
     def _numbers(self, labels: Arrow, place: Place) -> Times:
@@ -84,6 +90,9 @@ def _stored(labels: Arrow) -> Times:
     elif pa.types.is_integer(kind):
         values = to_numpy(labels.cast(pa.int64()), np.int64)
     else:
+        if pa.types.is_decimal(kind):  # as warehouses store their integers
+            with suppress(pa.ArrowInvalid):
+                return _stored(labels.cast(pa.int64()))
         floats = to_floats(labels)
         return Times(floats[None], ~np.isnan(floats))
     return Times(values[None], is_valid(labels))

@@ -53,7 +53,7 @@ def open_input(path: str, request: Request, count: Count, stack: ExitStack) -> R
     text = as_text(head, chunks, request.encoding)
     head = next(text)
     if formats.is_fasta(head):
-        return Fasta(head, text)
+        return Fasta(re.sub(rb"(?m)^;.*", b"", head) if head.startswith(b";") else head, text)
     formats.refuse_foreign_text(head, names_columns=bool(request.columns))
     from hmmfast.cli.delimited import Table
 

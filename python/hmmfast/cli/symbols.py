@@ -1,6 +1,5 @@
 """Labels in a file, as the numbers of a model's symbols."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast.cli.batches import Column
-from hmmfast.cli.cells import MISSING, MISSING_LABELS, is_numeric
+from hmmfast.cli.cells import MISSING, MISSING_LABELS, as_label, is_numeric
 from hmmfast.cli.report import Lookalikes
 from hmmfast.emissions.alphabet import Label
 
@@ -21,12 +20,11 @@ class Symbols:
 
     def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
         self.labels, self.grows = list(labels), grows
-        self._codes = {unicodedata.normalize("NFC", str(label)): code for code, label in enumerate(labels)}
+        self._codes = {as_label(str(label)): code for code, label in enumerate(labels)}
         self._lookalikes = Lookalikes()
 
     def _code(self, text: str) -> float:
-        """Labels are exact, except that an accent may be a character of its own or part of its letter."""
-        text = unicodedata.normalize("NFC", text)
+        text = as_label(text)
         if text in self._codes:
             return self._codes[text]
         # An apostrophe is how our own CSV keeps a label from being a formula.

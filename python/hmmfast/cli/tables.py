@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from hmmfast._checks import Integers
 from hmmfast.cli import intervals
-from hmmfast.cli.arrow import texts
+from hmmfast.cli.arrow import texts, to_arrow
 from hmmfast.cli.batches import Batch, Rows
 from hmmfast.cli.columns import Request
+from hmmfast.cli.dates import LIKE_A_DATE
 from hmmfast.cli.grouping import Sequences, Steps, gathered
 from hmmfast.cli.order import Clock, OrderCheck, Times
 from hmmfast.cli.readers import Reader
-from hmmfast.cli.report import InputError, require_extra, shown
+from hmmfast.cli.report import InputError, require_extra, say, shown
+
+_UNREAD = "is neither a number nor a date such as 2024-01-31 12:00"
 
 Observed = Iterable[tuple[Rows, NDArray[Any]]]
 """Rows, each with its checked observations."""
@@ -27,6 +30,7 @@ class Arrangement:
         self._request = request
         self._sequences = Sequences(reader.choice)
         self._clock = Clock(reader.notation.afresh())
+        self._has_noted = False
 
     def batches(self, table: Observed, may_not_end: bool, summary: intervals.Summary) -> Iterator[Batch]:
         """`summary` is for --bin."""
@@ -72,9 +76,17 @@ class Arrangement:
             steps = self._steps(rows, values)
             times = self._times(rows, steps.spans)
             if not times.is_known.all():
-                complaint = "is neither a number nor a date such as 2024-01-31 12:00, so --sort cannot place it"
-                raise self._fault(rows, complaint, int(times.is_known.argmin()))
+                raise self._fault(rows, f"{_UNREAD}, so --sort cannot place it", int(times.is_known.argmin()))
             yield steps, times.values
+
+    def _note_unchecked(self, rows: Rows, times: Times) -> None:
+        """Once, for a date in a spelling that is not known here."""
+        if self._has_noted or rows.labels is None or times.is_known.all():
+            return
+        unread = texts(rows.labels.take(to_arrow(np.flatnonzero(~times.is_known)[:100])))
+        if (label := next((text for text in unread if LIKE_A_DATE.search(text)), None)) is not None:
+            say(f"note: {shown(label)} in --time {_UNREAD}, so its order is not checked")
+            self._has_noted = True
 
     def _in_order(self, table: Observed, must_be_gathered: bool) -> Iterator[Steps]:
         order, last = OrderCheck(), 0
@@ -87,6 +99,7 @@ class Arrangement:
             steps = self._steps(rows, values)
             if rows.coordinates or (rows.labels is not None and not self._request.keep_order):
                 times = self._times(rows, steps.spans)
+                self._note_unchecked(rows, times)
                 order.check(steps.sequences, times, self._clock.readings, partial(self._fault, rows, complaint))
             if must_be_gathered and (returns := np.diff(steps.sequences, prepend=last) < 0).any():
                 row = int(returns.argmax())
