@@ -1,7 +1,4 @@
-from importlib.util import find_spec
-
 import numpy as np
-import pytest
 
 import hmmfast as hf
 
@@ -9,9 +6,6 @@ LEVELS = hf.HMM([[0.9, 0.1], [0.15, 0.85]], hf.Gaussian([0.0, 2.0], [1.0, 0.7]),
 BASES = hf.HMM(
     [[0.98, 0.02], [0.02, 0.98]], hf.Categorical([[0.4, 0.1, 0.12, 0.38], [0.1, 0.41, 0.39, 0.1]], "ACGT"), [0.5, 0.5]
 )
-
-needs_duckdb = pytest.mark.skipif(not find_spec("duckdb"), reason="needs DuckDB")
-needs_biopython = pytest.mark.skipif(not find_spec("Bio"), reason="needs Biopython")
 
 
 def series(length, seed=0):
