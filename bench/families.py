@@ -14,9 +14,10 @@ from hmmlearn import hmm
 from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
 import hmmfast as hf
-from hmmfast.learning.em import Problem
-from hmmfast.learning.families import family_of
-from hmmfast.learning.training import as_sample
+from hmmfast._data.excerpts import as_sample
+from hmmfast.emissions.learner import learner_of
+from hmmfast.learning.batch.em import EMProblem, floors_of
+from hmmfast.learning.batch.sources import Constraints, LocalData
 from timing import describe_machine, race
 
 FAMILIES = ("gaussian", "multivariate", "mixture-diag", "mixture-full", "poisson", "multinomial", "autoregressive")
@@ -45,8 +46,10 @@ def model_of(family: str, n: int, d: int) -> hf.HMM:
 
 
 def own_calls(model: hf.HMM, y: np.ndarray, lengths: list[int] | None) -> Calls:
-    data, raw = model._gather(y, lengths), model._raw()
-    problem = Problem(family_of(model.emission, as_sample(data)), data, raw, np.ones(raw.shape, bool), 1, lambda: None)
+    data, raw = model.core.reader.sequences(y, lengths), model.core.table()
+    learner = learner_of(model.core.family, as_sample(data))
+    constraints = Constraints(raw, np.ones(raw.shape, bool), floors_of(learner, raw), is_stationary=False)
+    problem = EMProblem(learner, LocalData(data, 1), constraints, lambda: None)
     return {
         "likelihood": lambda: model.log_likelihood(y, lengths, workers=1),
         "viterbi": lambda: model.viterbi(y, lengths, workers=1),
@@ -71,7 +74,7 @@ def hmmlearn_model(model: hf.HMM) -> hmm.BaseHMM:
         is_full = isinstance(emission, hf.MultivariateGaussian)
         peer = hmm.GaussianHMM(n, "full" if is_full else "diag", **options)
         peer.means_, peer.covars_ = emission.means, emission.covariances if is_full else emission.variances
-    peer.startprob_, peer.transmat_, peer.n_features = model.initial, model.transition, model._n_columns
+    peer.startprob_, peer.transmat_, peer.n_features = model.initial, model.transition, model.core.reader.n_columns
     return peer
 
 

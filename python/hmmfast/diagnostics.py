@@ -7,14 +7,15 @@ from numpy.typing import ArrayLike
 
 from hmmcore.fitting.online import Scores
 from hmmcore.transitions import markov
-from hmmfast._checks import Floats, Seed, check_dense
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.structure import mutable_copy
+from hmmfast._util.checks import Floats, Seed, check_dense
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.emissions.precomputed import Precomputed
-from hmmfast.learning.scores import NO_STARTS, private_estimate, score_sums
+from hmmfast.learning.scores import NO_STARTS, score_sums
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.model import HMM, checked_model
 
@@ -101,7 +102,7 @@ def _forgetting_rate(model: HMM, data: Sequences) -> float:
     # Any start will do, so long as it allows every state that the model's own does.
     spread = HMM(model.transition, model.emission, np.full(n, 1 / n))
     change = np.cos(np.arange(n) * 2.4)[:, None]
-    kernel = Scores(private_estimate(spread), (no_terms, no_terms, np.empty(0), change), period, False)
+    kernel = Scores(mutable_copy(spread.core), (no_terms, no_terms, np.empty(0), change), period, False)
     first_state, laws, total, n_steps = kernel.first_state(), np.empty((period, n)), 0.0, 0
     for sequence in data.each():
         state = first_state
@@ -125,15 +126,15 @@ def _width(state: dict[str, Any]) -> float:
 
 def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
     """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
-    q, emission, r = checked_model(model).transition, model.emission, len(model.parameters)
+    q, r = checked_model(model).transition, len(model.parameters)
     check_dense("diagnose", r)
-    if y is None and any(isinstance(part, Precomputed) for part, _ in emission._parts()):
+    if y is None and any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
         raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
-    data = model._gather(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
+    data = model.core.reader.sequences(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
     if len(data.values) == 0:
         raise ValueError("y has no observations")
-    visits = model._expect(data, None).visits(model)
-    fisher = score_sums(model, model._jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
+    visits = model.core.expect(data, 0).visits(model.transition)
+    fisher = score_sums(model, model.core.jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
     # A parameter whose score is only rounding error must not be scaled up to look informative.
     scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
     values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
@@ -141,7 +142,7 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
     return Diagnosis(
         bool(q.min() > 0),
-        all(part._raw().min() > 0 for part, _ in emission._parts() if isinstance(part, _COUNTED)),
+        all(part.table().min() > 0 for part, _ in model.core.family.parts() if isinstance(part, _COUNTED)),
         _is_primitive(q),
         float(q.min(axis=0).sum()),
         _birkhoff_coefficient(q),
@@ -149,5 +150,5 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
         fisher,
         flat / np.linalg.norm(flat, axis=1, keepdims=True),
         model.parameter_names,
-        all(_has_finite_read_out(part) for part, _ in emission._parts()),
+        all(_has_finite_read_out(part) for part, _ in model.core.family.parts()),
     )

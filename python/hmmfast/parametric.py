@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import Floats, Integers, real_array, regular_array
-from hmmfast._frames import checked_names
-from hmmfast.emissions.base import ratio
-from hmmfast.learning.structure import is_counted, laws_of
-from hmmfast.learning.uncertainty import step_limits
+from hmmcore.base.types import Jacobian
+from hmmfast._inference.core import Core
+from hmmfast._inference.structure import is_counted, laws_of, step_limits
+from hmmfast._util.arrays import ratio
+from hmmfast._util.checks import Floats, Integers, real_array, regular_array
 from hmmfast.model import HMM
 
-_STEP = 1e-5  # of a raw number's natural unit, for central differences
+_STEP = 1e-5  # of a number's natural unit, for central differences
+JacobianOf = Callable[[Floats], ArrayLike]
 
 
 class DenseParameters:
-    """Stands in for hmmfast._parameters.Parameters. `matrix` is d raw / d theta."""
+    """Stands in for hmmfast._util.parameters.Parameters. `matrix` is d table / d theta."""
 
     def __init__(self, theta: Floats, matrix: Floats, n_states: int) -> None:
         self.theta, self.matrix, self._n_states = theta, matrix, n_states
@@ -27,8 +28,88 @@ class DenseParameters:
         rows, columns = np.divmod(np.flatnonzero(self.matrix[: -self._n_states]), len(self.theta))
         return rows, columns, self.matrix[rows, columns]
 
-    def pull_back(self, raw_gradient: Floats) -> Floats:
-        return raw_gradient @ self.matrix
+    def pull_back(self, table_gradient: Floats) -> Floats:
+        return table_gradient @ self.matrix
+
+
+class ParametricCore(Core):
+    """The core of `build(theta)`, with its derivatives taken in theta."""
+
+    def __init__(
+        self, build: Callable[[Floats], HMM], theta: Floats, jacobian: JacobianOf | None, built: Core, columns: Any
+    ) -> None:
+        columns = built.reader.names if columns is None else columns
+        super().__init__(built.transition, built.family, built.initial, built.is_stationary, columns, built.densities)
+        self._build, self._theta, self._given_jacobian, self._built = build, theta, jacobian, built
+
+    def _one_sided_difference(self, index: int, step: float) -> Floats | None:
+        """d table / d theta[index] beside a boundary, where a central step would be too short to survive rounding.
+
+        None unless the model is nearly linear over this step, on a side where it keeps its zeros.
+        """
+        here = self.table().ravel()
+        is_zero = (here == 0) & is_counted(self)
+        for side in (step, -step):
+            thetas = np.tile(self._theta, (2, 1))
+            thetas[:, index] += side, 2 * side
+            try:
+                near, far = (self._build(theta.copy()).core.table().ravel() - here for theta in thetas)
+            except ValueError:
+                continue
+            if not far[is_zero].any() and (np.abs(far - 2 * near) <= 1e-3 * np.abs(near) + 1e-14 * np.abs(here)).all():
+                return (4 * near - far) / (2 * side)
+        return None
+
+    def _difference(self, index: int, units: Floats) -> Floats:
+        """d table / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""
+        step, failure = 1e-6 * max(abs(self._theta[index]), 1), None
+        for attempt in range(24):
+            ends = np.tile(self._theta, (2, 1))
+            ends[:, index] += step, -step
+            try:
+                above, below = (self._build(end.copy()).core.table().ravel() for end in ends)
+            except ValueError as error:
+                if (slopes := self._one_sided_difference(index, step)) is not None:
+                    return slopes
+                step, failure = step / 100, error
+                continue
+            # Rounding is all that a move below this resolves.
+            reach = np.max(np.abs(above - below) / (units + 1e-7 * np.abs(above) + 1e-300))
+            if reach == 0 or 0.01 < reach / _STEP < 100 or (reach < _STEP and attempt > 0):
+                if (width := ends[0, index] - ends[1, index]) > 0:
+                    return (above - below) / width
+                break
+            step *= min(_STEP / reach, 1e4)
+        raise ValueError(
+            f"build cannot be differentiated in theta[{index}] = {self._theta[index]}: start a little inside its range"
+        ) from failure
+
+    @cached_property
+    def parameters(self) -> DenseParameters:  # type: ignore[override]
+        table, n, r = self.table().ravel(), self.n_states, len(self._theta)
+        matrix = np.zeros((len(table), r))
+        if self._given_jacobian is None or not self.is_stationary:
+            units = step_limits(self)
+            matrix = np.column_stack([self._difference(index, units) for index in range(r)])
+            for law in laws_of(self):
+                # A law's slopes sum to zero, but its large entries round away the changes that a tiny one shows.
+                largest = law[table[law].argmax()]
+                matrix[largest] = -matrix[law[law != largest]].sum(axis=0)
+        if self._given_jacobian is not None:
+            given = real_array("jacobian(theta)", self._given_jacobian(self._theta.copy()), 2)
+            if given.shape != (shape := (len(self._built.parameters.theta), r)):
+                raise ValueError(
+                    f"jacobian(theta) has shape {given.shape}, but build(theta).parameters by theta is {shape}"
+                )
+            matrix[:-n] = self._built.parameters.matrix[:-n] @ given
+        if self.is_stationary:
+            matrix[-n:] = 0
+        return DenseParameters(self._theta, matrix, n)
+
+    def jacobian(self) -> Jacobian:
+        rows, columns, values, start = super().jacobian()
+        start += ratio(self.parameters.matrix[-self.n_states :], self.initial[:, None])
+        return rows, columns, values, start
 
 
 class ParametricHMM(HMM):
@@ -50,17 +131,18 @@ class ParametricHMM(HMM):
         As for `HMM`; by default those of `build(theta)`.
     """
 
+    _holds_code = True
+
     build: Callable[[Floats], HMM]
     _theta: Floats
-    _built: HMM
-    _given_jacobian: Callable[[Floats], ArrayLike] | None
+    _given_jacobian: JacobianOf | None
     _names: list[str]
 
     def __init__(
         self,
         build: Callable[[Floats], HMM],
         theta: ArrayLike,
-        jacobian: Callable[[Floats], ArrayLike] | None = None,
+        jacobian: JacobianOf | None = None,
         names: Sequence[str] | None = None,
         *,
         columns: Sequence[str] | None = None,
@@ -80,10 +162,8 @@ class ParametricHMM(HMM):
         built = build(theta.copy())
         if not isinstance(built, HMM):
             raise TypeError(f"build must return an HMM, not {type(built).__name__}")
-        shared = "transition", "emission", "initial", "n_states", "_is_stationary", "_chain", "_kernel"
-        self._set(**{name: getattr(built, name) for name in shared})
-        self._set(build=build, _theta=theta, _built=built, _given_jacobian=jacobian, _names=names)
-        self._set(columns=checked_names(columns, built._kernel.n_columns) or built.columns)
+        self._adopt(ParametricCore(build, theta, jacobian, built.core, columns), built.emission)
+        self._set(build=build, _theta=theta, _given_jacobian=jacobian, _names=names)
 
     def _fields(self) -> dict[str, Any]:
         fields = {"build": self.build, "theta": self._theta, "jacobian": self._given_jacobian}
@@ -101,72 +181,3 @@ class ParametricHMM(HMM):
         if regular_array("theta", theta).shape != self._theta.shape:
             raise ValueError(f"theta has shape {np.shape(theta)}, but the model has {len(self._theta)} parameters")
         return ParametricHMM(self.build, theta, self._given_jacobian, self._names, columns=self.columns)
-
-    def _one_sided_difference(self, index: int, step: float) -> Floats | None:
-        """d raw / d theta[index] beside a boundary, where a central step would be too short to survive rounding.
-
-        None unless the model is nearly linear over this step, on a side where it keeps its zeros.
-        """
-        here = self._raw().ravel()
-        is_zero = (here == 0) & is_counted(self._built)
-        for side in (step, -step):
-            thetas = np.tile(self._theta, (2, 1))
-            thetas[:, index] += side, 2 * side
-            try:
-                near, far = (self.build(theta.copy())._raw().ravel() - here for theta in thetas)
-            except ValueError:
-                continue
-            if not far[is_zero].any() and (np.abs(far - 2 * near) <= 1e-3 * np.abs(near) + 1e-14 * np.abs(here)).all():
-                return (4 * near - far) / (2 * side)
-        return None
-
-    def _difference(self, index: int, units: Floats) -> Floats:
-        """d raw / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""
-        step, failure = 1e-6 * max(abs(self._theta[index]), 1), None
-        for attempt in range(24):
-            ends = np.tile(self._theta, (2, 1))
-            ends[:, index] += step, -step
-            try:
-                above, below = (self.build(end.copy())._raw().ravel() for end in ends)
-            except ValueError as error:
-                if (slopes := self._one_sided_difference(index, step)) is not None:
-                    return slopes
-                step, failure = step / 100, error
-                continue
-            # Rounding is all that a move below this resolves.
-            reach = np.max(np.abs(above - below) / (units + 1e-7 * np.abs(above) + 1e-300))
-            if reach == 0 or 0.01 < reach / _STEP < 100 or (reach < _STEP and attempt > 0):
-                if (width := ends[0, index] - ends[1, index]) > 0:
-                    return (above - below) / width
-                break
-            step *= min(_STEP / reach, 1e4)
-        raise ValueError(
-            f"build cannot be differentiated in theta[{index}] = {self._theta[index]}: start a little inside its range"
-        ) from failure
-
-    @cached_property
-    def _parameters(self) -> DenseParameters:  # type: ignore[override]
-        raw, n, r = self._raw().ravel(), self.n_states, len(self._theta)
-        matrix = np.zeros((len(raw), r))
-        if self._given_jacobian is None or not self._is_stationary:
-            units = step_limits(self._built)
-            matrix = np.column_stack([self._difference(index, units) for index in range(r)])
-            for law in laws_of(self._built):
-                # A law's slopes sum to zero, but its large entries round away the changes that a tiny one shows.
-                largest = law[raw[law].argmax()]
-                matrix[largest] = -matrix[law[law != largest]].sum(axis=0)
-        if self._given_jacobian is not None:
-            given = real_array("jacobian(theta)", self._given_jacobian(self.parameters), 2)
-            if given.shape != (shape := (len(self._built.parameters), r)):
-                raise ValueError(
-                    f"jacobian(theta) has shape {given.shape}, but build(theta).parameters by theta is {shape}"
-                )
-            matrix[:-n] = self._built._parameters.matrix[:-n] @ given
-        if self._is_stationary:
-            matrix[-n:] = 0
-        return DenseParameters(self._theta, matrix, n)
-
-    def _jacobian(self) -> tuple[Integers, Integers, Floats, Floats]:
-        rows, columns, values, start = super()._jacobian()
-        start += ratio(self._parameters.matrix[-self.n_states :], self.initial[:, None])
-        return rows, columns, values, start

@@ -6,9 +6,9 @@ import numpy as np
 
 from hmmcore.emissions.patches import Patches
 from hmmcore.streams.decoder import Decoding
-from hmmfast._checks import Floats, Integers, batches
-from hmmfast._gaps.bridge import Bridge, patched
-from hmmfast._gaps.decoding import decoding_table
+from hmmfast._inference.gaps.bridge import Bridge, patched
+from hmmfast._inference.gaps.decoding import decoding_table
+from hmmfast._util.checks import Floats, Integers, batches
 from hmmfast.model import HMM, checked_model
 
 
@@ -59,15 +59,15 @@ def _thresholds(transition: Floats) -> Floats:
 
 def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     """The barriers in one sequence, and how long each state of its Viterbi path takes to become final."""
-    data = checked_model(model)._gather(y, None)
+    data = checked_model(model).core.reader.sequences(y, None)
     if data.offsets is not None:
         raise ValueError("settling takes one sequence, but y is a list of sequences")
     path, thresholds = model.viterbi(y, workers=workers).states, _thresholds(model.transition)
 
-    kernel, values = model._kernel, data.values
-    if model._has_gaps(data):
-        gap_steps, table, _ = decoding_table(Bridge.of(model, data), len(values))
-        kernel, values = patched(model, values, gap_steps, Patches(table))
+    kernel, values = model.core.kernel, data.values
+    if model.core.has_gaps(data):
+        gap_steps, table, _ = decoding_table(Bridge.of(model.core, data), len(values))
+        kernel, values = patched(model.core, values, gap_steps, Patches(table))
 
     # Only the path's own state can be pinned.
     barriers = np.empty(len(path), np.int64)
@@ -80,7 +80,7 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     barriers[:1] = -1
 
     counts = np.empty(len(path), np.int64)
-    Decoding(model._chain, kernel).advanced(values, 1, counts)
+    Decoding(model.core.chain, kernel).advanced(values, 1, counts)
     lags = np.arange(counts.max(initial=0))
     for rows in batches(len(lags)):
         lags[rows] = np.searchsorted(counts, lags[rows], side="right") - lags[rows]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._checks import Floats, Integers
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,6 +81,14 @@ class FilterResult(Result):
     predicted: Floats
     """(T, N): the law of each state given the observations before it."""
     log_likelihood: float
+
+    @classmethod
+    def of_one_step(cls, log_likelihood: float, filtered: Floats, predicted: Floats) -> Self:
+        """Without the constructor's work, which would cost more than the step."""
+        result = cls.__new__(cls)
+        result._log_probs = result.log_likelihood = log_likelihood
+        result.filtered, result.predicted = filtered, predicted
+        return result
 
 
 class SmoothResult(Result):
@@ -162,3 +170,8 @@ class Forecast(NamedTuple):
     """(steps, N): the law of the state."""
     mean: Floats
     variance: Floats
+
+
+def sequences_of(result: Result) -> Sequences:
+    """Its first array, with the bounds and the index of the data."""
+    return result._sequences

@@ -1,55 +1,23 @@
-"""Models and checkpoints as versioned JSON. Loading builds only the classes listed here, and runs no code."""
+"""Models and checkpoints as pickles, and as files of versioned JSON that `loading` reads."""
 
-import importlib
 import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import attrgetter
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
 import numpy as np
 
 FORMAT_VERSION = 2
 """Each class's `_restore` also takes the fields of earlier versions, since pickles carry no version."""
 
-# By their names in the package.
-SAVED_TYPES = (
-    "HMM",
-    "Categorical",
-    "Gaussian",
-    "Poisson",
-    "Precomputed",
-    "Autoregressive",
-    "Distribution",
-    "GaussianMixture",
-    "Independent",
-    "Multinomial",
-    "MultivariateGaussian",
-    "Filter",
-    "FixedLagSmoother",
-    "Decoder",
-    "RecursiveEstimator",
-    "Gain",
-    "Domain",
-    "continuous.Decoder",
-    "continuous.LinearModel",
-    "continuous.Normal",
-    "continuous.Laplace",
-    "continuous.Huber",
-    "continuous.PowerExponential",
-    "continuous.LightTailedNormal",
-)
-
-
-def _saved_type(name: str) -> Any:
-    return attrgetter(name)(importlib.import_module("hmmfast"))
-
 
 class Storable:
     """Pickles and saves through the same fields: plain values, arrays, and other storable objects."""
 
     __slots__ = ()
+    _holds_code = False
+    """Whether a field is a function, which a pickle can name and a file cannot."""
 
     def _fields(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -67,6 +35,9 @@ class Storable:
         content = dumps(self)
         with atomic_file(path) as file:
             file.write(content)
+
+
+Kind = TypeVar("Kind", bound=Storable)
 
 
 def dumps(value: Storable, **notes: Any) -> bytes:
@@ -117,13 +88,32 @@ class Immutable(Storable):
         self.__setattr__(name, None)
 
     def __repr__(self) -> str:
-        def short(value: object) -> str:
-            if not isinstance(value, np.ndarray):
-                return repr(value)
-            return " ".join(np.array2string(value, precision=4, threshold=64, edgeitems=2, separator=", ").split())
+        return described(self, self._fields())
 
-        arguments = (f"{name}={short(value)}" for name, value in self._fields().items() if value is not None)
-        return f"{type(self).__name__}({', '.join(arguments)})"
+
+def fields_of(value: Storable) -> dict[str, Any]:
+    return value._fields()
+
+
+def restored(kind: type[Kind], fields: dict[str, Any]) -> Kind:
+    return kind._restore(fields)
+
+
+def replaced(value: Kind, **changes: Any) -> Kind:
+    """A copy with some of its fields changed."""
+    return value._restore(value._fields() | changes)
+
+
+def described(value: object, fields: dict[str, Any]) -> str:
+    """As a call of its class, with long arrays cut short."""
+
+    def short(field: object) -> str:
+        if not isinstance(field, np.ndarray):
+            return repr(field)
+        return " ".join(np.array2string(field, precision=4, threshold=64, edgeitems=2, separator=", ").split())
+
+    arguments = (f"{name}={short(field)}" for name, field in fields.items() if field is not None)
+    return f"{type(value).__name__}({', '.join(arguments)})"
 
 
 def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np.float64) -> Any:
@@ -136,10 +126,9 @@ def stored_array(name: str, value: Any, shape: tuple[int, ...], dtype: type = np
 
 
 def _encode(value: Any) -> Any:
-    if isinstance(value, Storable):
-        name = "continuous." * type(value).__module__.startswith("hmmfast.continuous.") + type(value).__name__
-        if name not in SAVED_TYPES or type(value) is not _saved_type(name):
-            raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")
+    module = type(value).__module__
+    if isinstance(value, Storable) and module.startswith("hmmfast.") and not value._holds_code:
+        name = ("continuous." if module.startswith("hmmfast.continuous.") else "") + type(value).__name__
         return {"type": name, **_encode(value._fields())}
     if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > 1 << 20:
         return [_encode(row) for row in value]
@@ -153,55 +142,7 @@ def _encode(value: Any) -> Any:
         return [_encode(entry) for entry in value]
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "value": repr(value)}
-    return value
-
-
-def _sparse_matrix(values: Any, columns: Any, starts: Any) -> Any:
-    """SciPy's own check passes over `starts` that end at zero, and its routines then read out of bounds."""
-    from scipy.sparse import csr_array
-
-    if any(indices.ndim != 1 or indices.dtype.kind != "i" for indices in (columns, starts)):
-        raise ValueError("the columns and starts of a sparse matrix must be lists of whole numbers")
-    if starts[0] != 0 or starts[-1] != len(columns) or (starts[1:] < starts[:-1]).any():
-        raise ValueError(f"the starts of a sparse matrix must rise from 0 to its {len(columns)} entries")
-    return csr_array((values, columns, starts), 2 * (len(starts) - 1,))
-
-
-def _decode(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_decode(entry) for entry in value]
-    if not isinstance(value, dict):
+    if value is None or isinstance(value, str | int | float):
         return value
-    fields = {key: _decode(entry) for key, entry in value.items() if key != "type"}
-    name = value.get("type")
-    if name is None:
-        return fields
-    if name == "float":
-        return float(fields["value"])
-    if name == "sparse":
-        return _sparse_matrix(*(np.array(fields[key]) for key in ("values", "columns", "starts")))
-    if name not in SAVED_TYPES:
-        raise ValueError(f"{name!r} is not a type that this release knows")
-    return _saved_type(name)._restore(fields)
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model or a stream that `save` wrote."""
-    import json
-
-    with open(os.fspath(path), "rb") as file:
-        content = file.read()
-    try:
-        document = json.loads(content, parse_float=lambda text: float(text))  # a Python call lets Ctrl-C through
-        if not isinstance(document, dict) or document.pop("format", None) != "hmmfast":
-            raise ValueError("it was not written by hmmfast")
-        version = document.pop("version", None)
-        if version not in range(1, FORMAT_VERSION + 1):
-            raise ValueError(f"its format version is {version!r}, and this release reads 1 to {FORMAT_VERSION}")
-        if not isinstance(loaded := _decode(document), Storable):
-            raise ValueError("it holds no model or stream")
-        return loaded
-    except KeyError as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: the field {error} is missing") from None
-    except (ValueError, TypeError, ArithmeticError, AttributeError, IndexError, RecursionError) as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+    name = type(value).__name__
+    raise TypeError(f"{name} is not one of hmmfast's own classes, so it cannot be saved; pickle it instead")

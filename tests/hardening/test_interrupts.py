@@ -10,9 +10,9 @@ import pytest
 from calls import CALLS, CONCAVE, GRID, LINEAR, STREAMS
 
 import hmmfast as hf
-from hmmfast import _markov
 from hmmfast import continuous as ct
 from hmmfast.storage import dumps
+from hmmfast.transitions import stationary
 from models import example
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
@@ -126,8 +126,8 @@ FINITE = {
     "blocks": on("blocks", 4, 5_000_000),
     "plain steps": on("plain steps", 8, 150_000),
     "warm-up": on("warm-up", 20, 40_000),
-    "stationary law": lambda: lambda: _markov.stationary_law(large_chain()),
-    "its derivative": lambda: lambda: _markov.stationary_sensitivity(large_chain(), large_chain()[0]),
+    "stationary law": lambda: lambda: stationary.stationary_law(large_chain()),
+    "its derivative": lambda: lambda: stationary.stationary_sensitivity(large_chain(), large_chain()[0]),
     "save": lambda: lambda: dumps(large_model()),
     "knots": lambda: lambda: LINEAR["knots"].viterbi(np.tile(NOISE, 3)),
     "a ramp": lambda: (

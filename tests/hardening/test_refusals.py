@@ -9,9 +9,9 @@ from calls import GRID, LINEAR
 from scipy import sparse
 
 import hmmfast as hf
-from hmmfast import _checks
 from hmmfast import continuous as ct
-from hmmfast.learning.training import MAX_SYMBOLS
+from hmmfast._data.symbols import MAX_SYMBOLS
+from hmmfast._util import checks
 from models import PAPER, example
 
 HUGE, LONG = 2**40, np.broadcast_to(0.0, 2**40)
@@ -63,5 +63,5 @@ def test_an_empty_alphabet_is_refused():
 
 def test_the_manual_states_the_limits():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
-    for limit in MAX_SYMBOLS, *(value for name, value in vars(_checks).items() if name.startswith("MAX_")):
+    for limit in MAX_SYMBOLS, *(value for name, value in vars(checks).items() if name.startswith("MAX_")):
         assert f"| {limit:,} " in page

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hmmfast as hf
-from hmmfast import _markov
+from hmmfast.transitions import stationary
 from models import transition
 
 
@@ -15,8 +15,8 @@ def test_it_keeps_the_law_stationary(n, structure):
     q = transition(structure, n, rng)
     change = q * (transition("dense", n, rng) - 0.5)
     change -= q * change.sum(axis=1, keepdims=True)
-    law = _markov.stationary_law(q)
-    slope = law * (law @ change @ _markov.stationary_sensitivity(q, law))
+    law = stationary.stationary_law(q)
+    slope = law * (law @ change @ stationary.stationary_sensitivity(q, law))
     np.testing.assert_allclose(slope @ q + law @ change, slope, rtol=0, atol=1e-13)
     assert abs(slope.sum()) < 1e-10
 

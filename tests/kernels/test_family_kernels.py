@@ -24,7 +24,7 @@ def test_densities_match_scipy(kind, n, d, share):
     model = model_of(kind, n, d)
     y = with_gaps(model.sample(sum(LENGTHS), 1).observations, share)
     expected = log_densities(model.emission, y)
-    assert_allclose(model._kernel.log_densities(y), expected, rtol=1e-11, atol=1e-11)
+    assert_allclose(model.core.kernel.log_densities(y), expected, rtol=1e-11, atol=1e-11)
     oracle = precomputed(model)
     assert_allclose(model.smooth(y, LENGTHS).posterior, oracle.smooth(expected, LENGTHS).posterior, atol=1e-10)
     assert_allclose(model.viterbi(y, LENGTHS).log_prob, oracle.viterbi(expected, LENGTHS).log_prob, rtol=1e-11)
@@ -46,7 +46,7 @@ def test_gradient_and_scores_match_differences(kind, n, d, share):
 def test_multivariate_statistics_have_their_stated_layout():
     model = model_of("multivariate", 3, 6)
     y = model.sample(5000, 0).observations
-    statistics, posterior = model._expect(model._gather(y, None), 1).statistics, model.smooth(y).posterior
+    statistics, posterior = model.core.expect(model.core.reader.sequences(y), 1).statistics, model.smooth(y).posterior
     for i, mean in enumerate(model.emission.means):
         u = np.column_stack([np.ones(len(y)), y - mean])
         assert_allclose(statistics[:, i], ((posterior[:, i] * u.T) @ u)[np.tril_indices(7)], atol=1e-8)
@@ -61,7 +61,9 @@ def test_offsets_are_added_to_log_densities(d):
         gaussian.Gaussian(means, variances, offsets),
         multivariate.MultivariateGaussian(means, variances[:, None] * np.eye(d), offsets),
     ):
-        assert_allclose(smoother.expect(model._chain, kernel, y, np.cumsum([0, *LENGTHS]), 1)[0], expected, rtol=1e-12)
+        assert_allclose(
+            smoother.expect(model.core.chain, kernel, y, np.cumsum([0, *LENGTHS]), 1)[0], expected, rtol=1e-12
+        )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -119,7 +121,7 @@ def test_a_multinomial_keeps_its_digits_at_large_totals(total):
     model = hf.HMM(np.full((3, 3), 1 / 3), hf.Multinomial(probs))
     y = with_gaps(rng.multinomial(rng.choice([total, total, 9], 48), probs[0]), 0.1)
     expected = np.array([[exact_multinomial(row, p) for p in model.emission.probs] for row in y])
-    assert_allclose(model._kernel.log_densities(y), expected, rtol=1e-12, atol=1e-14 * total**0.5 + 2e-9)
+    assert_allclose(model.core.kernel.log_densities(y), expected, rtol=1e-12, atol=1e-14 * total**0.5 + 2e-9)
     found, wanted = (m.smooth(x, [3] * 16).posterior for m, x in ((model, y), (precomputed(model), expected)))
     assert_allclose(found, wanted, atol=1e-7)
     with pytest.raises(ValueError, match="-1 at index 0, column 3"):

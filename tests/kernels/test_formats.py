@@ -10,7 +10,8 @@ import pytest
 import hmmfast as hf
 from formats.write import GAPPY
 from hardening.damage import LAGGED, used
-from hmmfast.storage import FORMAT_VERSION, SAVED_TYPES, dumps
+from hmmfast.loading import SAVED_TYPES
+from hmmfast.storage import FORMAT_VERSION, dumps
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FILES = sorted(FORMATS.glob("version_*/*.saved.json"))

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptio
 from collections.abc import Callable
 from typing import Any
 
-from hmmfast._checks import MAX_STATES
+from hmmfast._util.checks import MAX_STATES
 from hmmfast._version import __version__
 from hmmfast.cli.writers import FORMATS
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.cli.batches import Arrow
 
 

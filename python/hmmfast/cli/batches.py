@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli.arrow import to_arrow
 from hmmfast.cli.batches import BATCH_VALUES, Rows
 from hmmfast.cli.columns import Preview, Request, choose

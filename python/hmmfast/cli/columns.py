@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.cli.batches import Arrow, Place, Rows
 from hmmfast.cli.report import InputError, listed
 

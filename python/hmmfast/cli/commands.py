@@ -18,7 +18,7 @@ from hmmfast.cli.report import InputError, display_name, progress, say
 from hmmfast.cli.results import Results
 from hmmfast.cli.training import Training
 from hmmfast.cli.writers import ArrayWriter, Names, format_of, output_file, table_writer
-from hmmfast.storage import dumps
+from hmmfast.storage import dumps, fields_of
 
 
 def load_model(path: str) -> hf.HMM:
@@ -41,8 +41,10 @@ def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
     if options.command in ("decode", "segment"):
         request.result_format = options.format or format_of(options.output)
     if model is not None:
-        request.n_columns, request.known_columns = model._n_columns, model.columns or ()
-    inputs = Inputs(options.data, request, None if model is None else model.emission, getattr(options, "family", None))
+        request.n_columns, request.known_columns = model.core.reader.n_columns, model.columns or ()
+    inputs = Inputs(
+        options.data, request, None if model is None else model.core.family, getattr(options, "family", None)
+    )
     written = [getattr(options, name, None) for name in ("output", "posteriors", "plot", "checkpoint", "save_model")]
     targets = [os.path.realpath(path) for path in written if path not in (None, "-", os.devnull)]
     if len(set(targets)) < len(targets) or written[1:].count("-") > (written[0] not in (None, "-")):
@@ -129,7 +131,7 @@ def sample(options: Namespace) -> int:
     if options.output and os.path.isfile(options.output) and os.path.samefile(options.output, options.model):
         raise ValueError(f"{options.model} is both an input and an output, and would be overwritten")
     symbols = getattr(model.emission, "symbols", None)
-    n_columns = model._n_columns
+    n_columns = model.core.reader.n_columns
     names = model.columns or ([f"value_{d}" for d in range(n_columns)] if n_columns > 1 else ["value"])
     with output_file(options.output) as file, ExitStack() as stack:
         array, writer = None, stack.enter_context(table_writer(file, form))
@@ -152,13 +154,13 @@ def sample(options: Namespace) -> int:
 
 def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
     """One sequence, in parts that each go on from the last state of the one before."""
-    size, emission, last = (1 << 20) // model._n_columns + 1, model.emission, None
+    size, emission, last = (1 << 20) // model.core.reader.n_columns + 1, model.emission, None
     for first in range(0, n, size):
         drawn = model.sample(min(size, n - first), rng)
-        if emission._n_lags:
+        if model.core.n_lags:
             if last is not None and isinstance(emission, hf.Autoregressive):
-                drawn = drawn._replace(observations=emission._sample(drawn.states, rng, last))
-            last = drawn.observations[-emission._n_lags :]
+                drawn = drawn._replace(observations=emission.sample(drawn.states, rng, last))
+            last = drawn.observations[-model.core.n_lags :]
         yield drawn
         model = hf.HMM(model.transition, model.emission, model.transition[drawn.states[-1]])
 
@@ -169,7 +171,7 @@ def info(options: Namespace) -> int:
         return 0
     model = load_model(options.model)
     print(f"{type(model.emission).__name__} HMM, {model.n_states} states")
-    for name, value in (model._fields() | model.emission._fields()).items():
+    for name, value in (fields_of(model) | fields_of(model.core.family)).items():
         if name != "emission" and value is not None:
             print(
                 f"{name}:\n{np.array2string(value, precision=6)}"

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.cli.arrow import distinct, is_valid, to_numpy
 from hmmfast.cli.batches import Arrow
 

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmcore import smoother
-from hmmfast._sequences import as_numbers
+from hmmfast._data.sequences import as_numbers
 from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
 from hmmfast.cli.gaps import GapDecoder
 from hmmfast.cli.spool import Shelf, Spool
@@ -122,7 +121,7 @@ class Posteriors:
             return
         with self._files:
             with self._observations.mapped() as values, self._laws.mapped() as laws:
-                model._run(smoother.smooth, model._gather(values, _lengths(piece)), None, laws)
+                model.core.smooth(model.core.reader.sequences(values, _lengths(piece)), 0, laws)
                 del values, laws
             first = 0
             for held in self._pieces:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from hmmcore.base.text import BLANK, EMPTY_CELLS, count, row_kinds
-from hmmfast._checks import Integers
-from hmmfast._info import info
+from hmmfast._util.checks import Integers
+from hmmfast._util.info import info
 from hmmfast.cli import cells
 from hmmfast.cli.arrow import to_arrow, to_floats, whole
 from hmmfast.cli.batches import Arrow, Rows

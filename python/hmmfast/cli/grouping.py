@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli.arrow import distinct, to_arrow, to_numpy
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Batch, Rows
 from hmmfast.cli.cells import as_label

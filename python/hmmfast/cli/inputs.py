@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.cli import fasta, folders
 from hmmfast.cli.batches import Batch, Column, Place, Rows, stretch
 from hmmfast.cli.columns import Choice, Request
@@ -23,11 +23,9 @@ from hmmfast.cli.readers import Fasta, Reader, open_input
 from hmmfast.cli.report import Count, InputError, display_name, is_out_of_memory, listed, shown
 from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import MOST_SYMBOLS, UNKNOWN, Symbols
-from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
-from hmmfast.emissions.gaussian import Gaussian
-from hmmfast.emissions.multinomial import Multinomial
-from hmmfast.emissions.poisson import Poisson
+from hmmfast.emissions.family import Family
+from hmmfast.emissions.lookup import named_family
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -35,7 +33,7 @@ _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Inputs:
     """Reads for a given emission, or for one that is to be fitted, whose form the first input then settles."""
 
-    def __init__(self, paths: Sequence[str], request: Request, emission: Emission | None, family: str | None) -> None:
+    def __init__(self, paths: Sequence[str], request: Request, emission: Family | None, family: str | None) -> None:
         self.paths, self.request, self.family = folders.expanded(paths, bool(request.by)), request, family
         self.symbols: Symbols | None = None
         self.count: Count = lambda _: None
@@ -131,7 +129,7 @@ class Inputs:
         if has_keys or choice.coordinates or choice.time is not None:
             from hmmfast.cli import intervals, tables
 
-            summary = intervals.rounded_mean if self._is_counted else intervals.mean
+            summary = intervals.rounded_mean if self._kind.is_discrete else intervals.mean
             if self.symbols is not None or self.family == "categorical" or isinstance(self._emission, Categorical):
                 summary = intervals.widest
             may_not_end = self.follows_pipes and is_pipe(path)
@@ -172,13 +170,13 @@ class Inputs:
         raise InputError(f"{shown(value).removesuffix('.0')} is not {self._allowed()}", places[column](row))
 
     @property
-    def _is_counted(self) -> bool:
-        return isinstance(self._emission, Poisson | Multinomial) or self.family in _COUNTED
+    def _kind(self) -> type[Family]:
+        return named_family(self.family or "gaussian") if self._emission is None else type(self._emission)
 
     def _is_invalid(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
-        if self.family == "categorical":  # whose codes may be negative
-            values = np.abs(values)
-        return (self._emission or (_COUNTS if self.family in _COUNTED else _REALS))._is_invalid(values)
+        if self._emission is not None:
+            return self._emission.is_invalid(values)
+        return self._kind.is_outside_support(values)
 
     def _allowed(self) -> str:
         if self.symbols is not None:
@@ -187,13 +185,7 @@ class Inputs:
             return f"one of the model's symbols: {listed(self.symbols.labels)}"
         if isinstance(self._emission, Categorical):
             return f"one of the model's symbols, 0 to {self._emission.probs.shape[1] - 1}"
-        if self._is_counted:
-            return "a whole number" if self.family == "categorical" else "a whole number of at least 0"
-        return "a finite number that the model can take"
-
-
-_COUNTED = "poisson", "multinomial", "categorical"
-_COUNTS, _REALS = Poisson([1.0]), Gaussian([0.0], 1.0)
+        return self._kind.support
 
 
 def _as_numbers(columns: list[Column], notation: Notation, places: list[Place]) -> list[Column]:

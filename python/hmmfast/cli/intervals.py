@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.cli import cells
 from hmmfast.cli.arrow import is_number, texts, to_floats
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Batch, Place, Rows, pieces, stretch

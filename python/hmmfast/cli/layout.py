@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmmcore.base.text import one_line_per_row
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.cli.cells import could_be_labels, is_missing, is_numeric, is_word, whole_number
 from hmmfast.cli.columns import Preview, Request, plain
 from hmmfast.cli.delimiters import USUAL, Record, delimiter_of, records, usual_width

@@ -23,8 +23,8 @@ from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import Symbols
 from hmmfast.cli.training import named
 from hmmfast.cli.writers import output_file
-from hmmfast.learning.families.named import name_of
-from hmmfast.storage import atomic_file, dumps
+from hmmfast.emissions.lookup import name_of
+from hmmfast.storage import atomic_file, dumps, fields_of
 
 _FIELD = "command_line"
 _ROWS_AT_A_TIME = 1 << 18
@@ -49,12 +49,13 @@ class _Learner:
             raise ValueError(f"{path} is not a checkpoint of learn")
         with open(path, "rb") as file:
             record = json.load(file).get(_FIELD, {})
-        settings = self.estimator._settings
+        settings = fields_of(self.estimator)["settings"]
         if not record:  # saved from Python
             model = self.estimator.model
-            record = {"family": name_of(model.emission), "n_columns": model._n_columns}
+            record = {"family": name_of(model.emission), "n_columns": model.core.reader.n_columns}
             record |= {"symbols": getattr(model.emission, "symbols", None), "columns": model.columns or ()}
-        stored = {"states": self.estimator._n_states, "family": record["family"]}
+        start = settings["start"]
+        stored = {"states": start if isinstance(start, int) else start.n_states, "family": record["family"]}
         stored |= {name: settings[name] for name in ("memory", *form_of(options))}
         for name, value in stored.items():
             if getattr(options, name) not in (None, False, value):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from hmmfast.cli import commands
 from hmmfast.cli.arguments import build_parser, check_together, form_of
 from hmmfast.cli.report import is_out_of_memory, require_extra, say
+from hmmfast.emissions.family import Options
+from hmmfast.emissions.lookup import checked_options, named_family
 
 
 def _check_installed(options: Namespace) -> None:
@@ -20,10 +22,7 @@ def _check_installed(options: Namespace) -> None:
 def _run(options: Namespace) -> int:
     _check_installed(options)
     if getattr(options, "family", None) is not None:
-        from hmmfast.learning.families.named import Options
-        from hmmfast.learning.training import check_family
-
-        Options(**form_of(options)).checked(check_family(options.family, None))
+        checked_options(named_family(options.family), Options(**form_of(options)))
     if options.command == "learn":
         from hmmfast.cli.learn import learn
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.cli import cells
 from hmmfast.cli.batches import Place
 from hmmfast.cli.report import InputError, shown

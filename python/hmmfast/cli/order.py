@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli import cells
 from hmmfast.cli.arrow import distinct, is_valid, texts, to_floats, to_numpy
 from hmmfast.cli.batches import Arrow, Place

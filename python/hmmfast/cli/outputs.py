@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli.batches import Arrow, Batch, stretch
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say

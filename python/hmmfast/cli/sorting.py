@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hmmfast._info import info
+from hmmfast._util.info import info
 from hmmfast.cli.arrow import to_arrow, to_numpy
 from hmmfast.cli.batches import BATCH_VALUES, Arrow
 from hmmfast.cli.grouping import Sequences, Steps

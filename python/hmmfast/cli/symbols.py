@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast._data.alphabet import Label
 from hmmfast.cli.batches import Column
 from hmmfast.cli.cells import MISSING, MISSING_LABELS, as_label, is_numeric
 from hmmfast.cli.report import Lookalikes
-from hmmfast.emissions.alphabet import Label
 
 UNKNOWN = -1
 MOST_SYMBOLS = 1 << 16

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli import intervals
 from hmmfast.cli.arrow import texts, to_arrow
 from hmmfast.cli.batches import Batch, Rows

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hmmfast as hf
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.inputs import Inputs
@@ -60,7 +60,8 @@ class Training(ExitStack):
             row += int(batch.bounds[-1])
 
     def fit(self, options: Namespace) -> hf.HMM:
-        from hmmfast.learning.training import as_symbols, count_observed
+        from hmmfast._data.excerpts import count_observed
+        from hmmfast._data.symbols import as_symbols
 
         assert self._shelf is not None
         symbols, labels, self._shelf.length = self._inputs.symbols, None, self._n_rows

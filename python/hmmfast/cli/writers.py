@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.base.text import join_rows
-from hmmfast._checks import Integers
+from hmmfast._util.checks import Integers
 from hmmfast.cli.report import require_extra
 from hmmfast.storage import atomic_file
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.continuous._callbacks import describe_call
 
 # (cost, slope, curvature) along a line, at given distances from fixed points.

@@ -6,13 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hmmfast._checks import Floats, frozen
+from hmmfast._util.checks import Floats, frozen
 from hmmfast.storage import Immutable
 
 Function = Callable[..., Any]
 
 
 class FunctionModel(Immutable):
+    _holds_code = True
+
     def _set_functions(self, **functions: object) -> None:
         for name, function in functions.items():
             if not callable(function) and not ("initial" in name and function is None):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hmmfast._checks import Floats
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats
 from hmmfast.continuous._solvers import has_kink
 
 if TYPE_CHECKING:

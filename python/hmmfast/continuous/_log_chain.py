@@ -7,8 +7,8 @@ import numpy as np
 from hmmcore.continuous.log_product import PADDING, log_product
 from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.viterbi import viterbi_forward
-from hmmfast._checks import Floats, Integers
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 
 
 class Forward(NamedTuple):

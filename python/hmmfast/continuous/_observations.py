@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import Floats, check_size
-from hmmfast._sequences import Sequences, gather
+from hmmfast._data.sequences import Sequences, gather
+from hmmfast._util.checks import Floats, check_size
 
 LARGEST_FLOAT = float(np.finfo(np.float64).max)
 

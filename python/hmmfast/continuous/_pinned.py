@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hmmfast._checks import Floats, real_number, whole_number
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, real_number, whole_number
 from hmmfast.continuous._certificate import EPSILON
 from hmmfast.continuous._tails import Queue
 from hmmfast.continuous.log_concave import Ends, LogConcaveModel

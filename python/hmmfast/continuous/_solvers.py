@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hmmcore.continuous import gaussian, laplace, newton
-from hmmfast._checks import Floats, Integers
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.continuous._observations import LARGEST_FLOAT, check_range
 
 if TYPE_CHECKING:

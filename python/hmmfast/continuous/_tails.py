@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from hmmcore.continuous import brackets, knots
-from hmmfast._checks import Floats, real_number, require, whole_number
+from hmmfast._util.checks import Floats, real_number, require, whole_number
 from hmmfast.continuous._solvers import not_solved
 from hmmfast.storage import stored_array
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hmmfast._checks import Floats, real_number, whole_number, worker_count
-from hmmfast._sequences import Sequences, as_chunk
+from hmmfast._data.sequences import Sequences, as_chunk
+from hmmfast._util.checks import Floats, real_number, whole_number, worker_count
 from hmmfast.continuous._observations import check_range, read
 from hmmfast.continuous._pinned import Enclosure, PinnedTail
 from hmmfast.continuous._solvers import has_bounded_slope

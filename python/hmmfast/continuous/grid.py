@@ -7,8 +7,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import MAX_STATES, Floats, batches, check_size, real_array, real_number, whole_number, worker_count
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import (
+    MAX_STATES,
+    Floats,
+    batches,
+    check_size,
+    real_array,
+    real_number,
+    whole_number,
+    worker_count,
+)
 from hmmfast.continuous._callbacks import Function, FunctionModel, describe_call, returned_array
 from hmmfast.continuous._log_chain import LogChain, laws
 from hmmfast.continuous._observations import check_range, read

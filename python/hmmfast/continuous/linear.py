@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.continuous import costs
-from hmmfast._checks import Floats, batches, check_size, random_generator, real_number, whole_number, worker_count
+from hmmfast._util.checks import Floats, batches, check_size, random_generator, real_number, whole_number, worker_count
 from hmmfast.continuous._certificate import error_bound
 from hmmfast.continuous._observations import read
 from hmmfast.continuous._solvers import StandardForm

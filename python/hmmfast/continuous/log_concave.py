@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.continuous.gaussian import solve_tridiagonal
-from hmmfast._checks import Floats, real_array, real_number, worker_count
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, real_array, real_number, worker_count
 from hmmfast.continuous._assumptions import require_convex_pair, require_curvature, require_derivatives
 from hmmfast.continuous._callbacks import Function, FunctionModel, returned_array
 from hmmfast.continuous._certificate import EPSILON

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmfast._checks import Floats, real_number
+from hmmfast._util.checks import Floats, real_number
 from hmmfast.storage import Storable
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.results import FilterResult, Result, SmoothResult, ViterbiResult
 
 

@@ -14,19 +14,18 @@ from dask.task_spec import List, TaskRef
 from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
-from hmmfast._checks import Floats
-from hmmfast._failures import check_observations
-from hmmfast._gaps.past import NO_PAST, Past
-from hmmfast._lags import continued, nothing_recent
-from hmmfast._sequences import Sequences, shaped
+from hmmfast._data.past import NO_PAST, Past
+from hmmfast._data.sequences import Sequences, shaped
+from hmmfast._inference.parts import Expectations
+from hmmfast._util.checks import Floats
 from hmmfast.distributed import _seams
 from hmmfast.distributed._gaps import bridged_parts, counts_across_seams
 from hmmfast.distributed._graph import Graph, persisted
 from hmmfast.distributed._parts import Part, rows_from
 from hmmfast.distributed._seams import Recursion, Solved
+from hmmfast.emissions.densities import check_observations
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.model import HMM, Expectations
-from hmmfast.streams.base import resume_filter
+from hmmfast.model import HMM
 
 Inquiry = tuple[Floats, Past] | ImpossibleSequenceError | None
 """The filter's state and the past so far, or the error once it is found."""
@@ -36,12 +35,12 @@ class LongSequence:
     def __init__(self, model: HMM, data: Array) -> None:
         if any(map(math.isnan, data.shape)):
             data = data.copy().compute_chunk_sizes()
-        shaped(np.broadcast_to(0, data.shape), "y", model._n_columns)
+        shaped(np.broadcast_to(0, data.shape), "y", model.core.reader.n_columns)
         (data,) = optimize(data.rechunk({1: -1}) if data.ndim == 2 else data)
         self.model, self._lengths = model, tuple(map(int, data.chunks[0]))
         graph, firsts = Graph(data), list(accumulate(self._lengths, initial=0))
         filled = [index for index, length in enumerate(self._lengths) if length]
-        shared, chunks, n_lags = graph.share(model), [graph.inputs[i] for i in filled], model.emission._n_lags
+        shared, chunks, n_lags = graph.share(model), [graph.inputs[i] for i in filled], model.core.n_lags
         # Each chunk's lags come from the ends of as few chunks before it as hold them.
         tails = graph.map(_tail, n_lags, chunks[:-1]) if n_lags else []
         ends = [firsts[i + 1] for i in filled]
@@ -83,7 +82,7 @@ class LongSequence:
     def log_likelihoods(self) -> Floats:
         total = math.fsum(chunk.log_prob for chunk in self._solve(Recursion("filter", self.model)))
         if total == -np.inf:
-            self.each(check_observations, self.model.emission)
+            self.each(check_observations, self.model.core.family)
         return np.array([total])
 
     def expect(self, model: HMM) -> Expectations:
@@ -148,18 +147,18 @@ def _inquiry(graph: Graph, model: HMM, witness: TaskRef | Solved) -> TaskRef:
 
 
 def _open_inquiry(model: HMM, witness: Solved) -> Inquiry:
-    return (filtering.start_state(model._chain), NO_PAST) if witness.has_failed else None
+    return (filtering.start_state(model.core.chain), NO_PAST) if witness.has_failed else None
 
 
 def _inquire(model: HMM, part: Part, state: Inquiry) -> Inquiry:
     if state is None:
         return None
     with rows_from(part.first_row):
-        check_observations(model.emission, part.data)
+        check_observations(model.core.family, part.data)
     if isinstance(state, ImpossibleSequenceError):
         return state
     try:
-        return resume_filter(model, part.data, *state, part.first_row)[:2]
+        return model.core.resume_filter(part.data, *state, part.first_row)[:2]
     except ImpossibleSequenceError as error:
         return error
 
@@ -182,11 +181,13 @@ def _tail(n_lags: int, chunk: NDArray[Any]) -> NDArray[Any]:
 
 
 def _read(model: HMM, chunk: NDArray[Any], first_row: int, tails: list[NDArray[Any]]) -> Part:
-    recent = nothing_recent(model.emission._n_lags)
+    reader = model.core.reader
+    recent = reader.inputs.nothing_recent()
     for tail in tails:
-        recent = continued(model._read(tail, None), recent)[1]
+        recent = reader.inputs.attach_to_chunk(reader.observations(tail), recent)[1]
     with rows_from(first_row):
-        return Part(continued(Sequences(model._read(chunk, None).values), recent)[0], first_row)
+        data = Sequences(reader.observations(chunk).values)
+        return Part(reader.inputs.attach_to_chunk(data, recent)[0], first_row)
 
 
 def _apply(call: tuple[Callable[..., Any], Any], part: Part, *arguments: Any) -> Any:

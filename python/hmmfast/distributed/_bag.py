@@ -14,13 +14,13 @@ from dask.bag.core import Bag
 from dask.base import optimize
 from dask.sizeof import sizeof
 
-from hmmfast._checks import Floats
-from hmmfast._frames import Names, names_in, picked
-from hmmfast._lags import with_lags
-from hmmfast._sequences import Sequences, concatenate
+from hmmfast._data.frames import Names, names_in
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.parts import Expectations
+from hmmfast._util.checks import Floats
 from hmmfast.distributed._graph import Graph, persisted
 from hmmfast.distributed._parts import BAD_INPUT, Part, relocated
-from hmmfast.model import HMM, Expectations
+from hmmfast.model import HMM
 from hmmfast.results import ViterbiResult
 
 
@@ -91,14 +91,12 @@ class ManySequences:
 
 
 def _read(model: HMM, partition: Iterable[Any], learns_names: bool) -> list[Outcome]:
-    items, n_columns = list(partition), model._n_columns
+    items = list(partition)
     if not items:
-        return [Outcome(0, Part(Sequences(np.empty((0, model._kernel.n_columns)), np.zeros(1, np.int64))))]
+        return [Outcome(0, Part(Sequences(np.empty((0, model.core.kernel.n_columns)), np.zeros(1, np.int64))))]
     names = model.columns or (next(filter(None, map(names_in, items)), None) if learns_names else None)
     try:
-        items = [picked(item, names, f"y[{s}]") for s, item in enumerate(items)] if names else items
-        data = with_lags(concatenate(items, model.emission._encode, n_columns), model.emission._n_lags)
-        return [Outcome(len(items), Part(data), names)]
+        return [Outcome(len(items), Part(model.core.reader._replace(names=names).batch(items)), names)]
     except BAD_INPUT as error:
         return [Outcome(len(items), error, names)]
 
@@ -140,12 +138,12 @@ def _split(outcome: Outcome, first_sequence: int) -> list[ViterbiResult]:
 
 
 def _decode(model: HMM, data: Sequences) -> ViterbiResult:
-    return model._viterbi(data, None, 1)
+    return model.core.viterbi(data, 1)
 
 
 def _score(model: HMM, data: Sequences) -> Floats:
-    return np.atleast_1d(model._log_likelihoods(data, 1))
+    return np.atleast_1d(model.core.log_likelihoods(data, 1))
 
 
 def _expect(model: HMM, data: Sequences) -> Expectations:
-    return model._expect(data, 1)
+    return model.core.expect(data, 1)

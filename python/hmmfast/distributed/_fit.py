@@ -10,25 +10,28 @@ from dask.bag.core import Bag
 from dask.task_spec import List
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import Floats, Integers, real_number, whole_number
-from hmmfast._failures import check_compiled, check_observations
-from hmmfast._gaps.past import has_gaps
-from hmmfast._gaps.rows import count_given
-from hmmfast._progress import progress_bar
-from hmmfast._sequences import Sequences
+from hmmfast._data.excerpts import count_observed, count_terms, excerpt_rows
+from hmmfast._data.lagged_rows import count_given
+from hmmfast._data.past import has_gaps
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.parts import Expectations
+from hmmfast._util.checks import Floats, Integers, real_number, whole_number
+from hmmfast._util.progress import progress_bar
 from hmmfast.distributed._array import LongSequence
 from hmmfast.distributed._bag import ManySequences, Outcome
 from hmmfast.distributed._inference import read
-from hmmfast.emissions.base import Emission
+from hmmfast.emissions.densities import check_compiled, check_observations
+from hmmfast.emissions.family import Family
+from hmmfast.emissions.learner import Learner, learner_of
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.candidates import SEARCH_STEPS
-from hmmfast.learning.constraints import check_initial, with_shared_variance
-from hmmfast.learning.families import Family, family_of
-from hmmfast.learning.model_steps import EStep, GradientSteps, ModelSteps
-from hmmfast.learning.result import FitResult
-from hmmfast.learning.task import Task
-from hmmfast.learning.training import check_magnitude, count_observed, count_terms, excerpt_rows
-from hmmfast.model import HMM, Expectations
+from hmmfast.learning.batch.candidates import SEARCH_STEPS
+from hmmfast.learning.batch.constraints import check_initial, with_shared_variance
+from hmmfast.learning.batch.final_stage import FinalStage
+from hmmfast.learning.batch.model_steps import GradientSteps, ModelSteps
+from hmmfast.learning.batch.result import FitResult
+from hmmfast.learning.batch.sources import Constraints, Source
+from hmmfast.learning.batch.training import check_magnitude
+from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
 
 Remote = LongSequence | ManySequences
@@ -53,10 +56,10 @@ def fit(
         raise TypeError(f"start must be a plain HMM, such as hmmfast.fit finds on a sample, not {start!r:.80}")
     check_initial(initial, start)
     limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
-    check_compiled(start.emission, "a fit on many machines")
+    check_compiled(start.core.family, "a fit on many machines")
     remote = read(start, data)
     remote.keep_for_fitting()
-    sizes = remote.each(_survey, start.emission)
+    sizes = remote.each(_survey, start.core.family)
     n_observed, is_gappy = sum(size.n_observed for size in sizes), any(size.has_gaps for size in sizes)
     if isinstance(remote, LongSequence):
         remote.may_have_gaps = is_gappy
@@ -64,14 +67,14 @@ def fit(
     if n_observed == 0:
         raise ValueError("y has no observations to fit")
     start = with_shared_variance(start) if shared_variance else start
-    family = _family(remote, start.emission, sizes)
+    learner = _learner(remote, start.core.family, sizes)
     n_sequences = sum(size.n_sequences for size in sizes) if isinstance(remote, ManySequences) else 1
+    source = _RemoteData(remote, n_sequences, is_gappy)
     with progress_bar(progress, "fit") as tick:
-        task = Task(family, Sequences(family.sample), start, initial, fixed, None, 1, tick, n_sequences)
-        parts = task.problem.estimate, family.sample.shape[1], family, _remote_e_step(remote)
-        task.problem.steps = GradientSteps(*parts, task.is_stationary) if is_gappy else ModelSteps(*parts)
-        result = task.result([task.climb(task.form)], n_observed, *limits)
-    return _RemoteFit(result, remote)
+        stage = FinalStage(learner, source, start, initial, fixed, tick)
+        result = stage.result([stage.start_run(stage.form)], n_observed, *limits)
+    result.model = result.model.with_columns(remote.model.columns)
+    return result
 
 
 class _Size(NamedTuple):
@@ -83,17 +86,17 @@ class _Size(NamedTuple):
     has_gaps: bool
 
 
-def _survey(emission: Emission, data: Sequences) -> _Size:
-    check_observations(emission, data)
-    if emission.n_states is not None:
+def _survey(family: Family, data: Sequences) -> _Size:
+    check_observations(family, data)
+    if family.n_states is not None:
         check_magnitude(data)
-    n_lags = emission._n_lags
+    n_lags = family.n_lags
     return _Size(len(data.values), count_terms(data, n_lags), len(data.starts), has_gaps(data.values, n_lags))
 
 
 def _count_across_gaps(remote: LongSequence, sizes: list[_Size]) -> int:
     """The likelihood's terms, for an autoregression whose first observed values may lie in any chunks."""
-    n_lags, firsts = remote.model.emission._n_lags, accumulate((size.n_steps for size in sizes), initial=0)
+    n_lags, firsts = remote.model.core.n_lags, accumulate((size.n_steps for size in sizes), initial=0)
     counts, rows = zip(*remote.each(_first_observed, 2 * n_lags), strict=True)
     times = np.concatenate([first + own for first, own in zip(firsts, rows, strict=False)])
     return sum(counts) - count_given(times, np.zeros(1, np.int64), n_lags)
@@ -105,7 +108,7 @@ def _first_observed(limit: int, data: Sequences) -> tuple[int, Integers]:
     return len(rows), rows[:limit].copy()
 
 
-def _family(remote: Remote, example: Emission, sizes: list[_Size]) -> Family:
+def _learner(remote: Remote, example: Family, sizes: list[_Size]) -> Learner:
     """Its floors follow the scale of the same excerpt as on one machine, which is put together on a worker."""
     bounds = list(accumulate((size.n_steps for size in sizes), initial=0))
     rows = excerpt_rows(bounds[-1], SEARCH_STEPS) if bounds[-1] > SEARCH_STEPS else np.arange(bounds[-1])
@@ -122,39 +125,36 @@ def _excerpt(n_spare: int, data: Sequences, rows: Integers) -> tuple[Floats, Flo
     return values[rows].astype(np.float64), values[spare].astype(np.float64)
 
 
-def _measure(example: Emission, pieces: list[Any]) -> Family:
+def _measure(example: Family, pieces: list[Any]) -> Learner:
     pairs = (piece.value if isinstance(piece, Outcome) else piece for piece in pieces)
     sample, spare = map(np.vstack, zip(*pairs, strict=True))
-    family = family_of(example, sample if count_observed(sample) else spare)
-    family.sample = np.empty((0, sample.shape[1]))
-    return family
+    learner = learner_of(example, sample if count_observed(sample) else spare)
+    learner.sample = np.empty((0, sample.shape[1]))
+    return learner
 
 
-def _remote_e_step(remote: Remote) -> EStep:
-    """Data that is impossible under the first model raises its error."""
-    has_started = False
+class _RemoteData(Source):
+    def __init__(self, remote: Remote, n_sequences: int, has_gaps: bool) -> None:
+        self._remote, self.n_sequences, self._has_gaps = remote, n_sequences, has_gaps
+        self._has_started = False
 
-    def e_step(model: HMM) -> Expectations | None:
-        nonlocal has_started
+    def em_steps(self, learner: Learner, constraints: Constraints) -> ModelSteps:
+        parts = constraints.mutable_model(learner), learner.sample.shape[1], learner, self._e_step
+        return GradientSteps(*parts, constraints.is_stationary) if self._has_gaps else ModelSteps(*parts)
+
+    def _e_step(self, model: HMM) -> Expectations | None:
+        """Data that is impossible under the first model raises its error."""
         try:
-            expected = remote.expect(model)
+            expected = self.expect(model)
         except ImpossibleSequenceError:
-            if not has_started:
+            if not self._has_started:
                 raise
             return None
-        has_started = True
+        self._has_started = True
         return expected
 
-    return e_step
-
-
-class _RemoteFit(FitResult):
-    def __init__(self, result: FitResult, remote: Remote) -> None:
-        self.__dict__.update(result.__dict__)
-        self.model, self._remote = result.model.with_columns(remote.model.columns), remote
-
-    def _expect(self, model: HMM) -> Expectations:
+    def expect(self, model: HMM) -> Expectations:
         return self._remote.expect(model)
 
-    def pseudo_residuals(self) -> Floats:
+    def pseudo_residuals(self, model: HMM) -> Floats:
         raise TypeError("the data of this fit is on the workers: call model.pseudo_residuals on a part of it")

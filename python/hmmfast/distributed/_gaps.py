@@ -13,11 +13,11 @@ import numpy as np
 from dask.task_spec import List, TaskRef
 
 from hmmcore.gaps.gradient import INFORMATIVE_STEPS, Differentiated
-from hmmfast._checks import Floats
-from hmmfast._gaps.bridge import Bridge
-from hmmfast._gaps.decoding import REACH, decoding_table
-from hmmfast._gaps.expectations import GapCounts, gap_counts
-from hmmfast._gaps.past import NO_PAST, Past, has_gaps
+from hmmfast._data.past import NO_PAST, Past, has_gaps
+from hmmfast._inference.gaps.bridge import Bridge
+from hmmfast._inference.gaps.decoding import REACH, decoding_table
+from hmmfast._inference.gaps.expectations import GapCounts, gap_counts
+from hmmfast._util.checks import Floats
 from hmmfast.distributed._graph import Graph
 from hmmfast.distributed._parts import GapSteps, Part
 from hmmfast.model import HMM
@@ -52,9 +52,9 @@ def _pasts(graph: Graph, shared: TaskRef) -> list[TaskRef]:
 
 
 def _past_after(model: HMM, part: Part, past: Past) -> Past:
-    if not has_gaps(part.data.values, model.emission._n_lags, past):
-        return past.followed_by(part.data.values, model.emission._n_lags)
-    return Bridge.of(model, part.data, past).tail().log_densities()[1]
+    if not has_gaps(part.data.values, model.core.n_lags, past):
+        return past.followed_by(part.data.values, model.core.n_lags)
+    return Bridge.of(model.core, part.data, past).tail().log_densities()[1]
 
 
 def _head(_: None, part: Part) -> Floats:
@@ -62,9 +62,9 @@ def _head(_: None, part: Part) -> Floats:
 
 
 def _bridged(model: HMM, part: Part, past: Past, heads: list[Floats], is_decoding: bool) -> Part:
-    if not has_gaps(part.data.values, model.emission._n_lags, past):
+    if not has_gaps(part.data.values, model.core.n_lags, past):
         return part
-    bridge, following = Bridge.of(model, part.data, past), np.concatenate([np.empty(0), *heads])
+    bridge, following = Bridge.of(model.core, part.data, past), np.concatenate([np.empty(0), *heads])
     if is_decoding:
         ahead = replace(bridge, series=np.append(bridge.series, following[:REACH]))
         steps, table, _ = decoding_table(ahead, len(bridge.series))
@@ -77,8 +77,8 @@ def _pulled_back(model: HMM, part: Part, past: Past, on_entry: Floats | None, la
     counts: Any = 0.0 if later is None else later.counts
     if later is None or later.on_entry is None:
         return GapCounts(counts, on_entry)
-    forward = Differentiated(Bridge.of(model, part.data, past).tail().filter())
-    own = gap_counts(forward, model._raw(), np.zeros(forward.log_densities.shape), on_exit=later.on_entry)
+    forward = Differentiated(Bridge.of(model.core, part.data, past).tail().filter())
+    own = gap_counts(forward, model.core.table(), np.zeros(forward.log_densities.shape), on_exit=later.on_entry)
     if own.on_entry is not None and on_entry is not None:  # a tail that starts from a mixture is the whole chunk
         on_entry = on_entry + own.on_entry
     return GapCounts(counts + own.counts, on_entry)

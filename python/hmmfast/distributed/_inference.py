@@ -6,7 +6,7 @@ from typing import Any
 from dask.array.core import Array
 from dask.bag.core import Bag
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 from hmmfast.distributed._array import LongSequence
 from hmmfast.distributed._bag import ManySequences
 from hmmfast.model import HMM, checked_model

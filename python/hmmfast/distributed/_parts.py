@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from hmmfast._checks import Floats, Integers
-from hmmfast._gaps.past import Past
-from hmmfast._sequences import Sequences
+from hmmfast._data.past import Past
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.errors import ImpossibleSequenceError
 
 BAD_INPUT = ValueError, TypeError

@@ -16,9 +16,9 @@ import numpy as np
 from hmmcore.emissions.patches import Patches
 from hmmcore.gaps.gradient import Differentiated
 from hmmcore.streams.chunk import ChunkSolver
-from hmmfast._checks import Floats
-from hmmfast._gaps.bridge import Bridge, patched
-from hmmfast._gaps.expectations import GapCounts, gap_counts
+from hmmfast._inference.gaps.bridge import Bridge, patched
+from hmmfast._inference.gaps.expectations import GapCounts, gap_counts
+from hmmfast._util.checks import Floats
 from hmmfast.distributed._parts import Part
 from hmmfast.model import HMM
 
@@ -49,7 +49,7 @@ class Recursion(ChunkSolver):
     """One that can be sent to a worker."""
 
     def __init__(self, name: str, model: HMM) -> None:
-        super().__init__(name, model._chain, model._kernel)
+        super().__init__(name, model.core.chain, model.core.kernel)
         self.name, self.model = name, model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,8 +68,8 @@ class Recursion(ChunkSolver):
         has_counts = self.name == "smoother" and with_second_pass and probe is None
         if gaps is not None:
             weights = np.zeros(gaps.log_densities.shape) if has_counts else None
-            kernel, values = patched(self.model, values, gaps.steps, Patches(gaps.log_densities, weights))
-            stretches = ChunkSolver(self.name, self.model._chain, kernel)
+            kernel, values = patched(self.model.core, values, gaps.steps, Patches(gaps.log_densities, weights))
+            stretches = ChunkSolver(self.name, self.model.core.chain, kernel)
         solved = Solved(
             entry, closing, *stretches.solve(values[probe or slice(None)], entry, closing, with_second_pass)
         )
@@ -77,8 +77,8 @@ class Recursion(ChunkSolver):
             return solved
         if gaps is None or weights is None or solved.has_failed:
             return replace(solved, result=GapCounts(solved.result, None))
-        forward = Differentiated(Bridge.of(self.model, part.data, gaps.past).filter())
-        counts, on_entry = gap_counts(forward, self.model._raw(), weights, following=gaps.following)
+        forward = Differentiated(Bridge.of(self.model.core, part.data, gaps.past).filter())
+        counts, on_entry = gap_counts(forward, self.model.core.table(), weights, following=gaps.following)
         return replace(solved, result=GapCounts(solved.result + counts, on_entry))
 
     def first_pass_fits(self, guessed: Solved, before: Solved | None) -> bool:

@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import Floats, real_array, require
-from hmmfast.emissions.base import Emission
-from hmmfast.emissions.named import Interval, Named
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats, real_array, require
+from hmmfast.emissions.interpreted import learner  # noqa: F401  (declares the learner of a Formula)
+from hmmfast.emissions.interpreted.formula import Formula
+from hmmfast.emissions.interpreted.named import Interval, NamedParameters
+from hmmfast.emissions.interpreted.pages import DensityPages
 
 # SciPy takes longer to import than all the rest, so it waits until a family is made.
 if TYPE_CHECKING:
-    from hmmfast.emissions.scipy_forms import Form
+    from hmmfast.emissions.interpreted.scipy_forms import Form
 
 _REAL_COUNTS = "nbinom", "betanbinom"  # SciPy lists their n as a whole number, and takes any
 
 
-class Distribution(Emission):
+class Distribution(Formula):
     """A continuous or discrete family of scipy.stats, such as `Distribution(stats.gamma, a=[1, 5], scale=2)`.
 
     Parameters
@@ -41,7 +45,7 @@ class Distribution(Emission):
     def __init__(self, /, scipy_family: Any, **parameters: ArrayLike) -> None:
         from scipy import stats
 
-        from hmmfast.emissions.scipy_forms import form_of, shape_names
+        from hmmfast.emissions.interpreted.scipy_forms import form_of, shape_names
 
         family = _checked_family(scipy_family)
         name = family.name if family is vars(stats).get(family.name, False) else None
@@ -68,7 +72,7 @@ class Distribution(Emission):
         for key, value in self._given.items():
             if domains[key] is None:
                 require(value == np.floor(value), key, value, "a whole number")
-        Named(self)
+        self.named_parameters()  # which checks the bounds
         with np.errstate(all="ignore"):
             is_invalid = np.isnan(self.scipy_family.support(**self._columns)[0])
         if is_invalid.any():
@@ -95,45 +99,54 @@ class Distribution(Emission):
             return f"Distribution({self.scipy_family.name}, {self._given})"
         return super().__repr__().replace(f", order={list(self._given)}", "")
 
-    def _title(self) -> str:
+    def width(self, n_states: int | None = None) -> int:
+        return 1
+
+    def named_parameters(self) -> NamedParameters:
+        return NamedParameters(self, self.parameters, self.n_states)
+
+    def _log_density_of(self, data: Sequences, n_states: int) -> Floats:
+        return DensityPages(self, n_states).log_densities(data)
+
+    def title(self) -> str:
         return f"the {self.scipy_family.name} family"
 
-    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
-        return np.isinf(values) | (self._is_discrete() & (values > np.floor(values)))
+    def is_invalid(self, values: Floats) -> Mask:
+        return np.isinf(values) | (self._has_mass_function() & (values > np.floor(values)))
 
-    def _is_discrete(self) -> bool:
+    def _has_mass_function(self) -> bool:
         return hasattr(self.scipy_family, "logpmf")
 
-    def _complaint(self, value: str, place: str) -> str:
-        need = "a whole number" if self._is_discrete() else "finite"
-        return f"y has {value} at {place}, but an observation of {self._title()} must be {need} (NaN is missing)"
+    def complaint(self, value: str, place: str) -> str:
+        need = "a whole number" if self._has_mass_function() else "finite"
+        return f"y has {value} at {place}, but an observation of {self.title()} must be {need} (NaN is missing)"
 
-    def _log_densities(self, values: Floats, n_states: int) -> Floats:
+    def log_densities(self, values: Floats, n_states: int) -> Floats:
         densities = self._form(self.scipy_family, values)(self._columns)
         if not -np.inf < values.min() <= values.max() < np.inf:
             densities[:, np.isinf(values)] = -np.inf
         return densities
 
-    def _evaluator(self, values: Floats) -> Callable[[Floats], Floats]:
-        return self._of_raw(self._form(self.scipy_family, values))
+    def evaluator(self, values: Floats) -> Callable[[Floats], Floats]:
+        return self._of_table(self._form(self.scipy_family, values))
 
-    def _totals(self, values: Floats, weights: Floats) -> Callable[[Floats], Floats] | None:
+    def totals(self, values: Floats, weights: Floats) -> Callable[[Floats], Floats] | None:
         totals = self._form(self.scipy_family, values).totals(weights)
-        return totals and self._of_raw(totals)
+        return totals and self._of_table(totals)
 
-    def _of_raw(self, function: Callable[[dict[str, Floats]], Floats]) -> Callable[[Floats], Floats]:
-        return lambda raw: function(self._columns | dict(zip(self.parameters, raw[:, :, None], strict=True)))
+    def _of_table(self, function: Callable[[dict[str, Floats]], Floats]) -> Callable[[Floats], Floats]:
+        return lambda table: function(self._columns | dict(zip(self.parameters, table[:, :, None], strict=True)))
 
-    def _remade(self, values: dict[str, Any]) -> Self:
+    def remade(self, values: dict[str, Any]) -> Self:
         return type(self)(self.scipy_family, **self._given | values)
 
-    def _moments(self) -> tuple[Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats]:
         mean, variance = self.scipy_family.stats(**self._given, moments="mv")
         return mean, variance
 
-    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         family, given = self.scipy_family, {key: column[None] for key, column in self._columns.items()}
-        if self._is_discrete():
+        if self._has_mass_function():
             half = family.logpmf(values, **given) - np.log(2)
             below, above = family.logcdf(values - 1, **given), family.logsf(values, **given)
             return np.logaddexp(below, half), np.logaddexp(above, half)
@@ -143,8 +156,8 @@ class Distribution(Emission):
             return np.log(below.clip(1e-16, 1)), np.log((1 - below).clip(1e-16, 1))
         return family.logcdf(values, **given), family.logsf(values, **given)
 
-    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
-        drawn = np.empty(len(states), np.int64 if self._is_discrete() else np.float64)
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        drawn = np.empty(len(states), np.int64 if self._has_mass_function() else np.float64)
         for state in np.unique(states):
             # Some families are slow for parameters that vary from draw to draw.
             own = {key: column[state, 0] for key, column in self._columns.items()}
@@ -172,7 +185,7 @@ def _checked_family(family: Any) -> Any:
 
 def _domains(family: Any) -> dict[str, Interval | None]:
     """The bounds of each parameter, or None for a whole number."""
-    from hmmfast.emissions.scipy_forms import shape_names
+    from hmmfast.emissions.interpreted.scipy_forms import shape_names
 
     domains: dict[str, Interval | None] = dict.fromkeys(shape_names(family), (-np.inf, np.inf))
     for shape in getattr(family, "_shape_info", list)():  # which a user's own family lacks

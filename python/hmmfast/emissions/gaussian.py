@@ -1,14 +1,20 @@
 """Normal observations."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import gaussian
-from hmmfast._checks import Floats, real_array, require
-from hmmfast._parameters import Group, free_entries
-from hmmfast.emissions.base import Emission, slots_of
+from hmmfast._util.checks import Floats, Integers, real_array, require
+from hmmfast._util.parameters import Group, free_entries
+from hmmfast._util.table import slots_of
+from hmmfast.emissions.family import Family, Options
+from hmmfast.emissions.learner import Learner, window_means
+from hmmfast.emissions.support import POINTS_A_PARAMETER, Scales, Support, normal_support
+
+_LEVEL = 0.03  # deviations: means that differ by less would be ordered by chance
 
 
 def diagonal_gradient(variances: Floats, statistics: Floats) -> Floats:
@@ -23,20 +29,19 @@ def normal_tails(deviates: Floats) -> tuple[Floats, Floats]:
     return log_ndtr(deviates), log_ndtr(-deviates)
 
 
-class Normal(Emission):
+class Normal(Family):
     """What the families with normal noise share."""
 
-    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
-        return np.isinf(values)
+    option_names: ClassVar[tuple[str, ...]] = ("shared_variance",)
 
-    def _complaint(self, value: str, place: str) -> str:
+    def complaint(self, value: str, place: str) -> str:
         return f"y has {value} at {place}, but a Gaussian observation must be finite (NaN is missing)"
 
-    def _with_shared_variance(self) -> Self:
+    def with_shared_variance(self) -> Self:
         raise NotImplementedError
 
-    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        means, variances = (moment.reshape(len(moment), -1) for moment in self._moments())
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        means, variances = (moment.reshape(len(moment), -1) for moment in self.moments())
         return normal_tails((values - means) / np.sqrt(variances))
 
 
@@ -48,6 +53,8 @@ class Gaussian(Normal):
     means : (N,) or (N, D)
     variances : the shape of `means`; or one number, shared by all; or (1, D), shared by the states
     """
+
+    family_name = "gaussian"
 
     n_states: int
     means: Floats
@@ -65,32 +72,35 @@ class Gaussian(Normal):
     def _fields(self) -> dict[str, Any]:
         return {"means": self.means, "variances": self.variances}
 
+    @classmethod
+    def example(cls, columns: tuple[int, ...], options: Options) -> Self:
+        ones = np.ones((2, *columns))
+        return cls(ones, ones).with_shared_variance() if options.shared_variance else cls(ones, ones)
+
     def _tables(self) -> tuple[Floats, Floats]:
         means = self.means.reshape(self.n_states, -1)
         return means, (self.variances * np.ones(self.means.shape)).reshape(means.shape)
 
-    def _kernel(self, n_states: int) -> gaussian.Gaussian:
+    def kernel(self, n_states: int) -> gaussian.Gaussian:
         variances = self.variances.reshape(len(self.variances) if self.variances.ndim else 1, -1)
         return gaussian.Gaussian(self.means.reshape(n_states, -1), variances)
 
-    def _family(self, sample: Floats) -> Any:
-        from hmmfast.learning.families.gaussian import GaussianFamily
-
-        return GaussianFamily(self, sample)
-
-    def _with_shared_variance(self) -> Self:
+    def with_shared_variance(self) -> Self:
         if self.variances.ndim == 0:
             return self
         return type(self)(self.means, self.variances.mean(axis=0, keepdims=self.means.ndim > 1))
 
-    def _raw(self) -> Floats:
+    def table(self) -> Floats:
         return np.hstack(self._tables()).T
 
-    def _with_raw(self, raw: Floats) -> Self:
-        means, variances = (half.T.reshape(self.means.shape) for half in raw.reshape(2, -1, self.n_states))
-        return type(self)(means, variances.ravel()[: self.variances.size].reshape(self.variances.shape))
+    def with_table(self, table: Floats) -> Self:
+        shape = (table.shape[1], *self.means.shape[1:])
+        means, variances = (half.T.reshape(shape) for half in table.reshape(2, -1, table.shape[1]))
+        if self.variances.shape != self.means.shape:
+            variances = variances.ravel()[: self.variances.size].reshape(self.variances.shape)
+        return type(self)(means, variances)
 
-    def _groups(self) -> list[Group]:
+    def parameter_groups(self) -> list[Group]:
         count = self.variances.size
         copies = slots_of(self.means, self.means.size // self.n_states).reshape(-1, count).T
         return [
@@ -98,14 +108,88 @@ class Gaussian(Normal):
             Group("variances", self.variances.shape, np.arange(count), copies),
         ]
 
-    def _raw_gradient(self, statistics: Floats) -> Floats:
+    def table_gradient(self, statistics: Floats) -> Floats:
         return diagonal_gradient(self._tables()[1], statistics)
 
-    def _moments(self) -> tuple[Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats]:
         return self.means, self._tables()[1].reshape(self.means.shape)
 
-    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
         values = rng.standard_normal((len(states), *self.means.shape[1:]))
-        values *= np.sqrt(self._moments()[1]).take(states, axis=0)
+        values *= np.sqrt(self.moments()[1]).take(states, axis=0)
         values += self.means.take(states, axis=0)
         return values
+
+
+class GaussianLearner(Learner, family=Gaussian):
+    example: Gaussian
+    is_counted = False
+
+    def __init__(self, example: Gaussian, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.n_columns = sample.shape[1]
+        self.scales = Scales(sample)
+        self.is_shared = example.variances.shape != example.means.shape
+
+    def floors(self) -> Floats:
+        least = self.scales.least_variances.copy()
+        if self.example.variances.ndim == 0:
+            least[:] = least.min()
+        return np.append(np.full(self.n_columns, -np.inf), least)[:, None]
+
+    def local(self, windows: Floats) -> Floats:
+        centred = windows - self.scales.centre
+        means, counts = window_means(centred, 0, 1e-9)
+        squares = np.nansum((centred - means[:, None]) ** 2, axis=1)
+        variances = (squares + self.scales.noise**2) / np.maximum(counts, 1)
+        return np.hstack([means + self.scales.centre, variances]).T
+
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        step = right - left
+        both = left + (1 - share) * step
+        both[self.n_columns :] += share * (1 - share) * step[: self.n_columns] ** 2
+        return both
+
+    def entropy(self, table: Floats) -> Floats:
+        return 0.5 * np.log(table[self.n_columns :]).sum(axis=0)
+
+    def nudged(self, table: Floats, noise: Floats) -> Floats:
+        d = self.n_columns
+        direction = noise[:d] / np.linalg.norm(noise[:d], axis=0)
+        return np.vstack([table[:d] + 0.5 * direction * np.sqrt(table[d:]), 0.8 * table[d:] * np.exp(0.2 * noise[d:])])
+
+    def tied(self, table: Floats) -> Floats:
+        if self.is_shared:
+            variances = table[self.n_columns :]
+            variances[:] = variances.mean(axis=1 if self.example.variances.ndim else None, keepdims=True)
+        return table
+
+    def levelled(self, table: Floats) -> Floats:
+        return with_mean_spread(table, self.n_columns)
+
+    def order(self, table: Floats) -> Integers:
+        """By their means, or by their variances where those differ and the means all but coincide, as in returns."""
+        order, (means, variances) = super().order(table), table.reshape(2, self.n_columns, -1)
+        while True:
+            left, right = order[:-1], order[1:]
+            is_level = (np.abs(means[:, left] - means[:, right]) <= _LEVEL * np.sqrt(variances[:, left])).all(axis=0)
+            swaps = np.flatnonzero(is_level & (variances[0, left] > 2 * variances[0, right]))
+            if len(swaps) == 0:
+                return order
+            order[[swaps[0], swaps[0] + 1]] = order[[swaps[0] + 1, swaps[0]]]
+
+    def support(self, table: Floats, occupancy: Floats) -> Support:
+        scales, (means, variances) = self.scales, table.reshape(2, self.n_columns, -1)
+        # A column that never varies is at its floor in every fit, and so tells none of them apart.
+        counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
+        handful = 0 if self.is_shared else 2 * POINTS_A_PARAMETER
+        cells = scales.unit[:, None] if self.is_shared else scales.cells(means, variances)
+        floors = scales.least_variances[:, None]
+        return normal_support(variances, floors, cells, counts, handful, partial(self.hosts, table, occupancy))
+
+
+def with_mean_spread(table: Floats, n_columns: int) -> Floats:
+    """A table of means and then variances or covariances, with the latter averaged over the states."""
+    levelled = table.copy()
+    levelled[n_columns:] = table[n_columns:].mean(axis=1, keepdims=True)
+    return levelled

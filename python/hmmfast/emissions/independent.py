@@ -3,53 +3,59 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.emissions import independent
 from hmmcore.emissions.base import Emission as Kernel
-from hmmfast._checks import Floats
-from hmmfast._cures import wrong_shape
-from hmmfast._frames import column_arrays
-from hmmfast._parameters import Group
-from hmmfast._sequences import as_array, as_numbers, shaped
+from hmmfast._data.cures import wrong_shape
+from hmmfast._data.frames import column_arrays
+from hmmfast._data.sequences import Sequences, as_array, as_numbers, shaped
+from hmmfast._util.arrays import Mask, consecutive
+from hmmfast._util.checks import Floats
+from hmmfast._util.parameters import Group
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.densities import densities_of
+from hmmfast.emissions.family import Family
+from hmmfast.emissions.interpreted.adapter import family_of
+from hmmfast.emissions.interpreted.pages import DensityPages
+from hmmfast.emissions.learner import Learner, learner_of
+from hmmfast.emissions.support import Support
 
-if TYPE_CHECKING:
-    from hmmfast.learning.families import Family
 
-
-class Independent(Emission):
+class Independent(Family):
     """Columns that are independent given the state, with a family for each. A family of D columns takes the next D.
 
     The parameters are each family's in turn. A name that several have gets the family's position, as in `means_2`.
     """
 
     emissions: tuple[Emission, ...]
+    _families: list[Family]
+    """The same, with an adapter for each that is a user's class."""
     _columns: list[slice]
-    _tails_see_gaps = True
+    tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
         if not emissions:
             raise ValueError("Independent needs at least one family")
+        families: list[Family] = []
         for index, part in enumerate(emissions):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
-        parts = tuple(
-            leaf for part in emissions for leaf in (part.emissions if isinstance(part, Independent) else [part])
-        )
-        counts = [part.n_states for part in parts if part.n_states is not None]
+            families += part._families if isinstance(part, Independent) else [family_of(part)]
+        counts = [part.n_states for part in families if part.n_states is not None]
         if len(set(counts)) > 1:
-            raise ValueError(f"the families have different numbers of states: {[part.n_states for part in parts]}")
+            raise ValueError(f"the families have different numbers of states: {[part.n_states for part in families]}")
         n = counts[0] if counts else None
-        if n is None and any(part._is_compiled for part in parts):
+        if n is None and any(part.is_compiled for part in families):
             raise ValueError("Precomputed needs a family beside it that has a number of states")
-        self._set(emissions=parts, n_states=n, _is_compiled=all(part._is_compiled for part in parts))
-        self._set(_columns=consecutive([part._width(n) for part in parts]))
+        self._set(emissions=tuple(part.as_emission() for part in families), n_states=n)
+        self._set(_families=families if n is None else [part.bound(n) for part in families])
+        self._set(is_compiled=all(part.is_compiled for part in families))
+        self._set(_columns=consecutive([part.width(n) for part in families]))
 
     def _fields(self) -> dict[str, Any]:
         return {"emissions": self.emissions}
@@ -61,89 +67,125 @@ class Independent(Emission):
     def __repr__(self) -> str:
         return f"Independent({', '.join(map(repr, self.emissions))})"
 
-    def _state_count(self) -> int:
-        return self.n_states or self.emissions[0]._state_count()
+    def bound(self, n_states: int) -> Self:
+        return self if self.n_states is not None else type(self)(*(part.bound(n_states) for part in self._families))
 
-    def _width(self, n_states: int | None = None) -> int:
+    def width(self, n_states: int | None = None) -> int:
         return self._columns[-1].stop
 
-    def _parts(self) -> list[tuple[Emission, slice]]:
-        return list(zip(self.emissions, self._columns, strict=True))
+    def parts(self) -> list[tuple[Family, slice]]:
+        return list(zip(self._families, self._columns, strict=True))
 
-    def _rows(self) -> Iterator[tuple[Emission, slice]]:
-        """Each family, with its rows of the raw table."""
-        return zip(self.emissions, consecutive([len(part._raw()) for part in self.emissions]), strict=True)
+    def table_rows(self) -> Iterator[tuple[Family, slice]]:
+        """Each family, with its rows of the table."""
+        return zip(self._families, consecutive([len(part.table()) for part in self._families]), strict=True)
 
-    def _kernel(self, n_states: int) -> Kernel:
-        if not self._is_compiled:
-            return super()._kernel(n_states)
-        keeps_ties = all(isinstance(part, Categorical) for part in self.emissions)
-        return independent.Independent([part._kernel(n_states) for part in self.emissions], keeps_ties)
+    def kernel(self, n_states: int) -> Kernel:
+        keeps_ties = all(isinstance(part, Categorical) for part in self._families)
+        return independent.Independent([part.kernel(n_states) for part in self._families], keeps_ties)
 
-    def _family(self, sample: Floats) -> "Family":
-        from hmmfast.learning.families.independent import IndependentFamily
+    def _log_density_of(self, data: Sequences, n_states: int) -> Floats:
+        if self.is_compiled:
+            return super()._log_density_of(data, n_states)
+        return DensityPages(self, n_states).log_densities(data)
 
-        return IndependentFamily(self, sample)
-
-    def _encode(self, y: Any, name: str) -> NDArray[Any]:
-        if all(getattr(part, "symbols", None) is None for part in self.emissions if part._is_compiled):
+    def encode(self, y: Any, name: str) -> NDArray[Any]:
+        if all(getattr(part, "symbols", None) is None for part in self._families if part.is_compiled):
             return as_numbers(y, name)
         cells = column_arrays(y)
         if cells is None:
-            cells = list(shaped(as_array(y, name), name, self._width()).reshape(-1, self._width()).T)
-        elif len(cells) != self._width():
-            raise wrong_shape(y, name, (len(cells[0]) if cells else 0, len(cells)), self._width())
+            cells = list(shaped(as_array(y, name), name, self.width()).reshape(-1, self.width()).T)
+        elif len(cells) != self.width():
+            raise wrong_shape(y, name, (len(cells[0]) if cells else 0, len(cells)), self.width())
         return np.column_stack(
             [
-                part._encode(cells[column], f"column {column} of {name}")
-                for part, columns in self._parts()
+                part.encode(cells[column], f"column {column} of {name}")
+                for part, columns in self.parts()
                 for column in range(columns.start, columns.stop)
             ]
         )
 
-    def _raw(self) -> Floats:
-        return np.vstack([raw for part in self.emissions if len(raw := part._raw())] or [np.empty((0, 0))])
+    def table(self) -> Floats:
+        return np.vstack([table for part in self._families if len(table := part.table())] or [np.empty((0, 0))])
 
-    def _with_raw(self, raw: Floats) -> Self:
-        return type(self)(*(part._with_raw(raw[rows]) for part, rows in self._rows()))
+    def with_table(self, table: Floats) -> Self:
+        return type(self)(*(part.with_table(table[rows]) for part, rows in self.table_rows()))
 
-    def _groups(self) -> list[Group]:
+    def parameter_groups(self) -> list[Group]:
         groups = [
-            (index, group.shifted(rows.start * self._state_count()))
-            for index, (part, rows) in enumerate(self._rows())
-            for group in part._groups()
+            (index, group.shifted(rows.start * (self.n_states or 0)))
+            for index, (part, rows) in enumerate(self.table_rows())
+            for group in part.parameter_groups()
         ]
         uses = Counter(group.name for _, group in groups)
         return [group._replace(name=f"{group.name}_{i}") if uses[group.name] > 1 else group for i, group in groups]
 
-    def _raw_gradient(self, statistics: Floats) -> Floats:
+    def table_gradient(self, statistics: Floats) -> Floats:
         return np.vstack(
-            [part._raw_gradient(statistics[rows]) for part, rows in zip(self.emissions, self._statistics, strict=True)]
+            [part.table_gradient(statistics[rows]) for part, rows in zip(self._families, self._statistics, strict=True)]
         )
 
     @cached_property
     def _statistics(self) -> list[slice]:
-        return consecutive([independent.count_statistics(part._kernel(self._state_count())) for part in self.emissions])
+        kernels = (densities_of(part, self.n_states or 0).kernel for part in self._families)
+        return consecutive([independent.count_statistics(kernel) for kernel in kernels])
 
-    def _moments(self) -> tuple[Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats]:
         """A categorical column gives as many as it has symbols."""
-        means, variances = zip(*(part._moments() for part in self.emissions), strict=True)
+        means, variances = zip(*(part.moments() for part in self._families), strict=True)
         return np.column_stack(means), np.column_stack(variances)
 
-    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         filled = np.nan_to_num(values)
-        tails = (
-            part._log_tails((values if part._tails_see_gaps else filled)[:, :, own]) for part, own in self._parts()
-        )
+        tails = (part.log_tails((values if part.tails_see_gaps else filled)[:, :, own]) for part, own in self.parts())
         below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
-    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
-        drawn = [part._sample(states, rng) for part in self.emissions]
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        drawn = [part.sample(states, rng) for part in self._families]
         if any(columns.dtype.kind not in "biuf" for columns in drawn):
             drawn = [columns.astype(object) for columns in drawn]
         return np.column_stack(drawn)
 
 
-def consecutive(sizes: list[int]) -> list[slice]:
-    return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+class IndependentLearner(Learner, family=Independent):
+    """Each part has its own learner, on its columns of the data and its rows of the table."""
+
+    def __init__(self, example: Independent, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.parts = [
+            (learner_of(part, sample[:, columns]), columns, rows)
+            for (part, columns), (_, rows) in zip(example.parts(), example.table_rows(), strict=True)
+        ]
+        self.is_counted = np.vstack([np.broadcast_to(part.is_counted, (part.size, 1)) for part, _, _ in self.parts])
+
+    def floors(self) -> Floats:
+        return np.vstack([np.broadcast_to(part.floors(), (part.size, 1)) for part, _, _ in self.parts])
+
+    def local(self, windows: Floats) -> Floats:
+        return np.vstack([part.local(windows[:, :, columns]) for part, columns, _ in self.parts])
+
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        return np.concatenate([part.pooled(left[rows], right[rows], share) for part, _, rows in self.parts])
+
+    def nudged(self, table: Floats, noise: Floats) -> Floats:
+        return np.vstack([part.nudged(table[rows], noise[rows]) for part, _, rows in self.parts])
+
+    def scattered(self, local: Floats, rng: "np.random.Generator") -> Floats:
+        return np.vstack([part.scattered(local[rows], rng) for part, _, rows in self.parts])
+
+    def tied(self, table: Floats) -> Floats:
+        for part, _, rows in self.parts:
+            part.tied(table[rows])
+        return table
+
+    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+        losses = [part.pooling_loss(left[rows], right[rows], left_count, right_count) for part, _, rows in self.parts]
+        return np.sum(losses, axis=0)
+
+    def support(self, table: Floats, occupancy: Floats) -> Support:
+        unearned, is_handful = zip(*(part.support(table[rows], occupancy) for part, _, rows in self.parts), strict=True)
+        return Support(np.sum(unearned, axis=0), np.any(is_handful, axis=0))
+
+    def has_twin_parts(self, table: Floats, occupancy: Floats) -> Mask:
+        return np.any([part.has_twin_parts(table[rows], occupancy) for part, _, rows in self.parts], axis=0)

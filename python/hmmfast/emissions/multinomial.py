@@ -1,18 +1,22 @@
 """Counts of outcomes, given their total."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import multinomial
-from hmmfast._checks import Floats, Integers, distributions, whole_number
-from hmmfast._parameters import Group, probability_rows
-from hmmfast.emissions.base import Emission, ratio, slots_of
+from hmmfast._util.arrays import Mask, ratio
+from hmmfast._util.checks import Floats, Integers, distributions, whole_number
+from hmmfast._util.parameters import Group, probability_rows
+from hmmfast._util.table import slots_of
+from hmmfast.emissions.family import Family, Options
+from hmmfast.emissions.learner import Learner, normalised, window_means
 from hmmfast.emissions.poisson import is_no_count
 
 
-class Multinomial(Emission):
+class Multinomial(Family):
     """A row of M counts, given its own total. Where some are missing, the others are taken given their total.
 
     Parameters
@@ -23,12 +27,16 @@ class Multinomial(Emission):
         The total of a row that is sampled or forecast. No likelihood depends on it; estimators set it to the mean.
     """
 
+    family_name = "multinomial"
+    is_discrete = True
+    support = "a whole number of at least 0"
+
     n_states: int
     probs: Floats
     n_trials: int
     _trials: Floats
     """The mean total in each state."""
-    _tails_see_gaps = True
+    tails_see_gaps = True
 
     def __init__(self, probs: ArrayLike, n_trials: int = 1) -> None:
         probs, n_trials = distributions("probs", probs, 2), whole_number("n_trials", n_trials, 1)
@@ -37,38 +45,40 @@ class Multinomial(Emission):
     def _fields(self) -> dict[str, Any]:
         return {"probs": self.probs, "n_trials": self.n_trials}
 
-    def _kernel(self, n_states: int) -> multinomial.Multinomial:
+    @classmethod
+    def example(cls, columns: tuple[int, ...], options: Options) -> Self:
+        if (n_outcomes := math.prod(columns)) < 2:
+            raise ValueError("the multinomial family needs a column of counts for each outcome; y has one column")
+        return cls(np.ones((2, n_outcomes)) / n_outcomes)
+
+    def kernel(self, n_states: int) -> multinomial.Multinomial:
         return multinomial.Multinomial(self.probs, self._trials)
 
-    def _family(self, sample: Floats) -> Any:
-        from hmmfast.learning.families.multinomial import MultinomialFamily
-
-        return MultinomialFamily(self, sample)
-
-    def _is_invalid(self, values: Floats) -> NDArray[np.bool_]:
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
         return is_no_count(values)
 
-    def _complaint(self, value: str, place: str) -> str:
+    def complaint(self, value: str, place: str) -> str:
         return f"y has {value} at {place}, but a multinomial count must be a whole number, at least 0 (NaN is missing)"
 
-    def _raw(self) -> Floats:
+    def table(self) -> Floats:
         return np.vstack([self.probs.T, self._trials])
 
-    def _with_raw(self, raw: Floats) -> Self:
-        emission = type(self)(raw[:-1].T, round(float(np.clip(raw[-1].mean(), 1, 2**62))))
-        emission._set(_trials=raw[-1].copy())
+    def with_table(self, table: Floats) -> Self:
+        emission = type(self)(table[:-1].T, round(float(np.clip(table[-1].mean(), 1, 2**62))))
+        emission._set(_trials=table[-1].copy())
         return emission
 
-    def _groups(self) -> list[Group]:
+    def parameter_groups(self) -> list[Group]:
         return [probability_rows("probs", self.probs, slots_of(self.probs))]
 
-    def _raw_gradient(self, statistics: Floats) -> Floats:
+    def table_gradient(self, statistics: Floats) -> Floats:
         return np.vstack([ratio(statistics[:-1], self.probs.T), np.zeros(self.n_states)])
 
-    def _moments(self) -> tuple[Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats]:
         return self.n_trials * self.probs, self.n_trials * self.probs * (1 - self.probs)
 
-    def _log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         """Of each count's binomial law."""
         from scipy.stats import binom
 
@@ -79,5 +89,36 @@ class Multinomial(Emission):
         half = law.logpmf(counts) - np.log(2)
         return np.logaddexp(law.logcdf(counts - 1), half), np.logaddexp(law.logsf(counts), half)
 
-    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
         return rng.multinomial(self.n_trials, self.probs.take(states, axis=0))
+
+
+class MultinomialLearner(Learner, family=Multinomial):
+    """The last row of a table is the mean number of trials."""
+
+    example: Multinomial
+
+    def __init__(self, example: Multinomial, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.is_counted = np.arange(self.size)[:, None] < self.size - 1
+        self.overall = normalised(window_means(sample[None], 1, 0.5)[0].T)
+
+    def local(self, windows: Floats) -> Floats:
+        means, width = window_means(windows, 0, 1e-9)[0].T, windows.shape[1]
+        probs = normalised(means + self.overall * max(1 / width, 0.1))
+        return np.vstack([probs, np.maximum(means.sum(axis=0), 1)])
+
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        trials = share * left[-1:] + (1 - share) * right[-1:]
+        return np.concatenate([super().pooled(left[:-1], right[:-1], share * left[-1:] / trials), trials])
+
+    def entropy(self, table: Floats) -> Floats:
+        return table[-1] * super().entropy(table[:-1])
+
+    def nudged(self, table: Floats, noise: Floats) -> Floats:
+        return np.vstack(
+            [normalised(table[:-1] * np.exp(0.4 * noise[:-1] / np.sqrt(table[:-1] * table[-1] + 1))), table[-1]]
+        )
+
+    def order(self, table: Floats) -> Integers:
+        return np.argsort(np.arange(len(table) - 1) @ table[:-1], kind="stable")

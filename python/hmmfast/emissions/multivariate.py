@@ -1,91 +1,36 @@
 """Correlated normal columns."""
 
+import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import multivariate
-from hmmfast._checks import Floats, Integers, frozen, real_array, require
-from hmmfast._parameters import Group, free_entries
-from hmmfast.emissions.base import slots_of
-from hmmfast.emissions.gaussian import Normal
+from hmmfast._util.checks import Floats, real_array
+from hmmfast._util.parameters import Group, free_entries
+from hmmfast._util.table import slots_of
+from hmmfast.emissions.covariances import (
+    check_columns,
+    checked_covariances,
+    correlated_draws,
+    covariance_group,
+    full_gradient,
+    matrices_of,
+    packed,
+    pooled_moments,
+    rows_of,
+    unpacked,
+    window_moments,
+)
+from hmmfast.emissions.family import Options
+from hmmfast.emissions.gaussian import Gaussian, Normal, with_mean_spread
+from hmmfast.emissions.learner import Learner, learner_of
+from hmmfast.emissions.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 
-MAX_COLUMNS = 1024  # under a full covariance
-
-
-def check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise ValueError(f"there are {count} columns, but the limit for full covariances is {MAX_COLUMNS}")
-
-
-def checked_covariances(matrices: Floats) -> Floats:
-    """Positive definite matrices along the last two axes. Asymmetry at the level of rounding is removed."""
-    check_columns(matrices.shape[-1])
-    is_diagonal = np.eye(matrices.shape[-1], dtype=bool)
-    require((matrices > 0) | ~is_diagonal, "covariances", matrices, "positive, being a variance")
-    deviations = np.sqrt(matrices[..., is_diagonal])
-    scales, mirrored = deviations[..., None] * deviations[..., None, :], matrices.swapaxes(-1, -2)
-    require(np.abs(matrices - mirrored) <= 1e-6 * scales, "covariances", matrices, "equal to its mirror image")
-    matrices = np.where(matrices == mirrored, matrices, matrices / 2 + mirrored / 2)
-    if not _is_definite(matrices):
-        index = next(index for index in np.ndindex(matrices.shape[:-2]) if not _is_definite(matrices[index]))
-        raise ValueError(
-            f"covariances{''.join(f'[{i}]' for i in index)} is not positive definite: as correlations, its least "
-            f"eigenvalue is {np.linalg.eigvalsh((matrices / scales)[index])[0]:.3g}"
-        )
-    return frozen(matrices)
-
-
-def _is_definite(matrices: Floats) -> bool:
-    try:
-        pivots = np.linalg.cholesky(matrices).diagonal(0, -1, -2) ** 2
-    except np.linalg.LinAlgError:
-        return False
-    return bool((pivots > 1e-15 * matrices.diagonal(0, -1, -2)).all())
-
-
-def packed(matrices: NDArray[Any]) -> NDArray[Any]:
-    """The lower triangles, row by row."""
-    return matrices[..., np.tri(matrices.shape[-1], dtype=bool)]
-
-
-def unpacked(triangles: Floats) -> Floats:
-    index = np.arange(int(np.sqrt(2 * triangles.shape[-1])))
-    high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
-    return triangles[..., high * (high + 1) // 2 + low]
-
-
-def covariance_group(shape: tuple[int, ...], is_full: bool, slots: Integers) -> Group:
-    """For an array of this shape whose distinct numbers have `slots`, (N, count), whether or not states share them."""
-    entries = np.arange(int(np.prod(shape))).reshape(shape)
-    entries = (packed(entries) if is_full else entries).ravel()
-    is_positive = entries // shape[-1] % shape[-1] == entries % shape[-1] if is_full else True
-    return Group("covariances", shape, entries, slots.reshape(-1, len(entries)).T, None, is_positive)
-
-
-def full_gradient(covariances: Floats, statistics: Floats) -> Floats:
-    """For the multivariate kernel's parameters, from its statistics."""
-    sums, precisions = unpacked(statistics.T), np.linalg.inv(covariances)
-    slopes = precisions @ (sums[:, 1:, 1:] - sums[:, :1, :1] * covariances) @ precisions
-    return np.hstack([(precisions @ sums[:, 1:, :1])[..., 0], packed(slopes * (1 - np.eye(slopes.shape[1]) / 2))]).T
-
-
-def correlated_draws(means: Floats, covariances: Floats, laws: NDArray[Any], rng: "np.random.Generator") -> Floats:
-    """A row from each of `laws`, which index (L, D) means and (L, D, D) covariances."""
-    values, roots = rng.standard_normal((len(laws), means.shape[1])), np.linalg.cholesky(covariances).swapaxes(1, 2)
-    size = max(64 * len(means), (1 << 16) // means.shape[1])  # rows that stay in cache
-    for first in range(0, len(laws), size):
-        part, chosen = values[first : first + size], laws[first : first + size]
-        order = np.argsort(chosen.astype(np.min_scalar_type(len(means))), kind="stable")
-        ends = np.cumsum(np.bincount(chosen, minlength=len(means))).tolist()
-        draws = np.empty_like(part)
-        for law, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            np.matmul(part[start:end], roots[law], out=draws[start:end])
-        ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order))
-        np.add(draws.take(ranks, axis=0), means.take(chosen, axis=0), out=part)
-    return values
+_DEPENDENT = 1e-9  # of its variance: a column with less of its own is a linear function of those before it
+_DEPENDENT_FLOOR = 1e-6  # of its noise, and far enough above rounding for likelihoods to be compared
 
 
 class MultivariateGaussian(Normal):
@@ -97,6 +42,8 @@ class MultivariateGaussian(Normal):
     covariances : (N, D, D); or (D, D), shared by the states
         Positive definite. The model's parameters are their lower triangles, row by row.
     """
+
+    family_name = "multivariate_gaussian"
 
     n_states: int
     means: Floats
@@ -115,39 +62,130 @@ class MultivariateGaussian(Normal):
     def _fields(self) -> dict[str, Any]:
         return {"means": self.means, "covariances": self.covariances}
 
+    @classmethod
+    def example(cls, columns: tuple[int, ...], options: Options) -> Self:
+        check_columns(n_columns := math.prod(columns))
+        identity = np.eye(n_columns)
+        return cls(np.ones((2, n_columns)), identity if options.shared_variance else [identity, identity])
+
     def _each(self) -> Floats:
         return np.broadcast_to(self.covariances, (*self.means.shape, self.means.shape[1]))
 
-    def _kernel(self, n_states: int) -> multivariate.MultivariateGaussian:
+    def kernel(self, n_states: int) -> multivariate.MultivariateGaussian:
         return multivariate.MultivariateGaussian(self.means, self.covariances.reshape(-1, *self.covariances.shape[-2:]))
 
-    def _family(self, sample: Floats) -> Any:
-        from hmmfast.learning.families.multivariate import MultivariateFamily
-
-        return MultivariateFamily(self, sample)
-
-    def _with_shared_variance(self) -> Self:
+    def with_shared_variance(self) -> Self:
         return self if self.covariances.ndim == 2 else type(self)(self.means, self.covariances.mean(axis=0))
 
-    def _raw(self) -> Floats:
+    def table(self) -> Floats:
         return np.hstack([self.means, packed(self._each())]).T
 
-    def _with_raw(self, raw: Floats) -> Self:
+    def with_table(self, table: Floats) -> Self:
         d = self.means.shape[1]
-        return type(self)(raw[:d].T, unpacked(raw[d:].T if self.covariances.ndim == 3 else raw[d:, 0]))
+        return type(self)(table[:d].T, unpacked(table[d:].T if self.covariances.ndim == 3 else table[d:, 0]))
 
-    def _groups(self) -> list[Group]:
+    def parameter_groups(self) -> list[Group]:
         slots = slots_of(packed(self._each()), self.means.shape[1])
         return [
             free_entries("means", slots_of(self.means), positive=False),
             covariance_group(self.covariances.shape, True, slots),
         ]
 
-    def _raw_gradient(self, statistics: Floats) -> Floats:
+    def table_gradient(self, statistics: Floats) -> Floats:
         return full_gradient(self._each(), statistics)
 
-    def _moments(self) -> tuple[Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats]:
         return self.means, self._each().diagonal(0, 1, 2)
 
-    def _sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
         return correlated_draws(self.means, self._each(), states, rng)
+
+
+def _dependent_columns(sample: Floats, noise: Floats) -> Any:
+    """Constant ones too. Only complete rows can show it, unless the sample has too few rows to have any use."""
+    rows = sample[~np.isnan(sample).any(axis=1)]
+    if len(rows) <= sample.shape[1] and len(rows) < max(len(sample), 2):
+        return np.zeros(sample.shape[1], bool)
+    rows = rows[:: -(-len(rows) // max(4096, 4 * rows.shape[1]))]
+    rows = (rows - rows[0]) / noise
+    rest = (rows := rows - rows.mean(axis=0)).T @ rows
+    totals, found = rest.diagonal().copy(), np.zeros(len(rest), bool)
+    for j in range(len(rest)):
+        found[j] = rest[j, j] <= _DEPENDENT * totals[j]
+        if not found[j]:
+            rest[j:, j:] -= np.outer(rest[j:, j], rest[j:, j] / rest[j, j])
+    return found
+
+
+class MultivariateLearner(Learner, family=MultivariateGaussian):
+    """A variance's floor holds given the columns before it, so that collinear columns have a finite likelihood."""
+
+    example: MultivariateGaussian
+    is_counted = False
+
+    def __init__(self, example: MultivariateGaussian, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.n_columns, self.cost = sample.shape[1], 1 + self.size / 15
+        self.scales = Scales(sample)
+        self.centre, noise = self.scales.centre, self.scales.noise
+        self.is_dependent = _dependent_columns(sample, noise) | self.scales.is_constant
+        self.least = np.maximum(self.scales.least_variances, self.is_dependent * _DEPENDENT_FLOOR * noise**2)
+        self.is_shared = example.covariances.ndim == 2
+        # Whole steps are shortened, not their entries, so that the prior has the columns' linear relations.
+        steps = np.nan_to_num(np.diff(sample[:8192], axis=0) / noise)
+        steps /= np.maximum(np.sqrt((steps**2).mean(axis=1, keepdims=True)) / 3, 1)
+        spread = (steps.T @ steps + np.diag(~self.is_dependent)) / (2 * len(steps) + 1)
+        self.prior = spread * np.outer(noise, noise) + np.diag(2 * self.least)
+
+    def simpler_families(self) -> list[Learner]:
+        """Independent columns, and one covariance for all states."""
+        ones = np.ones((2, self.n_columns))
+        examples = [Gaussian(ones, ones)] + [self.example.with_shared_variance()] * (not self.is_shared)
+        return [learner_of(example, self.sample) for example in examples]
+
+    def from_simpler(self, table: Floats) -> Floats:
+        """The same states as a table of this family."""
+        if len(table) == self.size:
+            return table
+        means, variances = table.reshape(2, self.n_columns, -1).swapaxes(1, 2)
+        return rows_of(means, variances[:, :, None] * np.eye(self.n_columns))
+
+    def floors(self) -> Floats:
+        lowest = np.where(np.eye(self.n_columns, dtype=bool), self.least, -np.inf)
+        return np.append(np.full(self.n_columns, -np.inf), packed(lowest))[:, None]
+
+    def local(self, windows: Floats) -> Floats:
+        means, covariances = window_moments(windows, self.centre, self.prior, self.n_columns)
+        return rows_of(means, covariances * (1 + 1e-10 * np.eye(self.n_columns)))
+
+    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+        return pooled_moments(left, right, share, self.n_columns)
+
+    def entropy(self, table: Floats) -> Floats:
+        return 0.5 * np.linalg.slogdet(matrices_of(table[self.n_columns :]))[1]
+
+    def nudged(self, table: Floats, noise: Floats) -> Floats:
+        d = self.n_columns
+        direction = noise[:d] * ~self.is_dependent[:, None]
+        direction /= np.linalg.norm(direction, axis=0) + 1e-300
+        shifts = np.einsum("nij,jn->in", np.linalg.cholesky(matrices_of(table[d:])), direction)
+        return np.vstack([table[:d] + 0.5 * shifts, 0.8 * table[d:] * np.exp(0.2 * noise[d])])
+
+    def tied(self, table: Floats) -> Floats:
+        if self.is_shared:
+            table[self.n_columns :] = table[self.n_columns :].mean(axis=1, keepdims=True)
+        return table
+
+    def levelled(self, table: Floats) -> Floats:
+        return with_mean_spread(table, self.n_columns)
+
+    def support(self, table: Floats, occupancy: Floats) -> Support:
+        """Each column is a regression on those before it."""
+        scales, covariances = self.scales, matrices_of(table[self.n_columns :])
+        variances = covariances.diagonal(0, 1, 2).T
+        given_earlier = np.linalg.cholesky(covariances).diagonal(0, 1, 2).T ** 2
+        counts = np.outer(scales.observed_share * ~self.is_dependent, occupancy)
+        handfuls = 0 if self.is_shared else POINTS_A_PARAMETER * (np.cumsum(~self.is_dependent)[:, None] + 1)
+        cells = scales.unit[:, None] if self.is_shared else scales.cells(table[: self.n_columns], variances)
+        floors = np.maximum(self.least[:, None], _DEPENDENT * variances)
+        return normal_support(given_earlier, floors, cells, counts, handfuls, partial(self.hosts, table, occupancy))

@@ -1,14 +1,12 @@
-"""The paper's algorithm (10)-(12): a step along each score, in the model's own parameters."""
+"""The settings of method="gradient", the paper's algorithm (10)-(12): its gain, and its domain."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmcore.score import GradientAscent
-from hmmfast._checks import Floats, Integers, frozen, one_of, real_number, require
-from hmmfast.learning.method import Method
-from hmmfast.learning.scores import own_scales, private_estimate
+from hmmfast._inference.structure import own_scales
+from hmmfast._util.checks import Floats, Integers, frozen, one_of, real_number, require
 from hmmfast.model import HMM
 from hmmfast.storage import Immutable
 
@@ -75,21 +73,21 @@ class Domain(Immutable):
         return lower, upper
 
     def _around(self, model: HMM) -> tuple[tuple[Floats, Floats, Integers, Floats], Floats]:
-        """The domain as GradientAscent takes it, and floors for the raw numbers."""
-        parameters = model._parameters
-        theta, raw = parameters.theta, parameters.raw
+        """The domain as GradientAscent takes it, and floors for the numbers."""
+        parameters = model.core.parameters
+        theta, table = parameters.theta, parameters.table
         given, upper = self._box(theta)
 
-        floors, scales = np.full(len(raw), -np.inf), own_scales(model)
+        floors, scales = np.full(len(table), -np.inf), own_scales(model.core)
         for group in parameters.groups:
             if group.implied is not None:
                 slots = np.append(group.slots, group.implied)
-                floors[slots] = self.min_probability or _PROBABILITY_MARGIN * raw[slots]
+                floors[slots] = self.min_probability or _PROBABILITY_MARGIN * table[slots]
             else:
                 floors[group.positive_slots] = _SCALE_MARGIN * scales[group.positive_slots]
-        if (raw < floors).any():
+        if (table < floors).any():
             raise ValueError(
-                f"min_probability is {self.min_probability}, but the model has one of {raw[raw < floors][0]}"
+                f"min_probability is {self.min_probability}, but the model has one of {table[table < floors][0]}"
             )
         is_given = (given > 0) & (self.min_probability is None or parameters.implied < 0)
         lower = np.where(is_given, given, np.maximum(given, floors[parameters.slots]))
@@ -98,7 +96,7 @@ class Domain(Immutable):
         # The parameters that share an implied entry are consecutive.
         starts = np.flatnonzero(np.diff(parameters.implied, prepend=-2))
         implied = parameters.implied[starts]
-        caps = np.where(implied < 0, np.inf, np.add.reduceat(theta, starts) + (raw - floors)[implied])
+        caps = np.where(implied < 0, np.inf, np.add.reduceat(theta, starts) + (table - floors)[implied])
         ends = np.append(starts, len(theta))[1:]
         return (lower, upper, ends, caps), floors.reshape(-1, model.n_states)
 
@@ -127,21 +125,3 @@ def checked_scheme(gain: Gain | None, domain: Domain | None, max_step: float | N
             raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
     max_step = np.inf if max_step is None or max_step == np.inf else real_number("max_step", max_step, above=0)
     return Scheme(gain, domain, max_step, one_of("on_exit", on_exit or "project", ("project", "stop", "reset")))
-
-
-class Gradient(Method):
-    name = "gradient"
-
-    def __init__(self, start: HMM, scheme: Scheme) -> None:
-        gain, (limits, floors) = scheme.gain, scheme.domain._around(start)
-        self.start = start
-        self._kernel = GradientAscent(
-            private_estimate(start, floors),
-            start._jacobian(),
-            start.parameters,
-            (gain.scale, gain.offset, gain.power),
-            limits,
-            scheme.max_step,
-            scheme.on_exit,
-        )
-        self.first_state = self._kernel.first_state()

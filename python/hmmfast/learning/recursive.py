@@ -6,7 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._checks import (
+from hmmfast._data.alphabet import Alphabet
+from hmmfast._data.excerpts import count_observed
+from hmmfast._data.frames import checked_names
+from hmmfast._data.symbols import Symbols, count_symbols
+from hmmfast._inference.gaps import online
+from hmmfast._util.checks import (
     MAX_LEARNED_STATES,
     Floats,
     Integers,
@@ -16,23 +21,21 @@ from hmmfast._checks import (
     whole_number,
     worker_count,
 )
-from hmmfast._failures import check_compiled, check_observations
-from hmmfast._frames import checked_names
-from hmmfast._gaps import online
-from hmmfast._lags import nothing_recent, stored_recent
-from hmmfast.emissions.alphabet import Alphabet
-from hmmfast.learning import warmup
-from hmmfast.learning.course import Course, Progress
-from hmmfast.learning.families.named import Options
-from hmmfast.learning.gradient import Domain, Gain, Gradient, checked_scheme
-from hmmfast.learning.method import Method, Seen
-from hmmfast.learning.rebuilding import ParametricGradient, ParametricNewton
-from hmmfast.learning.result import FitResult
-from hmmfast.learning.revival import Watch
+from hmmfast._util.table import emission_part
+from hmmfast.emissions.densities import check_compiled, check_observations
+from hmmfast.emissions.family import Options
+from hmmfast.learning.batch.result import FitResult
+from hmmfast.learning.batch.training import check_magnitude, contradicts
+from hmmfast.learning.gradient import Domain, Gain, checked_scheme
+from hmmfast.learning.online import warmup
+from hmmfast.learning.online.driver import Driver, Progress
+from hmmfast.learning.online.inferred_emission import InferredEmission, fit_buffer
+from hmmfast.learning.online.method import Method, Seen
+from hmmfast.learning.online.parametric import ParametricGradient, ParametricNewton
+from hmmfast.learning.online.revival import Watch
+from hmmfast.learning.online.score_method import ScoreMethod
+from hmmfast.learning.online.self_tuning import SelfTuning, self_tuning_method
 from hmmfast.learning.scores import NO_STARTS, starts_within
-from hmmfast.learning.training import Symbols, check_magnitude, contradicts, count_observed, count_symbols
-from hmmfast.learning.unaided import Form, fit_buffer
-from hmmfast.learning.working import Working, working_method
 from hmmfast.model import HMM, checked_model
 from hmmfast.parametric import ParametricHMM
 from hmmfast.results import UpdateResult
@@ -105,16 +108,16 @@ class RecursiveEstimator(Storable):
                     "family, shared_variance, symbols and the like go with a number of states: a model has its own"
                 )
             self._n_states, first = start.n_states, self._method_from(start, scheme)
-            recent = nothing_recent(start.emission._n_lags)
+            recent = start.core.family.inputs.nothing_recent()
             self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns, recent=recent)
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
-            form = Form(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
+            form = InferredEmission(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
             symbols, options = form.symbols, form.options
             empty = warmup.Buffer.empty(form.columns or ())
-            self._progress = Progress(None, {}, form, empty, nothing, recent=nothing_recent(options.order or 0))
-        self._course, self._lock = Course(self._n_states, method, self._memory), threading.Lock()
-        self._progress = self._course.watched(self._progress)
+            self._progress = Progress(None, {}, form, empty, nothing, recent=form.inputs.nothing_recent())
+        self._driver, self._lock = Driver(self._n_states, method, self._memory), threading.Lock()
+        self._progress = self._driver.watched(self._progress)
         self._batch: tuple[Progress, FitResult] | None = None
         """The last batch fit to the warm-up's data, and the moment at which it was made."""
         self._records: list[tuple[int, Floats]] = []
@@ -128,11 +131,11 @@ class RecursiveEstimator(Storable):
         self._settings |= {**options._asdict(), "symbols": symbols, "trace": trace}
 
     def _method_from(self, start: HMM, scheme: dict[str, Any]) -> Method:
-        check_compiled(start.emission, "RecursiveEstimator")
+        check_compiled(start.core.family, "RecursiveEstimator")
         if not isinstance(start, ParametricHMM):
             if self._name == "gradient":
-                return Gradient(start, checked_scheme(**scheme))
-            return working_method(self._name, start, self._memory)
+                return ScoreMethod(start, checked_scheme(**scheme))
+            return self_tuning_method(self._name, start, self._memory)
         if self._name == "blocks":
             raise ValueError("method='blocks' needs an M-step, which a ParametricHMM does not have")
         if self._name == "gradient":
@@ -164,7 +167,7 @@ class RecursiveEstimator(Storable):
         if (fitted := fields.get("fitted")) is not None:
             visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
             require((visits > 0) & (visits < 2**62), "visits", visits, "a positive count")
-            method = working_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
+            method = self_tuning_method(fitted["name"], checked_model(fitted["start"]), self._memory, visits)
         if form is not None:
             columns = (
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
@@ -175,7 +178,7 @@ class RecursiveEstimator(Storable):
                 check_magnitude(buffer.sequences())
             if form.grows and not labels:
                 labels = _codes_so_far(method, buffer)
-            form = Form(form.family, form.options, form.symbols, columns, labels)
+            form = InferredEmission(form.family, form.options, form.symbols, columns, labels)
             if form.labels:
                 Alphabet(form.labels)
             if buffer is not None and form.family == "categorical":
@@ -189,14 +192,15 @@ class RecursiveEstimator(Storable):
         state = {} if method is None else method.restored(fields["state"])
         position = whole_number("position", fields["position"], 0)
         names = checked_names(fields["names"], len(fields["names"])) if fields.get("names") else None
-        recent = stored_recent(fields, len(self._progress.recent))
+        inputs = self._driver.running(self._progress)[0].start.core.family.inputs if form is None else form.inputs
+        recent = inputs.stored_recent(fields)
         if method is not None:
-            state |= online.restored_pasts(fields["state"], recent, method.start)
+            state |= online.restored_pasts(fields["state"], recent, method.start.core)
         progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
-        if fields.get("watch") is not None and isinstance(method, Working):
+        if fields.get("watch") is not None and isinstance(method, SelfTuning):
             self._progress = progress._replace(watch=Watch.restored(fields["watch"], method.start, seen.n_steps))
         else:
-            self._progress = self._course.watched(progress)  # format version 1 has no watch
+            self._progress = self._driver.watched(progress)  # format version 1 has no watch
         return self
 
     def __repr__(self) -> str:
@@ -227,7 +231,7 @@ class RecursiveEstimator(Storable):
         """The estimate so far. During the warm-up it is a batch fit to all the data, and takes as long as one."""
         progress = self._progress
         if progress.buffer is None:
-            return self._course.model_at(progress)
+            return self._driver.model_at(progress)
         return self._batch_fit(progress).model.with_columns(progress.names)
 
     def _batch_fit(self, progress: Progress) -> FitResult:
@@ -244,14 +248,14 @@ class RecursiveEstimator(Storable):
         progress = self._progress
         if progress.buffer is not None:
             return self._batch_fit(progress).standard_errors()
-        method, state = self._course.running(progress)
+        method, state = self._driver.running(progress)
         errors = method.standard_errors(state, progress.seen)
         if isinstance(method.start, ParametricHMM):
             return errors
         if progress.form is not None:
-            emission = errors[self._n_states : -1]
+            emission = emission_part(errors)
             emission[:] = emission[progress.form.order(len(emission))]
-        return errors.ravel()[self._course.model_at(progress)._parameters.slots]
+        return errors.ravel()[self._driver.model_at(progress).core.parameters.slots]
 
     @property
     def trace(self) -> Trace:
@@ -270,9 +274,9 @@ class RecursiveEstimator(Storable):
         is judged by the estimate that held before it. With no estimate yet, the filter is uniform and the
         log-likelihood zero. `workers` serves the warm-up's fits.
         """
-        n_workers, course, every = worker_count(workers), self._course, self._trace_every
+        n_workers, driver, every = worker_count(workers), self._driver, self._trace_every
         with self._lock:
-            progress, data = course.read(self._progress, chunk, lengths)
+            progress, data = driver.read(self._progress, chunk, lengths)
             values, filtered = data.values, np.empty((len(data.values), self._n_states))
             starts = NO_STARTS if data.offsets is None and progress.seen.n_steps > 0 else data.starts
             # Entry 0 is for rows that continue a sequence, and the others for the sequences that begin here.
@@ -280,15 +284,15 @@ class RecursiveEstimator(Storable):
             del self._records[progress.n_records :]
             while first < len(values):
                 until_record = every - progress.seen.n_steps % every if every else len(values)
-                progress, count = course.prepared(progress, values[first : first + until_record])
+                progress, count = driver.prepared(progress, values[first : first + until_record])
                 rows, begun = slice(first, first + count), starts_within(starts, first, first + count)
-                after, parts = course.advanced(progress, values[rows], begun, filtered[rows], n_workers)
+                after, parts = driver.advanced(progress, values[rows], begun, filtered[rows], n_workers)
                 if after is None:
-                    raise course.failure(progress, data, rows, begun)
+                    raise driver.failure(progress, data, rows, begun)
                 totals[starts.searchsorted(first) :][: len(parts)] += parts
                 progress, first = after, rows.stop
                 if every and count == until_record and progress.method is not None:
-                    self._records.append((progress.seen.n_steps, course.model_at(progress).parameters))
+                    self._records.append((progress.seen.n_steps, driver.model_at(progress).parameters))
                     progress = progress._replace(n_records=len(self._records))
             self._progress = progress
         if data.offsets is None:
@@ -301,5 +305,5 @@ class RecursiveEstimator(Storable):
 def _codes_so_far(method: Method | None, buffer: warmup.Buffer | None) -> tuple[int, ...]:
     """In format version 1, an alphabet of numbers has no labels, and runs from 0 to the largest seen."""
     if method is not None:
-        return tuple(range(len(method.start.emission._raw())))
+        return tuple(range(len(method.start.core.family.table())))
     return tuple(range(count_symbols(buffer.values))) if buffer and count_observed(buffer.values) else ()

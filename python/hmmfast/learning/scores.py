@@ -7,32 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.base.types import Jacobian
-from hmmcore.fitting.mutable_model import MutableModel
 from hmmcore.fitting.online import Scores
-from hmmfast._checks import Floats, Integers
-from hmmfast._gaps import online
-from hmmfast.emissions.base import ratio
+from hmmfast._inference.gaps import online
+from hmmfast._inference.structure import mutable_copy
+from hmmfast._util.arrays import ratio
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.model import HMM
 
 NO_STARTS = np.empty(0, np.int64)
-
-
-def private_estimate(model: HMM, floors: Floats | None = None) -> MutableModel:
-    """A copy of the model that a kernel may change."""
-    raw = model._raw()
-    return MutableModel(
-        model.emission._kernel(model.n_states), raw, np.ones(raw.shape, bool), raw if floors is None else floors
-    )
-
-
-def own_scales(model: HMM) -> Floats:
-    """The raw numbers, flat; but a variance is taken given the other columns, if that is much less."""
-    raw = model._raw()
-    units = private_estimate(model).natural_units()
-    is_variance = [kind == "scale" for kind, _, _ in model._kernel.rows()]
-    rows = model.n_states + np.flatnonzero(is_variance)
-    raw[rows] = np.minimum(raw[rows], units[rows])
-    return raw.ravel()
 
 
 def starts_within(starts: Integers, first: int, end: int) -> Integers:
@@ -41,7 +23,7 @@ def starts_within(starts: Integers, first: int, end: int) -> Integers:
 
 
 def jacobian_along(basis: Floats, model: HMM) -> Jacobian:
-    """For the parameters that move the model's raw numbers along the columns of `basis`."""
+    """For the parameters that move the model's numbers along the columns of `basis`."""
     n = model.n_states
     rows, columns = np.divmod(np.flatnonzero(basis[:-n]), max(basis.shape[1], 1))
     return rows, columns, basis[rows, columns], ratio(basis[-n:], model.initial[:, None])
@@ -59,12 +41,12 @@ class ScoreSums(NamedTuple):
 def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Integers) -> ScoreSums:
     """Over data that is possible."""
     period, r = 512, jacobian[3].shape[1]
-    kernel = Scores(private_estimate(model), jacobian, period, False)
+    kernel = Scores(mutable_copy(model.core), jacobian, period, False)
     state, outer, total, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(r), np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
         filtered = np.empty((end - first, model.n_states))
         begun = starts_within(starts, first, end)
-        state, _ = online.update(kernel, model.emission._n_lags, values[first:end], begun, state, filtered)
+        state, _ = online.update(kernel, model.core.n_lags, values[first:end], begun, state, filtered)
         scores = state["scores"][: end - first]
         outer += scores.T @ scores
         total += scores.sum(axis=0)

@@ -4,32 +4,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hmmfast._checks import Floats, Integers, check_dense
-from hmmfast.emissions.base import ratio
-from hmmfast.learning.em import Mask, exposures
-from hmmfast.learning.scores import private_estimate
-from hmmfast.learning.structure import is_counted, laws_of, uncoupled
+from hmmfast._inference.structure import is_counted, laws_of, natural_units, uncoupled
+from hmmfast._util.arrays import Mask, ratio
+from hmmfast._util.checks import Floats, Integers, check_dense
+from hmmfast._util.table import exposures
 from hmmfast.model import HMM
 
+CURVATURE_STEP = 1e-3  # standard errors
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
 _ON_BOUNDARY = 0.02  # expected events
 
 
-def natural_units(model: HMM) -> Floats:
-    return private_estimate(model).natural_units()
-
-
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
-    """The raw numbers that rise and that fall along each free direction. A law's largest entry takes up the change."""
-    raw = model._raw().ravel()
-    is_free = is_free.ravel() & ((raw != 0) | ~is_counted(model))
-    is_free[-model.n_states :] &= not model._is_stationary
+    """The numbers that rise and that fall along each free direction. A law's largest entry takes up the change."""
+    table = model.core.table().ravel()
+    is_free = is_free.ravel() & ((table != 0) | ~is_counted(model.core))
+    is_free[-model.n_states :] &= not model.core.is_stationary
     found: list[tuple[Integers, Integers]] = []
-    for law in laws_of(model):
+    for law in laws_of(model.core):
         entries = law[is_free[law]]
-        entries = entries[np.argsort(-raw[entries], kind="stable")]
+        entries = entries[np.argsort(-table[entries], kind="stable")]
         found += [(entries[k : k + 1], entries[:1]) for k in range(1, len(entries))]
-    for group in model._parameters.groups:
+    for group in model.core.parameters.groups:
         if group.implied is None:
             found += [(slots, slots[:0]) for slots in group.slots if is_free[slots[0]]]
     return found
@@ -58,7 +54,7 @@ def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Float
     return 1 / np.where(lengths > 0, lengths, 1)
 
 
-def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats | float = 1e-3) -> Floats:
+def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats | float = CURVATURE_STEP) -> Floats:
     """Minus the Hessian at zero, by central differences, in coordinates whose unit is about one standard error."""
     columns = [(gradient_at(-shift) - gradient_at(shift)) / (2 * shift.sum()) for shift in steps * np.eye(size)]
     hessian = np.reshape(columns, (size, size))
@@ -75,44 +71,38 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
 
 
 def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats) -> Floats:
-    """For each raw number on the boundary, the rise that would cost one nat by the slope there; otherwise zero.
+    """For each number on the boundary, the rise that would cost one nat by the slope there; otherwise zero.
 
     That is about one event, unless other states can pass for such events.
     """
-    raw, slopes, errors = model._raw(), gradient.ravel(), np.zeros(gradient.size)
-    is_on_boundary = is_counted(model) & (raw * exposures(visits, len(raw)) <= _ON_BOUNDARY).ravel()
+    table, slopes, errors = model.core.table(), gradient.ravel(), np.zeros(gradient.size)
+    is_on_boundary = is_counted(model.core) & (table * exposures(visits, len(table)) <= _ON_BOUNDARY).ravel()
     for rising, falling in moves(model, is_free):
         if is_on_boundary[rising[0]]:
             errors[rising] = 1 / (max(slopes[falling].sum() - slopes[rising].sum(), 0) + 1)
-    return errors.reshape(raw.shape)
+    return errors.reshape(table.shape)
 
 
-def raw_errors(
+def table_errors(
     model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats], units: Floats | None = None
 ) -> Floats:
-    """Standard errors of the raw numbers, given the information along any basis of raw moves.
+    """Standard errors of the numbers, given the information along any basis of moves of the table.
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
     fixed, and no free one is given an error below what a single event would change it by.
     """
-    raw = model._raw()
-    exposure, counted = exposures(visits, len(raw)).ravel(), is_counted(model)
-    is_inside = ~counted | (raw.ravel() * exposure > _ON_BOUNDARY)
+    table = model.core.table()
+    exposure, counted = exposures(visits, len(table)).ravel(), is_counted(model.core)
+    is_inside = ~counted | (table.ravel() * exposure > _ON_BOUNDARY)
     basis = directions(model, is_free.ravel() & is_inside)
-    units = (natural_units(model) if units is None else units).ravel()
-    basis = uncoupled(basis * complete_deviations(basis, units, exposure), model, units)
+    units = (natural_units(model.core) if units is None else units).ravel()
+    basis = uncoupled(basis * complete_deviations(basis, units, exposure), model.core, units)
     errors = errors_from(information_in(basis), basis)
-    return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(raw.shape)
-
-
-def step_limits(model: HMM) -> Floats:
-    """For each raw number, the scale on which the model changes markedly: its unit, or itself if that is less."""
-    units = natural_units(model).ravel()
-    return np.where(is_counted(model), np.minimum(model._raw().ravel(), units), units)
+    return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(table.shape)
 
 
 def complete_information(model: HMM, visits: Floats) -> Floats:
     """(r, r): in `model.parameters`, were the states observed."""
-    units = natural_units(model)
-    scaled = model._parameters.matrix * ratio(np.sqrt(exposures(visits, len(units))), units).reshape(-1, 1)
+    units = natural_units(model.core)
+    scaled = model.core.parameters.matrix * ratio(np.sqrt(exposures(visits, len(units))), units).reshape(-1, 1)
     return scaled.T @ scaled

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import Collection, PolyCollection
 from matplotlib.patches import Patch
 
-from hmmfast._checks import Floats
+from hmmfast._util.checks import Floats
 
 MOST_NAMED = 20  # entries in a legend
 _MOST_PANELS = 32

@@ -8,11 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import Floats, Integers, require
-from hmmfast._sequences import gather
+from hmmfast._data.sequences import gather
+from hmmfast._util.checks import Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, panels, state_colours
 from hmmfast.plot._timeline import Timeline
-from hmmfast.results import Result
+from hmmfast.results import Result, sequences_of
 
 _LANE = 0.85  # the height of probability one; states are one apart
 _PALE = 0.4  # the opacity of what only some steps of a bucket reach
@@ -24,7 +24,7 @@ def posterior(result: Result | ArrayLike, ax: Axes | None = None) -> Axes:
     `result` comes from `smooth`, `filter` or an `update`, or is a (T, N) array. Where many steps share a pixel, the
     fill is solid up to their least probability and pale up to their greatest, so one step's spike or dip shows.
     """
-    rows = result._sequences if isinstance(result, Result) else gather(result, name="result")
+    rows = sequences_of(result) if isinstance(result, Result) else gather(result, name="result")
     laws = rows.values
     if laws.ndim != 2 or laws.shape[1] == 0:
         raise ValueError(f"result has shape {laws.shape}, but probabilities must be (T, N), as from smooth or filter")

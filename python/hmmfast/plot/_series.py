@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._checks import MAX_STATES, Floats, Integers, require
-from hmmfast._frames import names_in, picked, series_name
-from hmmfast._sequences import Sequences, gather
-from hmmfast.learning.training import as_symbols, labels_in, read_codes
+from hmmfast._data.frames import names_in, picked, series_name
+from hmmfast._data.sequences import Sequences, gather
+from hmmfast._data.symbols import as_symbols, labels_in, read_codes
+from hmmfast._util.checks import MAX_STATES, Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
 from hmmfast.plot._timeline import Timeline, plain
-from hmmfast.results import ViterbiResult
+from hmmfast.results import ViterbiResult, sequences_of
 
 _STRIP = 0.09  # of the panel's height
 _ROWS_AT_A_TIME = 1 << 18
@@ -60,7 +60,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
 
 
 def _checked_path(states: Any, length: int) -> Sequences:
-    path = states._sequences if isinstance(states, ViterbiResult) else gather(states, name="states")
+    path = sequences_of(states) if isinstance(states, ViterbiResult) else gather(states, name="states")
     values = path.values
     if values.shape != (length,):
         raise ValueError(f"states has shape {values.shape}, but y has {length} observations")

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
-from hmmfast._checks import Floats, Integers
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.results import import_pandas
 
 N_BUCKETS = 2000  # more than a figure has pixels across

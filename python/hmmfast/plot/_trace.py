@@ -9,8 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from hmmfast._checks import Floats, Integers
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.learning.recursive import RecursiveEstimator, Trace
 from hmmfast.plot._canvas import add_legend, panels, state_colours
 from hmmfast.plot._timeline import Timeline, plain

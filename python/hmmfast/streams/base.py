@@ -6,11 +6,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from hmmcore import filter as filtering
-from hmmfast._checks import Floats
-from hmmfast._failures import explain
-from hmmfast._gaps.bridge import readable
-from hmmfast._gaps.past import Past
-from hmmfast._sequences import Sequences, as_chunk
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.checks import Floats
 from hmmfast.model import HMM, checked_model
 from hmmfast.storage import Storable, stored_array
 
@@ -32,8 +29,7 @@ class Stream(Storable, Generic[Progress]):
 
     def _read(self, chunk: Any) -> Sequences:
         """Without its lags, which depend on the progress."""
-        model = self._model
-        return one_sequence(model._read(as_chunk(chunk, model._n_columns, model.emission._splits_text), None))
+        return one_sequence(self._model.core.reader.chunk(chunk))
 
 
 def one_sequence(data: Sequences) -> Sequences:
@@ -55,14 +51,3 @@ def stored_filter_state(value: Any, n_states: int) -> Floats:
     if not (law.min() >= 0 and abs(law.sum() - 1) < 1e-6 and filtering.log_likelihood_of(state) > -np.inf):
         raise ValueError("the filter's state is not a probability law and a log-likelihood")
     return state
-
-
-def resume_filter(
-    model: HMM, data: Sequences, state: Floats, past: Past, n_before: int, *results: Floats
-) -> tuple[Floats, Past, float]:
-    """The filter's state and the past after a chunk, which has its lags; and the chunk's log-likelihood."""
-    kernel, values, next_past = readable(model, data, past)
-    after, log_likelihood = filtering.resume(model._chain, kernel, values, state, *results)
-    if log_likelihood == -np.inf:
-        raise explain(model, data, log_likelihood, state, n_before, past)
-    return after, next_past, log_likelihood

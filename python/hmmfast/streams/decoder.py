@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.streams.decoder import Decoding
-from hmmfast._checks import whole_number, worker_count
-from hmmfast._failures import check_observations, first_impossible
-from hmmfast._gaps.decoding import LaggedDecoding
-from hmmfast._sequences import Sequences
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.failures import first_impossible
+from hmmfast._inference.gaps.decoding import LaggedDecoding
+from hmmfast._util.checks import whole_number, worker_count
+from hmmfast.emissions.densities import check_observations
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
 from hmmfast.streams.base import Stream
@@ -34,11 +35,11 @@ class Decoder(Stream[tuple[Moment, bool]]):
     def __init__(self, model: HMM, max_lag: int | None = None) -> None:
         super().__init__(model)
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
-        if model.emission._n_lags:
-            self._progress = LaggedDecoding.opened(model, self._max_lag), False
+        if model.core.n_lags:
+            self._progress = LaggedDecoding.opened(model.core, self._max_lag), False
         else:
-            kernel = model.emission._readable(model._kernel, Sequences(np.empty(0)))[0]
-            self._progress = Decoding(model._chain, kernel, self._max_lag), False
+            kernel = model.core.densities.readable(Sequences(np.empty(0)))[0]
+            self._progress = Decoding(model.core.chain, kernel, self._max_lag), False
 
     def _fields(self) -> dict[str, Any]:
         decoding, finished = self._progress
@@ -82,7 +83,7 @@ class Decoder(Stream[tuple[Moment, bool]]):
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
             advanced = self._decode(decoding, data, worker_count(workers))
             if advanced is None:
-                check_observations(self._model.emission, data)
+                check_observations(self._model.core.family, data)
                 index = first_impossible(self._advance, decoding, data.values)
                 error = ImpossibleSequenceError(0, decoding.n_seen + index)
                 if self._max_lag is not None:
@@ -110,7 +111,7 @@ class Decoder(Stream[tuple[Moment, bool]]):
     def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:
         if isinstance(decoding, LaggedDecoding):
             return decoding.advanced(data.values, workers)
-        return self._model.emission._decode(decoding, self._model._kernel, data, workers)
+        return self._model.core.densities.decode(decoding, data, workers)
 
     def _advance(self, decoding: Moment, values: NDArray[Any]) -> Moment | None:
         advanced = self._decode(decoding, Sequences(values), 1)

@@ -6,26 +6,25 @@ import numpy as np
 
 from hmmcore import filter as filtering
 from hmmcore.streams.filter_step import FilterStep
-from hmmfast._checks import Floats, check_size, whole_number, worker_count
-from hmmfast._gaps.bridge import restored_past
-from hmmfast._gaps.past import NO_PAST, Past
-from hmmfast._lags import with_lags
+from hmmfast._data.past import NO_PAST, Past
+from hmmfast._inference.gaps.bridge import restored_past
+from hmmfast._util.checks import Floats, check_size, whole_number, worker_count
 from hmmfast.emissions.autoregressive import Autoregressive
-from hmmfast.emissions.base import Emission
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.family import Family
 from hmmfast.model import HMM
 from hmmfast.results import FilterResult, Forecast
-from hmmfast.streams.base import Stream, predicted_law, resume_filter, stored_filter_state
+from hmmfast.streams.base import Stream, predicted_law, stored_filter_state
 
 
 def _stepper_for(model: HMM) -> FilterStep | None:
     """A short cut for one observation, where the kernel can take that as it comes."""
-    emission = model.emission
-    if isinstance(emission, Categorical):
-        labels = emission.symbols
-        return FilterStep(model._chain, model._kernel, None if labels is None else {s: i for i, s in enumerate(labels)})
-    if emission._is_compiled and emission._n_lags == 0 and type(emission)._encode is Emission._encode:
-        return FilterStep(model._chain, model._kernel, None)
+    core, family = model.core, model.core.family
+    if isinstance(family, Categorical):
+        codes = None if family.symbols is None else {label: code for code, label in enumerate(family.symbols)}
+        return FilterStep(core.chain, core.kernel, codes)
+    if family.is_compiled and family.inputs.n_columns == 0 and type(family).encode is Family.encode:
+        return FilterStep(core.chain, core.kernel, None)
     return None
 
 
@@ -38,7 +37,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
 
     def __init__(self, model: HMM) -> None:
         super().__init__(model)
-        self._progress = filtering.start_state(model._chain), 0, NO_PAST
+        self._progress = filtering.start_state(model.core.chain), 0, NO_PAST
         self._stepper = _stepper_for(model)
 
     def _fields(self) -> dict[str, Any]:
@@ -49,7 +48,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"])
         state = stored_filter_state(fields["state"], stream.model.n_states)
-        past = restored_past(fields, stream.model)
+        past = restored_past(fields, stream.model.core)
         stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), past
         return stream
 
@@ -79,18 +78,17 @@ class Filter(Stream[tuple[Floats, int, Past]]):
             with self._lock:
                 state, n_seen, past = self._progress
                 if (stepped := self._stepper.resume(chunk, state)) is not None:
-                    result = FilterResult.__new__(FilterResult)
-                    state, result.log_likelihood, result.filtered, result.predicted = stepped
-                    self._progress, result._log_probs = (state, n_seen + 1, past), stepped[1]
-                    return result
+                    state, log_likelihood, filtered, predicted = stepped
+                    self._progress = state, n_seen + 1, past
+                    return FilterResult.of_one_step(log_likelihood, filtered, predicted)
         data = self._read(chunk)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
         laws = np.empty(shape), np.empty(shape)
         with self._lock:
             state, n_seen, past = self._progress
-            data = with_lags(data, self._model.emission._n_lags, past.values)
-            state, past, log_likelihood = resume_filter(self._model, data, state, past, n_seen, *laws)
+            data = self._model.core.family.inputs.attach(data, past.values)
+            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *laws)
             self._progress = state, n_seen + shape[0], past
         return FilterResult(data, log_likelihood, *laws)
 
@@ -100,8 +98,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         shape = whole_number("steps", steps, 0), model.n_states
         check_size("the forecast", shape)
         filtered, predicted = np.empty(shape), np.empty(shape)
-        unseen = np.broadcast_to(np.nan, (shape[0], model._kernel.n_columns))
-        filtering.resume(model._chain, model._kernel, unseen, self._progress[0], filtered, predicted)
+        unseen = np.broadcast_to(np.nan, (shape[0], model.core.kernel.n_columns))
+        filtering.resume(model.core.chain, model.core.kernel, unseen, self._progress[0], filtered, predicted)
         return predicted
 
     def forecast_observations(self, steps: int) -> Forecast:
@@ -109,8 +107,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         if isinstance(emission := self._model.emission, Autoregressive):
             with self._lock:
                 states, past = self.forecast(steps), self._progress[2]
-            return Forecast(states, *emission._forecast(self._model.transition, states, past))
-        means, variances = self._model.emission._moments()
+            return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))
+        means, variances = self._model.core.family.moments()
         states = self.forecast(steps)
         mean = states @ means
         spread = np.einsum("ti,ti...->t...", states, (means - mean[:, None]) ** 2)

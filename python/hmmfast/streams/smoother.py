@@ -5,14 +5,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hmmcore import filter as filtering
-from hmmfast._checks import Floats, whole_number
-from hmmfast._gaps.bridge import restored_past
-from hmmfast._gaps.past import NO_PAST, Past, has_gaps
-from hmmfast._gaps.smoothing import smooth_window
-from hmmfast._lags import with_lags
+from hmmfast._data.past import NO_PAST, Past, has_gaps
+from hmmfast._inference.gaps.bridge import restored_past
+from hmmfast._inference.gaps.smoothing import correct_window
+from hmmfast._util.checks import Floats, whole_number, worker_count
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
-from hmmfast.streams.base import Stream, resume_filter, stored_filter_state
+from hmmfast.streams.base import Stream, stored_filter_state
 
 
 class _Window(NamedTuple):
@@ -25,7 +24,7 @@ class _Window(NamedTuple):
     past: Past = NO_PAST
     """Of the next observation."""
     pasts_of_window: tuple[Past, Past] = NO_PAST, NO_PAST
-    """Of the first pending one, as `smooth_window` takes them."""
+    """Of the first pending one, as `correct_window` takes them."""
     finished: bool = False
 
 
@@ -39,20 +38,20 @@ class FixedLagSmoother(Stream[_Window]):
     def __init__(self, model: HMM, lag: int) -> None:
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
-        nothing = np.empty((0, model._kernel.n_columns)), np.empty((0, 2 * model.n_states))
-        self._progress = _Window(filtering.start_state(model._chain), 0, *nothing)
+        nothing = np.empty((0, model.core.kernel.n_columns)), np.empty((0, 2 * model.n_states))
+        self._progress = _Window(filtering.start_state(model.core.chain), 0, *nothing)
 
     def _fields(self) -> dict[str, Any]:
         fields = {"model": self._model, "lag": self._lag, **self._progress._asdict()}
         past, pasts_of_window = fields.pop("past"), fields.pop("pasts_of_window")
-        if self._model.emission._n_lags:
+        if self._model.core.n_lags:
             fields["pasts_of_window"] = [earlier.fields() for earlier in pasts_of_window]
         return fields | past.fields()
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["lag"])
-        n, n_columns = stream.model.n_states, stream.model._kernel.n_columns
+        n, n_columns = stream.model.n_states, stream.model.core.kernel.n_columns
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
         predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
         with np.errstate(all="ignore"):
@@ -64,7 +63,7 @@ class FixedLagSmoother(Stream[_Window]):
             whole_number("n_seen", fields["n_seen"], len(observations)),
             observations,
             predicted,
-            restored_past(fields, stream.model),
+            restored_past(fields, stream.model.core),
             _stored_pasts(fields, stream.model, observations),
             bool(fields["finished"]),
         )
@@ -91,12 +90,12 @@ class FixedLagSmoother(Stream[_Window]):
             window = self._progress
             if window.finished:
                 raise ValueError("this smoother has finished; make a new one for the next sequence")
-            data = with_lags(data, model.emission._n_lags, window.past.values)
-            state, past, _ = resume_filter(model, data, window.filter, window.past, window.n_seen, *laws)
+            data = model.core.family.inputs.attach(data, window.past.values)
+            state, past, _ = model.core.resume_filter(data, window.filter, window.past, window.n_seen, *laws)
             window = window._replace(
                 filter=state,
                 n_seen=window.n_seen + len(data.values),
-                observations=np.vstack([window.observations, data.values.reshape(-1, model._kernel.n_columns)]),
+                observations=np.vstack([window.observations, data.values.reshape(-1, model.core.kernel.n_columns)]),
                 predicted=np.vstack([window.predicted, np.hstack([*laws[1::2]])]),
                 past=past,
             )
@@ -113,10 +112,10 @@ class FixedLagSmoother(Stream[_Window]):
     def _given_out(self, window: _Window, count: int, workers: int | None) -> tuple[Floats, _Window]:
         """The laws of the first `count` pending steps, and the window without them."""
         model, rows, pasts = self._model, window.observations, window.pasts_of_window
-        n_lags = model.emission._n_lags
-        posterior = model._smooth_at_lag(rows, window.predicted[:count], self._lag, workers)
+        n_lags = model.core.n_lags
+        posterior = model.core.smooth_window(rows, window.predicted[:count], self._lag, worker_count(workers))
         if count > 0 and any(has_gaps(rows, n_lags, past) for past in pasts):
-            pasts = smooth_window(model, rows, window.predicted[0], pasts, self._lag, posterior)
+            pasts = correct_window(model.core, rows, window.predicted[0], pasts, self._lag, posterior)
         else:
             pasts = pasts[0].followed_by(rows[:count], n_lags), pasts[1].followed_by(rows[:count], n_lags)
         rest = window._replace(observations=rows[count:].copy(), predicted=window.predicted[count:].copy())
@@ -127,4 +126,4 @@ def _stored_pasts(fields: dict[str, Any], model: HMM, observations: Floats) -> t
     """Format version 1 has none, so the first pending step's lags stand in."""
     stand_in = {"recent": observations[0, 1:]} if len(observations) else fields
     first, second = fields.get("pasts_of_window", (stand_in, stand_in))
-    return restored_past(first, model), restored_past(second, model)
+    return restored_past(first, model.core), restored_past(second, model.core)

@@ -1,0 +1,54 @@
+"""Each observation's quantile in its one-step forecast, as a normal deviate."""
+
+import numpy as np
+
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.core import Core
+from hmmfast._inference.gaps.bridge import Bridge
+from hmmfast._util.checks import Floats, batches
+from hmmfast.emissions.gaussian import normal_tails
+
+
+def _log_mixture(log_terms: Floats) -> Floats:
+    """Over the first axis. SciPy's logsumexp takes several times as long."""
+    top = np.maximum(log_terms.max(axis=0), np.finfo(np.float64).min)
+    return np.log(np.exp(log_terms - top).sum(axis=0)) + top
+
+
+def _deviates(weights: Floats, tails: tuple[Floats, Floats]) -> Floats:
+    """(T, D), from the (T, K, 1) log-weights of a mixture's parts and their (T, K, D) log-tails."""
+    from scipy.special import ndtri_exp
+
+    below, above = (_log_mixture((weights + tail).swapaxes(0, 1).copy()) for tail in tails)
+    # The smaller tail is the accurate one.
+    return np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+
+
+def _fill_gap_steps(bridge: Bridge, mantissas: Floats, exponents: Floats, residuals: Floats) -> None:
+    """There the forecast is a mixture over the branches of the mixture filter."""
+    past = bridge.past
+    for first, end in bridge.pages(len(bridge.series)):
+        page = bridge.part(first, end, past)
+        forecasts, stop = page.filter().forecasts()
+        past, steps = page.after(stop), first + page.steps
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            states = np.log(mantissas[steps]) + np.log(2) * exponents[steps]
+            weights = np.tile(states, forecasts.means.shape[1] // bridge.n_states) + forecasts.log_shares
+            deviates = (bridge.series[steps, None] - forecasts.means) / np.sqrt(forecasts.variances)
+            residuals[steps] = _deviates(weights[:, :, None], normal_tails(deviates[:, :, None]))
+
+
+def pseudo_residuals(model: Core, data: Sequences, workers: int) -> Floats:
+    family, n_columns = model.family, model.kernel.n_columns
+    mantissas, exponents = model.wide_filter(data, workers)[1][1::2]
+    residuals = np.empty((len(mantissas), model.reader.n_columns))
+    for rows in batches(max(len(mantissas), 1), 16 * model.n_states * n_columns):
+        values = data.values[rows].reshape(-1, 1, n_columns).astype(np.float64)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            weights = (np.log(mantissas[rows]) + np.log(2) * exponents[rows])[:, :, None]
+            tails = family.log_tails(values if family.tails_see_gaps else np.nan_to_num(values))
+            deviates = _deviates(weights, tails)
+        residuals[rows] = np.where(np.isnan(values[:, 0, : model.reader.n_columns]), np.nan, deviates)
+    if model.has_gaps(data):
+        _fill_gap_steps(Bridge.of(model, data), mantissas, exponents, residuals)
+    return residuals[:, 0] if family.n_lags else residuals.reshape(data.values.shape)

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of observations: checks on arguments, arrays, and the table of a model's numbers."""

@@ -1,0 +1,195 @@
+"""What the library asks of an emission family. None of it is public API, apart from the methods of `Emission`.
+
+A family's *table* is its part of the parameter table: (K, N), with K numbers for each state, in its kernel's order.
+"""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmcore.emissions.base import Emission as Kernel
+from hmmfast._data.inputs import NO_INPUTS, Inputs
+from hmmfast._data.reader import Reader
+from hmmfast._data.sequences import Sequences, as_numbers
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats
+from hmmfast._util.parameters import Group
+from hmmfast.emissions.base import Emission
+from hmmfast.storage import Immutable
+
+_ENTRIES_CHECKED_AT_A_TIME = 1 << 18
+
+
+class Options(NamedTuple):
+    """The arguments of `fit` that settle the form of a named family. None stands for the family's default."""
+
+    shared_variance: bool = False
+    components: int | None = None
+    covariance_type: str | None = None
+    order: int | None = None
+
+    @property
+    def sets_form(self) -> bool:
+        """Whether any says what a start model has settled already. A start's variances can still be made shared."""
+        return self._replace(shared_variance=False) != Options()
+
+
+class Family(Immutable, Emission):
+    """The built-in families extend this. A user's class gets there through `interpreted.adapter.Adapter`."""
+
+    family_name: ClassVar[str | None] = None
+    """By which `fit` and the command line know it. A family that has one gives an `example`."""
+    option_names: ClassVar[tuple[str, ...]] = ()
+    """The fields of Options that it takes."""
+    is_discrete: ClassVar[bool] = False
+    """Whether its observations are counts or symbols."""
+    support: ClassVar[str] = "a finite number that the model can take"
+    """What an observation must be, in words."""
+    is_compiled = True
+    """Whether it has a `kernel`. If not, some of its `parts` compute their densities in Python."""
+    inputs: Inputs = NO_INPUTS
+    splits_text = False
+    """Whether a string is a sequence of its symbols."""
+    tails_see_gaps = False
+    """Whether `log_tails` takes NaN for what is missing. Otherwise it is handed zeros."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "log_density" in vars(cls):
+            raise TypeError(f"{cls.__name__} extends a built-in family, which never calls log_density: extend Emission")
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Unlike a user's class, it need not keep its arguments."""
+        return object.__new__(cls)
+
+    # Its form
+
+    @classmethod
+    def checked_options(cls, options: Options) -> Options:
+        """With this family's defaults in place."""
+        return options
+
+    @classmethod
+    def example(cls, columns: tuple[int, ...], options: Options) -> Self:
+        """Any two states of the form that checked options call for. `columns` is the shape of one observation."""
+        raise NotImplementedError
+
+    @classmethod
+    def inputs_for(cls, options: Options) -> Inputs:
+        """Those of such an example, which are needed to read the data that it is made for."""
+        return NO_INPUTS
+
+    @property
+    def n_lags(self) -> int:
+        return self.inputs.n_lags
+
+    @property
+    def class_name(self) -> str:
+        """For messages."""
+        return type(self).__name__
+
+    def bound(self, n_states: int) -> Self:
+        """For a model of this many states. Only a user's class that does not say how many it has needs to be told."""
+        return self
+
+    def as_emission(self) -> Emission:
+        """What the user sees as `model.emission`."""
+        return self
+
+    def parts(self) -> list[tuple["Family", slice]]:
+        """The families that it is made of, each with its columns of the observations."""
+        return [(self, slice(None))]
+
+    def width(self, n_states: int | None = None) -> int:
+        """The number of columns that it takes as a part of another family."""
+        return self.kernel(n_states or self.n_states or 1).n_columns
+
+    # Its observations
+
+    def reader(self, n_columns: int) -> Reader:
+        """`n_columns` is the width of its kernel's rows."""
+        return Reader(n_columns - self.inputs.n_columns, self.encode, self.splits_text, self.inputs)
+
+    def encode(self, y: Any, name: str) -> NDArray[Any]:
+        """One sequence as numbers. `name` is the argument that an error blames."""
+        return as_numbers(y, name)
+
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
+        """Which entries of (T, D) observations no member of the family can take. Missing ones are valid."""
+        return np.isinf(values)
+
+    def is_invalid(self, values: Floats) -> Mask:
+        """The same for this member, which may take fewer."""
+        return self.is_outside_support(values)
+
+    def complaint(self, value: str, place: str) -> str:
+        """The message for such an entry."""
+        raise NotImplementedError
+
+    def check_values(self, data: Sequences) -> None:
+        """Raise for the first observation that is invalid."""
+        if len(data.values) == 0:
+            return
+        values, parts = data.values.reshape(len(data.values), -1), self.parts()
+        n_rows = max(1, _ENTRIES_CHECKED_AT_A_TIME // values.shape[1])
+        for first in range(0, len(values), n_rows):
+            block = values[first : first + n_rows].astype(np.float64, copy=False)
+            is_invalid = np.hstack([part.is_invalid(block[:, columns]) for part, columns in parts])
+            if is_invalid.any():
+                row, column = np.argwhere(is_invalid)[0].tolist()
+                part = next(part for part, columns in parts if column < (columns.stop or values.shape[1]))
+                place = data.place_of(first + row)
+                if values.shape[1] - self.inputs.n_columns > 1:
+                    place += f", column {column}"
+                raise ValueError(part.complaint(str(values[first + row, column]).removesuffix(".0"), place))
+
+    # Its law
+
+    def kernel(self, n_states: int) -> Kernel:
+        """A new compiled kernel, which an estimator may change."""
+        raise NotImplementedError
+
+    def log_density(self, y: Any) -> Floats:
+        """(T, N): the log-density of each observation in each state. It is zero where a value or a lag is missing."""
+        if self.n_states is None:
+            raise TypeError(f"{self.class_name} emissions have no law of the observations")
+        data = self.reader(self._row_width(self.n_states)).sequences(y)
+        self.check_values(data)
+        return self._log_density_of(data, self.n_states)
+
+    def _row_width(self, n_states: int) -> int:
+        return self.kernel(n_states).n_columns if self.is_compiled else self.width(n_states)
+
+    def _log_density_of(self, data: Sequences, n_states: int) -> Floats:
+        return self.kernel(n_states).log_densities(data.values)
+
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        """An observation for each of `states`."""
+        raise TypeError(f"a model with {self.class_name} emissions has no law of the observations to sample from")
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and the variance in each state, both (N,) or (N, D)."""
+        raise TypeError(f"{self.class_name} emissions do not give the mean and variance of an observation")
+
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        """For (T, 1, D) values, the (T, N, D) log-probabilities of less and of more, each with half of equality."""
+        raise TypeError(f"{self.class_name} emissions have no law of the observations")
+
+    # Its parameters. The defaults are for a family that has none.
+
+    def table(self) -> Floats:
+        return np.empty((0, 0))
+
+    def with_table(self, table: Floats) -> Self:
+        """The family of the same form with these numbers, for as many states as `table` has columns."""
+        return self
+
+    def parameter_groups(self) -> list[Group]:
+        """How its free parameters map onto its table."""
+        return []
+
+    def table_gradient(self, statistics: Floats) -> Floats:
+        """d log L / d table, from the kernel's expected sufficient statistics."""
+        return statistics

@@ -1,0 +1,1 @@
+"""Families whose densities are computed in Python: users' own classes, and those of scipy.stats."""

@@ -1,0 +1,12 @@
+"""The built-in families. A line here makes one known to `hmmfast`, `fit`, saved files and the command line."""
+
+from hmmfast.emissions.autoregressive import Autoregressive as Autoregressive
+from hmmfast.emissions.categorical import Categorical as Categorical
+from hmmfast.emissions.distribution import Distribution as Distribution
+from hmmfast.emissions.gaussian import Gaussian as Gaussian
+from hmmfast.emissions.independent import Independent as Independent
+from hmmfast.emissions.mixture import GaussianMixture as GaussianMixture
+from hmmfast.emissions.multinomial import Multinomial as Multinomial
+from hmmfast.emissions.multivariate import MultivariateGaussian as MultivariateGaussian
+from hmmfast.emissions.poisson import Poisson as Poisson
+from hmmfast.emissions.precomputed import Precomputed as Precomputed

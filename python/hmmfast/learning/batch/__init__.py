@@ -1,0 +1,1 @@
+"""Maximum likelihood on all of the data at once: Baum-Welch from many starts."""

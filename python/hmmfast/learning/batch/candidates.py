@@ -1,0 +1,104 @@
+"""How a batch fit spends its effort on the search for the highest maximum."""
+
+import numpy as np
+
+from hmmfast._data.excerpts import excerpt
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.gaps.bridge import depth_for
+from hmmfast._util.checks import Floats
+from hmmfast._util.table import emission_part, joined, transition_part
+from hmmfast.learning.batch.em import EMRun
+from hmmfast.learning.batch.exploring import starts_from_simpler_families
+from hmmfast.learning.batch.final_stage import FinalStage
+from hmmfast.learning.batch.labels import counted_starts, is_supervised, matched_starts
+from hmmfast.learning.batch.search import ROUGH, Search, distinct, improves, race, step_cost
+
+SEARCH_STEPS = 1 << 17
+"""The starts race on an excerpt of the data this long."""
+
+# Roughly, for the starts and again for each round of regrouping, unless the least search takes longer.
+_SECONDS = 0.7
+_GAP_SECONDS = 2e-3  # for an E-step of the search across an autoregression's gaps
+
+
+def candidates(stage: FinalStage, data: Sequences, search: Search, restarts: int | None, max_iter: int) -> list[EMRun]:
+    """Climbs of the task, best first."""
+    n = stage.problem.n_states
+    if stage.start is not None:
+        starts = [stage.form, *search.starts(n, (restarts or 0) if search.learner.size else 0)]
+    elif stage.source.labels is not None and is_supervised(stage.source.labels, n):
+        starts = counted_starts(stage.learner, data, stage.source.labels, stage.form, search.rng)
+    else:
+        starts = _best_tables(stage, data, search, restarts)
+    runs = [stage.start_run(table) for table in starts]
+    return race(runs, 3, 20, min(300, max_iter), ROUGH / 10) if len(runs) > 1 else runs
+
+
+def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: int | None) -> list[Floats]:
+    n, rough = stage.problem.n_states, search.rough()
+    affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner)
+    is_cheap = step_cost(len(data.values), n, stage.learner) < _SECONDS / 10
+    finalists = _finalists(rough, n, restarts, affordable)
+    if rough is not search:
+        finalists = _finalists_across_gaps(search, finalists, restarts)
+    elif n > 1 and restarts != 0 and search.data is not data and is_cheap:
+        # The excerpt may have missed a state.
+        whole = search.on(data)
+        best = whole.start_run(finalists[0].table).advance(100, 10 * ROUGH)
+        finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
+    if stage.source.labels is not None:
+        return matched_starts(stage.learner, data, stage.source.labels, finalists[0].table)
+    # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
+    close = [run.table for run in finalists if not improves(finalists[0], run, 3 * np.log(n))][:6]
+    if len(data.bounds) == 2 and not stage.is_stationary and affordable > 200 * n * (1 if rough is search else 40):
+        close += [
+            joined(transition_part(table), emission_part(table), corner + 1e-6)
+            for table in close[:2]
+            for corner in np.eye(n)
+        ]
+    return close
+
+
+def _finalists(search: Search, n: int, restarts: int | None, affordable: float, *tables: Floats) -> list[EMRun]:
+    """From `tables`, and as many starts as `affordable` E-steps allow."""
+    count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
+    runs = [search.start_run(table) for table in (*tables, *search.starts(n, count))]
+    finalists = race(runs, 2 + count // 20, 10, 200, ROUGH)
+    if n == 1 or restarts == 0:
+        return finalists
+    rivals = [rival.advance(200, ROUGH) for rival in starts_from_simpler_families(search, n)]
+    finalists = distinct(finalists + rivals, ROUGH)
+    return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
+
+
+def _finalists_across_gaps(search: Search, rough: list[EMRun], restarts: int | None) -> list[EMRun]:
+    """The true likelihood has maxima that a rough one lacks. It costs far more, so it is searched on less data."""
+    n, tables = rough[0].problem.n_states, [run.table for run in rough[:3]]
+    cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1)
+    part = search.on(excerpt(search.data, max(int(_GAP_SECONDS / cost_of_a_step), 1024)))
+    affordable = _SECONDS / (2e-4 + cost_of_a_step * len(part.data.values))
+    finalists = _finalists(part, n, restarts, affordable, *tables)
+    if part.data is search.data:
+        return finalists
+    # The excerpt may have missed a state.
+    return race([search.start_run(table) for table in (finalists[0].table, tables[0])], 1, 6, 6, ROUGH)
+
+
+def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:
+    """Split and merge states, in as many ways as `affordable` E-steps allow, until a round brings no gain."""
+    n, found = best.problem.n_states, list[EMRun]()
+    n_exchanges = int(min(4 * n * n, affordable / 80))
+    for _ in range(n + 2):
+        runs = [search.regrouped(best, n, 20, ROUGH, is_sticky) for is_sticky in (True, False)]
+        runs += search.levelled(best)
+        runs += [search.exchanged(best, index % 2 == 0, ROUGH) for index in range(n_exchanges)]
+        if n > 2:
+            # Two states that share one job are best merged first.
+            fewer = search.start_run(search.merged(best, n - 1)).advance(10, ROUGH)
+            runs.append(search.regrouped(fewer, n, 20, ROUGH))
+        found += race(runs, 2 + n_exchanges // 20, 10, 200, ROUGH)
+        leader = max(found, key=EMRun.rank)
+        if not improves(leader, best, 0.01 if affordable > 2000 else 1):
+            break
+        best = leader
+    return found

@@ -1,0 +1,68 @@
+"""What a fit is told beyond the data: fixed parameters, and a shared variance."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats, one_of
+from hmmfast._util.table import emission_part, initial_part, transition_part
+from hmmfast.emissions.gaussian import Normal
+from hmmfast.model import HMM
+from hmmfast.storage import replaced
+from hmmfast.transitions.stationary import check_recurrent
+
+
+def check_initial(initial: str | None, start: object) -> None:
+    """`fit`'s option for the law of the first state."""
+    if initial is not None:
+        one_of("initial", initial, ("free", "stationary"))
+    if initial == "stationary" and isinstance(start, HMM):
+        check_recurrent(start.transition, 'leave out initial="stationary"')
+
+
+def read_fixed(fixed: Any, model: HMM) -> tuple[Mask, list[str]]:
+    """Which of the model's parameters `fixed` picks, and the names in it that pick none."""
+    if isinstance(fixed, Mapping) or not isinstance(fixed, Iterable | None):
+        raise TypeError(f"fixed must be names, positions or a mask, with the values in the start model, not {fixed!r}")
+    items = [fixed] if isinstance(fixed, str) else [] if fixed is None else list(fixed)
+    is_fixed = np.zeros(len(model.parameters), bool)
+    if not all(isinstance(item, str) for item in items):
+        try:
+            is_fixed[np.asarray(items)] = True
+        except IndexError:
+            raise ValueError(f"fixed is {fixed!r}, which does not index the {len(is_fixed)} parameters") from None
+        return is_fixed, []
+    names = [name.replace(" ", "") for name in model.parameter_names] if items else []
+    others = []
+    for item in items:
+        picked = [item.replace(" ", "") in (name, name.partition("[")[0]) for name in names]
+        is_fixed |= np.array(picked, bool)
+        if not any(picked):
+            others.append(item)
+    return is_fixed, others
+
+
+def free_mask(start: HMM | None, fixed: Any, table: Floats) -> Mask:
+    """Which numbers a fit may change. Zeros aside: those are never changed."""
+    is_free = np.ones(table.shape, bool)
+    if start is None or fixed is None:
+        return is_free
+    is_fixed, others = read_fixed(fixed, start)
+    parts = {"transition": transition_part, "emission": emission_part, "initial": initial_part}
+    for name in others:
+        if name not in parts:
+            raise ValueError(
+                f"fixed has {name!r}, which is not one of parameter_names, their stems, or {', '.join(parts)}"
+            )
+        parts[name](is_free)[:] = False
+    rows, columns, values = start.core.parameters.jacobian()
+    is_free.flat[rows[is_fixed[columns] & (values > 0)]] = False
+    return is_free
+
+
+def with_shared_variance(model: HMM) -> HMM:
+    if not isinstance(model.emission, Normal):
+        raise ValueError(f"shared_variance is for Gaussian emissions, not {type(model.emission).__name__}")
+    return replaced(model, emission=model.emission.with_shared_variance())

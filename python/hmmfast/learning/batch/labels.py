@@ -1,0 +1,61 @@
+"""States that are known at some steps, or at all of them, and the starts that they give."""
+
+from typing import Any
+
+import numpy as np
+
+from hmmfast._data.sequences import Sequences, gather
+from hmmfast._util.checks import Floats, require
+from hmmfast._util.table import emission_part, renumbered
+from hmmfast.emissions.learner import Learner
+from hmmfast.model import model_of
+
+
+def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
+    """A state or NaN for each step."""
+    labels = gather(known_states, name="known_states").values.astype(np.float64)
+    if labels.shape != (len(data.values),):
+        raise ValueError(f"known_states has shape {labels.shape}, but y has {len(data.values)} observations")
+    labels[labels == -1] = np.nan
+    is_valid = np.isnan(labels) | np.isin(labels, np.arange(n_states))
+    require(is_valid, "known_states", labels, f"a state from 0 to {n_states - 1}, or -1 or NaN")
+    return labels
+
+
+def is_supervised(labels: Floats, n_states: int) -> bool:
+    """Whether the labels leave nothing to search for: they are at every step, or at most and name every state."""
+    known = labels[labels == labels]
+    return len(known) == len(labels) or (2 * len(known) >= len(labels) and len(np.unique(known)) == n_states)
+
+
+def counted_starts(
+    learner: Learner, data: Sequences, labels: Floats, form: Floats, rng: "np.random.Generator"
+) -> list[Floats]:
+    """From the labelled steps alone. There is one, unless the components of a mixture are still to be found."""
+    starts = [_refitted(learner, data, labels, form, None)]
+    return starts + [_refitted(learner, data, labels, form, rng) for _ in range(learner.n_inner_starts)]
+
+
+def matched_starts(learner: Learner, data: Sequences, labels: Floats, table: Floats) -> list[Floats]:
+    """An unsupervised fit renumbered to agree with the labels, and the same with each labelled state refitted."""
+    from scipy.optimize import linear_sum_assignment
+
+    n, known = table.shape[1], np.flatnonzero(labels == labels)
+    model = model_of(table, learner.example, False)
+    posterior = model.core.smooth(data, 0).posterior[known]
+    agreement = np.array([posterior[labels[known] == state].sum(axis=0) for state in range(n)])
+    matched = renumbered(table, linear_sum_assignment(agreement, maximize=True)[1])
+    return [matched, _refitted(learner, data, labels, matched, None)]
+
+
+def _refitted(
+    learner: Learner, data: Sequences, labels: Floats, table: Floats, shuffle: "np.random.Generator | None"
+) -> Floats:
+    """`table` with each labelled state's emission estimated from its own steps, in their order or shuffled."""
+    refitted = table.copy()
+    for state in np.unique(labels[labels == labels]).astype(int):
+        rows = np.flatnonzero(labels == state)
+        window = np.asarray(data.values[rows if shuffle is None else shuffle.permutation(rows)], np.float64)
+        emission_part(refitted)[:, state] = learner.local(window.reshape(1, len(window), -1))[:, 0]
+    learner.tied(emission_part(refitted))
+    return refitted

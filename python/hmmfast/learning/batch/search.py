@@ -1,0 +1,264 @@
+"""The search for the highest maximum: many starts, the losers dropped early, then states split and merged."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmfast._data.lagged_rows import with_lags_filled
+from hmmfast._data.past import has_gaps
+from hmmfast._data.sequences import Sequences
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats, Integers
+from hmmfast._util.table import emission_part, initial_part, joined, transition_part
+from hmmfast.emissions.learner import Learner
+from hmmfast.learning.batch.em import EMProblem, EMRun, floors_of
+from hmmfast.learning.batch.sources import Constraints, LocalData
+
+ROUGH = 1e-3
+"""In nats: the tolerance while maxima are only being compared."""
+
+_WINDOW_ENTRIES = 1 << 20
+
+
+def step_cost(n_steps: int, n_states: int, learner: Learner) -> float:
+    """Rough seconds for an E-step. It sets the effort, so it depends on the input alone."""
+    return 2e-5 + 1e-9 * n_steps * (2 + n_states * learner.cost + 0.05 * n_states**2)
+
+
+def start_table(emission: Floats, stay: float) -> Floats:
+    """A table around these emission parameters."""
+    n = emission.shape[1]
+    return joined(stay * np.eye(n) + (1 - stay) / n, emission)
+
+
+def with_pace(table: Floats, factor: float) -> Floats:
+    """A start whose chain, if it is sticky, switches `factor` times as often."""
+    n = table.shape[1]
+    moves = transition_part(table) * (1 - np.eye(n)) * factor
+    moves /= np.maximum(moves.sum(axis=1, keepdims=True) / (1 - 1e-4), 1)
+    return joined(moves + np.diag(1 - moves.sum(axis=1)), emission_part(table))
+
+
+def split(learner: Learner, table: Floats, states: Integers, is_sticky: bool, rng: "np.random.Generator") -> Floats:
+    """Add a twin to each of `states`.
+
+    Sticky twins seldom lead to each other, so they part only if whole stays differ. The others start far apart,
+    with random ways in and out, and can part by what comes before and after them.
+    """
+    n = table.shape[1]
+    parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
+    shares = 1 / np.bincount(parents)[parents]
+    transition, emission = transition_part(table)[parents][:, parents] * shares, emission_part(table)[:, parents]
+    if is_sticky:
+        stay = table[states, states]
+        crossing = stay * np.maximum((1 - stay) / n, 1e-4)
+        transition[states, states] = transition[twins, twins] = stay - crossing
+        transition[states, twins] = transition[twins, states] = crossing
+    else:
+        transition = (transition + 0.01 / n) * rng.gamma(2, size=transition.shape)
+        transition /= transition.sum(axis=1, keepdims=True)
+    noise, before = rng.standard_normal((len(emission), len(states))), emission[:, states]
+    for side, direction in ((states, noise), (twins, -noise)):
+        emission[:, side] = learner.nudged(before, direction)
+        if not is_sticky:
+            emission[:, side] = learner.nudged(emission[:, side], direction)
+    return joined(transition, emission, shares / n)
+
+
+class States(NamedTuple):
+    """States with the counts behind them, from which they can be pooled."""
+
+    emission: Floats
+    visits: Floats
+    moves: Floats
+    """The expected transitions."""
+    members: Mask
+    """Row i says which of some original states have gone into state i."""
+
+    def joined(self, others: "States") -> "States":
+        """Side by side, with no moves between the two sets."""
+        n, size = len(self.visits), len(self.visits) + len(others.visits)
+        moves = np.zeros((size, size))
+        moves[:n, :n], moves[n:, n:] = self.moves, others.moves
+        emission, members = np.hstack([self.emission, others.emission]), np.vstack([self.members, others.members])
+        return States(emission, np.append(self.visits, others.visits), moves, members)
+
+
+def merged(learner: Learner, states: States, n_wanted: int, first: int | None = None) -> States:
+    """Pool the pair of states that loses least, until `n_wanted` are left. The first pair holds `first`, if given."""
+    n, emission, visits = len(states.visits), states.emission.copy(), states.visits + 1e-9
+    losses, groups, is_kept = learner.pooling_losses(emission, states.visits), np.eye(n), np.ones(n, bool)
+    for remaining in range(n - 1, n_wanted - 1, -1):
+        keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
+        first = None
+        share = visits[keep] / (visits[keep] + visits[drop])
+        emission[:, keep] = learner.pooled(emission[:, keep], emission[:, drop], share)
+        visits[keep] += visits[drop]
+        groups[keep] += groups[drop]
+        is_kept[drop] = False
+        if remaining > n_wanted:
+            row = learner.pooling_loss(emission, emission[:, keep, None], visits, visits[keep])
+            losses[keep] = losses[:, keep] = np.where(is_kept, row, np.inf)
+            losses[drop] = losses[:, drop] = losses[keep, keep] = np.inf
+    groups = groups[is_kept]
+    moves = groups @ (states.moves + 0.01) @ groups.T
+    return States(emission[:, is_kept], visits[is_kept], moves, groups @ states.members > 0)
+
+
+def table_of(states: States) -> Floats:
+    return joined(states.moves / states.moves.sum(axis=1, keepdims=True), states.emission)
+
+
+class Search:
+    """Over models with no zeros and nothing fixed, of any number of states."""
+
+    is_rough = False
+    """Whether an autoregression's rows are taken as they are; see `rough`."""
+
+    def __init__(
+        self, learner: Learner, data: Sequences, rng: "np.random.Generator", workers: int, tick: Callable[[], Any]
+    ) -> None:
+        self.learner, self.data, self.rng, self._workers, self._tick = learner, data, rng, workers, tick
+        self._problems: dict[int, EMProblem] = {}
+
+    @cached_property
+    def _observed(self) -> Floats:
+        return self.learner.sample[~np.isnan(self.learner.sample).all(axis=1)]
+
+    def start_run(self, table: Floats) -> EMRun:
+        n = table.shape[1]
+        self.learner.tied(emission_part(table))
+        if n not in self._problems:
+            is_free = np.ones(table.shape, bool)
+            # With few sequences the initial law would jump to a corner, and hold the first states where they began.
+            initial_part(is_free)[:] = len(self.data.bounds) > 2 * n
+            source = LocalData(self.data, self._workers, is_rough=self.is_rough)
+            constraints = Constraints(table, is_free, floors_of(self.learner, table), is_stationary=False)
+            self._problems[n] = EMProblem(self.learner, source, constraints, self._tick)
+        return EMRun(self._problems[n], self._problems[n].steps.projected(table, table))
+
+    def thinning(self, longest: int) -> int:
+        """The stride, up to `longest`, at which the data still has stays of some fifty steps."""
+        observed = self._observed
+        if longest < 2 or len(observed) < 8192:
+            return 1
+        noise, near, farther, apart = (
+            self.learner.distance(observed[lag:], observed[:-lag]) for lag in (1, 7, 61, len(observed) // 3)
+        )
+        drift = max(near, farther) - noise
+        if not apart > 1.1 * noise:
+            return 1
+        return max(1, int(min(longest, len(observed) / 4096, 1.3 * (apart - noise) / drift if drift > 0 else longest)))
+
+    def thinned(self, stride: int) -> "Search":
+        """Every stride-th step, cut into sequences: twin states forget too slowly for one to fill the lanes."""
+        rough = self.rough()
+        values = np.ascontiguousarray(rough.data.values[::stride])
+        cuts = np.linspace(0, len(values), min(16, len(values) // 256) + 1).astype(np.int64)
+        return rough.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
+
+    def on(self, data: Sequences, learner: Learner | None = None) -> "Search":
+        search = Search(learner or self.learner, data, self.rng, self._workers, self._tick)
+        search.is_rough = self.is_rough
+        return search
+
+    def rough(self) -> "Search":
+        """For an autoregression with gaps, a search that only fills in the missing lags, and is far quicker."""
+        if self.is_rough or not has_gaps(self.data.values, self.learner.example.n_lags):
+            return self
+        rows = with_lags_filled(self.data.values, self.learner.example.n_lags)
+        search = self.on(self.data._replace(values=rows))
+        search.is_rough = True
+        return search
+
+    def quantile_start(self, n: int) -> Floats:
+        """Sticky states, each on an equal share of the sorted observations."""
+        observed = self._observed[:: max(1, len(self._observed) // 2048)]
+        ranks = np.linspace(0, len(observed) - 1, n * max(1, len(observed) // n)).astype(np.intp)
+        ordered = observed[np.argsort(observed[:, 0], kind="stable")[ranks]]
+        return start_table(self.learner.local(ordered.reshape(n, -1, observed.shape[1])), 0.9)
+
+    def random_start(self, n: int, width: int, spreads: bool) -> Floats:
+        """States fitted to random windows, and as sticky as those are long. `spreads` seeds them as k-means++ does."""
+        observed, learner, rng = self._observed, self.learner, self.rng
+        width = max(1, min(width, len(observed) // (2 * n)))
+        n_windows = max(n, min(16 * n, _WINDOW_ENTRIES // (width * observed.shape[1] + learner.size))) if spreads else n
+        firsts = rng.integers(0, len(observed) - width + 1, n_windows)
+        local = learner.local(observed[firsts[:, None] + np.arange(width)])
+        chosen, distance = list(range(1 if spreads else n)), np.full(n_windows, np.inf)
+        while len(chosen) < n:
+            distance = np.minimum(distance, learner.pooling_loss(local, local[:, chosen[-1:]], 1.0, 1.0))
+            weights = np.cumsum(np.maximum(distance, 1e-9) ** 2)
+            chosen.append(int(np.searchsorted(weights, rng.random() * weights[-1])))
+        if width > 1:
+            return start_table(local[:, chosen], 1 - 0.5 / width)
+        table = start_table(learner.scattered(local[:, chosen], rng), rng.choice([0, 0, 0.5]))
+        transition_part(table)[:] = (transition_part(table) + rng.dirichlet(np.full(n, 0.7), n)) / 2
+        return table
+
+    def starts(self, n: int, count: int) -> Iterator[Floats]:
+        if count == 0:
+            return
+        yield self.quantile_start(n)
+        widths = [width for width in (16, 1, 128, 4, 1, 1024, 48) if width == 1 or 4 * n * width <= len(self._observed)]
+        for index in range(count - 1):
+            yield self.random_start(n, widths[index % len(widths)], index // len(widths) % 3 != 2)
+
+    def merged(self, run: EMRun, n_wanted: int, first: int | None = None) -> Floats:
+        """A start with fewer states."""
+        n = run.problem.n_states
+        states = States(emission_part(run.next_table), run.occupancy[:n], run.counts[:n], np.eye(n, dtype=bool))
+        return table_of(merged(self.learner, states, n_wanted, first))
+
+    def levelled(self, run: EMRun) -> list[EMRun]:
+        """On rounded readings, a state that is a little wider takes all the odd values, and the others then collapse.
+
+        So a fit with unearned narrowness gets a rival in which all start equally wide.
+        """
+        if not run.support.unearned.any():
+            return []
+        table = run.table
+        return [
+            self.start_run(
+                joined(transition_part(table), self.learner.levelled(emission_part(table)), initial_part(table))
+            )
+        ]
+
+    def regrouped(self, run: EMRun, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> EMRun:
+        """Split every state, let the larger model settle, and merge it down."""
+        larger = self.start_run(split(self.learner, run.table, np.arange(run.problem.n_states), is_sticky, self.rng))
+        return self.start_run(self.merged(larger.advance(n_steps, tolerance, 1), n_wanted))
+
+    def exchanged(self, run: EMRun, is_sticky: bool, tolerance: float) -> EMRun:
+        """Split one random state, and merge another with the one nearest to it."""
+        n = run.problem.n_states
+        larger = self.start_run(split(self.learner, run.table, self.rng.integers(n, size=1), is_sticky, self.rng))
+        return self.start_run(self.merged(larger.advance(20, tolerance, 1), n, int(self.rng.integers(n))))
+
+
+def race(runs: list[EMRun], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[EMRun]:
+    """Give all a few steps, then the better half twice as many, and so on. Returns the finalists, best first."""
+    n_steps = first_steps
+    while True:
+        is_final = len(runs) <= n_finalists
+        for run in runs:
+            run.advance(last_steps if is_final else min(n_steps, last_steps), tolerance)
+        runs = distinct(runs, tolerance)
+        if is_final:
+            return runs
+        runs, n_steps = runs[: max(n_finalists, (len(runs) + 1) // 2)], 2 * n_steps
+
+
+def distinct(runs: list[EMRun], tolerance: float) -> list[EMRun]:
+    """Best first, without those that have reached the same height as a better one."""
+    ranked = sorted(runs, key=EMRun.rank, reverse=True)
+    heights = [np.inf] + [run.log_likelihood for run in ranked]
+    return [
+        run for run, above in zip(ranked, heights, strict=False) if abs(above - run.log_likelihood) > tolerance
+    ] or ranked[:1]
+
+
+def improves(challenger: EMRun, holder: EMRun, margin: float) -> bool:
+    return challenger.rank() - margin > holder.rank()

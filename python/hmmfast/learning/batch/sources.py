@@ -1,0 +1,118 @@
+"""Where a fit's E-step comes from. EM itself is the same for every source."""
+
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from hmmcore import smoother
+from hmmcore.emissions.labelled import Labelled
+from hmmcore.fitting.em import EMSteps
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmfast._data.past import has_gaps
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.failures import has_failed
+from hmmfast._inference.gaps import expectations
+from hmmfast._inference.parts import Expectations
+from hmmfast._inference.structure import natural_units
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats
+from hmmfast.emissions.densities import densities_of
+from hmmfast.emissions.learner import Learner
+from hmmfast.learning.batch.model_steps import GradientSteps
+from hmmfast.model import HMM
+from hmmfast.results import total_of
+
+
+class Constraints(NamedTuple):
+    """The models among which EM moves. The arrays have the shape of a parameter table."""
+
+    form: Floats
+    """One of them. Its zeros stay zero, and its numbers that are not free stay as they are."""
+    is_free: Mask
+    floors: Floats
+    is_stationary: bool
+
+    def mutable_model(self, learner: Learner, is_labelled: bool = False) -> MutableModel:
+        kernel = densities_of(learner.family(self.form), self.form.shape[1]).kernel
+        return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors)
+
+
+class Source:
+    """Data, wherever it is held. A fit's result keeps its source, for standard errors and residuals."""
+
+    n_sequences: int
+    labels: Floats | None = None
+    """The state at each step where it is known, and NaN elsewhere."""
+    steps_after_a_leap = False
+    """Whether an extrapolated table must go through an M-step before it is judged."""
+
+    def em_steps(self, learner: Learner, constraints: Constraints) -> EMSteps:
+        """The E-step on this data, and the M-step. It may mark further numbers as not free."""
+        raise NotImplementedError
+
+    def expect(self, model: HMM) -> Expectations:
+        """One E-step for any model of that form."""
+        raise NotImplementedError
+
+    def refuse(self, model: HMM) -> NoReturn:
+        """Raise the reason why this model cannot have produced the data."""
+        self.expect(model)
+        raise ValueError("y is impossible under the start model")
+
+    def doubt(self, steps: EMSteps, table: Floats) -> str | None:
+        """Why a table at which these steps have stalled may not be a maximum, if it may not."""
+        return None
+
+    def error_scales(self, model: HMM) -> tuple[Floats, Floats]:
+        """For standard errors, two tables: each number's natural unit, and one over the step to difference it by.
+
+        That is zero where the gradient is exact, so that any short step will do.
+        """
+        units = natural_units(model.core)
+        return units, np.zeros(units.shape)
+
+    def pseudo_residuals(self, model: HMM) -> Floats:
+        raise NotImplementedError
+
+
+class LocalData(Source):
+    """Data in memory, under a compiled family.
+
+    With `is_rough`, an autoregression's rows are taken as they are, and its gaps are not summed over.
+    """
+
+    def __init__(self, data: Sequences, workers: int, labels: Floats | None = None, is_rough: bool = False) -> None:
+        self.data, self.workers, self.labels, self.is_rough = data, workers, labels, is_rough
+        self.n_sequences = len(data.starts)
+
+    def _rows(self) -> Floats:
+        """As a Labelled kernel reads them, if there are labels."""
+        return self.data.values if self.labels is None else np.column_stack([self.data.values, self.labels])
+
+    def em_steps(self, learner: Learner, constraints: Constraints) -> EMSteps:
+        estimate, rows = constraints.mutable_model(learner, self.labels is not None), self._rows()
+        if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
+            return GradientSteps(estimate, rows.shape[1], learner, self._across_gaps, constraints.is_stationary)
+        return EMSteps(estimate, rows, self.data.offsets, self.workers)
+
+    def _across_gaps(self, model: HMM) -> Expectations | None:
+        log_probs, *counts = expectations.expect(model.core, self.data, self.workers, self.labels)
+        return None if has_failed(log_probs) else Expectations(total_of(log_probs), *counts)
+
+    def expect(self, model: HMM) -> Expectations:
+        core = model.core
+        if self.labels is None:
+            return core.expect(self.data, self.workers)
+        if core.has_gaps(self.data):
+            log_probs, *counts = expectations.expect(core, self.data, self.workers, self.labels)
+        else:
+            kernel = Labelled(core.kernel)
+            log_probs, *counts = smoother.expect(core.chain, kernel, self._rows(), self.data.offsets, self.workers)
+        return Expectations(total_of(log_probs), *counts)
+
+    def refuse(self, model: HMM) -> NoReturn:
+        model.core.expect(self.data, self.workers)  # raises if the data is impossible by itself
+        raise ValueError("known_states is impossible under the start model's zeros")
+
+    def pseudo_residuals(self, model: HMM) -> Floats:
+        return model.pseudo_residuals(model.core.family.inputs.observed(self.data.values), np.diff(self.data.bounds))

@@ -1,0 +1,1 @@
+"""The kinds of hidden chain, one to a module."""

@@ -1,0 +1,106 @@
+"""One matrix for every step: an array, or a SciPy sparse matrix."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmcore.transitions import markov
+from hmmcore.transitions.chain import Chain
+from hmmfast._util.arrays import cumulative
+from hmmfast._util.checks import MAX_SPARSE_STATES, MAX_STATES, Floats, batches, distributions, frozen, normalisers
+from hmmfast._util.parameters import Group, probability_rows
+from hmmfast.transitions.base import Transition
+from hmmfast.transitions.stationary import stationary_law
+
+_MOST_STATES_WALKED_BY_TABLE = 64  # of a sparse matrix; beyond it, a search of the non-zeros is quicker
+
+
+class ConstantTransition(Transition):
+    def __init__(self, matrix: ArrayLike) -> None:
+        self._is_sparse = is_sparse(matrix)
+        if self._is_sparse:
+            self._rows = _checked_sparse(matrix)
+        elif getattr(matrix, "shape", ())[:1] > (MAX_STATES,):
+            raise ValueError(f"transition has {np.shape(matrix)[0]} states, but the limit is {MAX_STATES}")
+        else:
+            self._rows = distributions("transition", matrix, 2)
+        self.n_states = self._rows.shape[0]
+        if self._rows.shape != (self.n_states, self.n_states):
+            raise ValueError(f"transition has shape {self._rows.shape}, but it must be square")
+
+    def kernel(self, initial: Floats) -> Chain:
+        return Chain(self._rows, initial)
+
+    def stored(self) -> Any:
+        return self._rows
+
+    def table(self) -> Floats:
+        """The matrix as an array, which is made from a sparse one only when it is asked for."""
+        return self._spelt_out if self._is_sparse else self._rows
+
+    @cached_property
+    def _spelt_out(self) -> Floats:
+        if self.n_states > MAX_STATES:
+            raise ValueError(
+                f"this needs transition as an array, for which the limit is {MAX_STATES} states, "
+                f"but the model has {self.n_states}"
+            )
+        return frozen(self._rows.toarray())
+
+    def stationary_law(self) -> Floats:
+        if self.n_states > MAX_STATES:
+            raise ValueError(
+                f"transition has {self.n_states} states; above {MAX_STATES}, give the first state's law as initial="
+            )
+        return frozen(stationary_law(self._rows.toarray() if self._is_sparse else self._rows))
+
+    def parameter_groups(self) -> list[Group]:
+        """The non-zero entries off the diagonal, which takes up their changes."""
+        n = self.n_states
+        return [probability_rows("transition", self.table(), np.arange(n * n).reshape(n, n), np.arange(n))]
+
+    def matrices(self, length: int) -> Floats:
+        # A backward pass reads columns.
+        return np.broadcast_to(np.asfortranarray(self.table()), (length, self.n_states, self.n_states))
+
+    def walk(self, initial: Floats, length: int, rng: "np.random.Generator") -> NDArray[np.int32]:
+        if self._is_sparse and self.n_states > _MOST_STATES_WALKED_BY_TABLE:
+            return super().walk(initial, length, rng)
+        thresholds = cumulative(np.vstack([self.table(), initial]))
+        states, row = np.empty(length, np.int32), self.n_states
+        for rows in batches(length):
+            states[rows] = markov.walk(thresholds, row, rng.random(rows.stop - rows.start))
+            row = int(states[rows.stop - 1])
+        return states
+
+
+def is_sparse(matrix: object) -> bool:
+    return hasattr(matrix, "tocsr")
+
+
+def _checked_sparse(matrix: Any) -> Any:
+    """A private CSR copy whose rows are laws."""
+    from scipy.sparse import csr_array
+
+    if matrix.ndim != 2 or not 0 < matrix.shape[0] == matrix.shape[1]:
+        raise ValueError(f"transition has shape {matrix.shape}, but it must be square")
+    if matrix.shape[0] > MAX_SPARSE_STATES:
+        raise ValueError(f"transition has {matrix.shape[0]} states, but the limit is {MAX_SPARSE_STATES}")
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(f"transition must hold real numbers, not {matrix.dtype}")
+    rows = csr_array(matrix, dtype=np.float64, copy=True)
+    rows.check_format()
+    rows.sum_duplicates()
+    is_valid = (rows.data >= 0) & (rows.data < np.inf)
+    if not is_valid.all():
+        at = is_valid.argmin()
+        place = f"[{np.searchsorted(rows.indptr, at, side='right') - 1}][{rows.indices[at]}]"
+        raise ValueError(f"transition{place} is {rows.data[at]}, but it must be a probability")
+    rows.eliminate_zeros()
+    divisors = normalisers("transition", rows @ np.ones(rows.shape[1]), rows)
+    if divisors is not None:
+        rows.data /= np.repeat(divisors, np.diff(rows.indptr))
+    frozen(rows.data)
+    return rows
