@@ -3,6 +3,7 @@
 from hmmfast.emissions.autoregressive import Autoregressive as Autoregressive
 from hmmfast.emissions.categorical import Categorical as Categorical
 from hmmfast.emissions.distribution import Distribution as Distribution
+from hmmfast.emissions.gamma import Gamma as Gamma
 from hmmfast.emissions.gaussian import Gaussian as Gaussian
 from hmmfast.emissions.independent import Independent as Independent
 from hmmfast.emissions.mixture import GaussianMixture as GaussianMixture
