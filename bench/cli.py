@@ -5,6 +5,7 @@ clone of hmmfast, which must be built in place.
 """
 
 import argparse
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,22 @@ clone = sys.argv.pop(1)
 sys.path[:0] = [f"{clone}/src", f"{clone}/python"]
 runpy.run_module("hmmfast", run_name="__main__")
 """
+SAVE_IN_CLONE = """
+import pickle, sys
+sys.path[:0] = [f"{sys.argv[1]}/src", f"{sys.argv[1]}/python"]
+import hmmfast as hf
+kind, fields, transition, initial, columns = pickle.load(sys.stdin.buffer)
+hf.HMM(transition, getattr(hf, kind)(**fields), initial, columns=columns).save(sys.argv[2])
+"""
+
+
+def save(model: hf.HMM, path: Path, clone: Path | None) -> None:
+    """In the clone's format, if there is one: later versions read it, but it may not read theirs."""
+    if clone is None:
+        model.save(path)
+        return
+    parts = type(model.emission).__name__, model.emission._fields(), model.transition, model.initial, model.columns
+    subprocess.run([sys.executable, "-c", SAVE_IN_CLONE, clone, path], input=pickle.dumps(parts), check=True)
 
 
 def compare(title: str, commands: dict[str, list[object]], rounds: int = 3, clone: Path | None = None) -> None:
@@ -83,7 +100,7 @@ def decode(model: Path, data: Path, output: Path) -> list[object]:
 
 def fasta(folder: Path, scale: float, clone: Path | None) -> None:
     model, genome, bed = folder / "bases.json", folder / "genome.fa", folder / "genome.bed"
-    BASES.save(model)
+    save(BASES, model, clone)
     on_codes = hf.HMM(BASES.transition, hf.Categorical(BASES.emission.probs), BASES.initial)
     for length in (int(100e6 * scale), int(500e6 * scale)):
         parts = [on_codes.sample(length // 50, rng=seed).observations.astype(np.uint8) for seed in range(50)]
@@ -104,7 +121,7 @@ def fasta(folder: Path, scale: float, clone: Path | None) -> None:
 
 def tables(folder: Path, scale: float, clone: Path | None) -> None:
     model, output = folder / "levels.json", folder / "segments.csv"
-    LEVELS.save(model)
+    save(LEVELS, model, clone)
     for length in (int(10e6 * scale), int(100e6 * scale)):
         values = LEVELS.sample(length, rng=0).observations.round(6)
         table = pa.table({"step": np.arange(length), "value": values})
@@ -120,7 +137,7 @@ def tables(folder: Path, scale: float, clone: Path | None) -> None:
 
 def files(folder: Path, scale: float, clone: Path | None) -> None:
     model, output, traces = folder / "levels.json", folder / "segments.csv", folder / "traces"
-    LEVELS.save(model)
+    save(LEVELS, model, clone)
     traces.mkdir()
     count = int(10_000 * scale)
     for number, values in enumerate(LEVELS.sample(200 * count, rng=0).observations.reshape(count, -1).tolist()):
