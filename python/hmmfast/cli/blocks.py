@@ -28,12 +28,14 @@ def blocks_of(chunks: Iterable[bytes], delimiter: bytes, first_line: int) -> Ite
     padding = b" \t\n\x1a" + delimiter
     rest = b""
     for chunk in chain(chunks, [b"\n"]):
-        text = one_line_per_row(rest + chunk, delimiter)
+        # Cut before it is joined, so that a chunk is copied only once.
+        cut = chunk.rfind(b"\n") + 1
+        text = one_line_per_row(b"".join([rest, memoryview(chunk)[:cut]]), delimiter)
         end = text.rfind(b"\n") + 1
         if not text[text.rfind(b"\n", 0, max(end - 1, 0)) + 1 : end].strip(padding):
             filled = len(text[:end].rstrip(padding))
             end = text.find(b"\n", filled) + 1 if filled else 0
-        rest = text[end:]
+        rest = text[end:] + chunk[cut:]
         if end:
             block = Block(text[:end], first_line, count(text, ord("\n")) - rest.count(b"\n"))
             first_line += block.n_rows + (block.text.count(b"\r") if b"\r" in block.text else 0)

@@ -37,15 +37,17 @@ def records(lines: Iterable[str], delimiter: str) -> list[Record]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    found = (Record(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [record for record in found if any(record.cells)]
+    trimmed = ([*map(str.strip, cells)] for cells in reader)
+    return [Record(reader.line_num, cells) for cells in trimmed if any(cells)]
 
 
 def usual_width(sample: list[Record]) -> int:
     """The commonest number of cells in the later rows, which are past any title."""
     later = sample[len(sample) // 2 :]
-    rows = [record for record in later if not record.is_remark] or later
-    return Counter(len(record.cells) for record in rows).most_common(1)[0][0] if rows else 1
+    widths = [len(record.cells) for record in later]
+    if len(set(widths)) > 1:
+        widths = [len(record.cells) for record in later if not record.is_remark] or widths
+    return Counter(widths).most_common(1)[0][0] if widths else 1
 
 
 def delimiter_of(lines: list[str], request: Request) -> str:
@@ -88,7 +90,7 @@ def _merit(sample: list[Record], delimiter: str) -> _Merit:
 
 
 def _could_part(delimiter: str, filled: list[str], later: list[str], request: Request) -> bool:
-    if 2 * sum(delimiter in line.strip(" \n") for line in later) < len(later):
+    if delimiter not in "".join(later) or 2 * sum(delimiter in line.strip(" \n") for line in later) < len(later):
         return False
     sample = records(later, delimiter)
     if usual_width(sample) == 1:

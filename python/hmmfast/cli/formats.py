@@ -14,7 +14,7 @@ _FOREIGN = {
     rb"\x04\x22\x4d\x18": ("LZ4", _UNPACK),
     rb"7z\xbc\xaf": ("7-Zip", _UNPACK),
     rb"\x1f\x8b": ("gzip within gzip", _UNPACK),
-    rb"(?s).{257}ustar[\0 ]": ("a tar archive", _UNPACK),
+    rb"(?s:.{257})ustar[\0 ]": ("a tar archive", _UNPACK),
     rb"PK\x03\x04": ("a workbook or another zip file", "save a workbook as CSV, and unpack a .zip or .npz"),
     rb"\xd0\xcf\x11\xe0": ("an Excel workbook", "save a workbook as CSV"),
     rb"\x89HDF|CDF[\x01\x02]": ("HDF5 or netCDF", ""),
@@ -36,7 +36,7 @@ _FOREIGN_TEXT = {
     rb"%YAML|(?:---\n)?(?:- \w+: .*\n(?:  .*\n)*){2}": ("YAML", ""),
     rb"(?:(?:track|browser|#).*\n)*(?:fixed|variable)Step\s": ("wiggle", "convert it to bedGraph or bigWig"),
     rb'\s*(?:\{\s*"|\[\s*[\[{"])': ("JSON", ""),
-    rb"(?i)\s*<(?:\?xml|!doctype|html)": ("XML or HTML", ""),
+    rb"\s*<(?i:\?xml|!doctype|html)": ("XML or HTML", ""),
 }
 # These are tables below their first lines, so whoever names a column can read them.
 _FOREIGN_TABLES = {
@@ -74,7 +74,7 @@ def refuse_foreign_text(text: bytes, names_columns: bool) -> None:
 
 
 def _refuse(head: bytes, formats: dict[bytes, tuple[str, str]]) -> None:
-    opening = head[:_OPENING_BYTES]
-    for pattern, (name, advice) in formats.items():
-        if re.match(pattern, opening):
-            raise InputError(f"it is {name}, which hmmfast does not read: {advice or 'save it as CSV or Parquet'}")
+    """One search, as this runs for each of many small files. No pattern may have a group of its own."""
+    if found := re.match(b"(%b)" % b")|(".join(formats), head[:_OPENING_BYTES]):
+        name, advice = list(formats.values())[(found.lastindex or 1) - 1]
+        raise InputError(f"it is {name}, which hmmfast does not read: {advice or 'save it as CSV or Parquet'}")

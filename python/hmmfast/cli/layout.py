@@ -84,7 +84,6 @@ class Layout(NamedTuple):
 
 def _text_columns(sample: list[Record], width: int, wants_labels: bool) -> list[bool]:
     """Those in which words outnumber numbers. Labels may be mostly numbers, or signs such as - that often mean none."""
-    full = [record.cells for record in sample if len(record.cells) == width]
     later = [record.cells for record in sample[len(sample) // 2 :] if len(record.cells) == width]
     rows = later[:: len(later) // 9 + 1]
 
@@ -92,7 +91,7 @@ def _text_columns(sample: list[Record], width: int, wants_labels: bool) -> list[
         balance = sum(-1 if is_numeric(row[column]) else not is_missing(row[column]) for row in rows)
         if balance > 0 or (balance < 0 and not wants_labels):
             return balance > 0
-        counts = Counter(row[column] for row in full)
+        counts = Counter(record.cells[column] for record in sample if len(record.cells) == width)
         has_repeated_word = any(n > 1 and is_word(cell) for cell, n in counts.items())
         return has_repeated_word and (wants_labels or not any(map(is_numeric, counts)))
 
@@ -259,11 +258,10 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
     rows = list(islice(io.BytesIO(one_line_per_row(head, (request.delimiter or USUAL).encode())), SAMPLE_ROWS))
     if len(rows) > 3 and not rows[-1].endswith(b"\n") and (len(rows) > 20 or len(head) > 1 << 20):
         rows.pop()  # the rest of it has not been read yet
-    lines = [row.decode(errors="replace").replace("\r", " ") for row in rows]
-    for index, line in enumerate(lines):
-        if _BROWSER_LINE.match(line):
-            lines[index] = "\n"
-            is_bed = True
+    lines = list(io.StringIO(b"".join(rows).replace(b"\r", b" ").decode(errors="replace")))
+    if any(map(_BROWSER_LINE.match, lines)):
+        lines = ["\n" if _BROWSER_LINE.match(line) else line for line in lines]
+        is_bed = True
     if not any(line.strip() for line in lines):
         raise InputError("it holds no data")
     if re.match(r"\s*\[\s*[-+.\d]", lines[0]) and lines[0].count("[") == 1 and not re.search(r"\].*\S", lines[0]):
@@ -305,7 +303,7 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
         sample=body,
         names=names and names[: len(is_text)],
         is_bed=is_bed,
-        has_spaced_quotes=any(f'{delimiter} "' in line or line.startswith(' "') for line in lines),
+        has_spaced_quotes=f'{delimiter} "' in delimiter.join(["", *lines]),
         opens_with_dashes=is_below_header and _is_dashes(body[0]) and not any(map(_is_dashes, body[1:])),
         doubt=None if request.header is not None else _doubt(sample, header, request),
     )

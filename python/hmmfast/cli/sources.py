@@ -68,7 +68,9 @@ def as_text(head: bytes, rest: Iterable[bytes], encoding: str | None) -> Iterato
     if b"\r\r\n" in head[:4096]:  # how Python's csv module ends a row on Windows, in a file opened as text
         chunks = (chunk.replace(b"\r", b"") for chunk in chunks)
     for chunk in chunks:
-        yield decoder.decode(chunk).encode(errors="surrogateescape")
+        # Most chunks would come back as they are, after two copies that cost a tenth of the whole run.
+        is_plain = encoding is None and chunk.isascii() and b"\r" not in chunk and decoder.getstate() == (b"", 0)
+        yield chunk if is_plain else decoder.decode(chunk).encode(errors="surrogateescape")
     yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
 
 
