@@ -208,3 +208,15 @@ def test_join_rows():
 
 def test_fasta_may_open_with_comments(run):
     assert run("decode bases.json x.fa --format bed", {"x.fa": ";old style\n>a\nAAAA\n"}) == (0, "a\t0\t4\t0\n", "")
+
+
+@pytest.mark.parametrize("kind", ["U", "S"])
+def test_npy_may_spell_its_numbers(run, kind):
+    y = series(100)
+    np.save("y.npy", np.column_stack([["a"] * 100, y.astype(str)]).astype(kind))
+    assert run("decode levels.json y.npy --by 1 --column 2") == (0, segments_of(LEVELS, {"a": y}), "")
+
+
+def test_nan_names_no_sequence(run):
+    np.save("y.npy", [[1, 0.5], [np.nan, 0.25]])
+    assert "row 1 (counting from 0), column 1: the cell is empty" in run("decode levels.json y.npy --by 1").err

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from hmmfast._checks import Floats, Integers
-from hmmfast.cli import cells, folders
+from hmmfast.cli import folders
 from hmmfast.cli.arrow import is_number, plain, texts, to_arrow, to_floats
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Place, Rows, place_from_zero
 from hmmfast.cli.columns import Choice, Preview, Request, choose
@@ -124,12 +124,7 @@ class Columnar:
         self.choice = self._choose(preview, request, kinds)
         first = self.choice.observed[0]
         self.choice = self.choice._replace(has_lists=first in self._lists)
-        if request.as_text is None:
-            sample = texts(self._first(first)) if is_text[first] else []
-            has_words = request.is_categorical and any(map(cells.is_word, sample))
-            self.as_text = is_text[first] and (has_words or cells.could_be_labels(sample))
-        else:
-            self.as_text = request.as_text
+        self.as_text = request.takes_as_labels(texts(self._first(first))) if is_text[first] else bool(request.as_text)
 
     def _choose(self, preview: Preview, request: Request, kinds: list[Any]) -> Choice:
         """A list of lists holds all of a step's values, and counts as that many columns."""

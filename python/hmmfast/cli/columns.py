@@ -10,6 +10,7 @@ import numpy as np
 
 from hmmfast._checks import Floats
 from hmmfast.cli.batches import Arrow, Place, Rows
+from hmmfast.cli.cells import could_be_labels, is_word
 from hmmfast.cli.report import InputError, listed
 
 _AXIS_NAME = re.compile(r"(.*[\W_])?(t|time|timestamp|date|year|index|step|row|pos|position|frame)([\W_].*)?", re.I)
@@ -54,6 +55,12 @@ class Request:
     @property
     def wants_labels(self) -> bool:
         return self.as_text is True or (self.as_text is None and self.is_categorical)
+
+    def takes_as_labels(self, sample: list[str]) -> bool:
+        """Of a column that is stored as text, which may spell numbers."""
+        if self.as_text is not None:
+            return self.as_text
+        return could_be_labels(sample) or (self.is_categorical and any(map(is_word, sample)))
 
     @property
     def names(self) -> list[str]:

@@ -78,6 +78,8 @@ class Sequences:
 
     def _distinct(self, rows: Rows, position: int) -> tuple[list[str], NDArray[np.int32]]:
         keys, which = distinct(rows.keys[position])
+        if pa.types.is_floating(rows.keys[position].type):
+            keys = ["" if key == "nan" else key for key in keys]
         if "" in keys:
             place = self._choice.in_column(self._choice.by[position], rows.place)
             row = int(np.argmax(which == keys.index("")))

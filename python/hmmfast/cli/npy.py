@@ -38,7 +38,8 @@ class Array:
         for column in map(columns.__getitem__, self.choice.observed):
             if column.dtype.kind not in _NUMBERS + "US" or column.ndim > 1:
                 raise InputError(f"it holds {array.dtype}, which is neither real numbers nor text")
-        self.as_text = is_text[self.choice.observed[0]]
+        first = self.choice.observed[0]
+        self.as_text = is_text[first] and request.takes_as_labels(_texts(columns[first]))
         self._length = len(array)
         self._batch_rows = max(BATCH_VALUES // len(columns), 1)
 
@@ -68,6 +69,10 @@ class Array:
 
 def _columns(array: NDArray[Any]) -> list[NDArray[Any]]:
     return [array[name] for name in array.dtype.names] if array.dtype.names else list(array.reshape(len(array), -1).T)
+
+
+def _texts(column: NDArray[Any]) -> list[str]:
+    return [(cell.decode(errors="replace") if isinstance(cell, bytes) else cell).strip() for cell in column.tolist()]
 
 
 def _observed(column: NDArray[Any]) -> Column:
