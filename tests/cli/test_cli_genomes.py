@@ -204,7 +204,7 @@ def test_intervals_with_holes_are_known_without_a_name(run):
     assert run("decode levels.json signal --format bed", files) == (0, expected, "")
 
 
-@pytest.mark.parametrize("header", ["", "ref\tsite\tdepth\n"])
+@pytest.mark.parametrize("header", ["", "ref\tsite\tdepth\n", "ref\thg38_pos\tdepth\n"])
 def test_positions_under_any_name_do_not_become_row_numbers(run, header):
     files = {"y.tsv": header + text_of((name, start, y) for name, start, _, y in ROWS)}
     status, out, err = run("decode levels.json y.tsv --by 1 --column 3 --format bed", files)
@@ -224,3 +224,8 @@ def test_quotation_marks_in_bed_swallow_no_rows(run, batching):
 def test_a_chromosome_with_a_further_key_has_a_valid_name(run):
     files = {"y.csv": "sample,chrom,start,end,value\na,chr1,5,9,0\nb,chr1,5,9,0\n"}
     assert run("decode levels.json y.csv --by sample --format bed", files).out == "a_chr1\t5\t9\t0\nb_chr1\t5\t9\t0\n"
+
+
+def test_a_time_is_no_coordinate(run):
+    files = {"y.csv": "year,value\n1990,0.5\n1991,0.25\n"}
+    assert run("decode levels.json y.csv --time year --format bed", files) == (0, "0\t0\t2\t0\n", "")

@@ -97,9 +97,14 @@ class Preview(NamedTuple):
             return False
         return len(steps := self._steps(column)) > 0 and bool((steps > 0).all())
 
+    def is_named_as_time(self, column: int) -> bool:
+        """And so holds no positions, unless the table has chromosomes."""
+        name = self.names[column] if self.names else ""
+        return bool(_AXIS_NAME.fullmatch(name)) and "pos" not in name.lower() and self.named_like(_CHROMOSOME) is None
+
     def could_be_positions(self, column: int) -> bool:
         """Whether it holds rising whole numbers that neither count the rows nor tell their time."""
-        if self.is_text[column] or column in self.aside or self.tells_time(column):
+        if self.is_text[column] or column in self.aside or self.is_named_as_time(column):
             return False
         values, steps = self.first_values(column), self._steps(column)
         if len(steps) == 0 or (steps % 1).any() or (np.nanmin(values) <= 1 and steps.max() <= 1):
@@ -202,6 +207,8 @@ def _refuse_lost_coordinates(preview: Preview, time: int | None, taken: set[int]
     """For BED from a table in which no coordinates were found."""
     unused = (column for column in range(len(preview.is_text)) if column not in taken)
     rising = next(filter(preview.could_be_positions, unused), None)
+    if time is not None and preview.is_named_as_time(time):
+        time = None
     for column in (preview.named_like(_START), preview.named_like(_POSITION), time, rising):
         if column is not None and not preview.is_text[column]:
             raise InputError(
