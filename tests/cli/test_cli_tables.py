@@ -299,3 +299,16 @@ def test_the_models_symbols_show_their_column(run):
 def test_a_space_that_does_not_break_is_a_space(run):
     files = {"y.csv": "id,value\nold farm,0.1\nold\xa0farm,0.2\n"}
     assert run("decode levels.json y.csv --by id", files) == (0, "sequence,start,end,state\nold farm,0,2,0\n", "")
+
+
+@pytest.mark.parametrize("early", ["None", "1"])
+def test_words_may_begin_after_the_first_rows(run, early):
+    files = {"y.csv": "grade\n" + f"{early}\n" * 150 + "Mild\nSevere\n" * 50}
+    assert "--family categorical" in run("fit y.csv --states 2", files).err
+    assert run("fit y.csv --states 2 --family categorical --restarts 0 -o model.json").status == 0
+    assert set(hf.load("model.json").emission.symbols) == {early, "Mild", "Severe"}
+
+
+def test_a_table_that_begins_with_bases_is_not_fasta(run):
+    files = {"y.csv": "ACGTACGTACGTACGTACGTAA,0.5\n" * 5}
+    assert run("decode levels.json y.csv", files) == (0, "sequence,start,end,state\n0,0,5,0\n", "")

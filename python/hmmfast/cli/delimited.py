@@ -74,10 +74,12 @@ class Table:
             preview = preview._replace(aside=[*preview.aside, *layout.without(request.symbols)])
         self.choice = choose(preview, request)
         observed = self.choice.observed
-        if request.as_text is None:
-            self.as_text = layout.holds_labels(observed[0], request.is_categorical)
-        else:
+        if request.as_text is not None:
             self.as_text = request.as_text
+        elif request.is_categorical:
+            self.as_text = layout.holds_words(observed[0], head)
+        else:
+            self.as_text = layout.holds_labels(observed[0])
         # Programs write BED, so a point in it is a decimal point, as it is between commas.
         self.notation = Notation(request.decimal, "," if layout.is_bed else layout.delimiter)
         self.notation.weigh(record.cells[column] for record in layout.sample for column in observed)

@@ -58,7 +58,7 @@ def binary_format(head: bytes) -> str | None:
 
 def is_fasta(text: bytes) -> bool:
     """Bases with no title above them count too."""
-    return re.match(rb"\s*(>|[ACGTUN]{20}|(;.*\n)+>)", text, re.I) is not None
+    return re.match(rb"\s*(>|[ACGTUN]{20}[A-Z*. -]*+(\n|\Z)|(;.*\n)+>)", text, re.I) is not None
 
 
 def refuse_foreign_bytes(head: bytes) -> None:

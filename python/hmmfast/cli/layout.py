@@ -56,9 +56,18 @@ class Layout(NamedTuple):
                 values.append(np.nan)
         return np.array(values)
 
-    def holds_labels(self, column: int, are_expected: bool) -> bool:
+    def holds_labels(self, column: int) -> bool:
         cells = [record.cells[column] for record in self.sample]
-        return self.is_text[column] and (are_expected or (could_be_labels(cells) and 2 * len(set(cells)) <= len(cells)))
+        return self.is_text[column] and could_be_labels(cells) and 2 * len(set(cells)) <= len(cells)
+
+    def holds_words(self, column: int, head: bytes) -> bool:
+        """Anywhere in the start of the text: labels may begin with a long run of numbers, or of none."""
+        if self.is_text[column] or self.is_list:
+            return self.is_text[column]
+        lines = one_line_per_row(head[self.data_offset :], self.delimiter.encode()).split(b"\n")[:-1]
+        found = records((line.decode(errors="replace").replace("\r", " ") for line in set(lines)), self.delimiter)
+        cells = {record.cells[column] for record in found if len(record.cells) == self.width and not record.is_remark}
+        return any(map(is_word, cells))
 
     def without(self, symbols: Collection[str]) -> list[int]:
         """The columns in which no symbol is seen, if there are others in which one is."""
@@ -70,7 +79,7 @@ class Layout(NamedTuple):
         """Of a line among the data that begins as a comment does. It is one only if it cannot be a row."""
         if not line.startswith(("#", "```")):
             return self.is_bed and _BROWSER_LINE.match(line) is not None
-        if self.is_bed or line.startswith("```"):
+        if self.is_bed or (line.startswith("```") and self.delimiter not in line):
             return True
         if self.delimiter == " " and line.startswith("# ") and not self.is_text[0]:
             return True
