@@ -10,6 +10,7 @@ import numpy as np
 
 from hmmfast._util.checks import Floats
 from hmmfast.cli.batches import Arrow, Place, Rows
+from hmmfast.cli.cells import could_be_labels, is_word
 from hmmfast.cli.report import InputError, listed
 
 _AXIS_NAME = re.compile(r"(.*[\W_])?(t|time|timestamp|date|year|index|step|row|pos|position|frame)([\W_].*)?", re.I)
@@ -55,6 +56,12 @@ class Request:
     def wants_labels(self) -> bool:
         return self.as_text is True or (self.as_text is None and self.is_categorical)
 
+    def takes_as_labels(self, sample: list[str]) -> bool:
+        """Of a column that is stored as text, which may spell numbers."""
+        if self.as_text is not None:
+            return self.as_text
+        return could_be_labels(sample) or (self.is_categorical and any(map(is_word, sample)))
+
     @property
     def names(self) -> list[str]:
         names = (*(self.columns or self.known_columns), *self.by, self.time, self.start, self.end)
@@ -90,9 +97,14 @@ class Preview(NamedTuple):
             return False
         return len(steps := self._steps(column)) > 0 and bool((steps > 0).all())
 
+    def is_named_as_time(self, column: int) -> bool:
+        """And so holds no positions, unless the table has chromosomes."""
+        name = self.names[column] if self.names else ""
+        return bool(_AXIS_NAME.fullmatch(name)) and "pos" not in name.lower() and self.named_like(_CHROMOSOME) is None
+
     def could_be_positions(self, column: int) -> bool:
         """Whether it holds rising whole numbers that neither count the rows nor tell their time."""
-        if self.is_text[column] or column in self.aside or self.tells_time(column):
+        if self.is_text[column] or column in self.aside or self.is_named_as_time(column):
             return False
         values, steps = self.first_values(column), self._steps(column)
         if len(steps) == 0 or (steps % 1).any() or (np.nanmin(values) <= 1 and steps.max() <= 1):
@@ -195,6 +207,8 @@ def _refuse_lost_coordinates(preview: Preview, time: int | None, taken: set[int]
     """For BED from a table in which no coordinates were found."""
     unused = (column for column in range(len(preview.is_text)) if column not in taken)
     rising = next(filter(preview.could_be_positions, unused), None)
+    if time is not None and preview.is_named_as_time(time):
+        time = None
     for column in (preview.named_like(_START), preview.named_like(_POSITION), time, rising):
         if column is not None and not preview.is_text[column]:
             raise InputError(
