@@ -19,6 +19,8 @@ def emission_of(kind, n, d, rng, spread=1.5, k=2):
         return hf.Multinomial(0.7 * rng.dirichlet(np.full(d, 3.0), n) + 0.3 * np.eye(d)[np.arange(n) % d], 12)
     if kind == "autoregressive":
         return hf.Autoregressive(spread * np.arange(n), rng.uniform(-0.9, 0.9, (n, d)) / d, rng.uniform(0.3, 1.5, n))
+    if kind == "gamma":
+        return hf.Gamma(np.exp(spread * rng.normal(size=(n, d))), rng.uniform(2, 6, (n, d)))
     means = spread * rng.normal(size=(n, d))
     if kind == "gaussian":
         return hf.Gaussian(means, rng.uniform(0.5, 2, (n, d)))

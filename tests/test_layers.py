@@ -115,7 +115,7 @@ def test_no_package_reads_the_private_names_of_another():
         own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
-        own |= {"_replace", "_asdict", "_logpdf"}  # a named tuple's, and one of SciPy's
+        own |= {"_replace", "_asdict", "_logpdf", "_set"}  # a named tuple's, one of SciPy's, and Immutable's setter
         for node in nodes:
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls", "super()"):
                 foreign += [(package, node.attr)] if re.match(r"_[a-z]", node.attr) and node.attr not in own else []

@@ -175,3 +175,8 @@ class Forecast(NamedTuple):
 def sequences_of(result: Result) -> Sequences:
     """Its first array, with the bounds and the index of the data."""
     return result._sequences
+
+
+def log_probs_of(result: Result) -> float | Floats:
+    """Each sequence's, or one number for a call on one sequence."""
+    return result._log_probs

@@ -9,8 +9,9 @@ from cli_support import BASES, LEVELS
 
 import hmmcore
 import hmmfast
-from hmmfast.cli import bigwig, columnar, decoding, delimited, gaps, grouping, intervals, npy, outputs, sources, spool
+from hmmfast.cli import bigwig, columnar, decoding, delimited, grouping, intervals, npy, outputs, sources, spool
 from hmmfast.cli.main import main
+from hmmfast.streams import long_gaps
 
 
 class Outcome(NamedTuple):
@@ -60,6 +61,6 @@ def batching(request, monkeypatch):
         monkeypatch.setattr(delimited, "_LEAST_SAMPLE", 100)
         monkeypatch.setattr(spool, "MEMORY_BYTES", 1000)
         monkeypatch.setattr(outputs, "_ROWS_AT_A_TIME", 5)
-        monkeypatch.setattr(gaps, "PROBE_STEPS", 8)
+        monkeypatch.setattr(long_gaps, "PROBE_STEPS", 8)
         for module in (bigwig, columnar, decoding, grouping, intervals, npy):
             monkeypatch.setattr(module, "BATCH_VALUES", 23)

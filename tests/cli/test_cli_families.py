@@ -10,6 +10,7 @@ from family_models import model_of
 CASES = [
     ("multivariate", {"family": "multivariate_gaussian"}),
     ("tied", {"family": "gaussian_mixture", "components": 3, "covariance_type": "tied"}),
+    ("gamma", {"family": "gamma"}),
     ("multinomial", {"family": "multinomial"}),
     ("autoregressive", {"family": "autoregressive", "order": 2}),
 ]

@@ -15,9 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-import hmmfast as hf
 from hmmcore.base.text import BLANK, EMPTY_CELLS, FILLED, count, join_rows, one_line_per_row, row_kinds
-from hmmfast.cli import gaps
 
 Y = series(300)
 Y[[5, 100]] = np.nan
@@ -93,26 +91,6 @@ def test_a_format_that_is_not_read_is_named(run, name, content):
     status, out, err = run("segment data --states 2", {"data": content})
     assert (status, out) == (1, "")
     assert name in err
-
-
-def test_gaps_are_counted_rather_than_held_and_change_no_state(monkeypatch):
-    monkeypatch.setattr(gaps, "PROBE_STEPS", 4)
-    rng, n_shortened = np.random.default_rng(0), 0
-    for _ in range(300):
-        # Small whole weights, with equal sums in every row, make ties.
-        n = rng.integers(2, 5)
-        weights = rng.choice([0, 1, 1, 2], (n, n)) + np.roll(np.eye(n), 1, axis=1)
-        np.fill_diagonal(weights, rng.choice([0, 16], p=[0.2, 0.8]))
-        weights[np.arange(n), np.roll(np.arange(n), -1)] += weights.sum(axis=1).max() - weights.sum(axis=1)
-        probs = rng.choice([0.25, 0.5, 0.75], n)
-        emission = hf.Categorical(np.column_stack([probs, 1 - probs]))
-        model = hf.HMM(weights / weights.sum(axis=1, keepdims=True), emission, np.full(n, 1 / n))
-        parts = [np.full(size, np.nan) if size > 8 else rng.integers(2, size=size) for size in rng.integers(1, 25, 8)]
-        decoder, y = gaps.GapDecoder(model), np.concatenate(parts)
-        states = [states for part in parts for states in decoder.update(part)] + list(decoder.finish())
-        np.testing.assert_array_equal(np.concatenate(states), model.viterbi(y).states)
-        n_shortened += decoder._decoder.n_seen < len(y)
-    assert n_shortened > 50
 
 
 @pytest.mark.parametrize("dtype", ["<f8", ">f8", "f4"])

@@ -13,7 +13,14 @@ from family_models import model_of, with_gaps
 
 @pytest.mark.parametrize(
     ("kind", "share"),
-    [("multivariate", 0.01), ("tied", 0.01), ("multinomial", 0.01), ("autoregressive", 0.01), ("autoregressive", 0.3)],
+    [
+        ("multivariate", 0.01),
+        ("tied", 0.01),
+        ("multinomial", 0.01),
+        ("gamma", 0.01),
+        ("autoregressive", 0.01),
+        ("autoregressive", 0.3),
+    ],
 )
 def test_results_match_one_machine(kind, share):
     model = model_of(kind, 2, 3)

@@ -25,7 +25,9 @@ EVERY_FORM = pytest.mark.parametrize("model", [hf.HMM(STICKY, form) for form in 
 
 
 def scipy_log_densities(emission, y):
-    means, shapes = (value.reshape(emission.n_states, -1) for value in np.broadcast_arrays(emission.means, emission.shapes))
+    means, shapes = (
+        value.reshape(emission.n_states, -1) for value in np.broadcast_arrays(emission.means, emission.shapes)
+    )
     return np.nansum(stats.gamma.logpdf(y.reshape(len(y), 1, -1), shapes, scale=means / shapes), axis=2)
 
 

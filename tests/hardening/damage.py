@@ -40,6 +40,7 @@ SUBJECTS = {
     "sparse": (lambda: hf.HMM(sparse.csr_array(STUCK.transition), STUCK.emission, STUCK.initial), Y),
     "multivariate": (lambda: PAIRS, Y.reshape(-1, 2)),
     "mixture": (lambda: MIXED, Y.reshape(-1, 2)),
+    "gamma": (lambda: hf.HMM(Q, hf.Gamma([1, 3], 2)), Y + 1),
     "multinomial": (lambda: hf.HMM(Q, hf.Multinomial([[0.3, 0.7], [0.5, 0.5]], 4)), Y.reshape(-1, 2)),
     "distribution": (lambda: hf.HMM(Q, hf.Distribution(stats.gamma, a=[1, 2], scale=2)), Y[:9] + 1),
     "independent": (lambda: hf.HMM(Q, hf.Independent(NORMAL.emission, COUNTS.emission)), Y.reshape(-1, 2)),

@@ -40,7 +40,7 @@ def is_coupled(model: ModelParts) -> bool:
 
 
 def uncoupled(basis: Floats, model: ModelParts, units: Floats) -> Floats:
-    """Moves of the table, with those of each coupled span recombined so that, were the states observed, they would not mix.
+    """Moves of the table, recombined in each coupled span so that, were the states observed, they would not mix.
 
     Otherwise strongly correlated columns, or lags far from zero, would look unidentified.
     """

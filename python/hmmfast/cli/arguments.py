@@ -8,6 +8,7 @@ from typing import Any
 from hmmfast._util.checks import MAX_STATES
 from hmmfast._version import __version__
 from hmmfast.cli.writers import FORMATS
+from hmmfast.emissions.lookup import BY_FAMILY_NAME
 
 _COMMANDS = {
     "segment": (
@@ -98,10 +99,7 @@ def _add_data(parser: ArgumentParser) -> None:
     add("--encoding", type=_encoding, metavar="E", help="of text without a byte-order mark (default: UTF-8)")
 
 
-_FAMILIES = (
-    "gaussian (the default for numbers), multivariate_gaussian, gaussian_mixture, autoregressive, poisson, "
-    "multinomial or categorical"
-)
+_FAMILIES = f"one of {', '.join(BY_FAMILY_NAME)} (default: gaussian for numbers, and categorical for text)"
 
 
 def _family(text: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from hmmfast._checks import Floats, Integers
+from hmmfast._util.checks import Floats, Integers
 from hmmfast.cli import folders
 from hmmfast.cli.arrow import is_number, plain, texts, to_arrow, to_floats
 from hmmfast.cli.batches import BATCH_VALUES, Arrow, Place, Rows, place_from_zero

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from enum import Enum, auto
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,10 @@ from numpy.typing import NDArray
 
 from hmmfast._data.sequences import as_numbers
 from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
-from hmmfast.cli.gaps import GapDecoder
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.emissions.categorical import Categorical
-from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
+from hmmfast.streams.decoder import Decoder, states_in_parts
 
 
 def on_codes(model: HMM) -> HMM:
@@ -70,15 +68,12 @@ class Paths:
             if ends:
                 yield piece._replace(values=self._model.viterbi(piece.values, _lengths(piece)).states)
                 return
-            self._decoder, self._n_given = GapDecoder(self._model), 0
+            self._decoder, self._n_given = Decoder(self._model), 0
             self._pending.clear()
         if piece.labels is not None or piece.spans is not None:
             self._pending.append(piece._replace(values=np.empty(0)))
-        try:
-            for states in chain(self._decoder.update(piece.values), self._decoder.finish() if ends else ()):
-                yield from self._described(states, piece.names[0])
-        except ImpossibleSequenceError as error:
-            raise ImpossibleSequenceError(0, error.index + self._decoder.n_skipped) from None
+        for states in states_in_parts(self._decoder, piece.values, ends):
+            yield from self._described(states, piece.names[0])
 
     def _described(self, states: NDArray[np.int32], name: str) -> Iterator[Batch]:
         while len(states):

@@ -25,6 +25,7 @@ from hmmfast.continuous.results import GridFilterResult, GridPathResult, GridRes
 from hmmfast.emissions.precomputed import Precomputed
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
+from hmmfast.results import log_probs_of
 
 R = TypeVar("R", bound=GridResult)
 
@@ -71,7 +72,7 @@ class _Grid(NamedTuple):
         lengths = np.diff(data.bounds)
         per_step = self.log_mass - self.log_width
         undone = math.log(len(self.centres)) + (lengths - 1) * per_step + lengths * log_width
-        return finite._log_probs + np.where(lengths > 0, undone, 0)
+        return log_probs_of(finite) + np.where(lengths > 0, undone, 0)
 
 
 def _are_unchanged(log_likelihoods: Any, under_higher_floor: Any) -> bool:
@@ -180,7 +181,7 @@ class GridModel(FunctionModel):
                 return result._noting(grid.centres, None)
             # A path can stay put on two grids, and score the same, if both are too coarse for it to take a step.
             if coarser is not None and (abs(grid.log_mass - coarser[0]) < _RESOLVED or lengths.max(initial=0) < 2):
-                change = float((np.abs(result._log_probs - coarser[1]) / lengths).max(initial=0))
+                change = float((np.abs(log_probs_of(result) - coarser[1]) / lengths).max(initial=0))
             if change <= self.tolerance:
                 return result._noting(grid.centres, change)
             if is_last:
@@ -189,7 +190,7 @@ class GridModel(FunctionModel):
                     f"at {n} points {fault if change < math.inf else 'the densities are still narrower than the cells'}"
                     ": narrow the interval, or raise max_points or tolerance"
                 )
-            coarser, n = (grid.log_mass, result._log_probs), 2 * n
+            coarser, n = (grid.log_mass, log_probs_of(result)), 2 * n
 
     def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> GridFilterResult:
         """The probability of each cell given the observations so far, with each state's `mean` and `variance`."""
@@ -201,7 +202,7 @@ class GridModel(FunctionModel):
             is_exact = True
             if grid.is_rare.any():
                 rough = grid.finite(_HIGHER_FLOOR).filter(grid.log_densities, lengths, workers=workers)
-                is_exact = _are_unchanged(finite._log_probs, rough._log_probs)
+                is_exact = _are_unchanged(log_probs_of(finite), log_probs_of(rough))
                 is_exact &= np.abs(finite.filtered - rough.filtered).max(initial=0) < _UNCHANGED
             with np.errstate(all="ignore"):
                 if is_exact:
@@ -227,7 +228,7 @@ class GridModel(FunctionModel):
             if grid.is_rare.any():
                 higher = grid.finite(_HIGHER_FLOOR)
                 rough = higher.log_likelihood(grid.log_densities, lengths, per_sequence=True, workers=workers)
-                if not _are_unchanged(finite._log_probs, rough):
+                if not _are_unchanged(log_probs_of(finite), rough):
                     chain = grid.in_logs(data, grid.log_width)
                     with np.errstate(under="ignore"):
                         forward = chain.forward()

@@ -108,7 +108,9 @@ class Elementwise(Family):
         groups, full = [], np.empty(self._shape)
         for index, (name, value) in enumerate(self._fields().items()):
             copies = slots_of(full, index * full[0].size).reshape(-1, value.size).T
-            groups.append(Group(name, value.shape, np.arange(value.size), copies, None, self.parameter_is_positive[name]))
+            groups.append(
+                Group(name, value.shape, np.arange(value.size), copies, None, self.parameter_is_positive[name])
+            )
         return groups
 
     def table_gradient(self, statistics: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The Viterbi process: the most probable path, given out as it becomes final."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,20 @@ from hmmfast._util.checks import whole_number, worker_count
 from hmmfast.emissions.densities import check_observations
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.model import HMM
+from hmmfast.streams import long_gaps
 from hmmfast.streams.base import Stream
+from hmmfast.streams.long_gaps import Repeats, States
 
 Moment = Decoding | LaggedDecoding
 
 
-class Decoder(Stream[tuple[Moment, bool]]):
+class _Progress(NamedTuple):
+    decoding: Moment
+    repeats: Repeats = Repeats()
+    finished: bool = False
+
+
+class Decoder(Stream[_Progress]):
     """Gives each state of the Viterbi path as soon as no future observation can change it.
 
     The pieces from `update` and `finish` together equal `model.viterbi(y).states`, ties included, however the data
@@ -36,14 +44,14 @@ class Decoder(Stream[tuple[Moment, bool]]):
         super().__init__(model)
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
         if model.core.n_lags:
-            self._progress = LaggedDecoding.opened(model.core, self._max_lag), False
+            self._progress = _Progress(LaggedDecoding.opened(model.core, self._max_lag))
         else:
             kernel = model.core.densities.readable(Sequences(np.empty(0)))[0]
-            self._progress = Decoding(model.core.chain, kernel, self._max_lag), False
+            self._progress = _Progress(Decoding(model.core.chain, kernel, self._max_lag))
 
     def _fields(self) -> dict[str, Any]:
-        decoding, finished = self._progress
-        fields = {"model": self._model, "max_lag": self._max_lag, "finished": finished}
+        decoding, repeats, finished = self._progress
+        fields = {"model": self._model, "max_lag": self._max_lag, "finished": finished} | repeats.fields()
         if isinstance(decoding, LaggedDecoding):
             return fields | decoding.fields()
         return fields | {"state": decoding.state(), "recent": np.empty(0)}
@@ -51,9 +59,10 @@ class Decoder(Stream[tuple[Moment, bool]]):
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["max_lag"])
-        first = stream._progress[0]
+        first = stream._progress.decoding
         decoding = first.restored(fields) if isinstance(first, LaggedDecoding) else first.restored(**fields["state"])
-        stream._progress = decoding, bool(fields["finished"])
+        repeats = Repeats.restored(fields, decoding.n_seen, decoding.pending)
+        stream._progress = _Progress(decoding, repeats, bool(fields["finished"]))
         return stream
 
     def __repr__(self) -> str:
@@ -61,52 +70,90 @@ class Decoder(Stream[tuple[Moment, bool]]):
 
     @property
     def n_seen(self) -> int:
-        return self._progress[0].n_seen
+        decoding, repeats, _ = self._progress
+        return decoding.n_seen + repeats.n_skipped
 
     @property
     def n_forced(self) -> int:
         """How many states `max_lag` has forced."""
-        return self._progress[0].n_forced
+        return self._progress.decoding.n_forced
 
     @property
     def pending(self) -> int:
         """The number of steps seen whose state has not been given yet."""
-        decoding, finished = self._progress
-        return 0 if finished else decoding.pending
+        decoding, repeats, finished = self._progress
+        return 0 if finished else decoding.pending + repeats.n_pending
 
     def update(self, chunk: Any, *, workers: int | None = None) -> NDArray[np.int32]:
         """Take any number of observations, or one bare one. Returns the states that have become final."""
-        data = self._read(chunk)
-        with self._lock:
-            decoding, finished = self._progress
-            if finished:
-                raise ValueError("this decoder has finished; make a new one for the next sequence")
-            advanced = self._decode(decoding, data, worker_count(workers))
-            if advanced is None:
-                check_observations(self._model.core.family, data)
-                index = first_impossible(self._advance, decoding, data.values)
-                error = ImpossibleSequenceError(0, decoding.n_seen + index)
-                if self._max_lag is not None:
-                    error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
-                raise error
-            self._progress = advanced[0], False
-        return advanced[1]
+        return _joined(self._update(chunk, workers))
 
     def provisional(self) -> NDArray[np.int32]:
         """The pending states as they would be if the sequence ended now."""
         with self._lock:
-            return self._provisional()
-
-    def _provisional(self) -> NDArray[np.int32]:
-        decoding, finished = self._progress
-        return np.empty(0, np.int32) if finished else decoding.provisional()
+            return _joined(self._provisional())
 
     def finish(self) -> NDArray[np.int32]:
         """End the sequence, and return the rest of the path."""
         with self._lock:
-            states = self._provisional()
-            self._progress = self._progress[0], True
+            states = _joined(self._provisional())
+            self._progress = self._progress._replace(finished=True)
         return states
+
+    def _provisional(self) -> list[States]:
+        decoding, repeats, finished = self._progress
+        if finished:
+            return [np.empty(0, np.int32)]
+        return repeats.filled_in(decoding.provisional(), decoding.n_seen - decoding.pending)[0]
+
+    def _update(self, chunk: Any, workers: int | None) -> list[States]:
+        data, n_workers = self._read(chunk), worker_count(workers)
+        with self._lock:
+            before = self._progress
+            if before.finished:
+                raise ValueError("this decoder has finished; make a new one for the next sequence")
+            # A forced state could fall among the repeats, and under lags a missing step is never like the last.
+            may_skip = self._max_lag is None and isinstance(before.decoding, Decoding)
+            progress, parts, first = before, list[States](), 0
+
+            def take(end: int) -> Moment:
+                nonlocal progress, first
+                progress, settled = self._taken(progress, data, slice(first, end), n_workers)
+                parts.extend(settled)
+                first = end
+                return progress.decoding
+
+            for start, end in long_gaps.long_gaps(data.values) if may_skip else ():
+                probed = start + long_gaps.PROBE_STEPS
+                earlier, later = take(probed - 1), take(probed)
+                if long_gaps.only_repeats(cast(Decoding, earlier), cast(Decoding, later)):
+                    # Two more steps are decoded, so that the repeated state has a pointer of this kind on either side.
+                    first = end - 2
+                    progress = progress._replace(repeats=progress.repeats.added(later.n_seen, first - probed))
+            take(len(data.values))
+            self._progress = progress
+        return parts
+
+    def _taken(self, progress: _Progress, data: Sequences, rows: slice, workers: int) -> tuple[_Progress, list[States]]:
+        """The progress after some rows of a chunk, and the states that they have settled."""
+        decoding, repeats, _ = progress
+        part = Sequences(data.values[rows])
+        try:
+            advanced = self._decode(decoding, part, workers)
+        except ValueError:
+            check_observations(self._model.core.family, data)  # which gives the index in the whole chunk
+            raise
+        if advanced is None:
+            check_observations(self._model.core.family, data)
+            index = first_impossible(self._advance, decoding, part.values)
+            error = ImpossibleSequenceError(0, decoding.n_seen + repeats.n_skipped + index)
+            if self._max_lag is not None:
+                error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
+            raise error
+        if not repeats.pending:
+            return _Progress(advanced[0], repeats), [advanced[1]]
+        settled, repeats = repeats.filled_in(advanced[1], decoding.n_seen - decoding.pending)
+        return _Progress(advanced[0], repeats), settled
 
     def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:
         if isinstance(decoding, LaggedDecoding):
@@ -116,3 +163,12 @@ class Decoder(Stream[tuple[Moment, bool]]):
     def _advance(self, decoding: Moment, values: NDArray[Any]) -> Moment | None:
         advanced = self._decode(decoding, Sequences(values), 1)
         return None if advanced is None else advanced[0]
+
+
+def _joined(parts: list[States]) -> States:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def states_in_parts(decoder: Decoder, chunk: Any, is_last: bool) -> list[States]:
+    """What `update` gives, and with `is_last` then `finish`; but the states of a long gap take no memory."""
+    return decoder._update(chunk, None) + (decoder._provisional() if is_last else [])

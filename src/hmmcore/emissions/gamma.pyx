@@ -8,12 +8,13 @@ far from zero loses nothing.
 
 from libc.math cimport INFINITY, M_PI, lgamma, log, log1p, sqrt
 
-from hmmcore.base.simd cimport if_less, splat, vd, vfma, vlog, vmin, vsqrt
+from hmmcore.base.simd cimport if_less, splat, vabs, vd, vfma, vlog, vmin, vsqrt
 from hmmcore.emissions.base cimport SCALE
 from hmmcore.emissions.elementwise cimport Column, Elementwise, Estimate
 
 cdef double LARGEST_ESTIMATED_SHAPE = 1e10  # for a state that reads one value: a deviation of 1e-5 of its mean
 cdef double SERIES_FROM = 16  # the shape from which the asymptotic series are exact to rounding
+cdef double NEAR_THE_MEAN = 2.0 ** -7
 cdef double LARGEST_RATIO = 1e290  # of a value to a mean, so that a weight of zero still cancels it
 
 
@@ -46,7 +47,8 @@ cdef double log_normaliser(double k) noexcept nogil:
     if k < SERIES_FROM:
         return k * log(k) - k - lgamma(k)
     cdef double s = 1 / (k * k)
-    return 0.5 * log(k / (2 * M_PI)) - (1.0 / 12 - s * (1.0 / 360 - s * (1.0 / 1260 - s * (1.0 / 1680 - s / 1188)))) / k
+    cdef double stirling = (1.0 / 12 - s * (1.0 / 360 - s * (1.0 / 1260 - s * (1.0 / 1680 - s / 1188)))) / k
+    return 0.5 * log(k / (2 * M_PI)) - stirling
 
 
 cdef double expected_deviance(double k) noexcept nogil:
@@ -86,7 +88,12 @@ cdef inline vd residual(const vd* constants, const Column* column, int t) noexce
 
 
 cdef inline vd deviance(const vd* constants, const Column* column, int t) noexcept nogil:
-    return residual(constants, column, t) - (column.features[<int>LOG_VALUE][t] - constants[<int>LOG_MEAN])
+    """Near the mean the two terms cancel, and a series takes over."""
+    cdef vd r = residual(constants, column, t)
+    cdef vd series = vfma(vfma(r, splat(1.0 / 6), splat(-0.2)), r, splat(0.25))
+    series = vfma(vfma(series, r, splat(-1.0 / 3)), r, splat(0.5))
+    return if_less(vabs(r), splat(NEAR_THE_MEAN), series * (r * r),
+                   r - (column.features[<int>LOG_VALUE][t] - constants[<int>LOG_MEAN]))
 
 
 cdef class Gamma(Elementwise):
