@@ -65,7 +65,10 @@ def spikes(model: hf.HMM, y: np.ndarray) -> tuple[bool, bool]:
         return False, False
     posterior, variances = model.smooth(y).posterior, variances_of(model.emission)
     visits = posterior.sum(axis=0)
-    is_narrow = (variances < variances[visits.argmax()] / 25).any(axis=1)
+    # Narrow beside the state that fits its observations next best.
+    fits = posterior.T @ model.emission.log_density(y).clip(-1e300)
+    np.fill_diagonal(fits, -np.inf)
+    is_narrow = (variances < variances[fits.argmax(axis=1)] / 25).any(axis=1)
     on_one_value = False
     for column in y.reshape(len(y), -1).T:
         codes = np.unique(column, return_inverse=True)[1]

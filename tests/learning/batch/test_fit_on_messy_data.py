@@ -36,6 +36,13 @@ def test_rounding_does_not_earn_a_state_for_each_value(rng):
     assert hf.select(y, range(1, 6)).best.model.n_states == 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_states_that_take_turns_are_found(seed):
+    truth = hf.HMM([[0.98, 0.02, 0], [0, 0, 1], [0.03, 0.97, 0]], hf.Gaussian([-8, 0, 0.5], [1, 0.6, 1.2]))
+    y = truth.sample(400, seed).observations
+    assert hf.fit(y, 3, initial="free").log_likelihood > hf.fit(y, truth, initial="free").log_likelihood - 0.01
+
+
 def test_a_glitch_does_not_spoil_a_level():
     rng = np.random.default_rng(2)
     y = np.r_[rng.normal(0, 1, 30), rng.normal(6, 1, 30), 40.0]

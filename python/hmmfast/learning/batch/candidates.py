@@ -101,4 +101,8 @@ def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:
         if not improves(leader, best, 0.01 if affordable > 2000 else 1):
             break
         best = leader
+    if affordable > 100 * n:
+        fewer = search.start_run(search.merged(best, n - 1)).advance(10, ROUGH)
+        turns = [search.alternating(fewer, state) for state in range(n - 1) for _ in range(3)]
+        found += race(turns, 1, 10, 200, ROUGH)
     return found

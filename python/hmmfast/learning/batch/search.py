@@ -231,6 +231,16 @@ class Search:
         larger = self.start_run(split(self.learner, run.table, np.arange(run.problem.n_states), is_sticky, self.rng))
         return self.start_run(self.merged(larger.advance(n_steps, tolerance, 1), n_wanted))
 
+    def alternating(self, run: EMRun, state: int) -> EMRun:
+        """With one more state: this one is split into twins that take turns, as in a series with a period of two.
+
+        EM seldom gets there by itself, since twins that nearly alternate soon lose count.
+        """
+        table = split(self.learner, run.table, np.array([state]), True, self.rng)
+        twins = [state, run.problem.n_states]
+        table[np.ix_(twins, twins)] = table[np.ix_(twins[::-1], twins)]
+        return self.start_run(table)
+
     def exchanged(self, run: EMRun, is_sticky: bool, tolerance: float) -> EMRun:
         """Split one random state, and merge another with the one nearest to it."""
         n = run.problem.n_states
