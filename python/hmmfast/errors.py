@@ -1,4 +1,8 @@
-"""The one exception that hmmfast adds."""
+"""The one exception that hmmfast adds, and the place in the data that any error carries."""
+
+from typing import NamedTuple, TypeVar
+
+Error = TypeVar("Error", bound=Exception)
 
 
 class ImpossibleSequenceError(ValueError):
@@ -14,3 +18,40 @@ class ImpossibleSequenceError(ValueError):
             f"y is impossible under this model from index {self.index} of sequence {self.sequence}: "
             "no state that can be reached there can emit that observation"
         )
+
+
+class Place(NamedTuple):
+    """Of one observation. `sequence` is None if there is only one, or if the message names it as y[s]."""
+
+    row: int
+    sequence: int | None = None
+
+    def __str__(self) -> str:
+        return f"index {self.row}" + ("" if self.sequence is None else f" of sequence {self.sequence}")
+
+
+def at(place: Place, error: Error) -> Error:
+    """An error whose message has `str(place)` in it, with that place as data."""
+    vars(error)["place"] = place
+    return error
+
+
+def in_item(item: int, error: Error) -> Error:
+    """An error whose message calls a sequence y[item], with that number as data."""
+    vars(error)["item"] = item
+    return error
+
+
+def renumbered_error(error: Exception, first_sequence: int, first_row: int) -> Exception:
+    """The same error, for data that turns out to be a part of more, which begins at this sequence or this row."""
+    if isinstance(error, ImpossibleSequenceError):
+        return ImpossibleSequenceError(first_sequence + error.sequence, first_row + error.index)
+    message, place, item = str(error), vars(error).get("place"), vars(error).get("item")
+    if place is not None:
+        moved = Place(first_row + place.row, None if place.sequence is None else first_sequence + place.sequence)
+        message, place = message.replace(f"at {place}", f"at {moved}", 1), moved
+    if item is not None:
+        message, item = message.replace(f"y[{item}]", f"y[{first_sequence + item}]"), first_sequence + item
+    result = TypeError(message) if isinstance(error, TypeError) else ValueError(message)
+    vars(result).update(place=place, item=item)
+    return result

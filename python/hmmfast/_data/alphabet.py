@@ -11,6 +11,7 @@ from hmmfast._data import cures
 from hmmfast._data.frames import Label as Label
 from hmmfast._data.frames import listed
 from hmmfast._data.sequences import as_array, as_numbers, is_missing
+from hmmfast.errors import Place, at
 
 _UNKNOWN = 255
 _LARGEST_TABLE = 1 << 16
@@ -99,7 +100,8 @@ class Alphabet:
         return codes.reshape(values.shape)
 
     def _unknown(self, label: object, index: int, name: str) -> ValueError:
-        return ValueError(
-            f"{name} has symbol {label!r} at index {index}, but the symbols allowed are {listed(self.labels)}; put "
+        message = (
+            f"{name} has symbol {label!r} at {Place(index)}, but the symbols allowed are {listed(self.labels)}; put "
             "None in its place to treat it as missing, or make the model with it among its symbols="
         )
+        return at(Place(index), ValueError(message))

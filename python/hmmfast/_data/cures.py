@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._data.frames import column_names, listed
+from hmmfast.errors import Place, at
 
 _MIXED_FAMILIES = "use a model whose emission is Independent(Gaussian(...), Categorical(probs, symbols=[...]))"
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -76,7 +77,8 @@ def not_a_number(y: object, name: str, array: NDArray[Any], index: tuple[int, ..
     if isinstance(value, list | tuple | np.ndarray):
         return nested(name)
     has_columns = array.ndim == 2 and array.shape[1] > 1
-    place = f"index {index[0]} of {_column(y, index[1])}" if has_columns else f"index {index[0]}"
+    place = Place(index[0])
+    where = f"{place} of {_column(y, index[1])}" if has_columns else place
     cure = ""
     if array.dtype.names:
         cure = f"; give its fields as a frame, such as pandas.DataFrame({name})"
@@ -93,7 +95,7 @@ def not_a_number(y: object, name: str, array: NDArray[Any], index: tuple[int, ..
     elif isinstance(value, str | bytes):
         cure = "; number such labels, and put NaN for a missing value"
     shown = value.item() if isinstance(value, np.str_ | np.bytes_) else value
-    return TypeError(f"{name} must hold numbers, but has {shown!r:.80} at {place}{cure}")
+    return at(place, TypeError(f"{name} must hold numbers, but has {shown!r:.80} at {where}{cure}"))
 
 
 def several_label_columns(y: object, name: str, array: NDArray[Any]) -> ValueError:

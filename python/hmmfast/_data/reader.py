@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from hmmfast._data.frames import Names, picked
 from hmmfast._data.inputs import Inputs
-from hmmfast._data.sequences import Encoder, Sequences, as_chunk, concatenate, gather
+from hmmfast._data.sequences import Encoder, Sequences, as_chunk, concatenate, gather, map_items
 
 
 class Reader(NamedTuple):
@@ -37,5 +37,5 @@ class Reader(NamedTuple):
 
     def batch(self, items: Iterable[Any]) -> Sequences:
         """Items that are each known to be a sequence, with their inputs."""
-        items = [picked(item, self.names, f"y[{s}]") for s, item in enumerate(items)] if self.names else list(items)
+        items = map_items(lambda item, name: picked(item, self.names, name), items)
         return self.inputs.attach(concatenate(items, self.encode, self.n_columns))

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._data import cures
 from hmmfast._data.frames import frame_array, holds_sequences, is_pandas, is_sample, is_sequence
 from hmmfast._util.checks import Integers, regular_array, require
+from hmmfast.errors import Place, in_item
 
 Encoder = Callable[[Any, str], NDArray[Any]]
 
@@ -42,9 +43,9 @@ class Sequences(NamedTuple):
         bounds = self.bounds
         return bounds[:-1][bounds[:-1] < bounds[1:]]
 
-    def place_of(self, row: int) -> str:
+    def place_of(self, row: int) -> Place:
         sequence = int(np.searchsorted(self.bounds, row, side="right")) - 1
-        return f"index {row - self.bounds[sequence]}" + (f" of sequence {sequence}" if self.offsets is not None else "")
+        return Place(int(row - self.bounds[sequence]), None if self.offsets is None else sequence)
 
     def each(self) -> Iterator["Sequences"]:
         for rows in self.slices():
@@ -141,6 +142,18 @@ def shaped(values: NDArray[Any], name: str, n_columns: int | None, given: object
     raise cures.wrong_shape(given, name, values.shape, n_columns)
 
 
+def map_items(function: Callable[[Any, str], Any], items: Iterable[Any], name: str = "y") -> list[Any]:
+    """function(item, its name) for each sequence of a list. An error carries the number of the one at fault."""
+    results: list[Any] = []
+    try:
+        for item in items:
+            results.append(function(item, f"{name}[{len(results)}]"))
+    except (TypeError, ValueError) as error:
+        in_item(len(results), error)
+        raise
+    return results
+
+
 def concatenate(items: Any, encode: Encoder, n_columns: int | None, name: str = "y") -> Sequences:
     values = None
     parts = items
@@ -148,12 +161,10 @@ def concatenate(items: Any, encode: Encoder, n_columns: int | None, name: str = 
         with suppress(TypeError, ValueError):  # the loop below names the sequence at fault
             values = shaped(encode(np.concatenate(items), name), name, n_columns)
     if values is None:
-        parts = [shaped(encode(item, f"{name}[{s}]"), f"{name}[{s}]", n_columns, item) for s, item in enumerate(items)]
-        n_columns = n_columns or max(part.shape[1] if part.ndim == 2 else 1 for part in parts)
-        values = np.concatenate(
-            [shaped(part, f"{name}[{s}]", n_columns).reshape(-1, n_columns) for s, part in enumerate(parts)]
-        )
-        values = values[:, 0] if all(part.ndim == 1 for part in parts) and n_columns == 1 else values
+        parts = map_items(lambda item, own: shaped(encode(item, own), own, n_columns, item), items, name)
+        width = n_columns or max(part.shape[1] if part.ndim == 2 else 1 for part in parts)
+        values = np.concatenate(map_items(lambda part, own: shaped(part, own, width).reshape(-1, width), parts, name))
+        values = values[:, 0] if all(part.ndim == 1 for part in parts) and width == 1 else values
     labels = items[0].index.append([item.index for item in items[1:]]) if all(map(is_pandas, items)) else None
     return Sequences(values, _offsets(np.fromiter(map(len, parts), np.int64, len(parts)), len(values), name), labels)
 

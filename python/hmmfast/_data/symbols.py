@@ -1,7 +1,7 @@
 """Finding the alphabet of data for which there is no model yet."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,27 +20,35 @@ _LONGEST_WORD = 24  # letters, on average
 Symbols = str | Iterable[Label] | None
 
 
-def labels_in(y: Any, known: Alphabet | None = None) -> list[Label] | None:
-    """The distinct letters or labels in order of first appearance, or None if y holds plain numbers.
+class Scan(NamedTuple):
+    y: Any
+    """The same observations, with each sequence turned into an array, so that this need not be done again."""
+    labels: list[Label] | None
+    """The distinct letters or labels in order of first appearance, or None for plain numbers."""
 
-    The labels that are `known` so far may settle whether a list of strings holds words, or sequences of letters.
-    """
+
+def scan(y: Any, known: Alphabet | None = None) -> Scan:
+    """The labels that are `known` so far may settle whether a list of strings holds words, or sequences of letters."""
     if isinstance(y, str | bytes):
         text = y if isinstance(y, str) else y.decode("latin-1")
-        return [text[index] for index in sorted(map(text.index, set(text)))]
+        return Scan(y, [text[index] for index in sorted(map(text.index, set(text)))])
     if is_batch(y, splits_text=known is None or known.is_letters):
-        found = [labels for item in y if (labels := labels_in(item, known)) is not None]
+        scans = [scan(item, known) for item in y]
+        found = [labels for _, labels in scans if labels is not None]
         letters = list(dict.fromkeys(label for labels in found for label in labels))
         if isinstance(y[0], str | bytes) and not set(letters) <= set(known.labels if known else ()):
             _check_not_words(y)
-        return letters if found else None
+        return Scan([item for item, _ in scans], letters if found else None)
     values = as_array(y, "y")
     is_categorical = categories_of(y) is not None
+    if values.dtype.kind in "biuf" and values.ndim in (1, 2) and not is_categorical:
+        return Scan(values, None)
     if values.dtype.kind not in "USO" and not is_categorical:
-        return None
+        return Scan(y, None)  # which will be refused, with a cure that depends on its type
     entries = (values.astype(str) if values.dtype.kind == "S" else values).ravel().tolist()
     labels = [label for label in dict.fromkeys(entries) if not is_missing(label)]
-    return labels if is_categorical or any(isinstance(label, str) for label in labels) else None
+    are_labels = is_categorical or any(isinstance(label, str) for label in labels)
+    return Scan(values if are_labels and values.shape[1:] in ((), (1,)) else y, labels if are_labels else None)
 
 
 def _check_not_words(strings: Sequence[Any]) -> None:

@@ -19,7 +19,8 @@ from hmmfast._data.sequences import Sequences
 from hmmfast._inference.parts import Expectations
 from hmmfast._util.checks import Floats
 from hmmfast.distributed._graph import Graph, persisted
-from hmmfast.distributed._parts import BAD_INPUT, Part, relocated
+from hmmfast.distributed._parts import BAD_INPUT, Part
+from hmmfast.errors import renumbered_error
 from hmmfast.model import HMM
 from hmmfast.results import ViterbiResult
 
@@ -113,7 +114,7 @@ def _attempt(call: tuple[Callable[..., Any], Any], partition: list[Outcome], *ar
 
 def _release(outcome: Outcome, first_sequence: int) -> Any:
     if isinstance(outcome.value, Exception):
-        raise relocated(outcome.value, first_sequence, 0)
+        raise renumbered_error(outcome.value, first_sequence, 0)
     return outcome.value
 
 

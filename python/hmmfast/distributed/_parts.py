@@ -1,6 +1,5 @@
 """A chunk or a partition as the kernels take it, and errors moved from its numbering to that of the whole."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats, Integers
-from hmmfast.errors import ImpossibleSequenceError
+from hmmfast.errors import renumbered_error
 
 BAD_INPUT = ValueError, TypeError
 
@@ -35,17 +34,9 @@ class Part:
         return self.data.values.nbytes
 
 
-def relocated(error: Exception, first_sequence: int, first_row: int) -> Exception:
-    if isinstance(error, ImpossibleSequenceError):
-        return ImpossibleSequenceError(first_sequence + error.sequence, first_row + error.index)
-    message = re.sub(r"(?<=^y\[)\d+|(?<= of sequence )\d+", lambda n: str(first_sequence + int(n[0])), str(error))
-    message = re.sub(r"(?<= at index )\d+", lambda n: str(first_row + int(n[0])), message)
-    return (TypeError if isinstance(error, TypeError) else ValueError)(message)
-
-
 @contextmanager
 def rows_from(first_row: int) -> Iterator[None]:
     try:
         yield
     except BAD_INPUT as error:
-        raise relocated(error, 0, first_row) from None
+        raise renumbered_error(error, 0, first_row) from None

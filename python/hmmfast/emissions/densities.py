@@ -16,6 +16,7 @@ from hmmfast._data.sequences import Sequences
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.interpreted.differences import SLOPE_STEP
 from hmmfast.emissions.interpreted.pages import DensityPages
+from hmmfast.errors import Place
 
 Recursion = Callable[..., Any]
 """One of hmmcore's over whole sequences: (chain, kernel, observations, offsets, workers, *results)."""
@@ -48,7 +49,7 @@ class InterpretedDensities(Densities):
         plain, with_slopes = DensityPages(family, n_states), DensityPages(family, n_states, SLOPE_STEP)
 
         def page(values: NDArray[Any], has_slopes: bool) -> NDArray[np.float64]:
-            return (with_slopes if has_slopes else plain).page(values, str)
+            return (with_slopes if has_slopes else plain).page(values, Place)
 
         super().__init__(Direct(plain.kernel, with_slopes.kernel, page, family.width()))
         self._plain, self._with_slopes = plain, with_slopes

@@ -16,6 +16,7 @@ from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
 from hmmfast._util.parameters import Group
 from hmmfast.emissions.base import Emission
+from hmmfast.errors import at
 from hmmfast.storage import Immutable
 
 _ENTRIES_CHECKED_AT_A_TIME = 1 << 18
@@ -141,9 +142,8 @@ class Family(Immutable, Emission):
                 row, column = np.argwhere(is_invalid)[0].tolist()
                 part = next(part for part, columns in parts if column < (columns.stop or values.shape[1]))
                 place = data.place_of(first + row)
-                if values.shape[1] - self.inputs.n_columns > 1:
-                    place += f", column {column}"
-                raise ValueError(part.complaint(str(values[first + row, column]).removesuffix(".0"), place))
+                where = f"{place}, column {column}" if values.shape[1] - self.inputs.n_columns > 1 else str(place)
+                raise at(place, ValueError(part.complaint(str(values[first + row, column]).removesuffix(".0"), where)))
 
     # Its law
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._data.frames import names_in, picked, series_name
 from hmmfast._data.sequences import Sequences, gather
-from hmmfast._data.symbols import as_symbols, labels_in, read_codes
+from hmmfast._data.symbols import as_symbols, read_codes, scan
 from hmmfast._util.checks import MAX_STATES, Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
 from hmmfast.plot._timeline import Timeline, plain
@@ -31,7 +31,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
     """
     names = names_in(y) or ((name,) if (name := series_name(y)) else None)
     y = picked(y, names_in(y))
-    symbols = as_symbols(labels) if (labels := labels_in(y)) else None
+    symbols = as_symbols(labels) if (labels := scan(y).labels) else None
     data = gather(y) if symbols is None else read_codes(y, None, symbols)[0]
     path = _checked_path(states, len(data.values))
     timeline = Timeline(

@@ -19,8 +19,10 @@ from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats, Integers, check_size
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.interpreted.formula import Formula
+from hmmfast.errors import Place, at
 
-Place = Callable[[int], str]
+PlaceOf = Callable[[int], Place]
+"""From a row of a page to its place in the data."""
 
 _PAGE_ENTRIES = 1 << 17
 _CACHED_PAGES = 16  # no more than Paged keeps
@@ -42,15 +44,16 @@ def observed(values: NDArray[Any]) -> tuple[Floats, Integers | None]:
     return np.asarray(values[:, 0] if values.shape[1] == 1 else values, np.float64), present
 
 
-def _checked(part: Formula, values: Floats, n_states: int, place: Place) -> Floats:
+def _checked(part: Formula, values: Floats, n_states: int, place: PlaceOf) -> Floats:
     densities = part.log_densities(values, n_states)
     if not densities.max() < np.inf:
         row, state = np.argwhere(~(densities < np.inf).T)[0].tolist()
         hint = "; a row that is only partly missing keeps its NaN" if np.isnan(values[row]).any() else ""
-        raise ValueError(
+        message = (
             f"{part.title()} gave {densities[state, row]} in state {state} for y = {values[row]} at {place(row)}, "
             f"but a log-density must be finite or -inf{hint}"
         )
+        raise at(place(row), ValueError(message))
     return densities
 
 
@@ -69,7 +72,7 @@ class DensityPages:
                 self.kernels.append(part.kernel(n_states))
         self.kernel = self.kernels[0] if len(self.kernels) == 1 else Independent(self.kernels, False)
 
-    def _share(self, part: Formula, values: NDArray[Any], width: int, place: Place) -> Floats:
+    def _share(self, part: Formula, values: NDArray[Any], width: int, place: PlaceOf) -> Floats:
         """(width, T), from one part's columns of a page."""
         rows, present = observed(values)
         if len(rows) == 0:
@@ -86,7 +89,7 @@ class DensityPages:
             target[present] = source
         return spread
 
-    def page(self, values: NDArray[Any], place: Place) -> Floats:
+    def page(self, values: NDArray[Any], place: PlaceOf) -> Floats:
         values = values.reshape(len(values), -1)
         shares = [
             self._share(part, values[:, own], kernel.n_columns, place)

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from hmmfast._data.alphabet import Alphabet
 from hmmfast._data.frames import categories_of
 from hmmfast._data.sequences import Sequences, gather
-from hmmfast._data.symbols import Symbols, as_symbols, labels_in, numbers_in, read_codes
+from hmmfast._data.symbols import Symbols, as_symbols, numbers_in, read_codes, scan
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.densities import check_observations
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import LARGEST_VALUE
 from hmmfast.emissions.lookup import checked_options, name_of, named_family
+from hmmfast.errors import at
 from hmmfast.model import HMM
 
 
@@ -35,9 +36,12 @@ def read_training(
     """The checked data, and an emission of the form that it calls for."""
     if symbols is not None:
         symbols = symbols if isinstance(symbols, str) else Alphabet(symbols).labels
-    elif (family is None or str(family).lower() == "categorical") and (labels := labels_in(y)):
-        occurring = set(labels)
-        symbols = [label for label in categories_of(y) or () if label in occurring] or as_symbols(labels)
+    elif family is None or str(family).lower() == "categorical":
+        arrays, labels = scan(y)
+        if labels:
+            occurring = set(labels)
+            symbols = [label for label in categories_of(y) or () if label in occurring] or as_symbols(labels)
+        y = arrays
     kind = check_family(("gaussian" if symbols is None else "categorical") if family is None else family, symbols)
     options = checked_options(kind, options)
     example: Family
@@ -64,6 +68,6 @@ def check_magnitude(data: Sequences) -> None:
     if values.size == 0 or values.dtype != np.float64:
         return
     if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > LARGEST_VALUE:
-        place = tuple(np.argwhere(np.abs(values) > LARGEST_VALUE)[0])
-        where = data.place_of(int(place[0]))
-        raise ValueError(f"y has {values[place]} at {where}, but a fit takes values up to {LARGEST_VALUE}")
+        entry = tuple(np.argwhere(np.abs(values) > LARGEST_VALUE)[0])
+        place = data.place_of(int(entry[0]))
+        raise at(place, ValueError(f"y has {values[entry]} at {place}, but a fit takes values up to {LARGEST_VALUE}"))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._data.alphabet import Alphabet, Label
 from hmmfast._data.excerpts import count_observed
 from hmmfast._data.sequences import Sequences, as_chunk, gather
-from hmmfast._data.symbols import Symbols, as_symbols, labels_in, numbers_in, read_codes
+from hmmfast._data.symbols import Symbols, as_symbols, numbers_in, read_codes, scan
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.lookup import checked_options
@@ -68,7 +68,7 @@ class InferredEmission:
     def _labels_in(self, chunk: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> list[Label]:
         """In order of first appearance."""
         has_text = any(isinstance(label, str) for label in self.labels)
-        found = labels_in(chunk, alphabet)
+        found = scan(chunk, alphabet).labels
         if found is None:
             return [] if has_text else numbers_in(gather(chunk, lengths, 1), self.labels)
         if self.labels and not has_text and (text := [label for label in found if isinstance(label, str)]):
