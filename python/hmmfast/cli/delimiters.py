@@ -37,8 +37,7 @@ def records(lines: Iterable[str], delimiter: str) -> list[Record]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    trimmed = ([*map(str.strip, cells)] for cells in reader)
-    return [Record(reader.line_num, cells) for cells in trimmed if any(cells)]
+    return [Record(reader.line_num, cells) for written in reader if any(cells := [*map(str.strip, written)])]
 
 
 def usual_width(sample: list[Record]) -> int:

@@ -48,7 +48,7 @@ _FOREIGN_TABLES = {
     ),
 }
 _OPENING_BYTES = 1 << 20
-_CONTROLS = frozenset(range(32))  # text has a few kinds of them, and compressed data nearly all
+_NOT_CONTROLS = bytes(range(32, 256))
 
 
 def binary_format(head: bytes) -> str | None:
@@ -67,7 +67,9 @@ def refuse_foreign_bytes(head: bytes) -> None:
 
 def refuse_foreign_text(text: bytes, names_columns: bool) -> None:
     _refuse(text, _FOREIGN_TEXT if names_columns else _FOREIGN_TEXT | _FOREIGN_TABLES)
-    if text.count(b"\0", 0, 1024) > 8 or len(_CONTROLS.intersection(text[:1024])) > 8:
+    # Text has a few kinds of control character, and compressed data nearly all.
+    controls = text[:1024].translate(None, _NOT_CONTROLS)
+    if controls.count(0) > 8 or len(set(controls)) > 8:
         raise InputError(
             "it is not text, Parquet, Feather, .npy or bigWig (for UTF-16 without a byte-order mark, give --encoding)"
         )

@@ -267,8 +267,9 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
     rows = list(islice(io.BytesIO(one_line_per_row(head, (request.delimiter or USUAL).encode())), SAMPLE_ROWS))
     if len(rows) > 3 and not rows[-1].endswith(b"\n") and (len(rows) > 20 or len(head) > 1 << 20):
         rows.pop()  # the rest of it has not been read yet
-    lines = list(io.StringIO(b"".join(rows).replace(b"\r", b" ").decode(errors="replace")))
-    if any(map(_BROWSER_LINE.match, lines)):
+    text = b"".join(rows).replace(b"\r", b" ").decode(errors="replace")
+    lines = list(io.StringIO(text))
+    if ("track" in text or "browser" in text) and any(map(_BROWSER_LINE.match, lines)):
         lines = ["\n" if _BROWSER_LINE.match(line) else line for line in lines]
         is_bed = True
     if not any(line.strip() for line in lines):
