@@ -98,23 +98,31 @@ def _birkhoff_coefficient(transition: Floats) -> float:
 
 def _forgetting_rate(model: HMM, data: Sequences) -> float:
     """Follow a small change in the start through the derivative recursion, in Hilbert's projective metric."""
-    n, period, no_terms = model.n_states, 4, np.empty(0, np.int64)
+    n = model.n_states
+    period = 4
+    no_terms = np.empty(0, np.int64)
     # Any start will do, so long as it allows every state that the model's own does.
     spread = HMM(model.transition, model.emission, np.full(n, 1 / n))
     change = np.cos(np.arange(n) * 2.4)[:, None]
     kernel = Scores(mutable_copy(spread.core), (no_terms, no_terms, np.empty(0), change), period, False)
-    first_state, laws, total, n_steps = kernel.first_state(), np.empty((period, n)), 0.0, 0
+    first_state = kernel.first_state()
+    laws = np.empty((period, n))
+    total = 0.0
+    n_steps = 0
     for sequence in data.each():
         state = first_state
         for first in range(0, min(len(sequence.values), _FORGETTING_STEPS - n_steps), period):
-            values, before = sequence.values[first : first + period], _width(state)
+            values = sequence.values[first : first + period]
+            before = _width(state)
             state = kernel.update(values, NO_STARTS, state, laws[: len(values)])[0]
             if (after := _width(state)) == 0:
                 # All was forgotten, to within rounding.
-                after, state["log_slopes"] = before * 1e-16, before * 1e-16 * change
+                after = before * 1e-16
+                state["log_slopes"] = before * 1e-16 * change
             if _width(state) == 0 or before == 0:
                 return 0.0
-            total, n_steps = total + np.log(after / before), n_steps + len(values)
+            total = total + np.log(after / before)
+            n_steps = n_steps + len(values)
             state["log_slopes"] = state["log_slopes"] / _width(state)
     return min(float(np.exp(total / n_steps)), 1.0)
 
@@ -126,7 +134,8 @@ def _width(state: dict[str, Any]) -> float:
 
 def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
     """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
-    q, r = checked_model(model).transition, len(model.parameters)
+    q = checked_model(model).transition
+    r = len(model.parameters)
     check_dense("diagnose", r)
     if y is None and any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
         raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")

@@ -46,12 +46,16 @@ def renumbered_error(error: Exception, first_sequence: int, first_row: int) -> E
     """The same error, for data that turns out to be a part of more, which begins at this sequence or this row."""
     if isinstance(error, ImpossibleSequenceError):
         return ImpossibleSequenceError(first_sequence + error.sequence, first_row + error.index)
-    message, place, item = str(error), vars(error).get("place"), vars(error).get("item")
+    message = str(error)
+    place = vars(error).get("place")
+    item = vars(error).get("item")
     if place is not None:
         moved = Place(first_row + place.row, None if place.sequence is None else first_sequence + place.sequence)
-        message, place = message.replace(f"at {place}", f"at {moved}", 1), moved
+        message = message.replace(f"at {place}", f"at {moved}", 1)
+        place = moved
     if item is not None:
-        message, item = message.replace(f"y[{item}]", f"y[{first_sequence + item}]"), first_sequence + item
+        message = message.replace(f"y[{item}]", f"y[{first_sequence + item}]")
+        item = first_sequence + item
     result = TypeError(message) if isinstance(error, TypeError) else ValueError(message)
     vars(result).update(place=place, item=item)
     return result

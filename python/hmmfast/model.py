@@ -106,7 +106,8 @@ class HMM(Immutable):
         return self.core.transition.table()
 
     def _fields(self) -> dict[str, Any]:
-        transition, initial = self.core.transition.stored(), None if self.core.is_stationary else self.initial
+        transition = self.core.transition.stored()
+        initial = None if self.core.is_stationary else self.initial
         return {"transition": transition, "emission": self.emission, "initial": initial, "columns": self.columns}
 
     def with_columns(self, names: Iterable[str] | None) -> Self:
@@ -273,7 +274,8 @@ class HMM(Immutable):
         self, n: int, rng: Seed = None, *, transitions: ArrayLike | None = None, workers: int | None = None
     ) -> Sample:
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
-        generator, n = random_generator(rng), whole_number("n", n, 0)
+        generator = random_generator(rng)
+        n = whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n, self.core.reader.n_columns))
         return (self.core if transitions is None else self.core.under(transitions, n)).sample(n, generator)

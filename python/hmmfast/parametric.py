@@ -22,7 +22,9 @@ class DenseParameters:
     """Stands in for hmmfast._util.parameters.Parameters. `matrix` is d table / d theta."""
 
     def __init__(self, theta: Floats, matrix: Floats, n_states: int) -> None:
-        self.theta, self.matrix, self._n_states = theta, matrix, n_states
+        self.theta = theta
+        self.matrix = matrix
+        self._n_states = n_states
 
     def jacobian(self) -> tuple[Integers, Integers, Floats]:
         rows, columns = np.divmod(np.flatnonzero(self.matrix[: -self._n_states]), len(self.theta))
@@ -36,11 +38,19 @@ class ParametricCore(Core):
     """The core of `build(theta)`, with its derivatives taken in theta."""
 
     def __init__(
-        self, build: Callable[[Floats], HMM], theta: Floats, jacobian: JacobianOf | None, built: Core, columns: Any
+        self,
+        build: Callable[[Floats], HMM],
+        theta: Floats,
+        jacobian: JacobianOf | None,
+        built: Core,
+        columns: Iterable[str] | None,
     ) -> None:
         columns = built.reader.names if columns is None else columns
         super().__init__(built.transition, built.family, built.initial, built.is_stationary, columns, built.densities)
-        self._build, self._theta, self._given_jacobian, self._built = build, theta, jacobian, built
+        self._build = build
+        self._theta = theta
+        self._given_jacobian = jacobian
+        self._built = built
 
     def _one_sided_difference(self, index: int, step: float) -> Floats | None:
         """d table / d theta[index] beside a boundary, where a central step would be too short to survive rounding.
@@ -62,7 +72,8 @@ class ParametricCore(Core):
 
     def _difference(self, index: int, units: Floats) -> Floats:
         """d table / d theta[index]. Theta's scale is unknown, so the step is set by how far it moves the model."""
-        step, failure = 1e-6 * max(abs(self._theta[index]), 1), None
+        step = 1e-6 * max(abs(self._theta[index]), 1)
+        failure = None
         for attempt in range(24):
             ends = np.tile(self._theta, (2, 1))
             ends[:, index] += step, -step
@@ -71,7 +82,8 @@ class ParametricCore(Core):
             except ValueError as error:
                 if (slopes := self._one_sided_difference(index, step)) is not None:
                     return slopes
-                step, failure = step / 100, error
+                step = step / 100
+                failure = error
                 continue
             # Rounding is all that a move below this resolves.
             reach = np.max(np.abs(above - below) / (units + 1e-7 * np.abs(above) + 1e-300))
@@ -86,7 +98,9 @@ class ParametricCore(Core):
 
     @cached_property
     def parameters(self) -> DenseParameters:  # type: ignore[override]
-        table, n, r = self.table().ravel(), self.n_states, len(self._theta)
+        table = self.table().ravel()
+        n = self.n_states
+        r = len(self._theta)
         matrix = np.zeros((len(table), r))
         if self._given_jacobian is None or not self.is_stationary:
             units = step_limits(self)

@@ -62,9 +62,11 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     data = checked_model(model).core.reader.sequences(y, None)
     if data.offsets is not None:
         raise ValueError("settling takes one sequence, but y is a list of sequences")
-    path, thresholds = model.viterbi(y, workers=workers).states, _thresholds(model.transition)
+    path = model.viterbi(y, workers=workers).states
+    thresholds = _thresholds(model.transition)
 
-    kernel, values = model.core.kernel, data.values
+    kernel = model.core.kernel
+    values = data.values
     if model.core.has_gaps(data):
         gap_steps, table, _ = decoding_table(Bridge.of(model.core, data), len(values))
         kernel, values = patched(model.core, values, gap_steps, Patches(table))
@@ -72,7 +74,8 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
     # Only the path's own state can be pinned.
     barriers = np.empty(len(path), np.int64)
     for rows in batches(len(path), model.n_states):
-        states, logs = path[rows], kernel.log_densities(values[rows])
+        states = path[rows]
+        logs = kernel.log_densities(values[rows])
         steps = np.arange(len(states))
         beats = (logs[steps, states, None] - logs > thresholds[states]) | (logs == -np.inf)
         beats[steps, states] = True

@@ -33,7 +33,9 @@ class Result:
     _labels: Any = None
 
     def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
-        self._offsets, self._labels, self._log_probs = sequences.offsets, sequences.labels, log_probs
+        self._offsets = sequences.offsets
+        self._labels = sequences.labels
+        self._log_probs = log_probs
         self.__dict__[self._TOTAL] = total_of(log_probs)
         self.__dict__.update(zip(self._ARRAYS, arrays, strict=False))
 
@@ -48,7 +50,8 @@ class Result:
 
     def split(self) -> list[Self]:
         """One result for each sequence. Their arrays are views of these."""
-        bounds, log_probs = self._sequences.bounds.tolist(), np.atleast_1d(self._log_probs).tolist()
+        bounds = self._sequences.bounds.tolist()
+        log_probs = np.atleast_1d(self._log_probs).tolist()
         arrays = [getattr(self, name) for name in self._ARRAYS]
         return [
             type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays))
@@ -87,7 +90,8 @@ class FilterResult(Result):
         """Without the constructor's work, which would cost more than the step."""
         result = cls.__new__(cls)
         result._log_probs = result.log_likelihood = log_likelihood
-        result.filtered, result.predicted = filtered, predicted
+        result.filtered = filtered
+        result.predicted = predicted
         return result
 
 
@@ -136,7 +140,9 @@ class ViterbiResult(Result):
 
         Input with a pandas index gets a data frame instead, with each run's `first_label` and `last_label` too.
         """
-        states, bounds, chunk = self.states, self._sequences.bounds, 1 << 22
+        states = self.states
+        bounds = self._sequences.bounds
+        chunk = 1 << 22
         # In chunks, since the path may be a memory map larger than memory.
         changes = [
             first + 1 + np.flatnonzero((part := states[first : first + chunk + 1])[1:] != part[:-1])
@@ -144,7 +150,8 @@ class ViterbiResult(Result):
         ]
         edges = np.sort(np.concatenate([bounds, *changes]), kind="stable")
         is_run = edges[:-1] < edges[1:]
-        starts, ends = edges[:-1][is_run], edges[1:][is_run]
+        starts = edges[:-1][is_run]
+        ends = edges[1:][is_run]
         sequence = np.searchsorted(bounds, starts, side="right") - 1
         table = {
             "sequence": sequence,

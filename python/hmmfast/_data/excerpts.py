@@ -19,7 +19,8 @@ def count_observed(values: NDArray[Any]) -> int:
     """The steps that are not wholly missing."""
     if values.dtype.kind != "f":
         return len(values)
-    rows, chunk = values[:, None] if values.ndim == 1 else values, 1 << 18
+    rows = values[:, None] if values.ndim == 1 else values
+    chunk = 1 << 18
     return len(rows) - sum(int(np.isnan(rows[t : t + chunk]).all(axis=1).sum()) for t in range(0, len(rows), chunk))
 
 
@@ -38,11 +39,14 @@ def varied_excerpt(data: Sequences, limit: int) -> Sequences:
     part = excerpt(data, limit)
     if part is data:
         return data
-    values, shown = data.values.reshape(len(data.values), -1), as_sample(part)
-    rows, around = [excerpt_rows(len(values), limit)], np.arange(-limit // 128, limit // 128)
+    values = data.values.reshape(len(data.values), -1)
+    shown = as_sample(part)
+    rows = [excerpt_rows(len(values), limit)]
+    around = np.arange(-limit // 128, limit // 128)
     for index in np.flatnonzero(~(np.fmin.reduce(shown) < np.fmax.reduce(shown))):
         column = values[:, index]
-        least, greatest = np.fmin.reduce(column), np.fmax.reduce(column)
+        least = np.fmin.reduce(column)
+        greatest = np.fmax.reduce(column)
         if least < greatest and not np.isnan(shown[:, index]).all():
             rows += [(np.argmax(column == value) + around).clip(0, len(column) - 1) for value in (least, greatest)]
     return _stretches(data, np.unique(np.concatenate(rows))) if len(rows) > 1 else part

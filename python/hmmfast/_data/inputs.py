@@ -48,7 +48,8 @@ class Lags(Inputs):
         self.n_columns = self.n_lags = order
 
     def attach(self, data: Sequences, before: Floats | None = None) -> Sequences:
-        order, length = self.n_lags, len(data.values)
+        order = self.n_lags
+        length = len(data.values)
         # One spare entry in front keeps the view inside its buffer when there are no rows.
         padded = np.empty(1 + order + length)
         padded[: 1 + order] = np.nan
@@ -57,7 +58,8 @@ class Lags(Inputs):
             lags = before[-order:]
             padded[1 + order - len(lags) : 1 + order] = lags
         # Each row is a window that runs backward in time, so one sequence needs no copy for each lag.
-        size, first = padded.itemsize, order + 1 if length else order
+        size = padded.itemsize
+        first = order + 1 if length else order
         rows = np.ndarray((length, order + 1), np.float64, padded, first * size, (size, -size))
         if data.offsets is not None and len(starts := data.starts) > 1:
             rows = rows.copy()

@@ -36,7 +36,8 @@ def with_lags_filled(rows: Floats, n_lags: int) -> Floats:
     """
     if not has_gaps(rows, n_lags):
         return rows
-    series, times = rows[:, 0], np.arange(len(rows))
+    series = rows[:, 0]
+    times = np.arange(len(rows))
     sources = np.maximum.accumulate(np.where(np.isnan(series), 0, times))
     ages = times - sources
     gap_lengths = ages[:-1][(ages[:-1] > 0) & (ages[1:] == 0)]

@@ -54,7 +54,8 @@ def scan(y: Any, known: Alphabet | None = None) -> Scan:
 def _check_not_words(strings: Sequence[Any]) -> None:
     """A list of strings is taken for sequences of letters only if they are too long and too varied to be labels."""
     if all(isinstance(item, str | bytes) for item in strings):
-        n_distinct, is_long = len(set(strings)), sum(map(len, strings)) > _LONGEST_WORD * len(strings)
+        n_distinct = len(set(strings))
+        is_long = sum(map(len, strings)) > _LONGEST_WORD * len(strings)
         has_spaces = any(" " in item for item in strings if isinstance(item, str))
         is_varied = n_distinct == 1 or 4 * n_distinct > len(strings)
         if is_long and is_varied and (not has_spaces or min(map(len, strings)) > 4 * _LONGEST_WORD):
@@ -67,7 +68,9 @@ def _check_not_words(strings: Sequence[Any]) -> None:
 
 def numbers_in(data: Sequences, known: Iterable[Label] = ()) -> list[Label]:
     """The whole numbers that occur and are not `known`, in order of first appearance."""
-    values, found, first = data.values.reshape(-1), np.array(list(known), np.int64), 0
+    values = data.values.reshape(-1)
+    found = np.array(list(known), np.int64)
+    first = 0
     n_known = len(found)
     while first < len(values):
         # Most symbols come early, and the rest of the data need only be compared with them.

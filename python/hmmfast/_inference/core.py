@@ -4,6 +4,7 @@ Its methods take data that `reader` has read, and a number of workers as the ker
 """
 
 import copy
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from hmmfast._inference.gaps.bridge import Bridge, readable
 from hmmfast._inference.gaps.recursions import ACROSS_GAPS
 from hmmfast._inference.gaps.smoothing import smoother_of
 from hmmfast._inference.parts import Expectations, ModelParts
+from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, batches, check_size
 from hmmfast.emissions.densities import Densities, Recursion, check_observations
 from hmmfast.emissions.family import Family
@@ -36,7 +38,7 @@ class Core(ModelParts):
         family: Family,
         initial: Floats,
         is_stationary: bool,
-        columns: Any = None,
+        columns: Iterable[str] | None = None,
         densities: Densities | None = None,
     ) -> None:
         super().__init__(transition, family, initial, is_stationary, densities)
@@ -76,9 +78,8 @@ class Core(ModelParts):
         laws = np.empty(shape), np.empty(shape)
         return FilterResult(data, self._run(filtering.forward, data, workers, *laws), *laws)
 
-    def wide_filter(self, data: Sequences, workers: int) -> tuple[LogProbs, Floats]:
-        """With (4, T, N) laws that cannot underflow: filtered and predicted mantissas, then their binary exponents."""
-        laws = np.empty((4, len(data.values), self.n_states))
+    def wide_filter(self, data: Sequences, workers: int) -> tuple[LogProbs, WideLaws]:
+        laws = WideLaws.empty(len(data.values), self.n_states)
         return self._run(filtering.forward, data, workers, *laws), laws
 
     def resume_filter(
@@ -99,7 +100,7 @@ class Core(ModelParts):
         posterior = np.empty((len(data.values), self.n_states))
         log_probs, laws = self.wide_filter(data, workers)
         for rows in data.slices():
-            predicted = np.hstack([*laws[1::2, rows]])
+            predicted = laws.predicted_rows(rows)
             posterior[rows] = self.smooth_window(data.values[rows], predicted, lag, workers, rows.start)
         if self.has_gaps(data):
             smoother_of(Bridge.of(self, data), laws).smooth_at_lag(lag, posterior)
@@ -117,7 +118,9 @@ class Core(ModelParts):
         return ViterbiResult(data, self._run(viterbi.viterbi, data, workers, states), states)
 
     def tangent(self, data: Sequences, workers: int) -> TangentResult:
-        length, n, r = len(data.values), self.n_states, len(self.parameters.theta)
+        length = len(data.values)
+        n = self.n_states
+        r = len(self.parameters.theta)
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
         return TangentResult(data, self._run(tangent_results.tangent, data, workers, self.jacobian(), *arrays), *arrays)
@@ -140,15 +143,16 @@ class Core(ModelParts):
         """(count, T), by filtering forward and sampling backward."""
         length = len(data.values)
         check_size("the paths", (count, length))
-        paths, laws = np.empty((count, length), np.int32), self.wide_filter(data, workers)[1]
+        paths = np.empty((count, length), np.int32)
+        laws = self.wide_filter(data, workers)[1]
         if self.has_gaps(data):
             across_gaps = smoother_of(Bridge.of(self, data), laws)
             for path in paths:
                 path[:] = across_gaps.walk_back(rng.random(length))
             return paths
-        matrices, (filtered, exponents) = self.transition.matrices(length), laws[::2]
+        matrices = self.transition.matrices(length)
         opens = np.zeros(length, np.uint8)
         opens[data.starts] = True
         for path in paths:
-            path[:] = markov.walk_back(matrices, filtered, exponents, opens, rng.random(length))
+            path[:] = markov.walk_back(matrices, laws.filtered, laws.filtered_exponents, opens, rng.random(length))
         return paths

@@ -22,11 +22,13 @@ def has_failed(log_probs: float | Floats) -> bool:
 
 def first_impossible(advance: Callable[[Any, NDArray[Any]], Any], state: Any, values: NDArray[Any]) -> int:
     """The index at which `advance(state, chunk)` first gives None in place of the next state."""
-    first, size = 0, 1 << 16
+    first = 0
+    size = 1 << 16
     while first < len(values):
         after = advance(state, values[first : first + size])
         if after is not None:
-            first, state = first + size, after
+            first = first + size
+            state = after
         elif size > 1:
             size //= 2
         else:
@@ -46,8 +48,10 @@ def explain(
     check_observations(model.family, sequences)
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
-        state, n_before = filtering.start_state(model.chain), 0
-    densities, rows = model.densities, sequences.values
+        state = filtering.start_state(model.chain)
+        n_before = 0
+    densities = model.densities
+    rows = sequences.values
     if has_gaps(rows, model.n_lags, past):
         across_gaps, rows, _ = readable(model, sequences, past)
         densities = Densities(across_gaps)

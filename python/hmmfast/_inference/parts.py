@@ -47,9 +47,12 @@ class ModelParts:
         is_stationary: bool,
         densities: Densities | None = None,
     ) -> None:
-        self.transition, self.family = transition, family
-        self.initial, self.is_stationary = initial, is_stationary
-        self.n_states, self.n_lags = transition.n_states, family.n_lags
+        self.transition = transition
+        self.family = family
+        self.initial = initial
+        self.is_stationary = is_stationary
+        self.n_states = transition.n_states
+        self.n_lags = family.n_lags
         self.chain = transition.kernel(initial)
         self.densities = densities or densities_of(family, self.n_states)
         self.kernel = self.densities.kernel
@@ -78,7 +81,8 @@ class ModelParts:
     def jacobian(self) -> Jacobian:
         """d table / d parameters as rows, columns and values; then d log initial / d parameters, (N, r)."""
         rows, columns, values = self.parameters.jacobian()
-        n, r = self.n_states, len(self.parameters.theta)
+        n = self.n_states
+        r = len(self.parameters.theta)
         check_size("the derivative of the filter", (n, r))
         start = np.zeros((n, r))
         if self.is_stationary:
@@ -91,7 +95,8 @@ class ModelParts:
 
     def table_gradient(self, expected: Expectations) -> Floats:
         """d log L / d table, by Fisher's identity."""
-        transition, initial = expected.transition_gradient, ratio(expected.first_states, self.initial)
+        transition = expected.transition_gradient
+        initial = ratio(expected.first_states, self.initial)
         if self.is_stationary:
             transition = transition + np.outer(self.initial, self._stationary_sensitivity() @ expected.first_states)
             initial = np.zeros(self.n_states)

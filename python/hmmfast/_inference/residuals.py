@@ -5,6 +5,7 @@ import numpy as np
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.core import Core
 from hmmfast._inference.gaps.bridge import Bridge
+from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, batches
 from hmmfast.emissions.gaussian import normal_tails
 
@@ -24,31 +25,33 @@ def _deviates(weights: Floats, tails: tuple[Floats, Floats]) -> Floats:
     return np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
 
 
-def _fill_gap_steps(bridge: Bridge, mantissas: Floats, exponents: Floats, residuals: Floats) -> None:
+def _fill_gap_steps(bridge: Bridge, laws: WideLaws, residuals: Floats) -> None:
     """There the forecast is a mixture over the branches of the mixture filter."""
     past = bridge.past
     for first, end in bridge.pages(len(bridge.series)):
         page = bridge.part(first, end, past)
         forecasts, stop = page.filter().forecasts()
-        past, steps = page.after(stop), first + page.steps
+        past = page.after(stop)
+        steps = first + page.steps
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            states = np.log(mantissas[steps]) + np.log(2) * exponents[steps]
+            states = laws.log_predicted(steps)
             weights = np.tile(states, forecasts.means.shape[1] // bridge.n_states) + forecasts.log_shares
             deviates = (bridge.series[steps, None] - forecasts.means) / np.sqrt(forecasts.variances)
             residuals[steps] = _deviates(weights[:, :, None], normal_tails(deviates[:, :, None]))
 
 
 def pseudo_residuals(model: Core, data: Sequences, workers: int) -> Floats:
-    family, n_columns = model.family, model.kernel.n_columns
-    mantissas, exponents = model.wide_filter(data, workers)[1][1::2]
-    residuals = np.empty((len(mantissas), model.reader.n_columns))
-    for rows in batches(max(len(mantissas), 1), 16 * model.n_states * n_columns):
+    family = model.family
+    n_columns = model.kernel.n_columns
+    laws = model.wide_filter(data, workers)[1]
+    residuals = np.empty((len(data.values), model.reader.n_columns))
+    for rows in batches(max(len(data.values), 1), 16 * model.n_states * n_columns):
         values = data.values[rows].reshape(-1, 1, n_columns).astype(np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
-            weights = (np.log(mantissas[rows]) + np.log(2) * exponents[rows])[:, :, None]
+            weights = laws.log_predicted(rows)[:, :, None]
             tails = family.log_tails(values if family.tails_see_gaps else np.nan_to_num(values))
             deviates = _deviates(weights, tails)
         residuals[rows] = np.where(np.isnan(values[:, 0, : model.reader.n_columns]), np.nan, deviates)
     if model.has_gaps(data):
-        _fill_gap_steps(Bridge.of(model, data), mantissas, exponents, residuals)
+        _fill_gap_steps(Bridge.of(model, data), laws, residuals)
     return residuals[:, 0] if family.n_lags else residuals.reshape(data.values.shape)

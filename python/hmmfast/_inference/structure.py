@@ -35,10 +35,6 @@ def count_numbers(model: ModelParts) -> int:
     return model.n_states * (model.n_states + sum(kind != "design" for kind, _, _ in model.kernel.rows()))
 
 
-def is_coupled(model: ModelParts) -> bool:
-    return bool(_spans(model, False))
-
-
 def uncoupled(basis: Floats, model: ModelParts, units: Floats) -> Floats:
     """Moves of the table, recombined in each coupled span so that, were the states observed, they would not mix.
 

@@ -43,7 +43,8 @@ def free_entries(name: str, slots: Integers, is_free: np.ndarray | None = None, 
 
 def probability_rows(name: str, rows: Floats, slots: Integers, preferred: Integers | None = None) -> Group:
     """The non-zero entries of each row but one: its `preferred` entry if that is not zero, or else its last."""
-    is_free, each = rows > 0, np.arange(len(rows))
+    is_free = rows > 0
+    each = np.arange(len(rows))
     implied = rows.shape[1] - 1 - is_free[:, ::-1].argmax(axis=1)
     if preferred is not None:
         implied = np.where(is_free[each, preferred], preferred, implied)
@@ -55,7 +56,8 @@ class Parameters:
     """The groups of a whole model, at its numbers: the parameter table, flattened."""
 
     def __init__(self, groups: list[Group], table: Floats) -> None:
-        self.groups, self.table = groups, table
+        self.groups = groups
+        self.table = table
         self.slots = np.concatenate([group.slots[:, 0] for group in groups])
         self.implied = np.concatenate(
             [np.full(len(group.slots), -1) if group.implied is None else group.implied for group in groups]
@@ -91,7 +93,8 @@ class Parameters:
         return gradient
 
     def table_at(self, theta: Floats) -> Floats:
-        table, moved = self.table.copy(), self._probabilities
+        table = self.table.copy()
+        moved = self._probabilities
         table[self._copies] = theta[self._originals]
         # By the change and not from the sum, so that an implied entry of 1e-20 survives in a row left alone.
         table -= np.bincount(self.implied[moved], (theta - self.theta)[moved], len(table))

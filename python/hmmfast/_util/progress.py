@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+
+Tick = Callable[[], object]
+"""Counts one pass over the data."""
 
 
 @contextmanager
-def progress_bar(wanted: bool | None, title: str) -> Iterator[Callable[[], Any]]:
+def progress_bar(wanted: bool | None, title: str) -> Iterator[Tick]:
     """Gives a function that counts one step. With None, the bar shows only on a terminal and after two seconds."""
     has_tqdm = wanted is not False and find_spec("tqdm") is not None
     if wanted and not has_tqdm:

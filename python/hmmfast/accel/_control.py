@@ -58,7 +58,8 @@ def uninstall() -> None:
     global _patches
     with _lock:
         if _patches is not None:
-            patches, _patches = _patches, None
+            patches = _patches
+            _patches = None
             patches.undo.close()
 
 
@@ -105,7 +106,8 @@ def _patch(name: str, module: ModuleType) -> None:
 
 
 def _is_recognised(patches: Patches, package: str) -> bool:
-    version, releases = str(getattr(sys.modules[package], "__version__", "unknown")), RECOGNISED[package]
+    version = str(getattr(sys.modules[package], "__version__", "unknown"))
+    releases = RECOGNISED[package]
     if any(re.fullmatch(re.escape(release) + _AFTER_RELEASE, version) for release in releases):
         return True
     if package not in patches.skipped:

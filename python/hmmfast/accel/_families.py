@@ -28,7 +28,9 @@ class Family:
     """A model's emissions, as they stand, for one array of observations."""
 
     def __init__(self, model: Any, observations: Observations, is_variational: bool) -> None:
-        self.model, self.observations, self.is_variational = model, observations, is_variational
+        self.model = model
+        self.observations = observations
+        self.is_variational = is_variational
         self.shape = model.n_components, observations.shape[1]
 
     def kernel(self) -> Emission:
@@ -60,7 +62,8 @@ class CategoricalFamily(Family):
         """A short sequence must not pay for a large alphabet."""
         symbols = self.observations[:, 0]
         if len(symbols) < self.table.shape[1] and symbols.min() >= 0 and symbols.max() < self.table.shape[1]:
-            self.table, self.observations = self.table[:, symbols], np.arange(len(symbols))
+            self.table = self.table[:, symbols]
+            self.observations = np.arange(len(symbols))
 
     def kernel(self) -> Emission:
         shape = self.shape[0], self.table.shape[1]
@@ -83,7 +86,8 @@ class CategoricalFamily(Family):
 class CountFamily(Family):
     def number_rows(self) -> Floats | None:
         """If the counts are small, replace each row by a number, and return the (M, 1, D) rows in that order."""
-        counts, size = self.observations, self.shape[1]
+        counts = self.observations
+        size = self.shape[1]
         base = int(counts.max()) + 1
         if base < 1 or size > _LONGEST_TABLE.bit_length() or base**size > _LONGEST_TABLE:
             return None
@@ -104,7 +108,8 @@ class PoissonFamily(CountFamily):
         return Poisson(self.rates())
 
     def log_table(self) -> Floats | None:
-        rates, counts = self.rates(), self.number_rows()
+        rates = self.rates()
+        counts = self.number_rows()
         return None if counts is None else (xlogy(counts, rates) - gammaln(counts + 1) - rates).sum(axis=2)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
@@ -126,7 +131,8 @@ class MultinomialFamily(CountFamily):
         return Multinomial(self.probs())
 
     def log_table(self) -> Floats | None:
-        probs, counts = self.probs(), self.number_rows()
+        probs = self.probs()
+        counts = self.number_rows()
         if counts is None:
             return None
         return gammaln(counts.sum(axis=2) + 1) + (xlogy(counts, probs) - gammaln(counts + 1)).sum(axis=2)
@@ -145,7 +151,8 @@ class GaussianFamily(Family):
             self.means = finite(getattr(model, "means_", None), self.shape)
             return gaussian_kernel(self.means, getattr(model, "_covars_", None), model.covariance_type, self.shape)
         # The expected log-density is a normal one plus a constant of the state, which shows at the state's mean.
-        self.means, scales = finite(model.means_posterior_, self.shape), np.asarray(model.scale_posterior_)
+        self.means = finite(model.means_posterior_, self.shape)
+        scales = np.asarray(model.scale_posterior_)
         degrees = finite(
             np.atleast_1d(model.dof_posterior_), np.shape(model.dof_posterior_) or (1,), self.shape[1] - 0.99
         )
@@ -161,7 +168,9 @@ class GaussianFamily(Family):
         )
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
-        is_full, means, found = self.model.covariance_type in ("full", "tied"), self.means, {}
+        is_full = self.model.covariance_type in ("full", "tied")
+        means = self.means
+        found = {}
         weights, first, second = _moments(sums.T, self.shape[1], is_full)
         totals = first + weights[:, None] * means
         if self.model._needs_sufficient_statistics_for_mean():
@@ -172,20 +181,24 @@ class GaussianFamily(Family):
             if is_full:
                 cross = means[:, :, None] * (first + totals)[:, None, :]
                 found["obs*obs.T"] = second + 0.5 * (cross + cross.swapaxes(1, 2))
-                before, after = second.diagonal(0, 1, 2), found["obs*obs.T"].diagonal(0, 1, 2)
+                before = second.diagonal(0, 1, 2)
+                after = found["obs*obs.T"].diagonal(0, 1, 2)
             else:
                 found["obs**2"] = second + means * (first + totals)
-                before, after = second, found["obs**2"]
+                before = second
+                after = found["obs**2"]
             require((before <= _MOST_CANCELLATION * after + FAINT).all())
         return found
 
 
 class MixtureFamily(Family):
     def kernel(self) -> Emission:
-        model, (n_states, size) = self.model, self.shape
+        model = self.model
+        n_states, size = self.shape
         weights = finite(getattr(model, "weights_", None), (n_states, model.n_mix), _TINY)  # the host warns of a zero
         self.means = finite(getattr(model, "means_", None), (*weights.shape, size))
-        covars, kind = getattr(model, "covars_", None), model.covariance_type
+        covars = getattr(model, "covars_", None)
+        kind = model.covariance_type
         if kind == "full":
             covariances = _definite(covars, (*weights.shape, size, size))
         elif kind == "tied":
@@ -198,7 +211,8 @@ class MixtureFamily(Family):
         return GaussianMixture(weights, self.means, covariances)
 
     def statistics(self, sums: Floats) -> dict[str, Floats]:
-        kind, (n_states, n_mix, size) = self.model.covariance_type, self.means.shape
+        kind = self.model.covariance_type
+        n_states, n_mix, size = self.means.shape
         weights, first, second = _moments(sums[n_mix:].T.reshape(n_states, n_mix, -1), size, kind in ("full", "tied"))
         require(weights.min() > FAINT or not {"w", "m", "c"} & set(self.model.params))
         found = {"post_mix_sum": weights, "post_sum": weights.sum(axis=1)}
@@ -214,7 +228,8 @@ def _moments(sums: Floats, size: int, is_full: bool) -> tuple[Floats, Floats, Fl
     if not is_full:
         return sums[..., 0], sums[..., 1::3], sums[..., 2::3]
     index = np.arange(size + 1)
-    row, column = np.maximum(index, index[:, None]), np.minimum(index, index[:, None])
+    row = np.maximum(index, index[:, None])
+    column = np.minimum(index, index[:, None])
     square = sums[..., row * (row + 1) // 2 + column]
     return square[..., 0, 0], square[..., 0, 1:], square[..., 1:, 1:]
 
@@ -237,7 +252,8 @@ def _definite(covariances: Any, shape: tuple[int, ...]) -> Floats:
 
 
 def gaussian_kernel(means: Any, covars: Any, kind: Any, shape: tuple[int, int], offsets: Any = None) -> Emission:
-    means, (n_states, size) = finite(means, shape), shape
+    means = finite(means, shape)
+    n_states, size = shape
     if kind in ("full", "tied") and size == 1:  # the kernels' statistics are laid out alike
         variances = finite(covars, (n_states, 1, 1) if kind == "full" else (1, 1), _TINY)
         return Gaussian(means, variances.reshape(-1, 1), offsets)

@@ -173,7 +173,8 @@ def _score(
 ) -> tuple[float, Floats]:
     require(not overrides(self, _hooks.POSTERIORS))
     if is_finite_table(X) and not overrides(self, _hooks.DENSITY):
-        family, offsets = family_of(self, X, infers=True), offsets_of(lengths, len(X))
+        family = family_of(self, X, infers=True)
+        offsets = offsets_of(lengths, len(X))
         return _infer(self, family.kernel(), family.observations, offsets, is_scaled, compute_posteriors)
     results = [_score_through_hook(original, is_scaled, self, part, compute_posteriors) for part in _split(X, lengths)]
     if len(results) == 1:
@@ -210,7 +211,8 @@ def _decode(self: Any, X: Any, lengths: Any, algorithm: Any) -> tuple[Any, Any]:
     X = X if is_ready else sys.modules["hmmlearn.base"].check_array(X)
     try:
         require(is_ready or is_finite_table(X))
-        family, offsets = family_of(self, X, infers=True), offsets_of(lengths, len(X))
+        family = family_of(self, X, infers=True)
+        offsets = offsets_of(lengths, len(X))
         if algorithm == "viterbi":
             if (table := family.log_table()) is not None:
                 return best_paths_of_symbols(*_law(self), table, family.observations, offsets)

@@ -11,7 +11,8 @@ class Watcher:
     """A finder, first on `sys.meta_path`, that lets the others find each of `names`, and reports it once it has run."""
 
     def __init__(self, names: Container[str], report: Callable[[str, ModuleType], None]) -> None:
-        self._names, self._report = names, report
+        self._names = names
+        self._report = report
         sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
@@ -32,7 +33,8 @@ class Watcher:
 
 class _Reporting:
     def __init__(self, spec: ModuleSpec, report: Callable[[str, ModuleType], None]) -> None:
-        self._spec, self._report = spec, report
+        self._spec = spec
+        self._report = report
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:

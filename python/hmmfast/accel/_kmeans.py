@@ -33,7 +33,8 @@ _is_unused = ContextVar("is_unused", default=False)
 
 
 def patch(patches: Patches, module: ModuleType) -> None:
-    version, cluster = sys.modules["sklearn"].__version__, module.cluster
+    version = sys.modules["sklearn"].__version__
+    cluster = module.cluster
     if not version.startswith(RECOGNISED):
         patches.skipped["sklearn"] = f"hmmfast.accel leaves the k-means of scikit-learn {version} alone"
     elif cluster is sys.modules["sklearn.cluster"]:
@@ -102,7 +103,8 @@ def _fit(X: Any, needs_sizes: bool, n_clusters: Any, random_state: Any, n_init: 
     is_unused = _is_unused.get()
     require(is_unused or X.dtype != np.float32)
     generator = sys.modules["sklearn.utils"].check_random_state(random_state)
-    state, n_trials = generator.get_state(legacy=False), 2 + int(np.log(n_clusters))
+    state = generator.get_state(legacy=False)
+    n_trials = 2 + int(np.log(n_clusters))
     draws = generator.random_sample((n_init, 1 + (n_clusters - 1) * n_trials))
     # With too few distinct points, scikit-learn has a warning to give.
     if is_unused and not needs_sizes and len({row.tobytes() for row in X[: 8 * n_clusters] + 0}) >= n_clusters:
@@ -149,8 +151,10 @@ def _cluster(X: Floats, draws: Floats, n_clusters: int, n_trials: int) -> tuple[
 def _first_steps(centred: Floats, seeds: Floats) -> tuple[Floats, Floats]:
     """One step of scikit-learn's own from each set of seeds: the new centres, and the sums of their squared shifts."""
     step = sys.modules["sklearn.cluster._k_means_lloyd"].lloyd_iter_chunked_dense
-    centres, shifts = np.zeros_like(seeds), np.zeros(seeds.shape[:2])
-    weights, labels = np.ones(len(centred)), np.empty(len(centred), np.int32)
+    centres = np.zeros_like(seeds)
+    shifts = np.zeros(seeds.shape[:2])
+    weights = np.ones(len(centred))
+    labels = np.empty(len(centred), np.int32)
     for old, new, shift in zip(seeds, centres, shifts, strict=True):
         step(centred, weights, old, new, np.zeros(len(old)), labels, shift, 1)
     return centres, np.square(shifts).sum(axis=1)

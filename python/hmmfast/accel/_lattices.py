@@ -104,7 +104,8 @@ def best_paths_of_symbols(
     transition: Floats, initial: Floats, table: Floats, symbols: Observations, offsets: Integers | None
 ) -> tuple[float, Any]:
     if offsets is None and len(symbols) > max(_LONG, 8 * table.size) and len(initial) <= MAX_STATES and table.max() < 1:
-        run, states = np.ascontiguousarray(symbols.reshape(-1), np.int64), np.empty(len(symbols), np.int64)
+        run = np.ascontiguousarray(symbols.reshape(-1), np.int64)
+        states = np.empty(len(symbols), np.int64)
         log_prob = decode_symbols(_log(transition), _log(initial), table, run, WORKERS, states)
         if log_prob > -np.inf:
             return log_prob, states

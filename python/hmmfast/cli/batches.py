@@ -103,7 +103,8 @@ def _parted(batch: Batch, ends: bool) -> Iterator[tuple[Batch, bool]]:
     if count == 1:
         yield batch, ends
         return
-    first, end = int(batch.start > 0), count - (not ends)
+    first = int(batch.start > 0)
+    end = count - (not ends)
     for low, high, is_closed in ((0, first, True), (first, end, True), (end, count, False)):
         if low < high:
             yield batch.rows(batch.bounds[low], batch.bounds[high]), is_closed

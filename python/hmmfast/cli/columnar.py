@@ -206,7 +206,8 @@ def _ranges_in(part: Part, names: Iterable[str]) -> dict[str, range]:
     """Those of the columns that it holds as a range. It must store each of the others, or Arrow would make it null."""
     ranges = {}
     for name in names:
-        n_stored, index = part.schema.names.count(name), part.indexes.get(name)
+        n_stored = part.schema.names.count(name)
+        index = part.indexes.get(name)
         if n_stored == 0 and index is not None and len(index) == part.n_rows:
             ranges[name] = index
         elif n_stored != 1:

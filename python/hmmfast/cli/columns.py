@@ -106,7 +106,8 @@ class Preview(NamedTuple):
         """Whether it holds rising whole numbers that neither count the rows nor tell their time."""
         if self.is_text[column] or column in self.aside or self.is_named_as_time(column):
             return False
-        values, steps = self.first_values(column), self._steps(column)
+        values = self.first_values(column)
+        steps = self._steps(column)
         if len(steps) == 0 or (steps % 1).any() or (np.nanmin(values) <= 1 and steps.max() <= 1):
             return False
         return bool((steps > 0).mean() >= 0.8)

@@ -41,7 +41,8 @@ def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
     if options.command in ("decode", "segment"):
         request.result_format = options.format or format_of(options.output)
     if model is not None:
-        request.n_columns, request.known_columns = model.core.reader.n_columns, model.columns or ()
+        request.n_columns = model.core.reader.n_columns
+        request.known_columns = model.columns or ()
     inputs = Inputs(
         options.data, request, None if model is None else model.core.family, getattr(options, "family", None)
     )
@@ -88,7 +89,8 @@ def _status(sound: list[str], paths: list[str], results: Results) -> int:
 
 def decode(options: Namespace) -> int:
     model = load_model(options.model)
-    inputs, coded = inputs_of(options, model), on_codes(model)
+    inputs = inputs_of(options, model)
+    coded = on_codes(model)
     with ExitStack() as stack:
         results = Results(options, inputs, model.n_states, stack)
         with counted(inputs, "decode"):
@@ -125,7 +127,8 @@ def fit(options: Namespace) -> int:
 
 
 def sample(options: Namespace) -> int:
-    model, form = load_model(options.model), options.format or format_of(options.output)
+    model = load_model(options.model)
+    form = options.format or format_of(options.output)
     if form == "bed":
         raise ValueError("BED holds segments only: use .csv, .tsv, .parquet or .npy for a sample")
     if options.output and os.path.isfile(options.output) and os.path.samefile(options.output, options.model):
@@ -134,7 +137,8 @@ def sample(options: Namespace) -> int:
     n_columns = model.core.reader.n_columns
     names = model.columns or ([f"value_{d}" for d in range(n_columns)] if n_columns > 1 else ["value"])
     with output_file(options.output) as file, ExitStack() as stack:
-        array, writer = None, stack.enter_context(table_writer(file, form))
+        array = None
+        writer = stack.enter_context(table_writer(file, form))
         for observations, states in _draws(on_codes(model), options.n, np.random.default_rng(options.seed)):
             if form == "npy":
                 rows = observations if symbols is None else np.array(list(symbols))[observations]
@@ -154,7 +158,9 @@ def sample(options: Namespace) -> int:
 
 def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
     """One sequence, in parts that each go on from the last state of the one before."""
-    size, emission, last = (1 << 20) // model.core.reader.n_columns + 1, model.emission, None
+    size = (1 << 20) // model.core.reader.n_columns + 1
+    emission = model.emission
+    last = None
     for first in range(0, n, size):
         drawn = model.sample(min(size, n - first), rng)
         if model.core.n_lags:

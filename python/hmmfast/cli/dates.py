@@ -17,7 +17,8 @@ from hmmfast._util.checks import Floats, Integers
 from hmmfast.cli.arrow import distinct, is_valid, to_numpy
 from hmmfast.cli.batches import Arrow
 
-DAY_FIRST, MONTH_FIRST = 0, 1
+DAY_FIRST = 0
+MONTH_FIRST = 1
 """The two readings of a date such as 01/02/2024."""
 
 LIKE_A_DATE = re.compile(r"\b\d{1,4}[-./]\d\d?\b|\d:\d\d|\b(19|20)\d\d\b|\b[a-z]{3}[- ]\d\d\b", re.I)
@@ -66,7 +67,8 @@ def _days_and_hour(text: str, has_hour: bool) -> tuple[float, float, float]:
     """Of the text before the first colon. The day comes in both readings."""
     hour = 0
     if has_hour and (found := _UP_TO_HOUR.fullmatch(text)):
-        text, hour = found[1], int(found[2])
+        text = found[1]
+        hour = int(found[2])
         if not text:
             return 0, 0, hour
     return _day(text, DAY_FIRST), _day(text, MONTH_FIRST), hour

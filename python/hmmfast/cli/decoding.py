@@ -68,7 +68,8 @@ class Paths:
             if ends:
                 yield piece._replace(values=self._model.viterbi(piece.values, _lengths(piece)).states)
                 return
-            self._decoder, self._n_given = Decoder(self._model), 0
+            self._decoder = Decoder(self._model)
+            self._n_given = 0
             self._pending.clear()
         if piece.labels is not None or piece.spans is not None:
             self._pending.append(piece._replace(values=np.empty(0)))
@@ -95,7 +96,8 @@ class Posteriors:
     """A sequence of several pieces waits on disk, since every step's law depends on its last observation."""
 
     def __init__(self, model: HMM, cleanup: ExitStack) -> None:
-        self._model, self._files = model, cleanup.enter_context(ExitStack())
+        self._model = model
+        self._files = cleanup.enter_context(ExitStack())
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
         model = self._model

@@ -115,7 +115,8 @@ class Table:
                     yield from (job.result() for job in started)
 
     def _attempt(self, block: Block) -> _Attempt:
-        mark, layout = self.notation.mark, self._layout
+        mark = self.notation.mark
+        layout = self._layout
         # Arrow would take these rows, and misread them.
         may_have_comments = layout.is_bed or layout.delimiter == " " or layout.width == 1
         has_comments = may_have_comments and any(sign in block.text for sign in (b"#", b"`"))
@@ -157,18 +158,21 @@ class Table:
         return columns if len(columns[choice.observed[0]]) == n_rows else None
 
     def _parse_tidied(self, block: Block) -> Rows:
-        rows, comments = block.text.split(b"\n")[:-1], []
+        rows = block.text.split(b"\n")[:-1]
+        comments = []
         for index, row in enumerate(rows):
             if row.startswith(_REMARKS) and self._layout.is_comment(row.decode(errors="replace"), self.as_text):
                 comments.append(index)
                 row = b""
             tidy = self._tidy(row)
             if tidy is None:
-                n_cells, n_columns = self._count_cells(row), len(self._layout.is_text)
+                n_cells = self._count_cells(row)
+                n_columns = len(self._layout.is_text)
                 message = f"{shown(row.decode(errors='replace'))} has {n_cells} cell(s), but the table has"
                 raise InputError(f"{message} {n_columns} columns", block.place(index))
             rows[index] = tidy
-        text, mark = b"\n".join([*rows, b""]), self.notation.mark
+        text = b"\n".join([*rows, b""])
+        mark = self.notation.mark
         columns = self._parse_typed(text, block.n_rows, mark)
         if columns is None or not self._can_stand(block, mark, columns):
             as_strings = dict.fromkeys(map(str, self.choice.titles), pa.string())
@@ -179,7 +183,8 @@ class Table:
 
     def _tidy(self, row: bytes) -> bytes | None:
         """With the table's number of cells, and no spaces before a quoted one. None if it has too few or too many."""
-        delimiter, width = self._delimiter, self._layout.width
+        delimiter = self._delimiter
+        width = self._layout.width
         if not row.strip(b' \t"' + delimiter):
             if width == 1:
                 return row.strip()

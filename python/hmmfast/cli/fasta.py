@@ -10,9 +10,13 @@ from hmmcore.base.text import SKIPPED, count, translate
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.report import InputError, listed
 
-BASES, AMINO_ACIDS = "ACGT", "ACDEFGHIKLMNPQRSTVWY"
-_AMBIGUOUS_BASES, _AMBIGUOUS_ACIDS, _GAPS = "NRYSWKMBDHVX", "XBZJUO*", "-."
-_MISSING, _INVALID = SKIPPED - 2, SKIPPED - 1
+BASES = "ACGT"
+AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
+_AMBIGUOUS_BASES = "NRYSWKMBDHVX"
+_AMBIGUOUS_ACIDS = "XBZJUO*"
+_GAPS = "-."
+_MISSING = SKIPPED - 2
+_INVALID = SKIPPED - 1
 _LONGEST_TITLE = 1 << 24
 
 
@@ -39,17 +43,24 @@ def _table(symbols: Sequence[Any]) -> bytes:
 
 class _Reader:
     def __init__(self, symbols: Sequence[Any]) -> None:
-        self._symbols, self._table = symbols, _table(symbols)
-        self._name, self._length, self._row = "", 0, 1
+        self._symbols = symbols
+        self._table = _table(symbols)
+        self._name = ""
+        self._length = 0
+        self._row = 1
         self._column = 0
         """Bytes of the current line that earlier chunks held."""
         self._unfinished = b""
         """A title whose line has not ended yet."""
 
     def read(self, chunk: bytes) -> Batch | None:
-        text, self._unfinished = self._unfinished + chunk if self._unfinished else chunk, b""
+        text = self._unfinished + chunk if self._unfinished else chunk
+        self._unfinished = b""
         parts: list[NDArray[np.uint8]] = []
-        names, spans, start, position = [], [], 0, 0
+        names = []
+        spans = []
+        start = 0
+        position = 0
         while position < len(text):
             title = text.find(b">", position)
             end = len(text) if title < 0 else title
@@ -71,7 +82,8 @@ class _Reader:
                     raise InputError(f"a title is longer than the limit of {_LONGEST_TITLE >> 20} MB")
                 break
             words = text[title + 1 : position].decode(errors="backslashreplace").split(maxsplit=1)
-            self._name, self._length = words[0] if words else "unnamed", 0
+            self._name = words[0] if words else "unnamed"
+            self._length = 0
         batch = None
         if parts:
             codes = parts[0] if len(parts) == 1 else np.concatenate(parts)

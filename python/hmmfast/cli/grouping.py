@@ -113,7 +113,8 @@ class Sequences:
 
     def batches(self, parts: Iterable[Steps]) -> Iterator[Batch]:
         """From rows in which those of each sequence come together."""
-        last, length = -1, 0
+        last = -1
+        length = 0
         for part in parts:
             sequences = part.sequences
             bounds = np.concatenate([[0], 1 + np.flatnonzero(sequences[1:] != sequences[:-1]), [len(sequences)]])
@@ -127,7 +128,8 @@ class Sequences:
 def gathered(table: Iterable[Steps], sequences: Sequences) -> Iterator[Steps]:
     """Any sequence may go on in the last row, so the rows are put aside until that has been read."""
     with Spool[Steps]() as parts:
-        is_gathered, last = True, 0
+        is_gathered = True
+        last = 0
         for part in table:
             is_gathered = is_gathered and bool((np.diff(part.sequences, prepend=last) >= 0).all())
             last = part.sequences[-1]
@@ -142,7 +144,8 @@ def _by_bucket(parts: Spool[Steps], n_sequences: int) -> Iterator[Steps]:
         np.add.at(counts, part.sequences, 1)
     is_long = counts > BATCH_VALUES
     opens_bucket = (np.diff(counts.cumsum() // BATCH_VALUES, prepend=0) > 0) | is_long | np.roll(is_long, 1)
-    bucket_of, members = opens_bucket.cumsum(), defaultdict(list)
+    bucket_of = opens_bucket.cumsum()
+    members = defaultdict(list)
     with Spool[Steps]() as shares:
         for part in parts:
             buckets = bucket_of[part.sequences]

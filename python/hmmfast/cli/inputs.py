@@ -34,7 +34,9 @@ class Inputs:
     """Reads for a given emission, or for one that is to be fitted, whose form the first input then settles."""
 
     def __init__(self, paths: Sequence[str], request: Request, emission: Family | None, family: str | None) -> None:
-        self.paths, self.request, self.family = folders.expanded(paths, bool(request.by)), request, family
+        self.paths = folders.expanded(paths, bool(request.by))
+        self.request = request
+        self.family = family
         self.symbols: Symbols | None = None
         self.count: Count = lambda _: None
         self.follows_pipes = False
@@ -87,10 +89,8 @@ class Inputs:
     @contextmanager
     def on_trial(self) -> Iterator[None]:
         """An input that fails within this has no say in the form of the model."""
-        form, n_symbols = (
-            (replace(self.request), self.family, self.symbols),
-            len(self.symbols.labels) if self.symbols else 0,
-        )
+        form = (replace(self.request), self.family, self.symbols)
+        n_symbols = len(self.symbols.labels) if self.symbols else 0
         try:
             yield
         except InputError:
@@ -100,12 +100,16 @@ class Inputs:
             raise
 
     def _fasta(self, path: str, text: Fasta, stack: ExitStack) -> Iterator[Batch]:
-        request, emission, head = self.request, self._emission, text.head
+        request = self.request
+        emission = self._emission
+        head = text.head
         if request.columns or request.by or request.time or request.start or request.bin or request.sort:
             raise InputError("it is FASTA, which has no columns for --column, --by, --time, --start, --bin or --sort")
         if emission is None and self.family in (None, "categorical"):
             self.symbols = self.symbols or Symbols(fasta.alphabet_of(head))
-            self.family, request.as_text, request.n_columns = "categorical", True, 1
+            self.family = "categorical"
+            request.as_text = True
+            request.n_columns = 1
         is_of_bases = isinstance(emission, Categorical) and emission.probs.shape[1] == len(fasta.BASES)
         if self.symbols is None and not is_of_bases:
             raise InputError("it is FASTA, which needs a categorical model whose symbols are its letters")
@@ -148,7 +152,8 @@ class Inputs:
         """Later inputs must have the columns of the first."""
         self.column_names = choice.names or ()
         if self._emission is None and self.request.n_columns is None:
-            self.request.n_columns, self.request.known_columns = len(choice.observed), choice.names or ()
+            self.request.n_columns = len(choice.observed)
+            self.request.known_columns = choice.names or ()
             self.request.as_text = as_text
             self.family = "categorical" if as_text else self.family or "gaussian"
 

@@ -49,7 +49,8 @@ def _coordinates(column: Arrow, place: Place) -> Integers:
 def evenly_wide(batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same rows, provided that they can pass for even steps. A sequence's first and last may be cut short."""
     advice = "give --bin to make even steps, or --start alone to take each row as a step"
-    usual, last_end = 0, 0
+    usual = 0
+    last_end = 0
     for piece, ends in pieces(batches):
         assert piece.spans is not None
         starts, stops = piece.spans.T
@@ -121,7 +122,8 @@ class _Bins:
             yield batch._replace(spans=np.column_stack([edges[:-1], np.minimum(edges[1:], reach)]))
         self._next_bin = end_bin
         is_open = self._spans[:, 1] > end_bin * self._size
-        self._spans, self._values = self._spans[is_open], self._values[is_open]
+        self._spans = self._spans[is_open]
+        self._values = self._values[is_open]
 
     def _summarise(self, edges: Integers) -> Floats:
         """Cut the rows at the bins' edges, and sum up each bin's pieces."""

@@ -124,7 +124,8 @@ def _header_of_words(sample: list[Record], width: int, symbols: Collection[str])
             header = record
     if header is None or symbols or width > 1:
         return header
-    first, last = header.cells[0], full[-1].cells[0]
+    first = header.cells[0]
+    last = full[-1].cells[0]
     return None if len(first) == 1 == len(last) and first.isupper() == last.isupper() else header
 
 
@@ -180,7 +181,8 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
             return False
         return not (shapes and len(sample) > 2 and has_labels_of_data(cells))
 
-    end, has_details = 0, False
+    end = 0
+    has_details = False
     for position, record in enumerate(sample[: SAMPLE_ROWS // 2]):
         row, cells = record
         if record.is_remark and len(cells) == width and not any(is_word(cells[column]) for column in numeric):
@@ -190,7 +192,8 @@ def _preamble(sample: list[Record], width: int, numeric: list[int]) -> list[Reco
         if record.is_remark or is_heading(cells) or (is_title and not has_labels_of_data(cells)):
             # The details of an export can hold numbers too. An empty row parts them from a full header.
             if not has_details or (row > sample[position - 1].row + 1 and len(cells) == width):
-                end, has_details = position + 1, False
+                end = position + 1
+                has_details = False
         elif len(cells) == width and any(is_numeric(cells[column]) for column in numeric):
             if has_labels_of_data(cells) and not any(is_word(cells[column]) for column in numeric):
                 break

@@ -32,19 +32,23 @@ _ROWS_AT_A_TIME = 1 << 18
 
 class _Learner:
     def __init__(self, options: Namespace) -> None:
-        self._options, self.inputs = options, inputs_of(options, None)
+        self._options = options
+        self.inputs = inputs_of(options, None)
         self.inputs.follows_pipes = True
         self.estimator: Any = None
         self._files: dict[str, list[int]] = {}
         """For each file, the steps taken from it and their checksum."""
         self._coming: tuple[int, dict[str, list[int]]] = -1, {}
         """The entry for the update under way, and the `n_seen` at which it holds: a signal may come at any moment."""
-        self._n_saved, self._due = 0, 0.0
+        self._n_saved = 0
+        self._due = 0.0
         if options.checkpoint is not None and os.path.exists(options.checkpoint):
             self._resume(options.checkpoint)
 
     def _resume(self, path: str) -> None:
-        self.estimator, options, inputs = hf.load(path), self._options, self.inputs
+        self.estimator = hf.load(path)
+        options = self._options
+        inputs = self.inputs
         if not isinstance(self.estimator, hf.RecursiveEstimator):
             raise ValueError(f"{path} is not a checkpoint of learn")
         with open(path, "rb") as file:
@@ -63,13 +67,16 @@ class _Learner:
                     f"--{name.replace('_', '-')} is {getattr(options, name)}, but the checkpoint {path} has {value}: "
                     "give the same options, or another checkpoint to start afresh"
                 )
-        self._files, self._n_saved = record.get("files", {}), self.estimator.n_seen
-        symbols, grows = record["symbols"], settings["symbols"] is None and isinstance(settings["start"], int)
+        self._files = record.get("files", {})
+        self._n_saved = self.estimator.n_seen
+        symbols = record["symbols"]
+        grows = settings["symbols"] is None and isinstance(settings["start"], int)
         if grows and symbols and not isinstance(symbols[0], str):
             symbols = None  # the estimator keeps an alphabet of numbers itself
         if symbols is not None:
             inputs.symbols = Symbols(symbols, grows)
-        inputs.family, inputs.request.as_text = str(stored["family"]), symbols is not None
+        inputs.family = str(stored["family"])
+        inputs.request.as_text = symbols is not None
         inputs.request.n_columns, inputs.request.known_columns = record["n_columns"], record["columns"]
         say(f"resuming from {path}, after {self._n_saved:,} observations")
 
@@ -78,7 +85,8 @@ class _Learner:
             self._files |= self._coming[1]
 
     def save(self, is_last: bool = False) -> None:
-        path, started = self._options.checkpoint, time.monotonic()
+        path = self._options.checkpoint
+        started = time.monotonic()
         if path is None or self.estimator is None or self.estimator.n_seen == self._n_saved:
             return
         if is_last or started >= self._due:
@@ -92,7 +100,9 @@ class _Learner:
             self._due = started + max(self._options.every, 5 * (time.monotonic() - started))
 
     def _update(self, batch: Batch, continues: bool) -> None:
-        options, symbols, values = self._options, self.inputs.symbols, batch.values
+        options = self._options
+        symbols = self.inputs.symbols
+        values = batch.values
         if self.estimator is None:
             self.estimator = hf.RecursiveEstimator(
                 options.states,
@@ -109,7 +119,8 @@ class _Learner:
         """A file is taken up where the checkpoint left it. A pipe goes on with the sequence that it was feeding."""
         key = None if is_pipe(path) else os.path.realpath(path)
         n_known, known_checksum = self._files.get(key or "", (0, 0))
-        n_read, checksum = 0, 0
+        n_read = 0
+        checksum = 0
         with closing(ahead(self.inputs.batches(path), 1, self.save)) as batches:
             for batch in batches:
                 for part in _parts(batch, n_known - n_read):
@@ -148,7 +159,8 @@ def learn(options: Namespace) -> int:
         if target not in (None, "-") and (os.path.isdir(target) or not _has_writable_folder(target)):
             raise ValueError(f"{target} cannot be written: it must name a file in a folder that you may write to")
     learner = _Learner(options)
-    inputs, status = learner.inputs, 0
+    inputs = learner.inputs
+    status = 0
     try:
         with counted(inputs, "learn"):
             for path in inputs.paths:

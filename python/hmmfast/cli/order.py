@@ -111,7 +111,8 @@ class Latest:
         rows: Integers | None = None
         if (sequences[1:] < sequences[:-1]).any():
             rows = np.argsort(sequences, kind="stable")
-            sequences, times = sequences[rows], times[rows]
+            sequences = sequences[rows]
+            times = times[rows]
         if sequences[-1] >= len(self._times):
             self._times = np.append(self._times, np.full(sequences[-1] + 1, _BEFORE_ALL))
         self._times = self._times.astype(np.result_type(self._times, times), copy=False)

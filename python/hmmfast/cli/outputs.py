@@ -15,7 +15,8 @@ from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.writers import ArrayWriter, Columns, Names, TableWriter, table_writer
 
 _ROWS_AT_A_TIME = 1 << 16
-_MOST_PANELS, _MOST_TICKS = 12, 24
+_MOST_PANELS = 12
+_MOST_TICKS = 24
 
 
 class _Runs(NamedTuple):
@@ -56,7 +57,8 @@ def _runs(batch: Batch, has_labels: bool) -> Iterator[_Runs]:
     all_edges = np.flatnonzero(is_edge)
     for first in range(0, len(all_edges) - 1, _ROWS_AT_A_TIME):
         edges = all_edges[first : first + _ROWS_AT_A_TIME + 1]
-        firsts, lasts = edges[:-1], edges[1:] - 1
+        firsts = edges[:-1]
+        lasts = edges[1:] - 1
         sequence, indices = batch.locate(firsts)
         columns: Columns = {"sequence": Names(batch.names, sequence)}
         if batch.spans is None:
@@ -77,7 +79,8 @@ class _Segments:
         self._held: Columns | None = None
 
     def write(self, runs: _Runs) -> None:
-        columns, held = runs.columns, self._held
+        columns = runs.columns
+        held = self._held
         if held is not None and runs.continues and held["state"][0] == columns["state"][0]:
             columns["start"][0] = held["start"][0]
             if "first_label" in columns:
@@ -159,7 +162,8 @@ def picture_outputs(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tupl
     from hmmfast import plot
     from hmmfast.plot._timeline import plain
 
-    figure, form = Figure(layout="constrained"), path.rpartition(".")[2].lower()
+    figure = Figure(layout="constrained")
+    form = path.rpartition(".")[2].lower()
     if form not in (forms := figure.canvas.get_supported_filetypes()):
         raise ValueError(f"cannot tell a picture format from the name {path}: end it in .{', .'.join(forms)}")
     with Shelf(np.float64) as observations, Shelf(np.int32) as path_states, Spool[Any]() as times:
@@ -181,7 +185,8 @@ def picture_outputs(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tupl
         with observations.mapped() as y, path_states.mapped() as states:
             n_columns = y[0].size
             if n_columns > _MOST_PANELS:
-                y, n_columns = y[:, :_MOST_PANELS], _MOST_PANELS
+                y = y[:, :_MOST_PANELS]
+                n_columns = _MOST_PANELS
                 say(f"note: the picture shows the first {_MOST_PANELS} columns")
             figure.set_size_inches(11, 2 + 2 * n_columns)
             panels = list(figure.subplots(n_columns, sharex=True, squeeze=False)[:, 0])

@@ -79,7 +79,8 @@ class Results:
             self._outputs[position][1].write(part)
 
     def _of_input(self, model: hf.HMM, path: str, batches: Iterable[Batch]) -> Iterator[Result]:
-        n_sequences, n_earlier = 0, self.n_impossible
+        n_sequences = 0
+        n_earlier = self.n_impossible
         with ExitStack() as cleanup:
             stages = Stages(model, self._rule, {kind for kind, _ in self._outputs}, cleanup)
             remaining = pieces(batches)
@@ -91,7 +92,8 @@ class Results:
 
     def _of_sequences(self, stages: Stages, path: str, span: "_Span") -> Iterator[Result]:
         """Of a piece of whole sequences, or of all the pieces of one long sequence."""
-        first, has_others = span.first, path not in self._inputs.single_sequences
+        first = span.first
+        has_others = path not in self._inputs.single_sequences
         results = (
             (position, part)
             for piece, ends in span

@@ -33,7 +33,8 @@ def chunks_of(path: str, count: Count) -> Generator[bytes, None, None]:
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         # On Windows, a pipe claims to be seekable.
-        is_seekable, done = stat.S_ISREG(os.fstat(file.fileno()).st_mode), 0
+        is_seekable = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        done = 0
         # Asking for no more than is there spares a small file a large allocation.
         size = min(CHUNK_BYTES, os.fstat(file.fileno()).st_size + 4096) if stream is file else CHUNK_BYTES
         while chunk := stream.read(size) if is_seekable or stream is not file else _arrived(file):
@@ -47,7 +48,8 @@ def _arrived(pipe: Any) -> bytes:
     parts = [pipe.read1(CHUNK_BYTES)]
     if sys.platform == "win32":  # where select() takes only sockets
         return parts[0]
-    size, deadline = len(parts[0]), time.monotonic() + _PIPE_PATIENCE
+    size = len(parts[0])
+    deadline = time.monotonic() + _PIPE_PATIENCE
     while parts[-1] and size < CHUNK_BYTES and (left := deadline - time.monotonic()) > 0:
         if select.select([pipe], [], [], left)[0]:
             parts.append(pipe.read1(CHUNK_BYTES - size))

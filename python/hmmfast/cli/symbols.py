@@ -19,7 +19,8 @@ class Symbols:
     """A model's own, or those met so far, numbered in order of arrival."""
 
     def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
-        self.labels, self.grows = list(labels), grows
+        self.labels = list(labels)
+        self.grows = grows
         self._codes = {as_label(str(label)): code for code, label in enumerate(labels)}
         self._lookalikes = Lookalikes()
 

@@ -34,7 +34,8 @@ class Arrangement:
 
     def batches(self, table: Observed, may_not_end: bool, summary: intervals.Summary) -> Iterator[Batch]:
         """`summary` is for --bin."""
-        choice, request = self._choice, self._request
+        choice = self._choice
+        request = self._request
         if request.sort:
             require_extra("--sort", "cli", ["duckdb"])
             from hmmfast.cli.sorting import by_time
@@ -89,7 +90,8 @@ class Arrangement:
             self._has_noted = True
 
     def _in_order(self, table: Observed, must_be_gathered: bool) -> Iterator[Steps]:
-        order, last = OrderCheck(), 0
+        order = OrderCheck()
+        last = 0
         complaint = "is earlier than the row before it in its sequence: give --sort to put the rows in order"
         if self._choice.coordinates:
             complaint += " (--keep-order does not apply to coordinates)" if self._request.keep_order else ""

@@ -37,7 +37,9 @@ class Training(ExitStack):
 
     def add(self, path: str) -> None:
         """An input that raises leaves nothing behind."""
-        first_row, first_batch, starts = self._n_rows, len(self._batches), list[Integers]()
+        first_row = self._n_rows
+        first_batch = len(self._batches)
+        starts: list[Integers] = []
         if self._shelf is not None:
             self._shelf.length = first_row
         with self._inputs.on_trial():
@@ -64,7 +66,9 @@ class Training(ExitStack):
         from hmmfast._data.symbols import as_symbols
 
         assert self._shelf is not None
-        symbols, labels, self._shelf.length = self._inputs.symbols, None, self._n_rows
+        symbols = self._inputs.symbols
+        labels = None
+        self._shelf.length = self._n_rows
         with self._shelf.mapped() as values:
             if (n_observed := count_observed(values)) < options.states:
                 raise ValueError(f"the data has {n_observed} observed value(s), too few for {options.states} states")

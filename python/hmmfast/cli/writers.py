@@ -85,7 +85,9 @@ def table_writer(file: IO[bytes], form: str) -> Iterator[TableWriter]:
 
 class _Text:
     def __init__(self, file: IO[bytes], form: str) -> None:
-        self._file, self._is_bed, self._separator = file, form == "bed", "," if form == "csv" else "\t"
+        self._file = file
+        self._is_bed = form == "bed"
+        self._separator = "," if form == "csv" else "\t"
         self._needs_header = not self._is_bed
 
     def _cell(self, text: str) -> str:
@@ -119,7 +121,8 @@ class _Parquet:
     """Gathers small parts into row groups of a useful size."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._n_rows = file, 0
+        self._file = file
+        self._n_rows = 0
         self._tables: list[Any] = []
         self._writer: Any = None
 
@@ -139,7 +142,8 @@ class _Parquet:
         if self._tables:
             self._writer = self._writer or parquet.ParquetWriter(self._file, self._tables[0].schema)
             self._writer.write_table(pa.concat_tables(self._tables))
-            self._tables, self._n_rows = [], 0
+            self._tables = []
+            self._n_rows = 0
 
     def close(self) -> None:
         if self._writer is not None:
@@ -152,7 +156,8 @@ class ArrayWriter:
     def __init__(self, file: IO[bytes], dtype: Any) -> None:
         if not file.seekable():
             raise ValueError("a .npy cannot go down a pipe: name a file with -o")
-        self._file, self._dtype = file, np.dtype(dtype)
+        self._file = file
+        self._dtype = np.dtype(dtype)
         self._shape: tuple[int, ...] = ()
 
     def _write_header(self) -> None:

@@ -43,7 +43,8 @@ def require_derivatives(name: str, arguments: tuple[Floats, ...], line: Line, le
         wrong = np.isfinite(claimed)
         for share in 10.0 ** -np.arange(1, 9):
             step = np.maximum(share * lengths, 1e-11 * size)
-            ahead, behind = line(step)[order], line(-step)[order]
+            ahead = line(step)[order]
+            behind = line(-step)[order]
             difference = (ahead - behind) / (2 * step)
             rounding = 1e-15 * (np.abs(ahead) + np.abs(behind)) / step
             wrong &= np.abs(difference - claimed) > 1e-3 * (np.abs(claimed) + np.abs(difference)) + rounding

@@ -25,10 +25,15 @@ def _slopes(cost: "Cost", value: Floats, target: Floats | float, unit: float) ->
 
 def error_bound(chain: "Chain", b: float, data: Sequences, x: Floats) -> float | None:
     """None unless the cost is differentiable, and an observation makes it strongly convex in every state."""
-    first, step, observation, a, y = chain["first"], chain["step"], chain["observation"], chain["a"], data.values
+    first = chain["first"]
+    step = chain["step"]
+    observation = chain["observation"]
+    a = chain["a"]
+    y = data.values
     if b == 0 or observation["quadratic"] == 0 or has_kink(first) or has_kink(step) or np.isnan(y).any():
         return None
-    unit, starts = observation["scale"] / abs(b), data.starts
+    unit = observation["scale"] / abs(b)
+    starts = data.starts
     with np.errstate(all="ignore"):
         entering = _slopes(step, x, a * np.roll(x, 1), unit)
         entering[:, starts] = 0

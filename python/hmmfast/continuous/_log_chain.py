@@ -54,7 +54,8 @@ class LogChain(NamedTuple):
     """(T, N)."""
 
     def forward(self) -> Forward:
-        log_densities, step = self.log_densities.values, _Step(self.log_steps.T)
+        log_densities = self.log_densities.values
+        step = _Step(self.log_steps.T)
         log_filtered = np.empty(log_densities.shape)
         log_predicted = np.zeros(log_densities.shape)
         log_likelihoods = np.zeros(len(self.log_densities.bounds) - 1)
@@ -70,7 +71,8 @@ class LogChain(NamedTuple):
         return Forward(log_likelihoods, log_filtered, log_predicted)
 
     def posterior(self, forward: Forward) -> Floats:
-        log_densities, step = self.log_densities.values, _Step(self.log_steps)
+        log_densities = self.log_densities.values
+        step = _Step(self.log_steps)
         log_future = np.zeros(log_densities.shape)
         for rows in self.log_densities.slices():
             for t in reversed(range(rows.start + 1, rows.stop)):
@@ -80,7 +82,8 @@ class LogChain(NamedTuple):
 
     def viterbi(self, workers: int) -> tuple[Floats, Integers]:
         """The log-weight of each sequence's best path, and the paths."""
-        data, n = self.log_densities, len(self.log_steps)
+        data = self.log_densities
+        n = len(self.log_steps)
         levels = data.values.max(axis=1)
         states = np.empty(len(data.values), np.int64)
         levelled = data.values - levels[:, None]

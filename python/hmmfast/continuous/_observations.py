@@ -28,6 +28,7 @@ def check_range(data: Sequences, limit: float = LARGEST_FLOAT, reason: str = "")
 
 
 def sum_by_sequence(data: Sequences, terms: Floats) -> Floats:
-    totals, occupied = np.zeros(len(data.bounds) - 1), np.diff(data.bounds) > 0
+    totals = np.zeros(len(data.bounds) - 1)
+    occupied = np.diff(data.bounds) > 0
     totals[occupied] = np.add.reduceat(terms, data.starts)
     return totals

@@ -66,7 +66,8 @@ class Enclosure:
 
         NaN if the model rules that end out.
         """
-        neighbours, needed = _across(*ends), np.empty(2)
+        neighbours = _across(*ends)
+        needed = np.empty(2)
         for index, (end, side) in enumerate(zip(ends, _SIDES, strict=True)):
             here = np.full(_SAMPLES, end)
             entering = (side * self.model._terms("transition_cost", neighbours, here)[2]).min()
@@ -78,7 +79,8 @@ class Enclosure:
 
     def _widened(self, ends: Floats) -> Floats:
         """Each end that fails doubles its distance, or goes halfway to the nearest point that the model rules out."""
-        strides, walls = np.ones(2), _SIDES * np.inf
+        strides = np.ones(2)
+        walls = _SIDES * np.inf
         allowed = ends.copy()
         for _ in range(_MOST_WIDENINGS):
             pushes = [
@@ -148,7 +150,8 @@ class PinnedTail(NamedTuple):
     def extended(self, enclosure: Enclosure, y: Floats) -> tuple["PinnedTail", Floats]:
         observations = self.observations.lengthened(len(y))
         observations.rows[-len(y) :] = y
-        tail, settled = self._replace(observations=observations), [np.empty(0)]
+        tail = self._replace(observations=observations)
+        settled = [np.empty(0)]
         while tail.due <= len(tail.observations.rows):
             tail, states = tail._attempted(enclosure)
             tail = tail._replace(due=tail.due + max(_LEAST_STRIDE, tail.due))
@@ -172,7 +175,8 @@ class PinnedTail(NamedTuple):
         if before is not None and enclosure.alternates and n % 2 == 0:
             before = before[::-1]  # so that both ends move every state the same way
         paths = self._solved(enclosure, self.observations.rows[:n], Ends(before, enclosure.range), 2)
-        low, high = paths.min(axis=0), paths.max(axis=0)
+        low = paths.min(axis=0)
+        high = paths.max(axis=0)
         if not enclosure.range[0] <= low[-1] <= high[-1] <= enclosure.range[1]:
             return self, np.empty(0)  # a prior from outside the range has yet to be forgotten
 

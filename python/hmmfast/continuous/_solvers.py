@@ -56,7 +56,9 @@ class StandardForm:
             "step": _rescaled(chain["step"], self.unit),
             "observation": _rescaled(noise, abs(self.divisor or self.unit)),
         }
-        first, step, observation = self.chain["first"], self.chain["step"], self.chain["observation"]
+        first = self.chain["first"]
+        step = self.chain["step"]
+        observation = self.chain["observation"]
         self.is_gaussian = is_normal(first) and is_normal(step) and is_normal(observation)
         self.has_knots = has_kink(step) and all(is_normal(c) or has_bounded_slope(c) for c in (first, observation))
 
@@ -67,11 +69,15 @@ class StandardForm:
         Only the other noise then holds it, which a power above 2 barely does. Steps can cancel anywhere along a ramp;
         observations only where nothing before them pulls.
         """
-        first, step, observation = self.chain["first"], self.chain["step"], self.chain["observation"]
+        first = self.chain["first"]
+        step = self.chain["step"]
+        observation = self.chain["observation"]
         if has_bounded_slope(step):
-            holder, faintest_force = observation, 1e-29
+            holder = observation
+            faintest_force = 1e-29
         elif has_bounded_slope(observation) and first["quadratic"] == 0 and (is_normal(first) or first["power"] == 1):
-            holder, faintest_force = step, 1e-11
+            holder = step
+            faintest_force = 1e-11
         else:
             return 0
         if self.chain["a"] != 1 or holder["quadratic"] > 0 or holder["power"] <= 2:
@@ -113,7 +119,9 @@ class StandardForm:
 
     def solve(self, data: Sequences, workers: int) -> Floats:
         """The cheapest path of each sequence."""
-        chain, bounds, y = self.chain, data.bounds, self.observations(data.values)
+        chain = self.chain
+        bounds = data.bounds
+        y = self.observations(data.values)
         x = np.empty(len(y))
         unsolved: Integers | list[int] = []
         if self.is_gaussian:

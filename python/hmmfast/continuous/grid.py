@@ -137,7 +137,8 @@ class GridModel(FunctionModel):
         return values
 
     def _grid(self, data: Sequences, n: int) -> _Grid:
-        (low, high), y = self.interval, data.values
+        low, high = self.interval
+        y = data.values
         check_size("the log-densities on the grid", (len(y), n + 1))
         width = (high - low) / n
         centres = low + width * (np.arange(n) + 0.5)
@@ -154,7 +155,8 @@ class GridModel(FunctionModel):
         log_initial = np.full(n, -math.log(high - low))
         if self.log_initial is not None:
             log_initial = self._log_density("log_initial", centres)
-        log_densities, observed = np.zeros((len(y), n + 1)), np.flatnonzero(~np.isnan(y))
+        log_densities = np.zeros((len(y), n + 1))
+        observed = np.flatnonzero(~np.isnan(y))
         for rows in batches(len(observed), n):
             log_densities[observed[rows], :n] = self._log_density("log_observation", centres, y[observed[rows], None])
         log_densities[data.starts, :n] += log_initial
@@ -166,10 +168,13 @@ class GridModel(FunctionModel):
 
     def _refined(self, data: Sequences, infer: Callable[[_Grid], R]) -> R:
         check_range(data)
-        n, lengths = self.points, np.maximum(np.diff(data.bounds), 1)
+        n = self.points
+        lengths = np.maximum(np.diff(data.bounds), 1)
         coarser: tuple[float, Any] | None = None
         while True:
-            grid, is_last, change = self._grid(data, n), self.tolerance is None or 2 * n > self.max_points, math.inf
+            grid = self._grid(data, n)
+            is_last = self.tolerance is None or 2 * n > self.max_points
+            change = math.inf
             try:
                 result = infer(grid)
             except ImpossibleSequenceError:
@@ -190,7 +195,8 @@ class GridModel(FunctionModel):
                     f"at {n} points {fault if change < math.inf else 'the densities are still narrower than the cells'}"
                     ": narrow the interval, or raise max_points or tolerance"
                 )
-            coarser, n = (grid.log_mass, log_probs_of(result)), 2 * n
+            coarser = (grid.log_mass, log_probs_of(result))
+            n = 2 * n
 
     def filter(self, y: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> GridFilterResult:
         """The probability of each cell given the observations so far, with each state's `mean` and `variance`."""
@@ -207,7 +213,8 @@ class GridModel(FunctionModel):
             with np.errstate(all="ignore"):
                 if is_exact:
                     log_likelihoods = grid.log_probs(data, finite, grid.log_width)
-                    filtered, predicted = finite.filtered[:, :-1], finite.predicted[:, :-1]
+                    filtered = finite.filtered[:, :-1]
+                    predicted = finite.predicted[:, :-1]
                 else:
                     forward = grid.in_logs(data, grid.log_width).forward()
                     log_likelihoods = forward.log_likelihoods

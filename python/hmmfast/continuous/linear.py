@@ -84,7 +84,9 @@ class LinearModel(Immutable):
         NaN in y is missing. Many sequences are either concatenated, with `lengths`, or a list of arrays. `workers`
         caps the threads, and never changes a bit of the result.
         """
-        data, form, threads = read(y, lengths), self._form, worker_count(workers)
+        data = read(y, lengths)
+        form = self._form
+        threads = worker_count(workers)
         states = form.solve(data, threads)
         log_probs, largest = costs.log_probs(
             self._chain, self.b, self._log_normalisers, data.values, states, data.bounds, threads
@@ -100,7 +102,8 @@ class LinearModel(Immutable):
 
     def sample(self, n: int, rng: "int | np.random.Generator | None" = None, *, workers: int | None = None) -> Sample:
         """One sequence of `n` steps, drawn on one thread. Under a flat prior, the first state is one step from zero."""
-        generator, n = random_generator(rng), whole_number("n", n, 0)
+        generator = random_generator(rng)
+        n = whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n,))
         with np.errstate(all="ignore"):

@@ -111,7 +111,8 @@ class LogConcaveModel(FunctionModel):
             diagonal[times] += curvature
             forces[times] += np.abs(slope)
 
-        observed, later = ~np.isnan(data.values), np.delete(np.arange(len(x)), data.starts)
+        observed = ~np.isnan(data.values)
+        later = np.delete(np.arange(len(x)), data.starts)
         add(observed, *self._terms("observation_cost", x[observed], data.values[observed]))
         if ends.after is not None:
             lasts = data.bounds[1:] - 1
@@ -171,10 +172,13 @@ class LogConcaveModel(FunctionModel):
         return min(finite, key=lambda expansion: expansion.costs.sum())
 
     def _minimise(self, data: Sequences, here: _Expansion, ends: Ends = _FREE_ENDS) -> _Expansion:
-        smallest, stalled, caution = np.inf, 0, _LEAST_CAUTION
+        smallest = np.inf
+        stalled = 0
+        caution = _LEAST_CAUTION
         for _ in range(_MOST_ITERATIONS):
             step = _newton_step(here, caution)
-            size, decrement = np.abs(step).max(), -float(here.gradient @ step)
+            size = np.abs(step).max()
+            decrement = -float(here.gradient @ step)
             if size <= 4 * EPSILON * min(np.abs(here.x).max(), 1e3 * _typical_step(here.x)):
                 return here
             rounding = 1e-13 * np.abs(here.costs).sum() + here.diagonal @ (1e-13 * here.x) ** 2
@@ -189,7 +193,8 @@ class LogConcaveModel(FunctionModel):
                     here = trial
                     caution = min(caution * 2.0**halvings, 1e6) if halvings else max(caution / 4, _LEAST_CAUTION)
                     break
-                step, decrement = step / 2, decrement / 2
+                step = step / 2
+                decrement = decrement / 2
             else:
                 break
         raise ValueError(

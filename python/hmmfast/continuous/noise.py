@@ -21,7 +21,9 @@ _SMALLEST_SCALE = 1e-305
 def cost_of(scale: float, quadratic: float = 0, weight: float = 0, power: float = 2, corner: float = 0) -> "Cost":
     """quadratic z^2 / 2 + weight |z|^power / power at z = x / scale, in the one form that the kernels recognise."""
     if power == 2 or weight == 0:
-        quadratic, weight, power = quadratic + weight, 0, 2
+        quadratic = quadratic + weight
+        weight = 0
+        power = 2
     return {"scale": scale, "quadratic": quadratic, "weight": weight, "power": power, "corner": corner}
 
 
@@ -193,7 +195,9 @@ class LightTailedNormal(Noise):
     def _log_normaliser(self) -> float:
         from scipy.integrate import quad
 
-        power, c, square = 2 + self.power, min(self.c, 1), self._width**2
+        power = 2 + self.power
+        c = min(self.c, 1)
+        square = self._width**2
         # Split where the steep term reaches 1, and stop where either has made the density vanish.
         wall, end = (c ** (-1 / power), (50 / c) ** (1 / power)) if c > 1e-300 else (math.inf, math.inf)
         end = min(end, 8 / self._width)

@@ -37,10 +37,14 @@ class LongSequence:
             data = data.copy().compute_chunk_sizes()
         shaped(np.broadcast_to(0, data.shape), "y", model.core.reader.n_columns)
         (data,) = optimize(data.rechunk({1: -1}) if data.ndim == 2 else data)
-        self.model, self._lengths = model, tuple(map(int, data.chunks[0]))
-        graph, firsts = Graph(data), list(accumulate(self._lengths, initial=0))
+        self.model = model
+        self._lengths = tuple(map(int, data.chunks[0]))
+        graph = Graph(data)
+        firsts = list(accumulate(self._lengths, initial=0))
         filled = [index for index, length in enumerate(self._lengths) if length]
-        shared, chunks, n_lags = graph.share(model), [graph.inputs[i] for i in filled], model.core.n_lags
+        shared = graph.share(model)
+        chunks = [graph.inputs[i] for i in filled]
+        n_lags = model.core.n_lags
         # Each chunk's lags come from the ends of as few chunks before it as hold them.
         tails = graph.map(_tail, n_lags, chunks[:-1]) if n_lags else []
         ends = [firsts[i + 1] for i in filled]
@@ -86,7 +90,8 @@ class LongSequence:
         return np.array([total])
 
     def expect(self, model: HMM) -> Expectations:
-        chunks, n = self._solve(Recursion("smoother", model)), model.n_states
+        chunks = self._solve(Recursion("smoother", model))
+        n = model.n_states
         if any(chunk.has_failed for chunk in chunks):
             graph = Graph(self.parts)
             (inquiry,) = graph.compute([_inquiry(graph, model, next(chunk for chunk in chunks if chunk.has_failed))])
@@ -98,7 +103,8 @@ class LongSequence:
     def viterbi(self) -> Array:
         recursion = Recursion("viterbi", self.model)
         graph, parts = self._graph_for(recursion)
-        shared, parts = graph.share(recursion), parts[::-1]
+        shared = graph.share(recursion)
+        parts = parts[::-1]
         guessed = _speculated(graph, recursion, shared, parts)
         carried = _joined(graph, recursion, shared, parts, guessed)
         # No block is given out until the whole path is known to exist. A failure shows at the earliest chunk.
@@ -125,16 +131,16 @@ def _joined(
     graph: Graph, recursion: Recursion, shared: TaskRef, parts: list[TaskRef], guessed: list[Any]
 ) -> list[TaskRef]:
     """Each chunk as it is from its true vectors."""
-    swept: list[Any] = [None]
+    first_passes: list[Any] = [None]
     for index, part in enumerate(parts):
-        swept.append(graph.add(_seams.carry_first_pass, index, shared, part, guessed[index], swept[-1]))
+        first_passes.append(graph.add(_seams.carry_first_pass, index, shared, part, guessed[index], first_passes[-1]))
     if not recursion.has_second_pass:
-        return swept[1:]
-    traced: list[Any] = [None]
+        return first_passes[1:]
+    second_passes: list[Any] = [None]
     for index in reversed(range(len(parts))):
-        arguments = shared, parts[index], guessed[index], swept[index], traced[-1]
-        traced.append(graph.add(_seams.carry_second_pass, index, *arguments))
-    return traced[:0:-1]
+        arguments = shared, parts[index], guessed[index], first_passes[index], second_passes[-1]
+        second_passes.append(graph.add(_seams.carry_second_pass, index, *arguments))
+    return second_passes[:0:-1]
 
 
 def _inquiry(graph: Graph, model: HMM, witness: TaskRef | Solved) -> TaskRef:

@@ -48,7 +48,8 @@ class ManySequences:
     def _read_for(self, model: HMM, learns_names: bool) -> None:
         graph = Graph(self._source)
         graph.map(_read, graph.share(model), graph.inputs, [learns_names] * len(graph.inputs))
-        self.model, self.parts = model, graph.bag(_read, len(graph.inputs))
+        self.model = model
+        self.parts = graph.bag(_read, len(graph.inputs))
 
     def keep_for_fitting(self) -> None:
         """Hold the parts on the workers. The model learns the names of the first frame, if it has none."""
@@ -103,7 +104,8 @@ def _read(model: HMM, partition: Iterable[Any], learns_names: bool) -> list[Outc
 
 
 def _attempt(call: tuple[Callable[..., Any], Any], partition: list[Outcome], *arguments: Any) -> Outcome:
-    (function, shared), (read,) = call, partition
+    function, shared = call
+    (read,) = partition
     if isinstance(read.value, Exception):
         return read
     try:

@@ -1,6 +1,5 @@
-"""EM with its E-step on the workers. The climb and the M-step are those of one machine."""
+"""EM with its E-step on the workers. All else is as on one machine."""
 
-from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 from dask.array.core import Array
 from dask.bag.core import Bag
 from dask.task_spec import List
-from numpy.typing import ArrayLike
 
 from hmmfast._data.excerpts import count_observed, count_terms, excerpt_rows
 from hmmfast._data.lagged_rows import count_given
@@ -25,7 +23,7 @@ from hmmfast.emissions.family import Family
 from hmmfast.emissions.learner import Learner, learner_of
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning.batch.candidates import SEARCH_STEPS
-from hmmfast.learning.batch.constraints import check_initial, with_shared_variance
+from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.model_steps import GradientSteps, ModelSteps
 from hmmfast.learning.batch.result import FitResult
@@ -42,7 +40,7 @@ def fit(
     start: HMM,
     *,
     initial: str | None = None,
-    fixed: str | Iterable[str] | ArrayLike | None = None,
+    fixed: Fixed = None,
     shared_variance: bool = False,
     max_iter: int = 5000,
     tol: float = 1e-7,
@@ -60,7 +58,8 @@ def fit(
     remote = read(start, data)
     remote.keep_for_fitting()
     sizes = remote.each(_survey, start.core.family)
-    n_observed, is_gappy = sum(size.n_observed for size in sizes), any(size.has_gaps for size in sizes)
+    n_observed = sum(size.n_observed for size in sizes)
+    is_gappy = any(size.has_gaps for size in sizes)
     if isinstance(remote, LongSequence):
         remote.may_have_gaps = is_gappy
         n_observed = _count_across_gaps(remote, sizes) if is_gappy else n_observed
@@ -96,7 +95,8 @@ def _survey(family: Family, data: Sequences) -> _Size:
 
 def _count_across_gaps(remote: LongSequence, sizes: list[_Size]) -> int:
     """The likelihood's terms, for an autoregression whose first observed values may lie in any chunks."""
-    n_lags, firsts = remote.model.core.n_lags, accumulate((size.n_steps for size in sizes), initial=0)
+    n_lags = remote.model.core.n_lags
+    firsts = accumulate((size.n_steps for size in sizes), initial=0)
     counts, rows = zip(*remote.each(_first_observed, 2 * n_lags), strict=True)
     times = np.concatenate([first + own for first, own in zip(firsts, rows, strict=False)])
     return sum(counts) - count_given(times, np.zeros(1, np.int64), n_lags)
@@ -135,7 +135,9 @@ def _measure(example: Family, pieces: list[Any]) -> Learner:
 
 class _RemoteData(Source):
     def __init__(self, remote: Remote, n_sequences: int, has_gaps: bool) -> None:
-        self._remote, self.n_sequences, self._has_gaps = remote, n_sequences, has_gaps
+        self._remote = remote
+        self.n_sequences = n_sequences
+        self._has_gaps = has_gaps
         self._has_started = False
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> ModelSteps:

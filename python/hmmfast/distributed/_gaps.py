@@ -25,10 +25,12 @@ from hmmfast.model import HMM
 
 def bridged_parts(graph: Graph, model: HMM, recursion: str, lengths: list[int]) -> list[TaskRef]:
     """The graph's inputs, each with its gap steps as that recursion needs them."""
-    parts, shared = graph.inputs, graph.share(model)
+    parts = graph.inputs
+    shared = graph.share(model)
     following: list[Any] = [[] for _ in parts]
     if recursion != "filter":
-        heads, ends = graph.map(_head, None, parts[1:]), list(accumulate(lengths))
+        heads = graph.map(_head, None, parts[1:])
+        ends = list(accumulate(lengths))
         following = [List(*heads[i : bisect_left(ends, end + INFORMATIVE_STEPS)]) for i, end in enumerate(ends)]
     return graph.map(_bridged, shared, parts, _pasts(graph, shared), following, [recursion == "viterbi"] * len(parts))
 
@@ -37,7 +39,8 @@ def counts_across_seams(graph: Graph, model: HMM, on_entries: list[Floats | None
     """What the expectations owe to the mixtures that chunks were handed. `on_entries` are the derivatives in those."""
     if all(on_entry is None for on_entry in on_entries):
         return 0.0
-    shared, later = graph.share(model), None
+    shared = graph.share(model)
+    later = None
     for index, row in reversed(list(enumerate(zip(graph.inputs, _pasts(graph, shared), on_entries, strict=True)))):
         later = graph.add(_pulled_back, index, shared, *row, later)
     assert later is not None
@@ -64,12 +67,14 @@ def _head(_: None, part: Part) -> Floats:
 def _bridged(model: HMM, part: Part, past: Past, heads: list[Floats], is_decoding: bool) -> Part:
     if not has_gaps(part.data.values, model.core.n_lags, past):
         return part
-    bridge, following = Bridge.of(model.core, part.data, past), np.concatenate([np.empty(0), *heads])
+    bridge = Bridge.of(model.core, part.data, past)
+    following = np.concatenate([np.empty(0), *heads])
     if is_decoding:
         ahead = replace(bridge, series=np.append(bridge.series, following[:REACH]))
         steps, table, _ = decoding_table(ahead, len(bridge.series))
     else:
-        steps, table = bridge.steps, bridge.log_densities()[0]
+        steps = bridge.steps
+        table = bridge.log_densities()[0]
     return replace(part, gaps=GapSteps(steps, table, past, following))
 
 

@@ -19,7 +19,8 @@ class Graph:
     """
 
     def __init__(self, source: Any) -> None:
-        self._source, self._token = source, uuid.uuid4().hex
+        self._source = source
+        self._token = uuid.uuid4().hex
         self._tasks: dict[Any, Any] = {}
         self.inputs = [TaskRef(key) for key in flatten(source.__dask_keys__())]
 
@@ -48,7 +49,8 @@ class Graph:
         if not tasks:
             return []
         run = get_scheduler() or dask.threaded.get
-        graph, client = self.layered(self._token), getattr(run, "__self__", None)
+        graph = self.layered(self._token)
+        client = getattr(run, "__self__", None)
         if hasattr(client, "who_has"):
             graph.layers[self._token].annotations = self._placement(client)
         return list(run(graph, [task.key for task in tasks]))

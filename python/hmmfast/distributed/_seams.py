@@ -4,7 +4,7 @@ Each chunk guesses the vectors at its two edges from the steps near them, and it
 guesses, all at once. Then the true vectors are carried along the chunks and back. A chunk that started from the true
 ones is kept, and any other is solved again. So the guesses decide only how much runs in parallel.
 
-"Before" and "after" follow the sweep, which for Viterbi runs against time.
+"Before" and "after" follow the first pass, which for Viterbi runs against time.
 """
 
 from collections.abc import Iterator
@@ -50,7 +50,8 @@ class Recursion(ChunkSolver):
 
     def __init__(self, name: str, model: HMM) -> None:
         super().__init__(name, model.core.chain, model.core.kernel)
-        self.name, self.model = name, model
+        self.name = name
+        self.model = model
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recursion, (self.name, self.model)
@@ -64,7 +65,9 @@ class Recursion(ChunkSolver):
         probe: slice | None = None,
     ) -> Solved:
         """The whole chunk, or only the vectors of a `probe`. The smoother's result is GapCounts."""
-        stretches, values, gaps = cast(ChunkSolver, self), part.data.values, part.gaps
+        stretches = cast(ChunkSolver, self)
+        values = part.data.values
+        gaps = part.gaps
         has_counts = self.name == "smoother" and with_second_pass and probe is None
         if gaps is not None:
             weights = np.zeros(gaps.log_densities.shape) if has_counts else None
@@ -100,7 +103,8 @@ class Recursion(ChunkSolver):
 
 def _edges(part: Part, is_latest: bool) -> Iterator[slice]:
     """Ever longer runs of the chunk's earliest or latest steps."""
-    size, length = len(part.data.values), _SHORTEST_PROBE
+    size = len(part.data.values)
+    length = _SHORTEST_PROBE
     longest = max(size // 4, min(size, _ALWAYS_AFFORDABLE))
     while length < longest:
         yield slice(-length, None) if is_latest else slice(length)

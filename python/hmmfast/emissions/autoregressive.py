@@ -48,7 +48,8 @@ class Autoregressive(Normal):
 
     def __init__(self, intercepts: ArrayLike, coefficients: ArrayLike, variances: ArrayLike) -> None:
         intercepts, variances = real_array("intercepts", intercepts, 1), real_array("variances", variances, 0, 1)
-        coefficients, n = real_array("coefficients", coefficients, 1, 2), len(intercepts)
+        coefficients = real_array("coefficients", coefficients, 1, 2)
+        n = len(intercepts)
         if len(coefficients) != n:
             raise ValueError(f"coefficients has shape {coefficients.shape}, but it needs a row for each of {n} states")
         if variances.shape not in ((n,), ()):
@@ -89,9 +90,11 @@ class Autoregressive(Normal):
         return float(self.intercepts @ pulls / (pulls @ pulls + 1e-12))
 
     def _guessed_design(self) -> Floats:
-        (coefficients, variances), lags = self._tables(), np.arange(self.n_lags)
+        coefficients, variances = self._tables()
+        lags = np.arange(self.n_lags)
         with np.errstate(all="ignore"):
-            level, persistence = self._level(), np.clip(coefficients.sum(axis=1).mean(), -0.95, 0.95)
+            level = self._level()
+            persistence = np.clip(coefficients.sum(axis=1).mean(), -0.95, 0.95)
             drifts = self.intercepts - (1 - coefficients.sum(axis=1)) * level
             variance = variances.mean() / (1 - persistence**2) + np.mean(drifts**2) / (1 - persistence) ** 2
             column = np.append(np.full(len(lags), level), packed(variance * persistence ** abs(lags - lags[:, None])))
@@ -131,7 +134,8 @@ class Autoregressive(Normal):
         ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
-        p, variances = self.n_lags, self._tables()[1]
+        p = self.n_lags
+        variances = self._tables()[1]
         count, (residuals, *_, squares) = statistics[0], statistics[-p - 2 :]
         lags = statistics[-p - 1 : -1] + self._design[:p] * residuals
         slopes = np.vstack([residuals, lags, (squares / variances - count) / 2]) / variances
@@ -147,12 +151,15 @@ class Autoregressive(Normal):
 
         It carries E[z z^T; state] for z = (1, lags), measured from the latest value so that no offset cancels.
         """
-        (coefficients, variances), n = self._tables(), self.n_states
+        coefficients, variances = self._tables()
+        n = self.n_states
         origin, moments = _lag_moments(past, transition, self.n_lags)
         maps = np.tile(np.eye(self.n_lags + 1, k=-1), (n, 1, 1))
-        maps[:, 0, 0], maps[:, 1, 1:] = 1, coefficients
+        maps[:, 0, 0] = 1
+        maps[:, 1, 1:] = coefficients
         maps[:, 1, 0] = self.intercepts - (1 - coefficients.sum(axis=1)) * origin
-        moments, found = laws[:1].sum(axis=0)[:, None, None] * moments, np.empty((len(laws), 2))
+        moments = laws[:1].sum(axis=0)[:, None, None] * moments
+        found = np.empty((len(laws), 2))
         for step, law in enumerate(laws):
             moments = maps @ moments @ maps.swapaxes(1, 2)
             moments[:, 1, 1] += law * variances
@@ -162,11 +169,13 @@ class Autoregressive(Normal):
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator", before: Floats | None = None) -> Floats:
         """`before` is the p values that came last, in order of time. By default the series has been at its level."""
-        (coefficients, variances), p = self._tables(), self.n_lags
+        coefficients, variances = self._tables()
+        p = self.n_lags
         values = np.empty(p + len(states))
         values[:p], drawn = self._level() if before is None else before, values[p:]
         for rows in batches(len(states), p):
-            part, own = rng.standard_normal(out=drawn[rows]), np.ascontiguousarray(states[rows], np.int32)
+            part = rng.standard_normal(out=drawn[rows])
+            own = np.ascontiguousarray(states[rows], np.int32)
             part *= np.sqrt(variances).take(own)
             part += self.intercepts.take(own)
             autoregressive.simulate(coefficients, own, values[rows.start : rows.stop + p])
@@ -191,23 +200,26 @@ class AutoregressiveLearner(Learner, family=Autoregressive):
         self.p = p = example.n_lags
         self.cost = 1 + self.size / 30
         self.scales = Scales(sample[:, :1])
-        self.centre, self.least = np.full(p + 1, self.scales.centre), self.scales.least_variances[:, None]
+        self.centre = np.full(p + 1, self.scales.centre)
+        self.least = self.scales.least_variances[:, None]
         rows = np.roll(self.sample[None, :: len(self.sample) // 8192 + 1], -1, axis=2)
         self.prior = window_moments(rows, self.centre, self.scales.noise**2 * np.eye(p + 1), 1)[1][0]
 
     def _joint(self, table: Floats) -> Floats:
         p = self.p
-        coefficients, means, lags = table[1 : p + 1], table[p + 2 : 2 * p + 2], table[2 * p + 2 :]
+        coefficients = table[1 : p + 1]
+        means = table[p + 2 : 2 * p + 2]
+        lags = table[2 * p + 2 :]
         across = np.einsum("...ij,j...->i...", matrices_of(lags), coefficients)
-        mean, variance = (
-            table[0] + (coefficients * means).sum(axis=0),
-            table[p + 1] + (coefficients * across).sum(axis=0),
-        )
+        mean = table[0] + (coefficients * means).sum(axis=0)
+        variance = table[p + 1] + (coefficients * across).sum(axis=0)
         return np.concatenate([means, mean[None], lags, across, variance[None]])
 
     def _regressed(self, joint: Floats) -> Floats:
         p = self.p
-        means, lags, across = joint[:p], joint[p + 1 : -p - 1], joint[-p - 1 : -1]
+        means = joint[:p]
+        lags = joint[p + 1 : -p - 1]
+        across = joint[-p - 1 : -1]
         steadied = matrices_of(lags) + np.eye(p) * (1e-12 * lags[0, ..., None, None] + 1e-6 * self.least)
         coefficients = np.moveaxis(np.linalg.solve(steadied, np.moveaxis(across, 0, -1)[..., None])[..., 0], -1, 0)
         intercept = joint[p] - (coefficients * means).sum(axis=0)
@@ -221,14 +233,15 @@ class AutoregressiveLearner(Learner, family=Autoregressive):
         rows = np.where(np.isnan(windows).any(axis=2, keepdims=True), np.nan, np.roll(windows, -1, axis=2))
         return self._regressed(rows_of(*window_moments(rows, self.centre, self.prior, self.p + 1)))
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         return self._regressed(pooled_moments(self._joint(left), self._joint(right), share, self.p + 1))
 
     def entropy(self, table: Floats) -> Floats:
         return 0.5 * np.log(table[self.p + 1])
 
     def nudged(self, table: Floats, noise: Floats) -> Floats:
-        p, moved = self.p, table.copy()
+        p = self.p
+        moved = table.copy()
         direction = 0.5 * noise[: p + 1] / np.linalg.norm(noise[: p + 1], axis=0)
         changes = direction[1:] * np.sqrt(table[p + 1] / np.maximum(table[2 * p + 2], table[p + 1]))
         moved[0] += direction[0] * np.sqrt(table[p + 1]) - (changes * table[p + 2 : 2 * p + 2]).sum(axis=0)
@@ -245,7 +258,8 @@ class AutoregressiveLearner(Learner, family=Autoregressive):
         return np.argsort(self._joint(table)[self.p], kind="stable")
 
     def support(self, table: Floats, occupancy: Floats) -> Support:
-        scales, variances = self.scales, table[None, self.p + 1]
+        scales = self.scales
+        variances = table[None, self.p + 1]
         counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
         handful = POINTS_A_PARAMETER * (self.p + 2) if self.example.variances.ndim else 0
         cells = scales.unit[:, None]
@@ -254,7 +268,9 @@ class AutoregressiveLearner(Learner, family=Autoregressive):
 
 def _lag_moments(past: Past, transition: Floats, n_lags: int) -> tuple[float, Floats]:
     """A level near the latest value; and E[z z^T] given each next state, for z = (1, the lags less that level)."""
-    mixture, lags, n = past.mixture, past.values[::-1][:n_lags], len(transition)
+    mixture = past.mixture
+    lags = past.values[::-1][:n_lags]
+    n = len(transition)
     if len(lags) < n_lags or (mixture is not None and mixture.n_given > 0):
         raise ValueError(
             f"a forecast of the observations needs the last {n_lags} to be known, or {2 * n_lags} to have been seen"

@@ -96,8 +96,10 @@ class Categorical(Family):
         return self.probs, self.probs * (1 - self.probs)
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        probs, codes = self.probs.T[:, :, None], values.ravel().astype(np.intp)
-        below, above = probs.cumsum(axis=0) - probs / 2, probs[::-1].cumsum(axis=0)[::-1] - probs / 2
+        probs = self.probs.T[:, :, None]
+        codes = values.ravel().astype(np.intp)
+        below = probs.cumsum(axis=0) - probs / 2
+        above = probs[::-1].cumsum(axis=0)[::-1] - probs / 2
         return np.log(below)[codes], np.log(above)[codes]
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
@@ -109,7 +111,8 @@ class CategoricalLearner(Learner, family=Categorical):
     example: Categorical
 
     def local(self, windows: Floats) -> Floats:
-        n_windows, n_symbols = len(windows), self.example.probs.shape[1]
+        n_windows = len(windows)
+        n_symbols = self.example.probs.shape[1]
         window, step = np.nonzero(windows[:, :, 0] == windows[:, :, 0])
         cells = windows[window, step, 0].astype(np.intp) * n_windows + window
         counts = np.bincount(cells, minlength=n_symbols * n_windows).reshape(n_symbols, n_windows)

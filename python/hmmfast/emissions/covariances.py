@@ -23,7 +23,8 @@ def checked_covariances(matrices: Floats) -> Floats:
     is_diagonal = np.eye(matrices.shape[-1], dtype=bool)
     require((matrices > 0) | ~is_diagonal, "covariances", matrices, "positive, being a variance")
     deviations = np.sqrt(matrices[..., is_diagonal])
-    scales, mirrored = deviations[..., None] * deviations[..., None, :], matrices.swapaxes(-1, -2)
+    scales = deviations[..., None] * deviations[..., None, :]
+    mirrored = matrices.swapaxes(-1, -2)
     require(np.abs(matrices - mirrored) <= 1e-6 * scales, "covariances", matrices, "equal to its mirror image")
     matrices = np.where(matrices == mirrored, matrices, matrices / 2 + mirrored / 2)
     if not _is_definite(matrices):
@@ -50,7 +51,8 @@ def packed(matrices: NDArray[Any]) -> NDArray[Any]:
 
 def unpacked(triangles: Floats) -> Floats:
     index = np.arange(int(np.sqrt(2 * triangles.shape[-1])))
-    high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
+    high = np.maximum.outer(index, index)
+    low = np.minimum.outer(index, index)
     return triangles[..., high * (high + 1) // 2 + low]
 
 
@@ -64,17 +66,20 @@ def covariance_group(shape: tuple[int, ...], is_full: bool, slots: Integers) -> 
 
 def full_gradient(covariances: Floats, statistics: Floats) -> Floats:
     """For the multivariate kernel's parameters, from its statistics."""
-    sums, precisions = unpacked(statistics.T), np.linalg.inv(covariances)
+    sums = unpacked(statistics.T)
+    precisions = np.linalg.inv(covariances)
     slopes = precisions @ (sums[:, 1:, 1:] - sums[:, :1, :1] * covariances) @ precisions
     return np.hstack([(precisions @ sums[:, 1:, :1])[..., 0], packed(slopes * (1 - np.eye(slopes.shape[1]) / 2))]).T
 
 
 def correlated_draws(means: Floats, covariances: Floats, laws: NDArray[Any], rng: "np.random.Generator") -> Floats:
     """A row from each of `laws`, which index (L, D) means and (L, D, D) covariances."""
-    values, roots = rng.standard_normal((len(laws), means.shape[1])), np.linalg.cholesky(covariances).swapaxes(1, 2)
+    values = rng.standard_normal((len(laws), means.shape[1]))
+    roots = np.linalg.cholesky(covariances).swapaxes(1, 2)
     size = max(64 * len(means), (1 << 16) // means.shape[1])  # rows that stay in cache
     for first in range(0, len(laws), size):
-        part, chosen = values[first : first + size], laws[first : first + size]
+        part = values[first : first + size]
+        chosen = laws[first : first + size]
         order = np.argsort(chosen.astype(np.min_scalar_type(len(means))), kind="stable")
         ends = np.cumsum(np.bincount(chosen, minlength=len(means))).tolist()
         draws = np.empty_like(part)
@@ -96,9 +101,10 @@ def rows_of(means: Floats, covariances: Floats) -> Floats:
     return np.moveaxis(np.concatenate([means, packed(covariances)], axis=-1), -1, 0)
 
 
-def pooled_moments(left: Floats, right: Floats, share: Any, n_columns: int) -> Floats:
+def pooled_moments(left: Floats, right: Floats, share: Floats | float, n_columns: int) -> Floats:
     step = right - left
-    both, (i, j) = left + (1 - share) * step, np.tril_indices(n_columns)
+    both = left + (1 - share) * step
+    i, j = np.tril_indices(n_columns)
     both[n_columns:] += share * (1 - share) * step[i] * step[j]
     return both
 

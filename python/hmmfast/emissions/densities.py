@@ -52,7 +52,8 @@ class InterpretedDensities(Densities):
             return (with_slopes if has_slopes else plain).page(values, Place)
 
         super().__init__(Direct(plain.kernel, with_slopes.kernel, page, family.width()))
-        self._plain, self._with_slopes = plain, with_slopes
+        self._plain = plain
+        self._with_slopes = with_slopes
 
     def run(self, recursion: Recursion, chain: Chain, data: Sequences, workers: int, *results: Any) -> Any:
         needs_slopes = recursion not in (filtering.forward, smoother.smooth, viterbi.viterbi)

@@ -88,7 +88,8 @@ class Distribution(Formula):
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
-        order, given = fields.get("order", ()), {key: value for key, value in fields.items() if key != "order"}
+        order = fields.get("order", ())
+        given = {key: value for key, value in fields.items() if key != "order"}
         return cls(**{key: given[key] for key in order} | given)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,10 +146,12 @@ class Distribution(Formula):
         return mean, variance
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        family, given = self.scipy_family, {key: column[None] for key, column in self._columns.items()}
+        family = self.scipy_family
+        given = {key: column[None] for key, column in self._columns.items()}
         if self._has_mass_function():
             half = family.logpmf(values, **given) - np.log(2)
-            below, above = family.logcdf(values - 1, **given), family.logsf(values, **given)
+            below = family.logcdf(values - 1, **given)
+            above = family.logsf(values, **given)
             return np.logaddexp(below, half), np.logaddexp(above, half)
         if self._name == "vonmises":
             # Its distribution function gains one with each turn. All states must count from the same angle, -pi.

@@ -4,7 +4,7 @@ It does the shapes and the sharing of parameters, their table, and the starts of
 """
 
 import importlib
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -105,7 +105,8 @@ class Elementwise(Family):
         return type(self)(*parameters)
 
     def parameter_groups(self) -> list[Group]:
-        groups, full = [], np.empty(self._shape)
+        groups = []
+        full = np.empty(self._shape)
         for index, (name, value) in enumerate(self._fields().items()):
             copies = slots_of(full, index * full[0].size).reshape(-1, value.size).T
             groups.append(
@@ -144,7 +145,7 @@ class ElementwiseLearner(Learner, family=Elementwise):
     def local(self, windows: Floats) -> Floats:
         return self._from_normal(self._normal.local(self.example.normal_scale(windows)))
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         return self._from_normal(self._normal.pooled(self._to_normal(left), self._to_normal(right), share))
 
     def entropy(self, table: Floats) -> Floats:

@@ -133,7 +133,8 @@ class Family(Immutable, Emission):
         """Raise for the first observation that is invalid."""
         if len(data.values) == 0:
             return
-        values, parts = data.values.reshape(len(data.values), -1), self.parts()
+        values = data.values.reshape(len(data.values), -1)
+        parts = self.parts()
         n_rows = max(1, _ENTRIES_CHECKED_AT_A_TIME // values.shape[1])
         for first in range(0, len(values), n_rows):
             block = values[first : first + n_rows].astype(np.float64, copy=False)

@@ -19,7 +19,9 @@ _LEVEL = 0.03  # deviations: means that differ by less would be ordered by chanc
 
 def diagonal_gradient(variances: Floats, statistics: Floats) -> Floats:
     """For the Gaussian kernel's parameters, from its statistics and (N, D) variances."""
-    count, first, second = statistics[0::3], statistics[1::3], statistics[2::3]
+    count = statistics[0::3]
+    first = statistics[1::3]
+    second = statistics[2::3]
     return np.vstack([first / variances.T, (second / variances.T - count) / (2 * variances.T)])
 
 
@@ -144,7 +146,7 @@ class GaussianLearner(Learner, family=Gaussian):
         variances = (squares + self.scales.noise**2) / np.maximum(counts, 1)
         return np.hstack([means + self.scales.centre, variances]).T
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         step = right - left
         both = left + (1 - share) * step
         both[self.n_columns :] += share * (1 - share) * step[: self.n_columns] ** 2
@@ -169,7 +171,8 @@ class GaussianLearner(Learner, family=Gaussian):
 
     def order(self, table: Floats) -> Integers:
         """By their means, or by their variances where those differ and the means all but coincide, as in returns."""
-        order, (means, variances) = super().order(table), table.reshape(2, self.n_columns, -1)
+        order = super().order(table)
+        means, variances = table.reshape(2, self.n_columns, -1)
         while True:
             left, right = order[:-1], order[1:]
             is_level = (np.abs(means[:, left] - means[:, right]) <= _LEVEL * np.sqrt(variances[:, left])).all(axis=0)
@@ -179,7 +182,8 @@ class GaussianLearner(Learner, family=Gaussian):
             order[[swaps[0], swaps[0] + 1]] = order[[swaps[0] + 1, swaps[0]]]
 
     def support(self, table: Floats, occupancy: Floats) -> Support:
-        scales, (means, variances) = self.scales, table.reshape(2, self.n_columns, -1)
+        scales = self.scales
+        means, variances = table.reshape(2, self.n_columns, -1)
         # A column that never varies is at its floor in every fit, and so tells none of them apart.
         counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
         handful = 0 if self.is_shared else 2 * POINTS_A_PARAMETER

@@ -165,7 +165,7 @@ class IndependentLearner(Learner, family=Independent):
     def local(self, windows: Floats) -> Floats:
         return np.vstack([part.local(windows[:, :, columns]) for part, columns, _ in self.parts])
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         return np.concatenate([part.pooled(left[rows], right[rows], share) for part, _, rows in self.parts])
 
     def nudged(self, table: Floats, noise: Floats) -> Floats:
@@ -179,7 +179,9 @@ class IndependentLearner(Learner, family=Independent):
             part.tied(table[rows])
         return table
 
-    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+    def pooling_loss(
+        self, left: Floats, right: Floats, left_count: Floats | float, right_count: Floats | float
+    ) -> Floats:
         losses = [part.pooling_loss(left[rows], right[rows], left_count, right_count) for part, _, rows in self.parts]
         return np.sum(losses, axis=0)
 

@@ -5,7 +5,6 @@ own location and scale, so that a fit does not depend on its units.
 """
 
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,8 @@ class Learner:
 
     def __init__(self, example: Family, sample: Floats) -> None:
         """`example` has the form that is wanted, with any number of states; `sample` is (T, D)."""
-        self.example, self.sample = example, sample
+        self.example = example
+        self.sample = sample
         self.size = len(example.table())
 
     def family(self, table: Floats) -> Family:
@@ -52,7 +52,7 @@ class Learner:
         """(K, W): an estimate from each of (W, width, D) windows, drawn a little towards the whole sample's."""
         return np.empty((0, len(windows)))
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         """The estimate from two states' data together, of which `share` is the left one's."""
         return share * left + (1 - share) * right
 
@@ -108,7 +108,9 @@ class Learner:
             hosts[state] = larger[losses.argmin()]
         return hosts
 
-    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+    def pooling_loss(
+        self, left: Floats, right: Floats, left_count: Floats | float, right_count: Floats | float
+    ) -> Floats:
         """The log-likelihood that two states' observations lose by sharing their parameters."""
         total = left_count + right_count
         together = total * self.entropy(self.pooled(left, right, left_count / total))

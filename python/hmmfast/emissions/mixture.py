@@ -37,7 +37,8 @@ def covariance_shapes(n: int, k: int, d: int) -> dict[str, tuple[int, ...]]:
 
 
 def _type_of(covariances: Floats, means: Floats, named: str | None) -> str:
-    (n, k), d = means.shape[:2], means[0, 0].size
+    n, k = means.shape[:2]
+    d = means[0, 0].size
     own, shared = covariance_shapes(n, k, d), covariance_shapes(1, 1, d)
     if means.ndim == 2 and named is not None and covariances.ndim == 2:
         own |= {"diag": (n, k), "full": (n, k), "tied": (n, 1)}
@@ -92,7 +93,8 @@ class GaussianMixture(Normal):
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance_type: str | None = None
     ) -> None:
-        weights, means = distributions("weights", weights, 2), real_array("means", means, 2, 3)
+        weights = distributions("weights", weights, 2)
+        means = real_array("means", means, 2, 3)
         covariances = real_array("covariances", covariances, 0, 2, 3, 4)
         covariances = covariances if covariances.ndim else covariances.reshape(1, 1)
         if means.shape[:2] != weights.shape:
@@ -118,7 +120,9 @@ class GaussianMixture(Normal):
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:
-        k, kind, d = options.components, options.covariance_type, math.prod(columns)
+        k = options.components
+        kind = options.covariance_type
+        d = math.prod(columns)
         assert k is not None and kind is not None
         spread: Floats = np.ones(())
         if kind in ("full", "tied"):
@@ -136,7 +140,8 @@ class GaussianMixture(Normal):
     def _tables(self) -> tuple[Floats, Floats]:
         """Each component's mean, (N, K, D), and its covariance or its variances."""
         means = np.atleast_3d(self.means)
-        return means, np.broadcast_to(self._distinct, means.shape + means.shape[2:] * self.is_full)
+        shape = (*means.shape, means.shape[2]) if self.is_full else means.shape
+        return means, np.broadcast_to(self._distinct, shape)
 
     def _variances(self) -> Floats:
         return self._tables()[1].diagonal(0, 2, 3) if self.is_full else self._tables()[1]
@@ -157,18 +162,18 @@ class GaussianMixture(Normal):
         return np.hstack([self.weights, self.means.reshape(self.n_states, -1), self._spreads()]).T
 
     def with_table(self, table: Floats) -> Self:
-        k, end = self.weights.shape[1], self.weights.shape[1] + self.means[0].size
+        k = self.weights.shape[1]
+        end = self.weights.shape[1] + self.means[0].size
         spreads = table[end:, :1].T if len(self.covariances) < self.n_states else table[end:].T
         if self.is_full:
             spreads = unpacked(spreads.reshape(len(spreads), self._distinct.shape[1], -1))
-        means, covariances = (
-            table[k:end].T.reshape(-1, *self.means.shape[1:]),
-            spreads.reshape(-1, *self.covariances.shape[1:]),
-        )
+        means = table[k:end].T.reshape(-1, *self.means.shape[1:])
+        covariances = spreads.reshape(-1, *self.covariances.shape[1:])
         return type(self)(table[:k].T, means, covariances, self.covariance_type)
 
     def parameter_groups(self) -> list[Group]:
-        k, means = self.weights.shape[1], self.means.reshape(self.n_states, -1)
+        k = self.weights.shape[1]
+        means = self.means.reshape(self.n_states, -1)
         return [
             probability_rows("weights", self.weights, slots_of(self.weights)),
             free_entries("means", slots_of(means, k).reshape(self.means.shape), positive=False),
@@ -176,15 +181,19 @@ class GaussianMixture(Normal):
         ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
-        k, covariances, sources = self.weights.shape[1], self._tables()[1], self.kernel(self.n_states).sources
-        gradient, own_gradient = np.zeros(self.table().shape), full_gradient if self.is_full else diagonal_gradient
+        k = self.weights.shape[1]
+        covariances = self._tables()[1]
+        sources = self.kernel(self.n_states).sources
+        gradient = np.zeros(self.table().shape)
+        own_gradient = full_gradient if self.is_full else diagonal_gradient
         gradient[:k] = ratio(statistics[:k], self.weights.T)
         for m, sums in enumerate(np.split(statistics[k:], k)):
             np.add.at(gradient, sources[m], own_gradient(covariances[:, m], sums))
         return gradient
 
     def moments(self) -> tuple[Floats, Floats]:
-        means, weights = self._tables()[0], self.weights[:, :, None]
+        means = self._tables()[0]
+        weights = self.weights[:, :, None]
         mean = (weights * means).sum(axis=1)
         variance = (weights * (self._variances() + (means - mean[:, None]) ** 2)).sum(axis=1)
         return (mean, variance) if self.means.ndim == 3 else (mean[:, 0], variance[:, 0])
@@ -217,7 +226,8 @@ class MixtureLearner(Learner, family=GaussianMixture):
 
     def __init__(self, example: GaussianMixture, sample: Floats) -> None:
         super().__init__(example, sample)
-        self.k, self.n_columns = example.weights.shape[1], sample.shape[1]
+        self.k = example.weights.shape[1]
+        self.n_columns = sample.shape[1]
         self.sources = example.kernel(example.n_states).sources
         ones = np.ones((2, self.n_columns))
         one = MultivariateGaussian(ones, [np.eye(self.n_columns)] * 2) if example.is_full else Gaussian(ones, ones)
@@ -233,7 +243,8 @@ class MixtureLearner(Learner, family=GaussianMixture):
         table, totals = np.zeros((2, self.size, weights.shape[1]))
         np.add.at(table, self.sources.T, components * weights)
         np.add.at(totals, self.sources.T, weights)
-        table[: self.k], totals[: self.k] = weights, 1
+        table[: self.k] = weights
+        totals[: self.k] = 1
         return table / totals
 
     def folded(self, components: Floats, moves: Floats) -> Floats:
@@ -244,7 +255,8 @@ class MixtureLearner(Learner, family=GaussianMixture):
         visits = moves.sum(axis=1)
         profiles = np.sqrt(np.hstack([moves / visits[:, None], normalised(moves).T]))
         distances = ((profiles[:, None] - profiles) ** 2).sum(axis=2)
-        left, groups = np.arange(len(moves)), np.empty((len(moves) // self.k, self.k), np.intp)
+        left = np.arange(len(moves))
+        groups = np.empty((len(moves) // self.k, self.k), np.intp)
         for group in groups:
             among = distances[np.ix_(left, left)]
             tightest = np.sort(among)[:, : self.k].sum(axis=1).argmin()
@@ -256,7 +268,8 @@ class MixtureLearner(Learner, family=GaussianMixture):
 
     def _overall(self, table: Floats) -> Floats:
         """One component with each state's mean and covariance."""
-        result, totals = table[self.sources[0]], np.cumsum(table[: self.k] + 1e-300, axis=0)
+        result = table[self.sources[0]]
+        totals = np.cumsum(table[: self.k] + 1e-300, axis=0)
         for m in range(1, self.k):
             result = self.component.pooled(result, table[self.sources[m]], totals[m - 1] / totals[m])
         return result
@@ -269,7 +282,9 @@ class MixtureLearner(Learner, family=GaussianMixture):
 
     def local(self, windows: Floats) -> Floats:
         """Each component leans towards an observation of its own, and apart from the others in case those are equal."""
-        whole, d, components = self.component.local(windows), self.n_columns, []
+        whole = self.component.local(windows)
+        d = self.n_columns
+        components = []
         for m, noise in enumerate(np.random.default_rng(0).standard_normal((self.k, len(whole), 1))):
             own = self.component.nudged(whole, noise * np.ones(len(windows)))
             pull = windows[:, (2 * m + 1) * windows.shape[1] // (2 * self.k)].T - whole[:d]
@@ -277,14 +292,15 @@ class MixtureLearner(Learner, family=GaussianMixture):
             components.append(own)
         return self._assembled(np.full((self.k, len(windows)), 1 / self.k), np.stack(components, axis=1))
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         """For one pair of states: merge the closest two of their components until K are left."""
         weights = np.append(share * left[: self.k], (1 - share) * right[: self.k]) + 1e-300
         components = np.hstack([left[self.sources.T], right[self.sources.T]])
         while len(weights) > self.k:
             i, j = np.triu_indices(len(weights), 1)
             best = self.component.pooling_loss(components[:, i], components[:, j], weights[i], weights[j]).argmin()
-            keep, drop = i[best], j[best]
+            keep = i[best]
+            drop = j[best]
             weights[keep] += weights[drop]
             components[:, keep] = self.component.pooled(
                 components[:, drop], components[:, keep], weights[drop] / weights[keep]
@@ -292,7 +308,9 @@ class MixtureLearner(Learner, family=GaussianMixture):
             weights, components = np.delete(weights, drop), np.delete(components, drop, axis=1)
         return self._assembled(weights[:, None], components[:, :, None])[:, 0]
 
-    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+    def pooling_loss(
+        self, left: Floats, right: Floats, left_count: Floats | float, right_count: Floats | float
+    ) -> Floats:
         """As if each state were one normal law."""
         return self.component.pooling_loss(self._overall(left), self._overall(right), left_count, right_count)
 
@@ -318,7 +336,8 @@ class MixtureLearner(Learner, family=GaussianMixture):
         return Support(unearned.reshape(self.k, -1).sum(axis=0), is_handful.reshape(self.k, -1).max(axis=0))
 
     def has_twin_parts(self, table: Floats, occupancy: Floats) -> Mask:
-        components, visits = table[self.sources.T], table[: self.k] * occupancy
+        components = table[self.sources.T]
+        visits = table[: self.k] * occupancy
         i, j = np.triu_indices(self.k, 1)
         losses = self.component.pooling_loss(components[:, i], components[:, j], visits[i] + 1e-9, visits[j] + 1e-9)
         return np.count_nonzero((losses < _TWINS) & (np.minimum(visits[i], visits[j]) > 0.5), axis=0) > 0

@@ -39,7 +39,8 @@ class Multinomial(Family):
     tails_see_gaps = True
 
     def __init__(self, probs: ArrayLike, n_trials: int = 1) -> None:
-        probs, n_trials = distributions("probs", probs, 2), whole_number("n_trials", n_trials, 1)
+        probs = distributions("probs", probs, 2)
+        n_trials = whole_number("n_trials", n_trials, 1)
         self._set(n_states=len(probs), probs=probs, n_trials=n_trials, _trials=np.full(len(probs), float(n_trials)))
 
     def _fields(self) -> dict[str, Any]:
@@ -104,11 +105,12 @@ class MultinomialLearner(Learner, family=Multinomial):
         self.overall = normalised(window_means(sample[None], 1, 0.5)[0].T)
 
     def local(self, windows: Floats) -> Floats:
-        means, width = window_means(windows, 0, 1e-9)[0].T, windows.shape[1]
+        means = window_means(windows, 0, 1e-9)[0].T
+        width = windows.shape[1]
         probs = normalised(means + self.overall * max(1 / width, 0.1))
         return np.vstack([probs, np.maximum(means.sum(axis=0), 1)])
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         trials = share * left[-1:] + (1 - share) * right[-1:]
         return np.concatenate([super().pooled(left[:-1], right[:-1], share * left[-1:] / trials), trials])
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import multivariate
+from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, real_array
 from hmmfast._util.parameters import Group, free_entries
 from hmmfast._util.table import slots_of
@@ -101,7 +102,7 @@ class MultivariateGaussian(Normal):
         return correlated_draws(self.means, self._each(), states, rng)
 
 
-def _dependent_columns(sample: Floats, noise: Floats) -> Any:
+def _dependent_columns(sample: Floats, noise: Floats) -> Mask:
     """Constant ones too. Only complete rows can show it, unless the sample has too few rows to have any use."""
     rows = sample[~np.isnan(sample).any(axis=1)]
     if len(rows) <= sample.shape[1] and len(rows) < max(len(sample), 2):
@@ -109,7 +110,8 @@ def _dependent_columns(sample: Floats, noise: Floats) -> Any:
     rows = rows[:: -(-len(rows) // max(4096, 4 * rows.shape[1]))]
     rows = (rows - rows[0]) / noise
     rest = (rows := rows - rows.mean(axis=0)).T @ rows
-    totals, found = rest.diagonal().copy(), np.zeros(len(rest), bool)
+    totals = rest.diagonal().copy()
+    found = np.zeros(len(rest), bool)
     for j in range(len(rest)):
         found[j] = rest[j, j] <= _DEPENDENT * totals[j]
         if not found[j]:
@@ -125,9 +127,11 @@ class MultivariateLearner(Learner, family=MultivariateGaussian):
 
     def __init__(self, example: MultivariateGaussian, sample: Floats) -> None:
         super().__init__(example, sample)
-        self.n_columns, self.cost = sample.shape[1], 1 + self.size / 15
+        self.n_columns = sample.shape[1]
+        self.cost = 1 + self.size / 15
         self.scales = Scales(sample)
-        self.centre, noise = self.scales.centre, self.scales.noise
+        self.centre = self.scales.centre
+        noise = self.scales.noise
         self.is_dependent = _dependent_columns(sample, noise) | self.scales.is_constant
         self.least = np.maximum(self.scales.least_variances, self.is_dependent * _DEPENDENT_FLOOR * noise**2)
         self.is_shared = example.covariances.ndim == 2
@@ -140,7 +144,9 @@ class MultivariateLearner(Learner, family=MultivariateGaussian):
     def simpler_families(self) -> list[Learner]:
         """Independent columns, and one covariance for all states."""
         ones = np.ones((2, self.n_columns))
-        examples = [Gaussian(ones, ones)] + [self.example.with_shared_variance()] * (not self.is_shared)
+        examples: list[Normal] = [Gaussian(ones, ones)]
+        if not self.is_shared:
+            examples.append(self.example.with_shared_variance())
         return [learner_of(example, self.sample) for example in examples]
 
     def from_simpler(self, table: Floats) -> Floats:
@@ -158,7 +164,7 @@ class MultivariateLearner(Learner, family=MultivariateGaussian):
         means, covariances = window_moments(windows, self.centre, self.prior, self.n_columns)
         return rows_of(means, covariances * (1 + 1e-10 * np.eye(self.n_columns)))
 
-    def pooled(self, left: Floats, right: Floats, share: Any) -> Floats:
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
         return pooled_moments(left, right, share, self.n_columns)
 
     def entropy(self, table: Floats) -> Floats:
@@ -181,7 +187,8 @@ class MultivariateLearner(Learner, family=MultivariateGaussian):
 
     def support(self, table: Floats, occupancy: Floats) -> Support:
         """Each column is a regression on those before it."""
-        scales, covariances = self.scales, matrices_of(table[self.n_columns :])
+        scales = self.scales
+        covariances = matrices_of(table[self.n_columns :])
         variances = covariances.diagonal(0, 1, 2).T
         given_earlier = np.linalg.cholesky(covariances).diagonal(0, 1, 2).T ** 2
         counts = np.outer(scales.observed_share * ~self.is_dependent, occupancy)

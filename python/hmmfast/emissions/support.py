@@ -68,7 +68,8 @@ class Column:
         # Arithmetic on rounded readings, such as taking differences, leaves equal values a few bits apart.
         grain = max(_GRAIN * self.noise, 1e-150)
         distinct, counts = np.unique(np.round(seen / grain) * grain if self.noise > grain else seen, return_counts=True)
-        gaps, is_repeated = np.diff(distinct), counts > 1
+        gaps = np.diff(distinct)
+        is_repeated = counts > 1
         closest = _least_gap(gaps)
         # More data lies closer, but should give the same floor; unless a small cluster is far tighter than the rest.
         thinned = np.diff(distinct[:: -(-len(distinct) // _MOST_VALUES)])
@@ -77,7 +78,8 @@ class Column:
         if len(distinct) <= (1 - _SHARE_OF_TIES) * len(seen):
             self.unit = min(closest, between_ties)
         cells = np.maximum(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)), self.unit)
-        self._repeated, self._cells = distinct[is_repeated], cells[is_repeated]
+        self._repeated = distinct[is_repeated]
+        self._cells = cells[is_repeated]
         self.widest_cell = float(self._cells.max(initial=0))
 
     def cell_at(self, means: Floats) -> Floats:

@@ -75,10 +75,12 @@ class Domain(Immutable):
     def _around(self, model: HMM) -> tuple[tuple[Floats, Floats, Integers, Floats], Floats]:
         """The domain as GradientAscent takes it, and floors for the numbers."""
         parameters = model.core.parameters
-        theta, table = parameters.theta, parameters.table
+        theta = parameters.theta
+        table = parameters.table
         given, upper = self._box(theta)
 
-        floors, scales = np.full(len(table), -np.inf), own_scales(model.core)
+        floors = np.full(len(table), -np.inf)
+        scales = own_scales(model.core)
         for group in parameters.groups:
             if group.implied is not None:
                 slots = np.append(group.slots, group.implied)
@@ -119,7 +121,8 @@ class Scheme(NamedTuple):
 
 
 def checked_scheme(gain: Gain | None, domain: Domain | None, max_step: float | None, on_exit: str | None) -> Scheme:
-    gain, domain = Gain(offset=1000) if gain is None else gain, Domain() if domain is None else domain
+    gain = Gain(offset=1000) if gain is None else gain
+    domain = Domain() if domain is None else domain
     for name, value, kind in (("gain", gain, Gain), ("domain", domain, Domain)):
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")

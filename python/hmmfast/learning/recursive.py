@@ -113,10 +113,12 @@ class RecursiveEstimator(Storable):
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
             form = InferredEmission(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
-            symbols, options = form.symbols, form.options
+            symbols = form.symbols
+            options = form.options
             empty = warmup.Buffer.empty(form.columns or ())
             self._progress = Progress(None, {}, form, empty, nothing, recent=form.inputs.nothing_recent())
-        self._driver, self._lock = Driver(self._n_states, method, self._memory), threading.Lock()
+        self._driver = Driver(self._n_states, method, self._memory)
+        self._lock = threading.Lock()
         self._progress = self._driver.watched(self._progress)
         self._batch: tuple[Progress, FitResult] | None = None
         """The last batch fit to the warm-up's data, and the moment at which it was made."""
@@ -172,7 +174,8 @@ class RecursiveEstimator(Storable):
             columns = (
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
             )
-            labels, buffer = tuple(fields["labels"]), None
+            labels = tuple(fields["labels"])
+            buffer = None
             if (stored := fields["buffer"]) is not None or method is None:
                 buffer = warmup.Buffer.restored(stored, columns or ())
                 check_magnitude(buffer.sequences())
@@ -204,7 +207,7 @@ class RecursiveEstimator(Storable):
         return self
 
     def __repr__(self) -> str:
-        stage = ", warming up" * self.is_warming_up
+        stage = ", warming up" if self.is_warming_up else ""
         return f"RecursiveEstimator({self._n_states} states, method={self._name!r}, n_seen={self.n_seen}{stage})"
 
     @property
@@ -274,23 +277,29 @@ class RecursiveEstimator(Storable):
         is judged by the estimate that held before it. With no estimate yet, the filter is uniform and the
         log-likelihood zero. `workers` serves the warm-up's fits.
         """
-        n_workers, driver, every = worker_count(workers), self._driver, self._trace_every
+        n_workers = worker_count(workers)
+        driver = self._driver
+        every = self._trace_every
         with self._lock:
             progress, data = driver.read(self._progress, chunk, lengths)
-            values, filtered = data.values, np.empty((len(data.values), self._n_states))
+            values = data.values
+            filtered = np.empty((len(data.values), self._n_states))
             starts = NO_STARTS if data.offsets is None and progress.seen.n_steps > 0 else data.starts
             # Entry 0 is for rows that continue a sequence, and the others for the sequences that begin here.
-            totals, first = np.zeros(len(starts) + 1), 0
+            totals = np.zeros(len(starts) + 1)
+            first = 0
             del self._records[progress.n_records :]
             while first < len(values):
                 until_record = every - progress.seen.n_steps % every if every else len(values)
                 progress, count = driver.prepared(progress, values[first : first + until_record])
-                rows, begun = slice(first, first + count), starts_within(starts, first, first + count)
+                rows = slice(first, first + count)
+                begun = starts_within(starts, first, first + count)
                 after, parts = driver.advanced(progress, values[rows], begun, filtered[rows], n_workers)
                 if after is None:
                     raise driver.failure(progress, data, rows, begun)
                 totals[starts.searchsorted(first) :][: len(parts)] += parts
-                progress, first = after, rows.stop
+                progress = after
+                first = rows.stop
                 if every and count == until_record and progress.method is not None:
                     self._records.append((progress.seen.n_steps, driver.model_at(progress).parameters))
                     progress = progress._replace(n_records=len(self._records))

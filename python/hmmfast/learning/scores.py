@@ -40,9 +40,13 @@ class ScoreSums(NamedTuple):
 
 def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Integers) -> ScoreSums:
     """Over data that is possible."""
-    period, r = 512, jacobian[3].shape[1]
+    period = 512
+    r = jacobian[3].shape[1]
     kernel = Scores(mutable_copy(model.core), jacobian, period, False)
-    state, outer, total, visits = kernel.first_state(), np.zeros((r, r)), np.zeros(r), np.zeros(model.n_states)
+    state = kernel.first_state()
+    outer = np.zeros((r, r))
+    total = np.zeros(r)
+    visits = np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
         filtered = np.empty((end - first, model.n_states))
         begun = starts_within(starts, first, end)

@@ -37,7 +37,8 @@ def directions(model: HMM, is_free: Mask) -> Floats:
     check_dense("a standard error", len(found))
     basis = np.zeros((is_free.size, len(found)))
     for column, (rising, falling) in enumerate(found):
-        basis[rising, column], basis[falling, column] = 1, -1
+        basis[rising, column] = 1
+        basis[falling, column] = -1
     return basis
 
 
@@ -64,7 +65,8 @@ def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats 
 def errors_from(information: Floats, basis: Floats) -> Floats:
     """Of basis @ x, where x has this information and about one standard error as its unit. Infinite if unidentified."""
     values, vectors = np.linalg.eigh(information)
-    is_flat, loadings = values <= _FLAT, basis @ vectors
+    is_flat = values <= _FLAT
+    loadings = basis @ vectors
     errors = _norms(loadings[:, ~is_flat] / np.sqrt(values[~is_flat]))
     unbounded = _norms(loadings[:, is_flat]) > 1e-3 * _norms(loadings)
     return np.where(unbounded, np.inf, errors)
@@ -75,7 +77,9 @@ def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats)
 
     That is about one event, unless other states can pass for such events.
     """
-    table, slopes, errors = model.core.table(), gradient.ravel(), np.zeros(gradient.size)
+    table = model.core.table()
+    slopes = gradient.ravel()
+    errors = np.zeros(gradient.size)
     is_on_boundary = is_counted(model.core) & (table * exposures(visits, len(table)) <= _ON_BOUNDARY).ravel()
     for rising, falling in moves(model, is_free):
         if is_on_boundary[rising[0]]:
@@ -92,7 +96,8 @@ def table_errors(
     fixed, and no free one is given an error below what a single event would change it by.
     """
     table = model.core.table()
-    exposure, counted = exposures(visits, len(table)).ravel(), is_counted(model.core)
+    exposure = exposures(visits, len(table)).ravel()
+    counted = is_counted(model.core)
     is_inside = ~counted | (table.ravel() * exposure > _ON_BOUNDARY)
     basis = directions(model, is_free.ravel() & is_inside)
     units = (natural_units(model.core) if units is None else units).ravel()

@@ -30,7 +30,9 @@ def posterior(result: Result | ArrayLike, ax: Axes | None = None) -> Axes:
         raise ValueError(f"result has shape {laws.shape}, but probabilities must be (T, N), as from smooth or filter")
     if not 0 <= laws.min(initial=0) <= laws.max(initial=0) <= 1 + 1e-6:
         require((laws >= 0) & (laws <= 1 + 1e-6), "result", laws, "a probability")
-    (panel,), timeline, n = panels(ax, 1), Timeline(rows), laws.shape[1]
+    (panel,) = panels(ax, 1)
+    timeline = Timeline(rows)
+    n = laws.shape[1]
     timeline.follow(panel, partial(_draw, panel, timeline, laws, state_colours(n)))
     named = np.arange(0, n, -(-n // MOST_NAMED))
     panel.set_yticks(named + _LANE / 2, [f"state {state}" for state in named])
@@ -47,7 +49,8 @@ def _draw(ax: Axes, timeline: Timeline, laws: NDArray[Any], colours: Floats, edg
     # Each bucket is a flat step, and the fill drops to zero across a pause.
     is_kept = np.ones((len(left), 4), bool)
     is_kept[1:, 0] = is_kept[:-1, 3] = timeline.pauses(edges)
-    x, is_top = np.column_stack([left, left, right, right])[is_kept], np.array([0, 1, 1, 0])
+    x = np.column_stack([left, left, right, right])[is_kept]
+    is_top = np.array([0, 1, 1, 0])
     drawn: list[Artist] = []
     for state, colour in enumerate(colours):
         least, most = (state + _LANE * np.outer(level[:, state], is_top)[is_kept] for level in (low, high))

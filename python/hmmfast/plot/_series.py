@@ -42,7 +42,8 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
         )
     )
     columns = data.values[None] if data.values.ndim == 1 else data.values.T
-    axes, visited = panels(ax, len(columns)), _visited(path.values)
+    axes = panels(ax, len(columns))
+    visited = _visited(path.values)
     colours = state_colours(int(visited.max(initial=0)) + 1)
     for index, (panel, column) in enumerate(zip(axes, columns, strict=True)):
         timeline.follow(panel, partial(_draw, panel, timeline, column, path.values, visited, colours))
@@ -85,9 +86,11 @@ def _ranges(values: NDArray[Any], states: NDArray[Any], edges: Integers, n_state
     """For each state that occurs in each bucket: the bucket, the state, its count, and its least and greatest value."""
     found = []
     for bucket, (first, end) in enumerate(pairwise(edges.tolist())):
-        codes, part = states[first:end].astype(np.intp), _finite(values[first:end])
+        codes = states[first:end].astype(np.intp)
+        part = _finite(values[first:end])
         runs = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1]]))
-        counts, (low, high) = np.bincount(codes, minlength=n_states), np.full((2, n_states), np.nan)
+        counts = np.bincount(codes, minlength=n_states)
+        low, high = np.full((2, n_states), np.nan)
         np.fmin.at(low, codes[runs], np.fmin.reduceat(part, runs))
         np.fmax.at(high, codes[runs], np.fmax.reduceat(part, runs))
         present = counts.nonzero()[0]
@@ -106,7 +109,8 @@ def _draw(
 ) -> list[Artist]:
     bucket, state, count, low, high = _ranges(values, states, edges, len(colours))
     left, right = (side[bucket] for side in timeline.cells(edges))
-    lane, height = np.searchsorted(visited, state), _STRIP / len(visited)
+    lane = np.searchsorted(visited, state)
+    height = _STRIP / len(visited)
     strip = boxes(ax, left, right, 0.01 + lane * height, 0.01 + (lane + 0.7) * height, colours[state])
     strip.set_transform(ax.get_xaxis_transform())
     seen = np.flatnonzero(low == low)
@@ -116,7 +120,8 @@ def _draw(
         points = np.column_stack([timeline.at(edges[:-1]), low])
         is_cut = np.isin(edges[1:-1], timeline.starts) | timeline.pauses(edges)
         lines = LineCollection(list(_half_lines(points, is_cut)[seen]), colors=colours[state[seen]], linewidths=1)
-        body, dotted = ax.add_collection(lines, autolim=False), seen
+        body = ax.add_collection(lines, autolim=False)
+        dotted = seen
     else:
         seen = seen[np.argsort(-count[seen], kind="stable")]
         body = boxes(ax, left[seen], right[seen], low[seen], high[seen], colours[state[seen]])

@@ -23,9 +23,13 @@ class Timeline:
     """Rows lie at their labels if those are rising numbers or times, and otherwise at `steps` or their own numbers."""
 
     def __init__(self, rows: Sequences, steps: Integers | None = None) -> None:
-        self.length, self.starts, self._labels = len(rows.values), rows.starts, rows.labels
+        self.length = len(rows.values)
+        self.starts = rows.starts
+        self._labels = rows.labels
         self._values: Any = steps
-        self._is_time, self._scale, self._origin = False, 1.0, 0.0
+        self._is_time = False
+        self._scale = 1.0
+        self._origin = 0.0
         labels = rows.labels.to_timestamp() if type(rows.labels).__name__ == "PeriodIndex" else rows.labels
         if labels is None or labels.dtype.kind not in "iufM" or not labels.is_monotonic_increasing:
             return
@@ -33,7 +37,8 @@ class Timeline:
             return
         if labels.dtype.kind == "M":
             labels = import_pandas().DatetimeIndex(labels)
-            self._is_time, self._values = True, labels.asi8
+            self._is_time = True
+            self._values = labels.asi8
             self._scale = np.timedelta64(1, labels.unit) / np.timedelta64(1, "D")
             self._origin = float(dates.date2num(np.datetime64(0, "s")))
         elif np.isfinite([float(labels[0]), float(labels[-1])]).all():
@@ -68,7 +73,8 @@ class Timeline:
             inside = places.clip(self._values[0], self._values[-1]).astype(self._values.dtype)
             rows = np.searchsorted(self._values, inside)
             rows[-1] = np.searchsorted(self._values, inside[-1], side="right")
-        first, end = max(rows[0] - 1, 0), min(rows[-1] + 1, self.length)
+        first = max(rows[0] - 1, 0)
+        end = min(rows[-1] + 1, self.length)
         return np.arange(first, end + 1) if end - first <= N_BUCKETS else np.unique([first, *rows, end])
 
     def follow(self, ax: Axes, draw: Callable[[Integers], Iterable[Artist]]) -> None:

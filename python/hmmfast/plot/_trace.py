@@ -32,7 +32,8 @@ def trace(estimator: RecursiveEstimator | Trace, ax: Any = None, *, names: str |
         # An alphabet that has grown since the last record gives the model more parameters than that.
         known = current if len(current := estimator.model.parameter_names) == len(known) else known
     kinds = _kinds(known, names)
-    axes, timeline = panels(ax, len(kinds)), Timeline(Sequences(parameters), steps)
+    axes = panels(ax, len(kinds))
+    timeline = Timeline(Sequences(parameters), steps)
     for panel in dict.fromkeys(axes):
         stems = [stem for stem, owner in zip(kinds, axes, strict=True) if owner is panel]
         columns = [column for stem in stems for column in kinds[stem]]

@@ -107,35 +107,31 @@ class Decoder(Stream[_Progress]):
         return repeats.filled_in(decoding.provisional(), decoding.n_seen - decoding.pending)[0]
 
     def _update(self, chunk: Any, workers: int | None) -> list[States]:
-        data, n_workers = self._read(chunk), worker_count(workers)
+        data = self._read(chunk)
+        n_workers = worker_count(workers)
         with self._lock:
-            before = self._progress
-            if before.finished:
+            progress = self._progress
+            if progress.finished:
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
+            parts: list[States] = []
+            first = 0
             # A forced state could fall among the repeats, and under lags a missing step is never like the last.
-            may_skip = self._max_lag is None and isinstance(before.decoding, Decoding)
-            progress, parts, first = before, list[States](), 0
-
-            def take(end: int) -> Moment:
-                nonlocal progress, first
-                progress, settled = self._taken(progress, data, slice(first, end), n_workers)
-                parts.extend(settled)
-                first = end
-                return progress.decoding
-
-            for start, end in long_gaps.long_gaps(data.values) if may_skip else ():
-                probed = start + long_gaps.PROBE_STEPS
-                earlier, later = take(probed - 1), take(probed)
-                if long_gaps.only_repeats(cast(Decoding, earlier), cast(Decoding, later)):
-                    # Two more steps are decoded, so that the repeated state has a pointer of this kind on either side.
-                    first = end - 2
-                    progress = progress._replace(repeats=progress.repeats.added(later.n_seen, first - probed))
-            take(len(data.values))
-            self._progress = progress
+            if self._max_lag is None and not self._model.core.n_lags:
+                for start, end in long_gaps.long_gaps(data.values):
+                    probed = start + long_gaps.PROBE_STEPS
+                    before = self._taken(progress, data, slice(first, probed - 1), n_workers, parts)
+                    progress = self._taken(before, data, slice(probed - 1, probed), n_workers, parts)
+                    first = probed
+                    if long_gaps.only_repeats(cast(Decoding, before.decoding), cast(Decoding, progress.decoding)):
+                        # Two more steps are decoded, so that the repeated state has such a pointer on either side.
+                        first = end - 2
+                        repeats = progress.repeats.added(progress.decoding.n_seen, first - probed)
+                        progress = progress._replace(repeats=repeats)
+            self._progress = self._taken(progress, data, slice(first, None), n_workers, parts)
         return parts
 
-    def _taken(self, progress: _Progress, data: Sequences, rows: slice, workers: int) -> tuple[_Progress, list[States]]:
-        """The progress after some rows of a chunk, and the states that they have settled."""
+    def _taken(self, progress: _Progress, data: Sequences, rows: slice, workers: int, parts: list[States]) -> _Progress:
+        """The progress after some rows of a chunk. The states that they settle are added to `parts`."""
         decoding, repeats, _ = progress
         part = Sequences(data.values[rows])
         try:
@@ -150,10 +146,12 @@ class Decoder(Stream[_Progress]):
             if self._max_lag is not None:
                 error.add_note("A state that max_lag forced may have ruled out the paths that could explain it.")
             raise error
-        if not repeats.pending:
-            return _Progress(advanced[0], repeats), [advanced[1]]
-        settled, repeats = repeats.filled_in(advanced[1], decoding.n_seen - decoding.pending)
-        return _Progress(advanced[0], repeats), settled
+        if repeats.pending:
+            settled, repeats = repeats.filled_in(advanced[1], decoding.n_seen - decoding.pending)
+            parts += settled
+        else:
+            parts.append(advanced[1])
+        return _Progress(advanced[0], repeats)
 
     def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:
         if isinstance(decoding, LaggedDecoding):

@@ -19,7 +19,8 @@ from hmmfast.streams.base import Stream, predicted_law, stored_filter_state
 
 def _stepper_for(model: HMM) -> FilterStep | None:
     """A short cut for one observation, where the kernel can take that as it comes."""
-    core, family = model.core, model.core.family
+    core = model.core
+    family = model.core.family
     if isinstance(family, Categorical):
         codes = None if family.symbols is None else {label: code for code, label in enumerate(family.symbols)}
         return FilterStep(core.chain, core.kernel, codes)
@@ -106,7 +107,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
         if isinstance(emission := self._model.emission, Autoregressive):
             with self._lock:
-                states, past = self.forecast(steps), self._progress[2]
+                states = self.forecast(steps)
+                past = self._progress[2]
             return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))
         means, variances = self._model.core.family.moments()
         states = self.forecast(steps)

@@ -37,13 +37,15 @@ class Repeats(NamedTuple):
 
     def filled_in(self, states: States, first: int) -> tuple[list[States], "Repeats"]:
         """The states from step `first` on, in parts with the repeats among them; and the repeats that are left."""
-        parts, n_done = [], 0
+        parts = []
+        n_done = 0
         for step, count in self.pending:
             if step >= first + len(states):
                 break
             head, states = np.split(states, [step - first])
             parts += [head, np.broadcast_to(states[0], count)]
-            first, n_done = step, n_done + 1
+            first = step
+            n_done = n_done + 1
         return [*parts, states], Repeats(self.n_skipped, self.pending[n_done:])
 
     def fields(self) -> dict[str, Any]:
@@ -76,7 +78,8 @@ def only_repeats(before: Decoding, after: Decoding) -> bool:
     """Whether, after this missing step, every later one will settle nothing and leave each survivor where it is."""
     if after.pending < PROBE_STEPS:
         return False
-    earlier, later = before.state(), after.state()
+    earlier = before.state()
+    later = after.state()
     if not all(np.array_equal(earlier[key], later[key]) for key in ("scores", "order")):
         return False
     pointers = later["pointers"][-1]

@@ -8,6 +8,7 @@ from hmmcore import filter as filtering
 from hmmfast._data.past import NO_PAST, Past, has_gaps
 from hmmfast._inference.gaps.bridge import restored_past
 from hmmfast._inference.gaps.smoothing import correct_window
+from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, whole_number, worker_count
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
@@ -51,7 +52,8 @@ class FixedLagSmoother(Stream[_Window]):
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["lag"])
-        n, n_columns = stream.model.n_states, stream.model.core.kernel.n_columns
+        n = stream.model.n_states
+        n_columns = stream.model.core.kernel.n_columns
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
         predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
         with np.errstate(all="ignore"):
@@ -84,8 +86,9 @@ class FixedLagSmoother(Stream[_Window]):
 
     def update(self, chunk: Any, *, workers: int | None = None) -> Floats:
         """(steps, N): the laws that this chunk completes."""
-        data, model = self._read(chunk), self._model
-        laws = np.empty((4, len(data.values), model.n_states))
+        data = self._read(chunk)
+        model = self._model
+        laws = WideLaws.empty(len(data.values), model.n_states)
         with self._lock:
             window = self._progress
             if window.finished:
@@ -96,7 +99,7 @@ class FixedLagSmoother(Stream[_Window]):
                 filter=state,
                 n_seen=window.n_seen + len(data.values),
                 observations=np.vstack([window.observations, data.values.reshape(-1, model.core.kernel.n_columns)]),
-                predicted=np.vstack([window.predicted, np.hstack([*laws[1::2]])]),
+                predicted=np.vstack([window.predicted, laws.predicted_rows()]),
                 past=past,
             )
             posterior, self._progress = self._given_out(window, max(len(window.observations) - self._lag, 0), workers)
@@ -111,7 +114,9 @@ class FixedLagSmoother(Stream[_Window]):
 
     def _given_out(self, window: _Window, count: int, workers: int | None) -> tuple[Floats, _Window]:
         """The laws of the first `count` pending steps, and the window without them."""
-        model, rows, pasts = self._model, window.observations, window.pasts_of_window
+        model = self._model
+        rows = window.observations
+        pasts = window.pasts_of_window
         n_lags = model.core.n_lags
         posterior = model.core.smooth_window(rows, window.predicted[:count], self._lag, worker_count(workers))
         if count > 0 and any(has_gaps(rows, n_lags, past) for past in pasts):

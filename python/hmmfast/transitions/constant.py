@@ -69,7 +69,8 @@ class ConstantTransition(Transition):
         if self._is_sparse and self.n_states > _MOST_STATES_WALKED_BY_TABLE:
             return super().walk(initial, length, rng)
         thresholds = cumulative(np.vstack([self.table(), initial]))
-        states, row = np.empty(length, np.int32), self.n_states
+        states = np.empty(length, np.int32)
+        row = self.n_states
         for rows in batches(length):
             states[rows] = markov.walk(thresholds, row, rng.random(rows.stop - rows.start))
             row = int(states[rows.stop - 1])

@@ -19,7 +19,8 @@ class PerStepTransition(Transition):
     steps: Floats
 
     def __init__(self, usual: Transition, transitions: ArrayLike, length: int, data: Sequences | None = None) -> None:
-        self._usual, self.n_states = usual, usual.n_states
+        self._usual = usual
+        self.n_states = usual.n_states
         self.steps = _checked_steps(transitions, usual.n_states, length, data)
 
     def kernel(self, initial: Floats) -> Chain:

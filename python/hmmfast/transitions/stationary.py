@@ -47,7 +47,8 @@ def _invert(matrix: Floats) -> None:
 
 def stationary_sensitivity(transition: Floats, law: Floats) -> Floats:
     """S such that d log law = (law @ dQ) @ S for any dQ whose rows sum to zero; zero for a state never visited."""
-    n, likeliest = len(law), law.argmax()
+    n = len(law)
+    likeliest = law.argmax()
     visits = -transition  # I - Q, whose inverse holds the expected visits before the likeliest state is reached
     np.fill_diagonal(visits, 0)
     np.fill_diagonal(visits, -visits.sum(axis=1))  # 1 - Q[i, i] would cancel when switches are rare

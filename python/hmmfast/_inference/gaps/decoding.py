@@ -30,19 +30,21 @@ REACH = 3
 
 def decoding_table(bridge: Bridge, end: int, reach: int = REACH) -> tuple[Integers, Floats, Past]:
     """The gap steps before row `end`, their log-densities with hindsight, and the past at that row."""
-    past, tables = bridge.past, []
+    past = bridge.past
+    tables = []
     for first, cut in bridge.pages(end):
         page = bridge.part(first, cut, past)
         table, trail, stop = page.filter().trail()
-        past, steps = page.after(stop), page.steps
+        past = page.after(stop)
+        steps = page.steps
         ahead = bridge.part(cut, cut + reach, past)
         if len(ahead.series):
             pairs: Any = zip(trail, ahead.filter().trail()[1], strict=True)
             trail = Trail(*map(np.concatenate, pairs))
             steps = np.append(steps, ahead.steps + (cut - first))
         rows = slice(first, cut + reach)
-        trellis = BackwardPass(steps, trail, bridge.step_transitions()[rows])
-        tables.append(table + trellis.hindsight(bridge.series[rows], reach)[: len(table)])
+        backward = BackwardPass(steps, trail, bridge.step_transitions()[rows])
+        tables.append(table + backward.hindsight(bridge.series[rows], reach)[: len(table)])
     return bridge.steps[bridge.steps < end], np.concatenate(tables), past
 
 
@@ -80,7 +82,8 @@ class LaggedDecoding:
 
     @classmethod
     def opened(cls, model: ModelParts, max_lag: int | None) -> "LaggedDecoding":
-        kernel, reach = private_kernel(model), REACH if max_lag is None else None
+        kernel = private_kernel(model)
+        reach = REACH if max_lag is None else None
         return cls(model, kernel, Decoding(model.chain, kernel, max_lag), max_lag, reach, NO_PAST, np.empty(0))
 
     @property
@@ -141,10 +144,12 @@ class LaggedDecoding:
         """Decode the values that follow the past up to `end`, and hold the rest."""
         n_lags = self.model.n_lags
         data = self.model.family.inputs.attach(Sequences(series), self.past.values)
-        rows, self.kernel.patches = data.values[:end], None
+        rows = data.values[:end]
+        self.kernel.patches = None
         if has_gaps(data.values, n_lags, self.past):
             steps, table, past = decoding_table(Bridge.of(self.model, data, self.past), end, self.reach or 0)
-            rows, self.kernel.patches = marked(rows, steps), Patches(table)
+            rows = marked(rows, steps)
+            self.kernel.patches = Patches(table)
         else:
             past = self.past.followed_by(rows, n_lags)
         advanced = self.decoding.advanced(rows, workers)

@@ -36,13 +36,15 @@ def expect(
     weights = np.zeros(forward.log_densities.shape)
     kernel, values = patched(model, data.values, bridge.steps, Patches(forward.log_densities, weights))
     if known_states is not None:
-        kernel, values = Labelled(kernel), np.column_stack([values, known_states])
+        kernel = Labelled(kernel)
+        values = np.column_stack([values, known_states])
     log_probs, transitions, first_states, statistics = smoother.expect(
         model.chain, kernel, values, data.offsets, workers
     )
     if np.min(log_probs) == -np.inf:
         return log_probs, transitions, first_states, statistics
-    n, counts = model.n_states, gap_counts(forward, model.table(), weights).counts
+    n = model.n_states
+    counts = gap_counts(forward, model.table(), weights).counts
     return log_probs, transitions + counts[:n], first_states + counts[n], statistics + counts[n + 1 :]
 
 
@@ -61,11 +63,14 @@ def gap_counts(
     following: Floats = NO_PAST.values,
 ) -> GapCounts:
     """`weights` is the gap steps' posterior. The last two are as Differentiated.gradient takes them."""
-    n, p = table.shape[1], forward.order
+    n = table.shape[1]
+    p = forward.order
     design = np.ascontiguousarray(table[n + p + 1 : n + 2 * p + 2])
     gradient, on_entry, moments = forward.gradient(weights, design, on_exit, following)
     variances, centres = design[0], design[1:]
-    on_intercepts, on_coefficients, on_variances = gradient[n], gradient[n + 1 : n + p + 1], gradient[n + p + 1]
+    on_intercepts = gradient[n]
+    on_coefficients = gradient[n + 1 : n + p + 1]
+    on_variances = gradient[n + p + 1]
     residuals = variances * on_intercepts
     products = variances * (on_coefficients - centres * on_intercepts)
     squares = variances * (moments[0] + 2 * variances * on_variances)

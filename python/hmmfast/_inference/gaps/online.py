@@ -54,8 +54,10 @@ class _BlockCounter:
 
     def mark(self, rows: Floats, table: Floats, entry: Floats | None) -> Patches | None:
         """`entry` is the first row's predicted law, as mantissas and exponents; or None if it begins a sequence."""
-        n_lags, self._opens = rows.shape[1] - 1, entry is None
-        past, self.past = NO_PAST if entry is None else self.past, NO_PAST
+        n_lags = rows.shape[1] - 1
+        self._opens = entry is None
+        past = NO_PAST if entry is None else self.past
+        self.past = NO_PAST
         if not has_gaps(rows, n_lags, past):
             return None
         numbers = numbers_of(table, n_lags)
@@ -64,7 +66,8 @@ class _BlockCounter:
             with np.errstate(divide="ignore"):
                 numbers[-1] = np.log(entry[0]) + np.log(2) * entry[1]
         bridge = Bridge(numbers, rows[:, 0].copy(), np.empty(0, np.int64), past)
-        self._table, self._forward = table, Differentiated(bridge.filter())
+        self._table = table
+        self._forward = Differentiated(bridge.filter())
         if np.isnan(rows[-1, :-1]).any():
             self.past = bridge.after(self._forward.stop)
         self._weights = np.zeros(self._forward.log_densities.shape)
@@ -72,7 +75,8 @@ class _BlockCounter:
         return Patches(self._forward.log_densities, self._weights)
 
     def count(self, statistics: Floats) -> None:
-        n, counts = self._table.shape[1], gap_counts(self._forward, self._table, self._weights).counts
+        n = self._table.shape[1]
+        counts = gap_counts(self._forward, self._table, self._weights).counts
         counts[n] *= self._opens
         if np.isfinite(counts).all():
             statistics += counts

@@ -14,7 +14,9 @@ from hmmfast._inference.gaps.decoding import decode
 from hmmfast._inference.gaps.expectations import expect
 from hmmfast._inference.gaps.smoothing import smoother_of
 from hmmfast._inference.parts import ModelParts
+from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats
+from hmmfast.emissions.densities import Recursion
 
 
 def forward(model: ModelParts, data: Sequences, workers: int, *results: Floats) -> LogProbs:
@@ -23,7 +25,7 @@ def forward(model: ModelParts, data: Sequences, workers: int, *results: Floats) 
 
 
 def smooth(model: ModelParts, data: Sequences, workers: int, posterior: Floats) -> LogProbs:
-    laws = np.empty((4, *posterior.shape))
+    laws = WideLaws.empty(*posterior.shape)
     log_probs = forward(model, data, workers, *laws)
     if np.min(log_probs) > -np.inf:
         smoother_of(Bridge.of(model, data), laws).smooth(posterior)
@@ -32,11 +34,12 @@ def smooth(model: ModelParts, data: Sequences, workers: int, posterior: Floats) 
 
 def tangent(model: ModelParts, data: Sequences, workers: int, jacobian: Jacobian, *results: Floats) -> LogProbs:
     bridge = Bridge.of(model, data)
-    kernel, rows = private_kernel(model, slope_patches(bridge)), marked(data.values, bridge.steps)
+    kernel = private_kernel(model, slope_patches(bridge))
+    rows = marked(data.values, bridge.steps)
     return tangent_results.tangent(model.chain, kernel, rows, data.offsets, workers, jacobian, *results)
 
 
-ACROSS_GAPS: dict[Any, Callable[..., Any]] = {
+ACROSS_GAPS: dict[Recursion, Callable[..., Any]] = {
     filtering.forward: forward,
     smoother.smooth: smooth,
     smoother.expect: expect,

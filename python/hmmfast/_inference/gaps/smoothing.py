@@ -12,21 +12,15 @@ from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.gaps.bridge import Bridge, readable
 from hmmfast._inference.parts import ModelParts
+from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats
 
 
-def _seeds(bridge: Bridge, laws: Floats) -> Floats:
-    """The log predicted law at each gap step."""
-    with np.errstate(divide="ignore"):
-        return np.log(laws[1, bridge.steps]) + np.log(2) * laws[3, bridge.steps]
-
-
-def smoother_of(bridge: Bridge, laws: Floats) -> Smoother:
-    """`laws` are the four results of hmmcore.filter.forward."""
-    trail = bridge.filter().trail(_seeds(bridge, laws))[1]
+def smoother_of(bridge: Bridge, laws: WideLaws) -> Smoother:
+    trail = bridge.filter().trail(laws.log_predicted(bridge.steps))[1]
     opens = np.zeros(len(bridge.series), np.uint8)
     opens[bridge.starts] = True
-    return Smoother(bridge.steps, trail, bridge.step_transitions(), laws[0], laws[2], opens)
+    return Smoother(bridge.steps, trail, bridge.step_transitions(), laws.filtered, laws.filtered_exponents, opens)
 
 
 def correct_window(
@@ -37,8 +31,9 @@ def correct_window(
     `predicted` is the law of the first step, as mantissas and exponents. `pasts` are the window's: that of the
     log-densities, and that of the trail. Returns those of the first step that `posterior` has no row for.
     """
-    data, count = Sequences(rows), len(posterior)
-    laws = np.empty((4, len(rows), model.n_states))
+    data = Sequences(rows)
+    count = len(posterior)
+    laws = WideLaws.empty(len(rows), model.n_states)
     entry = filtering.start_state(model.chain)
     entry[: len(predicted)] = predicted
     filtering.resume(model.chain, *readable(model, data, pasts[0])[:2], entry, *laws)
@@ -46,5 +41,5 @@ def correct_window(
     smoother_of(seeded, laws).smooth_at_lag(lag, posterior)
 
     done = seeded.part(0, count, pasts[1])
-    stop = done.filter().trail(_seeds(done, laws))[2]
+    stop = done.filter().trail(laws.log_predicted(done.steps))[2]
     return Bridge.of(model, Sequences(rows[:count]), pasts[0]).log_densities()[1], done.after(stop)

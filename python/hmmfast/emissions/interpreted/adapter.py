@@ -150,7 +150,8 @@ class Adapter(Formula):
 
     def check_assumptions(self, named: NamedParameters, sample: Floats, units: Floats) -> None:
         """It must be the same when made again from its parameters, and each state's must affect that state alone."""
-        evaluate, table = self.evaluator(sample), named.table
+        evaluate = self.evaluator(sample)
+        table = named.table
         states = np.arange(table.shape[1])
         centre = self.with_table(table).log_densities(sample, len(states))
 

@@ -45,7 +45,8 @@ def units_by_differences(
             weights = np.exp(shares - shares.max(axis=1, keepdims=True))
         weights = np.where(np.isfinite(centre) & (weights > 1e-9 * weights.max(axis=1, keepdims=True)), weights, 0)
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-        units, largest = named.rough_units(table), _LARGEST_UNIT * named.room(table)
+        units = named.rough_units(table)
+        largest = _LARGEST_UNIT * named.room(table)
         for row in range(len(table)):
             for _ in range(6):
                 steps = exact_steps(table[row], _PROBE * np.minimum(units[row], largest[row]))

@@ -1,7 +1,5 @@
 """What learning needs to know about a family that is written in Python."""
 
-from typing import Any
-
 import numpy as np
 
 from hmmfast._util.checks import Floats
@@ -30,10 +28,13 @@ class InterpretedLearner(Learner, family=Formula):
 
     def local(self, windows: Floats) -> Floats:
         """By M-steps from the example, with a window for each state."""
-        table, values = self.named.table, observed(self.sample)[0]
+        table = self.named.table
+        values = observed(self.sample)[0]
         if table.size == 0 or len(values) == 0:
             return np.resize(table.T, (len(windows), len(table))).T
-        n, background, estimates = table.shape[1], values[:: -(-len(values) // SAMPLE_SIZE)], []
+        n = table.shape[1]
+        background = values[:: -(-len(values) // SAMPLE_SIZE)]
+        estimates = []
         for first in range(0, len(windows), n):
             stretches = [observed(window)[0] for window in windows[first : first + n]]
             rows = np.concatenate([*stretches, background])
@@ -57,17 +58,23 @@ class InterpretedLearner(Learner, family=Formula):
         table[:] = np.where(self.named.is_shared, table.mean(axis=1, keepdims=True), table)
         return table
 
-    def pooling_loss(self, left: Floats, right: Floats, left_count: Any, right_count: Any) -> Floats:
+    def pooling_loss(
+        self, left: Floats, right: Floats, left_count: Floats | float, right_count: Floats | float
+    ) -> Floats:
         """Only a distance, by which to spread random starts."""
         return (((left - right) / (left.std(axis=1, keepdims=True) + 1e-300)) ** 2).sum(axis=0)
 
     def support(self, table: Floats, occupancy: Floats) -> Support:
         """A state has narrowed onto one value if its density there is far above one, and holds its weight."""
-        values, n = observed(self.sample)[0], len(occupancy)
+        values = observed(self.sample)[0]
+        n = len(occupancy)
         if table.size == 0 or len(values) == 0:
             return Support.full(n)
-        emission, size = self.example.with_table(table), page_size(n)
-        peaks, n_at_peak, rows = np.zeros(n), np.zeros(n), np.zeros(n, np.intp)
+        emission = self.example.with_table(table)
+        size = page_size(n)
+        peaks = np.zeros(n)
+        n_at_peak = np.zeros(n)
+        rows = np.zeros(n, np.intp)
         for first in range(0, len(values), size):
             densities = emission.log_densities(values[first : first + size], n)
             highest = np.maximum(peaks, densities.max(axis=1))

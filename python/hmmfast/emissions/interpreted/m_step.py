@@ -49,7 +49,8 @@ def weighted_units(emission: Formula, named: NamedParameters, values: Floats, we
 
 def maximised(emission: Formula, values: Floats, weights: Floats, is_free: Mask) -> Outcome:
     named = emission.named_parameters()
-    units, is_inside = weighted_units(emission, named, values, weights), named.room(named.table) > 0
+    units = weighted_units(emission, named, values, weights)
+    is_inside = named.room(named.table) > 0
     if emission.has_own_m_step and (is_free | ~is_inside).all():
         return Outcome(emission.own_m_step(named, values, weights), units)
     search = _Search(named, _totals(emission, values, weights), weights.sum(axis=1), is_free & is_inside)
@@ -84,16 +85,22 @@ class _Search:
     """It moves in coordinates that have no bounds: each number, or the logarithm of its distance to one, or a logit."""
 
     def __init__(self, named: NamedParameters, totals: Totals, counts: Floats, is_free: Mask) -> None:
-        self.named, self.totals, self.table = named, totals, named.table
+        self.named = named
+        self.totals = totals
+        self.table = named.table
         self.counts = np.where(named.is_shared, counts.sum(), counts)
         self.is_free = is_free & (self.counts > _NO_WEIGHT)
         self.bounds = inner_bounds(named)
-        self.heights, self.is_on_edge = totals(self.table), False
+        self.heights = totals(self.table)
+        self.is_on_edge = False
 
     def shifted(self, shifts: Floats) -> Floats:
-        table, lower, upper = self.table, self.named.lower, self.named.upper
+        table = self.table
+        lower = self.named.lower
+        upper = self.named.upper
         growth = np.exp(shifts.clip(-_LONGEST_MOVE, _LONGEST_MOVE))
-        below, above = (table - lower) * growth, upper - table
+        below = (table - lower) * growth
+        above = upper - table
         result = np.select(
             [np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)],
             [lower + (upper - lower) * below / (below + above), lower + below, upper - above / growth],
@@ -106,7 +113,8 @@ class _Search:
         return np.where(rise < np.inf, rise, np.nan)
 
     def move(self, shifts: Floats, rise: Floats) -> None:
-        self.table, self.heights = self.shifted(shifts), self.heights + rise
+        self.table = self.shifted(shifts)
+        self.heights = self.heights + rise
 
     def step(self, units: Floats) -> float:
         """Returns the longest move, in natural units."""
@@ -116,18 +124,21 @@ class _Search:
         above, below = np.zeros((2, *units.shape))
         for k, axis in axes.items():
             above[k], below[k] = self.rise(axis), self.rise(-axis)
-        slopes, bends = (above - below) / (2 * _STEP), np.zeros((len(units), *units.shape))
+        slopes = (above - below) / (2 * _STEP)
+        bends = np.zeros((len(units), *units.shape))
         bends[np.diag_indices(len(units))] = above + below
-        for j, k in combinations(axes, 2) if len(axes) <= _MOST_COUPLED else ():
-            both = self.rise(axes[j] + axes[k]) + self.rise(-axes[j] - axes[k])
-            bends[j, k] = bends[k, j] = (both - bends[j, j] - bends[k, k]) / 2
+        if len(axes) <= _MOST_COUPLED:
+            for j, k in combinations(axes, 2):
+                both = self.rise(axes[j] + axes[k]) + self.rise(-axes[j] - axes[k])
+                bends[j, k] = bends[k, j] = (both - bends[j, j] - bends[k, k]) / 2
         is_smooth = np.isfinite(self._pooled(slopes))
         units, bends = np.where(is_smooth, units, 0), np.where(np.isfinite(bends), -bends / _STEP**2, 0)
         length = self._newton(units, slopes, bends)
         self._follow_ridges(np.where(self.named.is_shared, 0, units), bends, stretch > 0)
         self.is_on_edge = bool((self.is_free & ~is_smooth).any())
         for k in np.flatnonzero((self.is_free & ~is_smooth).any(axis=1)).tolist():
-            up, down = self._pooled(above)[k], self._pooled(below)[k]
+            up = self._pooled(above)[k]
+            down = self._pooled(below)[k]
             is_rising = (up > 0) | (np.isfinite(down) & (down < 0))
             self._creep(k, axes[k] * np.where(is_rising, 1, -1) * ~is_smooth[k])
         return length
@@ -140,7 +151,8 @@ class _Search:
         slots = np.arange(units.size).reshape(units.shape)
         is_moved = units > 0
         coordinates, owners = np.unique(np.where(self.named.is_shared, slots[:, :1], slots), return_inverse=True)
-        owners, scales = owners.reshape(units.shape), np.where(is_moved, 1 / np.sqrt(self.counts), 0)
+        owners = owners.reshape(units.shape)
+        scales = np.where(is_moved, 1 / np.sqrt(self.counts), 0)
         gradient = np.bincount(owners[is_moved], (slopes * scales)[is_moved], len(coordinates))
         information = np.zeros((len(coordinates), len(coordinates)))
         np.add.at(information, (owners[:, None], owners), bends * scales[:, None] * scales)
@@ -165,7 +177,8 @@ class _Search:
         is_moved = (units > 0).T
         blocks = bends.T / np.maximum(self.counts.min(axis=0), _NO_WEIGHT)[:, None, None]
         values, vectors = np.linalg.eigh(np.where(is_moved[:, None] & is_moved[:, :, None], blocks, np.eye(len(units))))
-        flattest, states = np.abs(values).argmin(axis=1), np.arange(len(values))
+        flattest = np.abs(values).argmin(axis=1)
+        states = np.arange(len(values))
         shifts = vectors[states, :, flattest].T * units * (np.abs(values[states, flattest]) < _FLAT)
         if not shifts.any():
             return

@@ -47,7 +47,8 @@ class NamedParameters:
         owner = type(emission).__name__
         domains = domains_of(declared, owner)
         self.fields: dict[str, Field] = {}
-        tables, bounds = [np.empty((0, n))], list[tuple[float, float, bool]]()
+        tables = [np.empty((0, n))]
+        bounds = list[tuple[float, float, bool]]()
         for name, (lower, upper) in domains.items():
             if not hasattr(emission, name):
                 raise ValueError(f"{owner} has the parameter {name!r}, but no attribute of that name")
@@ -79,7 +80,8 @@ class NamedParameters:
 
     def table_from(self, values: Mapping[str, Any], source: str) -> Floats:
         """The inverse, with the present numbers for any name that is left out."""
-        table, fields = self.table.copy(), self.fields
+        table = self.table.copy()
+        fields = self.fields
         for name, value in values.items():
             if name not in fields:
                 raise ValueError(f"{source} gave {name!r}, which is not one of the parameters {list(fields)}")
@@ -90,7 +92,8 @@ class NamedParameters:
         return table
 
     def groups(self) -> Iterator[Group]:
-        slots, is_inside = np.arange(self.table.size).reshape(self.table.shape), self.room(self.table) > 0
+        slots = np.arange(self.table.size).reshape(self.table.shape)
+        is_inside = self.room(self.table) > 0
         for name, (shape, rows, is_shared) in self.fields.items():
             positive = bool(self.lower[rows.start, 0] >= 0)
             if is_shared:

@@ -61,12 +61,15 @@ class DensityPages:
     """`kernel` reads it, and `kernels` are the parts of that. It has slopes if there is a `step` to take them over."""
 
     def __init__(self, family: Family, n_states: int, step: float = 0) -> None:
-        self.parts, self.n_states, self._step = family.parts(), n_states, step
+        self.parts = family.parts()
+        self.n_states = n_states
+        self._step = step
         self.kernels: list[Kernel] = []
         for part, _ in self.parts:
             if isinstance(part, Formula):
                 named = part.named_parameters()
-                is_positive, units = named.lower[:, 0] >= 0, named.rough_units(named.table)
+                is_positive = named.lower[:, 0] >= 0
+                units = named.rough_units(named.table)
                 self.kernels.append(Tabulated(named.table, is_positive, units, step > 0))
             else:
                 self.kernels.append(part.kernel(n_states))
@@ -79,7 +82,8 @@ class DensityPages:
             return np.zeros((width, len(values)))
         share = _checked(part, rows, self.n_states, lambda row: place(row if present is None else int(present[row])))
         if width > self.n_states:
-            densities, share = share, np.empty((width, len(rows)))
+            densities = share
+            share = np.empty((width, len(rows)))
             share[: self.n_states] = densities
             part.fill_slopes(rows, self._step, share.reshape(-1, *densities.shape)[1:])
         if present is None:
@@ -154,6 +158,7 @@ class _Order:
         end = min(end, len(self.numbers))
         if self._shifts is None:
             return slice(first, end)
-        low, high = self._bounds.searchsorted(first, "right") - 1, self._bounds.searchsorted(end)
+        low = self._bounds.searchsorted(first, "right") - 1
+        high = self._bounds.searchsorted(end)
         counts = np.diff(self._bounds[low : high + 1].clip(first, end))
         return np.arange(first, end) + np.repeat(self._shifts[low:high], counts)

@@ -20,7 +20,8 @@ class Form:
     """Of any continuous family, for the observations `y`."""
 
     def __init__(self, family: Any, y: Floats) -> None:
-        self.family, self.y = family, y
+        self.family = family
+        self.y = y
 
     def __call__(self, values: Values) -> Floats:
         with np.errstate(all="ignore"):
@@ -49,7 +50,8 @@ class Form:
                 continue
             is_inside = (low < row) & (row < high)
             densities = self.family._logpdf(row[is_inside], *own) if is_inside.any() else ()
-            row[:], row[is_inside] = np.nan, densities
+            row[:] = np.nan
+            row[is_inside] = densities
         if "scale" in values:
             result -= np.log(values["scale"])
         return result
@@ -61,7 +63,8 @@ class Form:
 
 class StudentT(Form):
     def interior(self, values: Values) -> Floats:
-        df, result = values["df"], self.standardised(values)
+        df = values["df"]
+        result = self.standardised(values)
         result *= result
         result *= 1 / df
         np.log1p(result, out=result)
@@ -139,7 +142,8 @@ class Gamma(Linear):
         return [np.log(self.y), self.y]
 
     def coefficients(self, values: Values) -> list[Any]:
-        a, scale = values["a"], values.get("scale", 1.0)
+        a = values["a"]
+        scale = values.get("scale", 1.0)
         return [a - 1, -1 / scale, -special.gammaln(a) - a * np.log(scale)]
 
 
@@ -159,7 +163,8 @@ class VonMises(Linear):
         return [-tangent * sine, sine]
 
     def coefficients(self, values: Values) -> list[Any]:
-        kappa, loc = values["kappa"], values.get("loc", 0.0)
+        kappa = values["kappa"]
+        loc = values.get("loc", 0.0)
         constant = kappa * special.cosm1(loc) - np.log(2 * np.pi * special.i0e(kappa))
         return [kappa * np.cos(loc), kappa * np.sin(loc), constant]
 
@@ -169,9 +174,11 @@ class Discrete(Form):
 
     def __init__(self, family: Any, y: Floats) -> None:
         super().__init__(family, y)
-        low, high = y.min(), y.max()
+        low = y.min()
+        high = y.max()
         if high - low < len(y) and np.array_equal(y, np.floor(y)):
-            self.levels, self.codes = low + np.arange(high - low + 1), (y - low).astype(np.intp)
+            self.levels = low + np.arange(high - low + 1)
+            self.codes = (y - low).astype(np.intp)
         else:
             self.levels, self.codes = np.unique(y, return_inverse=True)
 
@@ -190,7 +197,9 @@ class Discrete(Form):
 class NegativeBinomial(Discrete):
     def _by_level(self, values: Values) -> Floats:
         """For a large n, by the difference of Stirling's series. SciPy's own form cancels just where a fit needs it."""
-        n, p, k = values["n"], values["p"], self.levels
+        n = values["n"]
+        p = values["p"]
+        k = self.levels
         with np.errstate(all="ignore"):
             series = k * np.log(n) + ((n + k - 0.5) * np.log1p(k / n) - k) + (_stirling(n + k) - _stirling(n))
             rising = np.where(n > 100, series, special.gammaln(n + k) - special.gammaln(n))

@@ -72,7 +72,9 @@ class Surroundings:
 
     def limits_of_build(self, change: Floats) -> Limits:
         """Those that `build` sets on single parameters, as far as this change meets them."""
-        zeros, normals, slacks = self.limits_of_zeros(), [], []
+        zeros = self.limits_of_zeros()
+        normals = []
+        slacks = []
         for index in np.flatnonzero(change):
             alone = np.where(np.arange(len(change)) == index, change, 0)
             if zeros.allow(alone) and not self.accepts(alone):

@@ -31,11 +31,16 @@ def candidates(stage: FinalStage, data: Sequences, search: Search, restarts: int
     else:
         starts = _best_tables(stage, data, search, restarts)
     runs = [stage.start_run(table) for table in starts]
-    return race(runs, 3, 20, min(300, max_iter), ROUGH / 10) if len(runs) > 1 else runs
+    return (
+        race(runs, n_finalists=3, first_steps=20, last_steps=min(300, max_iter), tolerance=ROUGH / 10)
+        if len(runs) > 1
+        else runs
+    )
 
 
 def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: int | None) -> list[Floats]:
-    n, rough = stage.problem.n_states, search.rough()
+    n = stage.problem.n_states
+    rough = search.rough()
     affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner)
     is_cheap = step_cost(len(data.values), n, stage.learner) < _SECONDS / 10
     finalists = _finalists(rough, n, restarts, affordable)
@@ -63,7 +68,7 @@ def _finalists(search: Search, n: int, restarts: int | None, affordable: float, 
     """From `tables`, and as many starts as `affordable` E-steps allow."""
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
     runs = [search.start_run(table) for table in (*tables, *search.starts(n, count))]
-    finalists = race(runs, 2 + count // 20, 10, 200, ROUGH)
+    finalists = race(runs, n_finalists=2 + count // 20, first_steps=10, last_steps=200, tolerance=ROUGH)
     if n == 1 or restarts == 0:
         return finalists
     rivals = [rival.advance(200, ROUGH) for rival in starts_from_simpler_families(search, n)]
@@ -73,7 +78,8 @@ def _finalists(search: Search, n: int, restarts: int | None, affordable: float, 
 
 def _finalists_across_gaps(search: Search, rough: list[EMRun], restarts: int | None) -> list[EMRun]:
     """The true likelihood has maxima that a rough one lacks. It costs far more, so it is searched on less data."""
-    n, tables = rough[0].problem.n_states, [run.table for run in rough[:3]]
+    n = rough[0].problem.n_states
+    tables = [run.table for run in rough[:3]]
     cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1)
     part = search.on(excerpt(search.data, max(int(_GAP_SECONDS / cost_of_a_step), 1024)))
     affordable = _SECONDS / (2e-4 + cost_of_a_step * len(part.data.values))
@@ -81,12 +87,19 @@ def _finalists_across_gaps(search: Search, rough: list[EMRun], restarts: int | N
     if part.data is search.data:
         return finalists
     # The excerpt may have missed a state.
-    return race([search.start_run(table) for table in (finalists[0].table, tables[0])], 1, 6, 6, ROUGH)
+    return race(
+        [search.start_run(table) for table in (finalists[0].table, tables[0])],
+        n_finalists=1,
+        first_steps=6,
+        last_steps=6,
+        tolerance=ROUGH,
+    )
 
 
 def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:
     """Split and merge states, in as many ways as `affordable` E-steps allow, until a round brings no gain."""
-    n, found = best.problem.n_states, list[EMRun]()
+    n = best.problem.n_states
+    found: list[EMRun] = []
     n_exchanges = int(min(4 * n * n, affordable / 80))
     for _ in range(n + 2):
         runs = [search.regrouped(best, n, 20, ROUGH, is_sticky) for is_sticky in (True, False)]
@@ -96,7 +109,7 @@ def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:
             # Two states that share one job are best merged first.
             fewer = search.start_run(search.merged(best, n - 1)).advance(10, ROUGH)
             runs.append(search.regrouped(fewer, n, 20, ROUGH))
-        found += race(runs, 2 + n_exchanges // 20, 10, 200, ROUGH)
+        found += race(runs, n_finalists=2 + n_exchanges // 20, first_steps=10, last_steps=200, tolerance=ROUGH)
         leader = max(found, key=EMRun.rank)
         if not improves(leader, best, 0.01 if affordable > 2000 else 1):
             break
@@ -104,5 +117,5 @@ def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:
     if affordable > 100 * n:
         fewer = search.start_run(search.merged(best, n - 1)).advance(10, ROUGH)
         turns = [search.alternating(fewer, state) for state in range(n - 1) for _ in range(3)]
-        found += race(turns, 1, 10, 200, ROUGH)
+        found += race(turns, n_finalists=1, first_steps=10, last_steps=200, tolerance=ROUGH)
     return found

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, one_of
@@ -12,6 +13,9 @@ from hmmfast.emissions.gaussian import Normal
 from hmmfast.model import HMM
 from hmmfast.storage import replaced
 from hmmfast.transitions.stationary import check_recurrent
+
+Fixed = str | Iterable[str] | ArrayLike | None
+"""Names, positions or a mask, as `fit` takes them."""
 
 
 def check_initial(initial: str | None, start: object) -> None:
@@ -22,11 +26,11 @@ def check_initial(initial: str | None, start: object) -> None:
         check_recurrent(start.transition, 'leave out initial="stationary"')
 
 
-def read_fixed(fixed: Any, model: HMM) -> tuple[Mask, list[str]]:
+def read_fixed(fixed: Fixed, model: HMM) -> tuple[Mask, list[str]]:
     """Which of the model's parameters `fixed` picks, and the names in it that pick none."""
     if isinstance(fixed, Mapping) or not isinstance(fixed, Iterable | None):
         raise TypeError(f"fixed must be names, positions or a mask, with the values in the start model, not {fixed!r}")
-    items = [fixed] if isinstance(fixed, str) else [] if fixed is None else list(fixed)
+    items: list[Any] = [fixed] if isinstance(fixed, str) else [] if fixed is None else list(fixed)
     is_fixed = np.zeros(len(model.parameters), bool)
     if not all(isinstance(item, str) for item in items):
         try:
@@ -44,7 +48,7 @@ def read_fixed(fixed: Any, model: HMM) -> tuple[Mask, list[str]]:
     return is_fixed, others
 
 
-def free_mask(start: HMM | None, fixed: Any, table: Floats) -> Mask:
+def free_mask(start: HMM | None, fixed: Fixed, table: Floats) -> Mask:
     """Which numbers a fit may change. Zeros aside: those are never changed."""
     is_free = np.ones(table.shape, bool)
     if start is None or fixed is None:

@@ -1,12 +1,12 @@
 """Baum-Welch from one start, accelerated by squared extrapolation."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from hmmfast._util.checks import Floats
+from hmmfast._util.progress import Tick
 from hmmfast._util.table import emission_part, exposures, initial_part, transition_part
 from hmmfast.emissions.learner import LEAST_PROBABILITY, Learner
 from hmmfast.emissions.support import Support
@@ -28,11 +28,13 @@ def floors_of(learner: Learner, table: Floats, least_initial: float = 0.0) -> Fl
 class EMProblem:
     """The EM map: a source's E-step, then the M-step under the constraints. `tick` is called at each pass."""
 
-    def __init__(self, learner: Learner, source: Source, constraints: Constraints, tick: Callable[[], Any]) -> None:
-        self.learner, self.n_states = learner, constraints.form.shape[1]
+    def __init__(self, learner: Learner, source: Source, constraints: Constraints, tick: Tick) -> None:
+        self.learner = learner
+        self.n_states = constraints.form.shape[1]
         self.is_stationary = constraints.is_stationary
         self.steps = source.em_steps(learner, constraints)
-        self._source, self._tick = source, tick
+        self._source = source
+        self._tick = tick
 
     def extrapolate(self, first: Floats, second: Floats, third: Floats, longest: float) -> tuple[Floats, float]:
         """A leap from three tables in a row, and its length in steps."""
@@ -63,9 +65,13 @@ class EMRun:
     """A resumable ascent. `table` is the best table so far, and `history` its log-likelihood after each E-step."""
 
     def __init__(self, problem: EMProblem, table: Floats) -> None:
-        self.problem, self.table = problem, table
-        self.log_likelihood, self.history = -np.inf, list[float]()
-        self.next_table, self.counts, self.occupancy = table, table, np.ones(problem.n_states + 1)
+        self.problem = problem
+        self.table = table
+        self.log_likelihood = -np.inf
+        self.history: list[float] = []
+        self.next_table = table
+        self.counts = table
+        self.occupancy = np.ones(problem.n_states + 1)
         self.gains: list[float] = []
         """Of each cycle of extrapolation."""
         self._ascent = self._ascend(table)
@@ -74,20 +80,24 @@ class EMRun:
     def _evaluate(self, table: Floats) -> tuple[float, Floats]:
         log_likelihood, following = self.problem.step(table)
         if log_likelihood > self.log_likelihood:
-            self.log_likelihood, self.table, self.next_table = log_likelihood, table, following
+            self.log_likelihood = log_likelihood
+            self.table = table
+            self.next_table = following
             self.counts, self.occupancy = self.problem.steps.counts.copy(), self.problem.steps.occupancy.copy()
             self._support = None
         self.history.append(self.log_likelihood)
         return log_likelihood, following
 
     def _ascend(self, first: Floats) -> Iterator[None]:
-        second, longest = self._evaluate(first)[1], 4.0
+        second = self._evaluate(first)[1]
+        longest = 4.0
         while True:
             before = self.log_likelihood
             yield
             plain, third = self._evaluate(second)
             leap, stride = self.problem.extrapolate(first, second, third, longest)
-            first, second = second, third
+            first = second
+            second = third
             if stride > _LEAST_LEAP:
                 # A leap is judged after one more step, which undoes its overshoot in the fast directions.
                 yield
@@ -95,7 +105,9 @@ class EMRun:
                 yield
                 height, following = self._evaluate(landing)
                 if height >= plain:
-                    first, second, longest = landing, following, max(longest, 4 * stride)
+                    first = landing
+                    second = following
+                    longest = max(longest, 4 * stride)
                 else:
                     longest = max(stride / 4, 2)
             self.gains.append(self.log_likelihood - before)
@@ -114,14 +126,15 @@ class EMRun:
 
     def finish(self, n_steps: int, tolerance: float) -> bool:
         """Run to a maximum. Returns whether it got there."""
-        while self.advance(n_steps, tolerance, 3).has_stalled(tolerance, 3):
+        while self.advance(n_steps, tolerance, n_cycles=3).has_stalled(tolerance, 3):
             if self.log_likelihood == -np.inf or not self._revive(tolerance):
                 return True
         return False
 
     def _revive(self, tolerance: float) -> bool:
         """A probability near zero gains nothing in a step even when it should grow, so try it larger outright."""
-        table, before = self.table, self.log_likelihood
+        table = self.table
+        before = self.log_likelihood
         visits = exposures(self.occupancy, len(table)) + 1
         is_stuck = (table > 0) & (table * visits < 0.01) & (self.next_table > 1.001 * table)
         emission_part(is_stuck)[:] &= self.problem.learner.is_counted

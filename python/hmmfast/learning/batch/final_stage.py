@@ -1,14 +1,14 @@
-"""The last stage of a fit: climbs on all of the data, under every constraint, and their result."""
+"""The last stage of a fit: runs of EM on all of the data, under every constraint, and their result."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hmmfast._util.checks import Floats
+from hmmfast._util.progress import Tick
 from hmmfast._util.table import emission_part, renumbered
 from hmmfast.emissions.learner import Learner
-from hmmfast.learning.batch.constraints import free_mask
+from hmmfast.learning.batch.constraints import Fixed, free_mask
 from hmmfast.learning.batch.em import EMProblem, EMRun, floors_of
 from hmmfast.learning.batch.flaws import Flaw, flaws_of, repairs
 from hmmfast.learning.batch.result import FitResult, Soundness
@@ -18,7 +18,7 @@ from hmmfast.model import HMM, model_of
 
 
 class Finished(NamedTuple):
-    """A climb that has reached a maximum, or `max_iter`."""
+    """A run that has reached a maximum, or `max_iter`."""
 
     run: EMRun
     has_arrived: bool
@@ -38,10 +38,11 @@ class FinalStage:
         source: Source,
         start: HMM | Floats,
         initial: str | None,
-        fixed: Any,
-        tick: Callable[[], Any],
+        fixed: Fixed,
+        tick: Tick,
     ) -> None:
-        self.learner, self.source = learner, source
+        self.learner = learner
+        self.source = source
         self.is_stationary = initial == "stationary"
         self.start = start if isinstance(start, HMM) else None
         self.form = start.core.table() if isinstance(start, HMM) else start
@@ -73,7 +74,8 @@ class FinalStage:
 
     def _repaired(self, best: Finished, max_iter: int, tolerance: float) -> Finished:
         """Part twins, which sit on a saddle, and put an empty state to use if the data has a job for it."""
-        n, rng = self.problem.n_states, np.random.default_rng(0)
+        n = self.problem.n_states
+        rng = np.random.default_rng(0)
         if self.source.labels is not None:
             return best
         for _ in range(n):
@@ -81,7 +83,7 @@ class FinalStage:
             if flaw is None or not best.has_arrived:
                 break
             runs = [self.start_run(table) for table in repairs(best.run, flaw, rng)]
-            leader = race(runs, 1, 10, min(300, max_iter), ROUGH / 10)[0]
+            leader = race(runs, n_finalists=1, first_steps=10, last_steps=min(300, max_iter), tolerance=ROUGH / 10)[0]
             # A given state that the data never shows keeps its meaning, unless the gain is beyond chance.
             margin = best.run.price_of_a_state if flaw.kind == "empty" and self.start is not None else ROUGH
             if leader.rank() <= best.run.rank() + margin:
@@ -90,7 +92,7 @@ class FinalStage:
         return best
 
     def result(self, runs: list[EMRun], n_observed: int, max_iter: int, tolerance: float) -> FitResult:
-        """Finish the climbs, which come best first, until one is sound."""
+        """Finish the runs, which come best first, until one is sound."""
         finished = []
         for run in runs:
             finished.append(self._finished(run, max_iter, tolerance))

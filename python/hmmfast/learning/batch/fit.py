@@ -1,6 +1,5 @@
 """Maximum likelihood on a batch of data."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -21,7 +20,7 @@ from hmmfast.emissions.densities import check_observations
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.learner import learner_of
 from hmmfast.learning.batch.candidates import SEARCH_STEPS, candidates
-from hmmfast.learning.batch.constraints import check_initial, with_shared_variance
+from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import known_labels
 from hmmfast.learning.batch.quasi_newton import fit_parametric
@@ -41,7 +40,7 @@ def fit(
     *,
     lengths: ArrayLike | None = None,
     initial: str | None = None,
-    fixed: str | Iterable[str] | ArrayLike | None = None,
+    fixed: Fixed = None,
     shared_variance: bool = False,
     known_states: Any = None,
     symbols: Symbols = None,
@@ -105,7 +104,8 @@ def fit(
             raise ValueError(
                 "family and symbols, like a family's options, go with a number of states: a start model has its own"
             )
-        data, example = start.core.reader.sequences(y, lengths), start.core.family
+        data = start.core.reader.sequences(y, lengths)
+        example = start.core.family
         check_observations(example, data)
     else:
         start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
@@ -114,7 +114,7 @@ def fit(
         data, example = read_training(y, lengths, family, symbols, options)
     n_observed = count_terms(data, example.n_lags)
     if n_observed == 0:
-        raise ValueError("y has no observations to fit" + ", with all their lags" * (example.n_lags > 0))
+        raise ValueError("y has no observations to fit" + (", with all their lags" if example.n_lags else ""))
     if example.n_states is not None:
         check_magnitude(data)
 

@@ -40,8 +40,10 @@ class Flaw(NamedTuple):
 
 def flaws_of(run: EMRun, tries_merging: bool) -> list[Flaw]:
     """At most one for each state. Each merger that is tried costs a pass over the data."""
-    n, learner = run.problem.n_states, run.problem.learner
-    emission, visits = emission_part(run.table), run.occupancy[:n]
+    n = run.problem.n_states
+    learner = run.problem.learner
+    emission = emission_part(run.table)
+    visits = run.occupancy[:n]
     found: dict[int, Flaw] = {}
     for kind, is_flawed in (
         ("components", learner.has_twin_parts(emission, visits)),
@@ -75,19 +77,21 @@ def flaws_of(run: EMRun, tries_merging: bool) -> list[Flaw]:
 
 def _without(run: EMRun, state: int, host: int) -> EMRun:
     """The fit with two states pooled, evaluated. Both stay in the table, with the same emission and ways out."""
-    learner, table = run.problem.learner, run.table.copy()
+    learner = run.problem.learner
+    table = run.table.copy()
     share = run.occupancy[state] / (run.occupancy[state] + run.occupancy[host])
     table[[state, host]] = share * table[state] + (1 - share) * table[host]
     emission_part(table)[:, state] = emission_part(table)[:, host] = learner.pooled(
         emission_part(table)[:, state], emission_part(table)[:, host], share
     )
     learner.tied(emission_part(table))
-    return EMRun(run.problem, table).advance(1, 0)
+    return EMRun(run.problem, table).advance(1, tolerance=0)
 
 
 def repairs(run: EMRun, flaw: Flaw, rng: "np.random.Generator") -> Iterator[Floats]:
     """Starts that put a flawed state to use: by parting it from its twin, or as one half of another state."""
-    n, learner = run.problem.n_states, run.problem.learner
+    n = run.problem.n_states
+    learner = run.problem.learner
     if flaw.kind == "components":
         table = run.table.copy()
         noise = rng.standard_normal((learner.size, 1))

@@ -40,7 +40,8 @@ def matched_starts(learner: Learner, data: Sequences, labels: Floats, table: Flo
     """An unsupervised fit renumbered to agree with the labels, and the same with each labelled state refitted."""
     from scipy.optimize import linear_sum_assignment
 
-    n, known = table.shape[1], np.flatnonzero(labels == labels)
+    n = table.shape[1]
+    known = np.flatnonzero(labels == labels)
     model = model_of(table, learner.example, False)
     posterior = model.core.smooth(data, 0).posterior[known]
     agreement = np.array([posterior[labels[known] == state].sum(axis=0) for state in range(n)])

@@ -26,7 +26,8 @@ class ModelSteps(EMSteps):
 
     def __init__(self, estimate: MutableModel, width: int, learner: Learner, e_step: EStep) -> None:
         super().__init__(estimate, np.empty((0, width)), None, 1)
-        self._learner, self._e_step = learner, e_step
+        self._learner = learner
+        self._e_step = e_step
 
     def _expectations(self, table: Floats) -> Expectations | None:
         return self._e_step(model_of(table, self._learner.example, False))
@@ -59,7 +60,8 @@ class GradientSteps(ModelSteps):
         super().__init__(estimate, width, learner, e_step)
         self._is_stationary = is_stationary
         self._known: dict[bytes, Expectations | None] = {}
-        self._origin, self._height = np.empty((0, 0)), -np.inf
+        self._origin = np.empty((0, 0))
+        self._height = -np.inf
 
     def _expectations(self, table: Floats) -> Expectations | None:
         if (key := table.tobytes()) not in self._known:
@@ -71,11 +73,13 @@ class GradientSteps(ModelSteps):
     def _tidy_counts(self, table: Floats) -> None:
         """A gradient can make a count negative. At a maximum none is near the floor that this sets."""
         n = table.shape[1]
-        counts, laws = self.counts[: n + 1], np.vstack([transition_part(table), initial_part(table)])
+        counts = self.counts[: n + 1]
+        laws = np.vstack([transition_part(table), initial_part(table)])
         np.maximum(counts, _LEAST_COUNT * laws * np.abs(counts).sum(axis=1, keepdims=True), out=counts)
 
     def expect(self, table: Floats) -> float:
-        self._origin, self._height = table.copy(), super().expect(table)
+        self._origin = table.copy()
+        self._height = super().expect(table)
         return self._height
 
     def maximise(self) -> Floats:

@@ -3,20 +3,22 @@
 A step that would cross a boundary is bent to run along it.
 """
 
-from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hmmfast._util.checks import Floats
+from hmmfast._util.progress import Tick
 from hmmfast.learning import uncertainty
 from hmmfast.learning.batch.boundary import Surroundings, best_step
-from hmmfast.learning.batch.constraints import read_fixed
+from hmmfast.learning.batch.constraints import Fixed, read_fixed
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.sources import Source
 from hmmfast.parametric import ParametricHMM
 
+_AT_A_MAXIMUM = "the likelihood stopped rising"
+_MOST_HALVINGS = 40
 _ON_BOUNDARY = 0.02  # standard errors
 
 
@@ -82,20 +84,38 @@ def _allowed_step(around: Surroundings, gradient: Floats, inverse: Floats) -> Fl
     return step
 
 
+def _line_search(
+    model: ParametricHMM, source: Source, step: Floats, height: float, promise: float, tick: Tick
+) -> tuple[Floats, ParametricHMM, float, Floats] | None:
+    """The step, halved until it gains a share of its promise; with the model, log-likelihood and gradient after it."""
+    for halving in range(_MOST_HALVINGS):
+        tick()
+        # A theta that build refuses, or under which the data is impossible, is a step too long.
+        with suppress(ValueError):
+            moved = model.with_parameters(model.parameters + step)
+            new_height, gradient = _slope(moved, source)
+            if new_height > height + 1e-4 * promise / 2**halving:
+                return step, moved, new_height, gradient
+        step = step / 2
+    return None
+
+
 def fit_parametric(
     model: ParametricHMM,
     source: Source,
-    fixed: Any,
+    fixed: Fixed,
     n_observed: int,
     max_iter: int,
     tolerance: float,
-    tick: Callable[[], Any],
+    tick: Tick,
 ) -> FitResult:
     is_fixed, others = read_fixed(fixed, model)
     if others:
         raise ValueError(f"fixed has {others[0]!r}, which is not one of parameter_names")
     height, gradient = _slope(model, source)
-    history, inverse, reason = [height], None, f"max_iter ({max_iter}) was reached"
+    history = [height]
+    inverse = None
+    reason = f"max_iter ({max_iter}) was reached"
     while len(history) < max_iter:
         is_fresh = inverse is None
         if is_fresh:
@@ -106,33 +126,20 @@ def fit_parametric(
         step = _allowed_step(around, gradient, inverse)
         promise = gradient @ step
         if promise <= tolerance / 100 + 1e-15 * abs(height) and is_fresh:
-            reason = "the likelihood stopped rising"
+            reason = _AT_A_MAXIMUM
             break
-        # A theta that build refuses, or under which the data is impossible, is a step too long.
-        for halving in range(40 if promise > tolerance / 1e4 else 0):
-            tick()
-            try:
-                moved = model.with_parameters(model.parameters + step)
-                new_height, new_gradient = _slope(moved, source)
-            except ValueError:
-                new_height = -np.inf
-            if new_height > height + 1e-4 * promise / 2**halving:
-                break
-            step = step / 2
-        else:
-            if is_fresh:
-                reason = (
-                    "the likelihood stopped rising"
-                    if promise < 1e-4
-                    else "theta has met the edge of what build accepts"
-                )
-                break
+        found = _line_search(model, source, step, height, promise, tick) if promise > tolerance / 1e4 else None
+        if found is None and is_fresh:
+            reason = _AT_A_MAXIMUM if promise < 1e-4 else "theta has met the edge of what build accepts"
+            break
+        if found is None:
             inverse = None
             continue
+        step, model, height, new_gradient = found
         change = gradient - new_gradient
         if step @ change > 0:
             projector = np.eye(len(step)) - np.outer(step, change) / (step @ change)
             inverse = projector @ inverse @ projector.T + np.outer(step, step) / (step @ change)
-        model, height, gradient = moved, new_height, new_gradient
+        gradient = new_gradient
         history.append(height)
-    return ParametricFit(model, history, "rising" in reason, reason, source, ~is_fixed, n_observed)
+    return ParametricFit(model, history, reason == _AT_A_MAXIMUM, reason, source, ~is_fixed, n_observed)

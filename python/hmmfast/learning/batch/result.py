@@ -54,9 +54,15 @@ class FitResult:
         n_observations: int,
         soundness: Soundness = SOUND,
     ) -> None:
-        self.model, self.history, self.log_likelihood = model, np.array(history), history[-1]
-        self.converged, self.reason, self.n_observations = converged, reason, n_observations
-        self._source, self._is_free, self._soundness = source, is_free, soundness
+        self.model = model
+        self.history = np.array(history)
+        self.log_likelihood = history[-1]
+        self.converged = converged
+        self.reason = reason
+        self.n_observations = n_observations
+        self._source = source
+        self._is_free = is_free
+        self._soundness = soundness
 
     @cached_property
     def n_parameters(self) -> int:
@@ -73,7 +79,9 @@ class FitResult:
 
     @cached_property
     def _standard_errors(self) -> Floats:
-        model, source, table = self.model, self._source, self.model.core.table().ravel()
+        model = self.model
+        source = self._source
+        table = self.model.core.table().ravel()
         units, inverse_steps = source.error_scales(model)
 
         def information_in(basis: Floats) -> Floats:
@@ -85,7 +93,8 @@ class FitResult:
             steps = np.where(sizes > 0, 1 / np.maximum(sizes, 2), uncertainty.CURVATURE_STEP)
             return uncertainty.curvature(gradient_at, len(sizes), steps)
 
-        expected, is_free = source.expect(model), self._is_free.copy()
+        expected = source.expect(model)
+        is_free = self._is_free.copy()
         # An entry of the initial law that is held up by its floor is on a boundary.
         initial_part(is_free)[:] &= expected.first_states > 0.99 * model.initial * expected.first_states.sum()
         visits = expected.visits(model.transition)
@@ -107,7 +116,8 @@ class FitResult:
 
     def summary(self) -> str:
         """The fit and a table of its parameters, as text."""
-        model, names = self.model, self.model.parameter_names
+        model = self.model
+        names = self.model.parameter_names
         width = max(map(len, ["parameter", *names]))
         start = (
             "stationary"
@@ -115,9 +125,11 @@ class FitResult:
             else np.array2string(model.initial, precision=3, suppress_small=True)
         )
         try:
-            errors, notes = [f"{error:.4g}" for error in self._standard_errors], []
+            errors = [f"{error:.4g}" for error in self._standard_errors]
+            notes = []
         except ValueError as refusal:
-            errors, notes = ["-"] * len(names), [f"no standard errors: {refusal}"]
+            errors = ["-"] * len(names)
+            notes = [f"no standard errors: {refusal}"]
         rows = zip(names, model.parameters, errors, strict=True)
         return "\n".join(
             [

@@ -1,8 +1,8 @@
 """The search for the highest maximum: many starts, the losers dropped early, then states split and merged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hmmfast._data.past import has_gaps
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Integers
+from hmmfast._util.progress import Tick
 from hmmfast._util.table import emission_part, initial_part, joined, transition_part
 from hmmfast.emissions.learner import Learner
 from hmmfast.learning.batch.em import EMProblem, EMRun, floors_of
@@ -48,9 +49,11 @@ def split(learner: Learner, table: Floats, states: Integers, is_sticky: bool, rn
     with random ways in and out, and can part by what comes before and after them.
     """
     n = table.shape[1]
-    parents, twins = np.append(np.arange(n), states), np.arange(n, n + len(states))
+    parents = np.append(np.arange(n), states)
+    twins = np.arange(n, n + len(states))
     shares = 1 / np.bincount(parents)[parents]
-    transition, emission = transition_part(table)[parents][:, parents] * shares, emission_part(table)[:, parents]
+    transition = transition_part(table)[parents][:, parents] * shares
+    emission = emission_part(table)[:, parents]
     if is_sticky:
         stay = table[states, states]
         crossing = stay * np.maximum((1 - stay) / n, 1e-4)
@@ -59,7 +62,8 @@ def split(learner: Learner, table: Floats, states: Integers, is_sticky: bool, rn
     else:
         transition = (transition + 0.01 / n) * rng.gamma(2, size=transition.shape)
         transition /= transition.sum(axis=1, keepdims=True)
-    noise, before = rng.standard_normal((len(emission), len(states))), emission[:, states]
+    noise = rng.standard_normal((len(emission), len(states)))
+    before = emission[:, states]
     for side, direction in ((states, noise), (twins, -noise)):
         emission[:, side] = learner.nudged(before, direction)
         if not is_sticky:
@@ -79,17 +83,24 @@ class States(NamedTuple):
 
     def joined(self, others: "States") -> "States":
         """Side by side, with no moves between the two sets."""
-        n, size = len(self.visits), len(self.visits) + len(others.visits)
+        n = len(self.visits)
+        size = len(self.visits) + len(others.visits)
         moves = np.zeros((size, size))
-        moves[:n, :n], moves[n:, n:] = self.moves, others.moves
-        emission, members = np.hstack([self.emission, others.emission]), np.vstack([self.members, others.members])
+        moves[:n, :n] = self.moves
+        moves[n:, n:] = others.moves
+        emission = np.hstack([self.emission, others.emission])
+        members = np.vstack([self.members, others.members])
         return States(emission, np.append(self.visits, others.visits), moves, members)
 
 
 def merged(learner: Learner, states: States, n_wanted: int, first: int | None = None) -> States:
     """Pool the pair of states that loses least, until `n_wanted` are left. The first pair holds `first`, if given."""
-    n, emission, visits = len(states.visits), states.emission.copy(), states.visits + 1e-9
-    losses, groups, is_kept = learner.pooling_losses(emission, states.visits), np.eye(n), np.ones(n, bool)
+    n = len(states.visits)
+    emission = states.emission.copy()
+    visits = states.visits + 1e-9
+    losses = learner.pooling_losses(emission, states.visits)
+    groups = np.eye(n)
+    is_kept = np.ones(n, bool)
     for remaining in range(n - 1, n_wanted - 1, -1):
         keep, drop = divmod(int(losses.argmin()), n) if first is None else (int(losses[first].argmin()), first)
         first = None
@@ -117,10 +128,12 @@ class Search:
     is_rough = False
     """Whether an autoregression's rows are taken as they are; see `rough`."""
 
-    def __init__(
-        self, learner: Learner, data: Sequences, rng: "np.random.Generator", workers: int, tick: Callable[[], Any]
-    ) -> None:
-        self.learner, self.data, self.rng, self._workers, self._tick = learner, data, rng, workers, tick
+    def __init__(self, learner: Learner, data: Sequences, rng: "np.random.Generator", workers: int, tick: Tick) -> None:
+        self.learner = learner
+        self.data = data
+        self.rng = rng
+        self._workers = workers
+        self._tick = tick
         self._problems: dict[int, EMProblem] = {}
 
     @cached_property
@@ -182,12 +195,15 @@ class Search:
 
     def random_start(self, n: int, width: int, spreads: bool) -> Floats:
         """States fitted to random windows, and as sticky as those are long. `spreads` seeds them as k-means++ does."""
-        observed, learner, rng = self._observed, self.learner, self.rng
+        observed = self._observed
+        learner = self.learner
+        rng = self.rng
         width = max(1, min(width, len(observed) // (2 * n)))
         n_windows = max(n, min(16 * n, _WINDOW_ENTRIES // (width * observed.shape[1] + learner.size))) if spreads else n
         firsts = rng.integers(0, len(observed) - width + 1, n_windows)
         local = learner.local(observed[firsts[:, None] + np.arange(width)])
-        chosen, distance = list(range(1 if spreads else n)), np.full(n_windows, np.inf)
+        chosen = list(range(1 if spreads else n))
+        distance = np.full(n_windows, np.inf)
         while len(chosen) < n:
             distance = np.minimum(distance, learner.pooling_loss(local, local[:, chosen[-1:]], 1.0, 1.0))
             weights = np.cumsum(np.maximum(distance, 1e-9) ** 2)
@@ -229,7 +245,7 @@ class Search:
     def regrouped(self, run: EMRun, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> EMRun:
         """Split every state, let the larger model settle, and merge it down."""
         larger = self.start_run(split(self.learner, run.table, np.arange(run.problem.n_states), is_sticky, self.rng))
-        return self.start_run(self.merged(larger.advance(n_steps, tolerance, 1), n_wanted))
+        return self.start_run(self.merged(larger.advance(n_steps, tolerance, n_cycles=1), n_wanted))
 
     def alternating(self, run: EMRun, state: int) -> EMRun:
         """With one more state: this one is split into twins that take turns, as in a series with a period of two.
@@ -245,7 +261,7 @@ class Search:
         """Split one random state, and merge another with the one nearest to it."""
         n = run.problem.n_states
         larger = self.start_run(split(self.learner, run.table, self.rng.integers(n, size=1), is_sticky, self.rng))
-        return self.start_run(self.merged(larger.advance(20, tolerance, 1), n, int(self.rng.integers(n))))
+        return self.start_run(self.merged(larger.advance(20, tolerance, n_cycles=1), n, int(self.rng.integers(n))))
 
 
 def race(runs: list[EMRun], n_finalists: int, first_steps: int, last_steps: int, tolerance: float) -> list[EMRun]:
@@ -258,7 +274,8 @@ def race(runs: list[EMRun], n_finalists: int, first_steps: int, last_steps: int,
         runs = distinct(runs, tolerance)
         if is_final:
             return runs
-        runs, n_steps = runs[: max(n_finalists, (len(runs) + 1) // 2)], 2 * n_steps
+        runs = runs[: max(n_finalists, (len(runs) + 1) // 2)]
+        n_steps = 2 * n_steps
 
 
 def distinct(runs: list[EMRun], tolerance: float) -> list[EMRun]:

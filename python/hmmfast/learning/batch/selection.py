@@ -16,7 +16,8 @@ class Selection:
     """A table of fits. `fits` maps each number of states to its result, and `best` is the result that wins."""
 
     def __init__(self, fits: dict[int, FitResult], criterion: str) -> None:
-        self.fits, self.criterion = fits, criterion
+        self.fits = fits
+        self.criterion = criterion
         self.best = self._winner()
 
     def _winner(self) -> FitResult:
@@ -42,9 +43,9 @@ class Selection:
     def __repr__(self) -> str:
         lines = [f"states parameters {'log-likelihood':>16} {'AIC':>14} {'BIC':>14}"]
         for n, result in self.fits.items():
-            notes = [f"best by {self.criterion.upper()}"] * (result is self.best) + [result.reason] * (
-                not result.converged
-            )
+            notes = [f"best by {self.criterion.upper()}"] if result is self.best else []
+            if not result.converged:
+                notes.append(result.reason)
             figures = f"{result.n_parameters:10} {result.log_likelihood:16.3f} {result.aic:14.3f} {result.bic:14.3f}"
             lines.append(f"{n:6} {figures}  {'; '.join(notes)}".rstrip())
         return "\n".join(lines)

@@ -82,7 +82,10 @@ class LocalData(Source):
     """
 
     def __init__(self, data: Sequences, workers: int, labels: Floats | None = None, is_rough: bool = False) -> None:
-        self.data, self.workers, self.labels, self.is_rough = data, workers, labels, is_rough
+        self.data = data
+        self.workers = workers
+        self.labels = labels
+        self.is_rough = is_rough
         self.n_sequences = len(data.starts)
 
     def _rows(self) -> Floats:
@@ -90,7 +93,8 @@ class LocalData(Source):
         return self.data.values if self.labels is None else np.column_stack([self.data.values, self.labels])
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> EMSteps:
-        estimate, rows = constraints.mutable_model(learner, self.labels is not None), self._rows()
+        estimate = constraints.mutable_model(learner, self.labels is not None)
+        rows = self._rows()
         if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
             return GradientSteps(estimate, rows.shape[1], learner, self._across_gaps, constraints.is_stationary)
         return EMSteps(estimate, rows, self.data.offsets, self.workers)

@@ -53,7 +53,8 @@ class Part(NamedTuple):
 
 
 def parts_of(pages: DensityPages, data: Sequences) -> Iterator[Part]:
-    n, values = pages.n_states, data.values.reshape(len(data.values), -1)
+    n = pages.n_states
+    values = data.values.reshape(len(data.values), -1)
     rows = consecutive([n, *(len(part.table()) for part, _ in pages.parts)])[1:]
     columns = consecutive([kernel.n_columns for kernel in pages.kernels])
     for (part, own), kernel, *places in zip(pages.parts, pages.kernels, rows, columns, strict=True):
@@ -69,9 +70,14 @@ class TabulatedSteps(EMSteps):
     def __init__(
         self, kernel: Kernel, entries: Floats, parts: list[Part], source: LocalData, constraints: Constraints
     ) -> None:
-        self._kernel, self._entries, self._parts, self._is_free = kernel, entries, parts, constraints.is_free
-        self._offsets, self._workers = source.data.offsets, source.workers
-        self._table, self._posterior = constraints.form, np.empty((len(entries), kernel.n_states))
+        self._kernel = kernel
+        self._entries = entries
+        self._parts = parts
+        self._is_free = constraints.is_free
+        self._offsets = source.data.offsets
+        self._workers = source.workers
+        self._table = constraints.form
+        self._posterior = np.empty((len(entries), kernel.n_states))
         self._bounds = np.multiply.outer([-np.inf, np.inf], np.ones((len(constraints.form), 1)))
         self.is_on_edge = False
         """In the last M-step."""
@@ -85,7 +91,8 @@ class TabulatedSteps(EMSteps):
 
     def _tabulate(self, part: Part, table: Floats) -> bool:
         """False if the numbers are not valid."""
-        columns, size = self._entries.T[part.columns], page_size(table.shape[1])
+        columns = self._entries.T[part.columns]
+        size = page_size(table.shape[1])
         for first in range(0, len(part.values), size):
             page = slice(first, first + size)
             densities = part.start.evaluator(part.values[page])(table[part.rows])
@@ -100,7 +107,8 @@ class TabulatedSteps(EMSteps):
         return super().expect(table) if all(self._tabulate(part, table) for part in self._parts) else -np.inf
 
     def maximise(self) -> Floats:
-        table, following = self._table, super().maximise()
+        table = self._table
+        following = super().maximise()
         if not self._parts:
             return following
         chain = Chain(transition_part(table).copy(), initial_part(table).copy())
@@ -108,7 +116,8 @@ class TabulatedSteps(EMSteps):
         smoother.smooth(chain, self._kernel, self._entries, self._offsets, self._workers, self._posterior)
         self.is_on_edge = False
         for part in self._parts:
-            family, is_free = part.start.with_table(table[part.rows]), self._is_free[part.rows]
+            family = part.start.with_table(table[part.rows])
+            is_free = self._is_free[part.rows]
             outcome = maximised(family, part.values, part.weights(self._posterior), is_free)
             part.kernel.units[:] = outcome.units
             self.is_on_edge |= outcome.is_on_edge
@@ -128,9 +137,11 @@ class TabulatedData(LocalData):
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> TabulatedSteps:
         pages = DensityPages(learner.example, constraints.form.shape[1])
-        entries, kernel = pages.whole(self.data), pages.kernel
+        entries = pages.whole(self.data)
+        kernel = pages.kernel
         if self.labels is not None:
-            entries, kernel = np.vstack([entries.T, self.labels]).T, Labelled(kernel)
+            entries = np.vstack([entries.T, self.labels]).T
+            kernel = Labelled(kernel)
         parts = [part for part in parts_of(pages, self.data) if constraints.is_free[part.rows].any()]
         # A user's M-step may keep a constraint that a leap has broken, so the leap itself must not win.
         self.steps_after_a_leap = any(part.start.has_own_m_step for part in parts)
@@ -148,7 +159,8 @@ class TabulatedData(LocalData):
         if self.labels is None:
             log_probs, *counts = pages.run(smoother.expect, core.chain, self.data)
         else:
-            entries, kernel = np.column_stack([pages.whole(self.data), self.labels]), Labelled(pages.kernel)
+            entries = np.column_stack([pages.whole(self.data), self.labels])
+            kernel = Labelled(pages.kernel)
             log_probs, *counts = smoother.expect(core.chain, kernel, entries, self.data.offsets, self.workers)
         if has_failed(log_probs):
             raise ValueError("the estimate puts an observation on the edge of the support, where errors are undefined")

@@ -56,7 +56,8 @@ def read_training(
         data = gather(y, lengths, 1)
         numbers = sorted(numbers_in(data)) or [0]
         if numbers != list(range(len(numbers))):
-            symbols, data = numbers, data._replace(values=Alphabet(numbers).encode(data.values, "y"))
+            symbols = numbers
+            data = data._replace(values=Alphabet(numbers).encode(data.values, "y"))
         example = Categorical.uniform(len(numbers), symbols)
     check_observations(example, data)
     return data, example

@@ -54,7 +54,9 @@ class Progress(NamedTuple):
 
 class Driver:
     def __init__(self, n_states: int, method_name: str, memory: float) -> None:
-        self.n_states, self.method_name, self.memory = n_states, method_name, memory
+        self.n_states = n_states
+        self.method_name = method_name
+        self.memory = memory
         self._plan = warmup.Plan(n_states, memory)
         self._watcher = Watcher(self._plan, memory)
 
@@ -80,7 +82,8 @@ class Driver:
     def read(self, progress: Progress, chunk: Any, lengths: ArrayLike | None) -> tuple[Progress, Sequences]:
         """The chunk as numbers, and the progress with what it shows of the columns and the alphabet."""
         names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
-        chunk, form = picked(chunk, names), progress.form
+        chunk = picked(chunk, names)
+        form = progress.form
         if form is None:
             reader = self.running(progress)[0].start.core.reader
             data, recent = reader.inputs.attach_to_chunk(reader.chunk(chunk, lengths), progress.recent)
@@ -106,7 +109,8 @@ class Driver:
         if form is not None and form.grows and isinstance(method, SelfTuning):
             n_symbols = len(method.start.core.family.table())
             if values[0].item() >= n_symbols:
-                n_symbols, visits = int(values[0].item()) + 1, method.worth(state)
+                n_symbols = int(values[0].item()) + 1
+                visits = method.worth(state)
                 model = widened(method.estimate(state), n_symbols, visits)
                 method = self_tuning_method(self.method_name, model, self.memory, visits, method.name == "newton")
                 carried = {name: state[name] for name in ("filter", "n_sequences")}
@@ -123,7 +127,8 @@ class Driver:
         """Take a prepared piece, as Method.advance does. None stands for the next progress if it is impossible."""
         method, state, _, buffer, seen, position, *_ = progress
         if method is None:
-            filtered[:], parts = 1 / self.n_states, np.zeros(len(starts) + 1)
+            filtered[:] = 1 / self.n_states
+            parts = np.zeros(len(starts) + 1)
         else:
             state, parts = method.advance(state, values, starts, filtered)
             if parts.min() == -np.inf:
@@ -191,7 +196,8 @@ class Driver:
 
 
 def _moment(progress: Progress) -> Moment:
-    method, state = progress.method, progress.state
+    method = progress.method
+    state = progress.state
     assert isinstance(method, SelfTuning)
     return Moment(method.estimate(state), method.worth(state), progress.seen.n_steps)
 

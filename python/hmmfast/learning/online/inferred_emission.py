@@ -104,7 +104,8 @@ def fit_buffer(buffer: Buffer, form: InferredEmission, n_states: int) -> FitResu
     """`hmmfast.fit` on the warm-up's data. Wild values are left out, unless there is a state to spare for them."""
     if count_observed(buffer.values) == 0:
         raise ValueError("there is no estimate yet, since no observation has been seen")
-    whole, symbols = buffer.sequences(), None
+    whole = buffer.sequences()
+    symbols = None
     if form.family == "categorical":
         count = len(form.symbols or form.labels)
         ranks = np.append(np.argsort(form.order(count)), np.nan)

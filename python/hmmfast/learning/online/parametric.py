@@ -24,7 +24,8 @@ class Rebuilding(Method):
     start: ParametricHMM
 
     def __init__(self, start: ParametricHMM, longest_period: int, **variables: Any) -> None:
-        self.start, self._longest = start, longest_period
+        self.start = start
+        self._longest = longest_period
         self._current = start, self._scores_of(start)
         kernel_state = self._current[1].first_state()
         del kernel_state["raw"], kernel_state["floors"]
@@ -54,15 +55,18 @@ class Rebuilding(Method):
         return model if np.array_equal(model.parameters, state["theta"]) else self.start.with_parameters(state["theta"])
 
     def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
-        log_likelihoods, first = np.zeros(len(starts) + 1), 0
+        log_likelihoods = np.zeros(len(starts) + 1)
+        first = 0
         while first < len(values) and log_likelihoods.min() > -np.inf:
             if (model := self.estimate(state)) is not self._current[0]:
                 self._current = model, self._scores_of(model)
-            done, period = state["n_seen"], self._period(state)
+            done = state["n_seen"]
+            period = self._period(state)
             end = min(first + max(period - done, 1), len(values))
             part = starts_within(starts, first, end)
             tables = dict.fromkeys(("raw", "floors"), model.core.table())
-            kernel, n_lags = self._current[1], model.core.n_lags
+            kernel = self._current[1]
+            n_lags = model.core.n_lags
             after, parts = online.update(kernel, n_lags, values[first:end], part, state | tables, filtered[first:end])
             log_likelihoods[starts.searchsorted(first) :][: len(parts)] += parts
             del after["raw"], after["floors"]
@@ -84,10 +88,12 @@ class ParametricGradient(Rebuilding):
         if scheme.domain.min_probability is not None:
             raise ValueError("the domain of a ParametricHMM is given by lower and upper, not by min_probability")
         super().__init__(start, 1, exits=np.zeros((1, 2)))
-        self._scheme, self._box = scheme, scheme.domain._box(start.parameters)
+        self._scheme = scheme
+        self._box = scheme.domain._box(start.parameters)
 
     def _move(self, state: State, model: ParametricHMM, scores: Floats, laws: Floats) -> State:
-        scheme, (n_exits, first_exit) = self._scheme, state["exits"][0]
+        scheme = self._scheme
+        n_exits, first_exit = state["exits"][0]
         if n_exits and scheme.on_exit == "stop":
             return {}
         step = scheme.gain(state["n_moved"]) * scores[0]
@@ -110,8 +116,10 @@ class ParametricNewton(Rebuilding):
     name = "newton"
 
     def __init__(self, start: ParametricHMM, memory: float) -> None:
-        n, r = start.n_states, len(start.parameters)
-        self._memory, self._worth = memory, min(GIVEN_START_STEPS, memory)
+        n = start.n_states
+        r = len(start.parameters)
+        self._memory = memory
+        self._worth = min(GIVEN_START_STEPS, memory)
         variables = {
             "information": np.zeros((r, r)),
             "shares": np.full(n, 1 / n),
@@ -130,8 +138,10 @@ class ParametricNewton(Rebuilding):
         return (1 - doubt) * state["information"] + (doubt + damping) * complete_information(model, shares)
 
     def _move(self, state: State, model: ParametricHMM, scores: Floats, laws: Floats) -> State:
-        count, time = len(scores), state["n_moved"] + self._worth
-        gain, rate = 2 * count / min(time, self._memory), min(2 * count / min(state["n_moved"], 4 * self._memory), 1)
+        count = len(scores)
+        time = state["n_moved"] + self._worth
+        gain = 2 * count / min(time, self._memory)
+        rate = min(2 * count / min(state["n_moved"], 4 * self._memory), 1)
         damping = 1 if time > self._memory else 0.01
         speed = gain / (1 + damping)
         changes = {

@@ -83,7 +83,8 @@ class Watcher:
     """The rules. With a finite `memory` the past is forgotten; otherwise the new states must serve it too."""
 
     def __init__(self, plan: Plan, memory: float) -> None:
-        self._stretch, self._memory = plan.shortest, memory
+        self._stretch = plan.shortest
+        self._memory = memory
         self._tracks = memory < np.inf
 
     def opened(self, now: Moment, has_spare: bool) -> Watch:
@@ -109,7 +110,7 @@ class Watcher:
 
         search = search_of(data, watch.buffer, now.model.core.family, now.time, workers)
         fresh, needs_every_state = explore(search, now.model.n_states, None)
-        fresh.advance(len(fresh.history) + 20, 0.1, 1)
+        fresh.advance(len(fresh.history) + 20, 0.1, n_cycles=1)
         better = _replaced(now, fresh, search) if self._tracks else _combined(watch.anchor, now, fresh, search)
         if better is not None:
             start = Start(better.model, better.visits, floors_in(search.learner))
@@ -121,7 +122,8 @@ class Watcher:
         return Watch(anchor, self._next_comparison(now) + now.time // 4, None, False), None
 
     def _compared(self, watch: Watch, now: Moment) -> Watch:
-        anchor, is_due = watch.anchor, self._has_moved(watch.anchor, now)
+        anchor = watch.anchor
+        is_due = self._has_moved(watch.anchor, now)
         if self._tracks:
             if not watch.has_spare and now.visits[:-1].min() > _DEAD * now.visits[:-1].mean():
                 return self.opened(now, False)
@@ -163,8 +165,9 @@ def _has_gained(anchor: Moment, now: Moment, data: Sequences) -> bool:
 
 def _replaced(now: Moment, fresh: EMRun, search: Search) -> Moment | None:
     """The fresh fit, with its states in the order of the estimate's, if that cannot come near it in one step."""
-    learner, table = search.learner, now.model.core.table()
-    if fresh.rank() < search.start_run(table.copy()).advance(2, 0).rank() + fresh.price_of_a_state:
+    learner = search.learner
+    table = now.model.core.table()
+    if fresh.rank() < search.start_run(table.copy()).advance(2, tolerance=0).rank() + fresh.price_of_a_state:
         return None
     order = learner.order(emission_part(fresh.next_table))[np.argsort(learner.order(emission_part(table)))]
     visits = np.append(fresh.occupancy[order] + 8, now.visits[-1])
@@ -178,7 +181,9 @@ def _combined(anchor: Moment, now: Moment, fresh: EMRun, search: Search) -> Mome
 
     The stretch stands for all the steps since the anchor, and a sample from the anchor for all those before.
     """
-    n, learner, table = now.model.n_states, search.learner, anchor.model.core.table()
+    n = now.model.n_states
+    learner = search.learner
+    table = anchor.model.core.table()
     weight = max(now.visits[:n].sum() - anchor.visits[:n].sum(), 1) / fresh.occupancy[:n].sum()
     old = States(
         emission_part(table), anchor.visits[:n], transition_part(table) * anchor.visits[:n, None], np.eye(n, dtype=bool)
@@ -192,10 +197,11 @@ def _combined(anchor: Moment, now: Moment, fresh: EMRun, search: Search) -> Mome
         return anchor.model.core.reader.sequences(anchor.model.sample(length, now.time).observations, None)
 
     def height(model: HMM) -> float:
-        recent = search.start_run(model.core.table()).advance(1, 0).earned
+        recent = search.start_run(model.core.table()).advance(1, tolerance=0).earned
         return _log_likelihood(model, past) * n_past / len(past.values) + weight * recent
 
-    past, best = simulated(len(search.data.values)), None
+    past = simulated(len(search.data.values))
+    best = None
     least_height = max(height(now.model), height(anchor.model)) + weight * fresh.price_of_a_state
     # Two old states that overlap lose less by being merged than their pooling loss says, so that is tried outright.
     for kept in (old, merged(learner, old, n - 1)):
@@ -204,7 +210,8 @@ def _combined(anchor: Moment, now: Moment, fresh: EMRun, search: Search) -> Mome
             fresh_table = table_of(states)
             learner.tied(emission_part(fresh_table))
             if (reached := height(with_table(now.model, fresh_table))) > least_height:
-                best, least_height = (fresh_table, states.visits), reached
+                best = (fresh_table, states.visits)
+                least_height = reached
     if best is None:
         return None
 
@@ -213,7 +220,7 @@ def _combined(anchor: Moment, now: Moment, fresh: EMRun, search: Search) -> Mome
     past = simulated(int(min(n_past, _LONGEST_PAST)))
     values = np.vstack([as_sample(past), as_sample(search.data)])
     both = search.on(Sequences(values, np.append(0, len(past.values) + search.data.bounds)))
-    refined = both.start_run(fresh_table).advance(12, 1).table
+    refined = both.start_run(fresh_table).advance(12, tolerance=1).table
     fresh_table = max(fresh_table, refined, key=lambda rival: height(with_table(now.model, rival)))
     order = learner.order(emission_part(fresh_table))
     visits = np.append(visits[order] + 8, now.visits[-1])

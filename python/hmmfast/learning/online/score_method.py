@@ -11,7 +11,8 @@ class ScoreMethod(Method):
     name = "gradient"
 
     def __init__(self, start: HMM, scheme: Scheme) -> None:
-        gain, (limits, floors) = scheme.gain, scheme.domain._around(start)
+        gain = scheme.gain
+        limits, floors = scheme.domain._around(start)
         self.start = start
         self._kernel = GradientAscent(
             mutable_copy(start.core, floors),

@@ -30,8 +30,11 @@ class SelfTuning(Method):
     """`visits`, for each state and then for the initial law, is what a start that was fitted to data is worth."""
 
     def __init__(self, start: HMM, memory: float, visits: Floats | None) -> None:
-        n, table = start.n_states, start.core.table()
-        self.start, self.visits, self._memory = start, visits, memory
+        n = start.n_states
+        table = start.core.table()
+        self.start = start
+        self.visits = visits
+        self._memory = memory
         worth = np.append(np.full(n, GIVEN_START_STEPS / n), n) if visits is None else visits
         floors = np.where(structure.is_counted(start.core).reshape(table.shape), 1e-300, -np.inf)
         scales = own_scales(start.core)
@@ -46,7 +49,9 @@ class SelfTuning(Method):
 
     def state_after(self, values: Floats, emission_floors: Floats) -> State:
         """The first state of a start that was fitted to `values`: with their floors and their tails."""
-        state, model, rows = dict(self.first_state), self.start, slice(self.start.n_states, -1)
+        state = dict(self.first_state)
+        model = self.start
+        rows = slice(self.start.n_states, -1)
         floors = state["floors"] = state["floors"].copy()
         floors[rows] = np.maximum(floors[rows], np.minimum(emission_floors, state["raw"][rows]))
         observed = values[~np.isnan(values.reshape(len(values), -1)).all(axis=1)]
@@ -75,7 +80,8 @@ class SelfTuning(Method):
 
     def standard_errors(self, state: State, seen: Seen) -> Floats:
         """Those that the estimate would have if it were the truth, widened where the data varies more than that."""
-        model, (time, variance) = self.estimate(state), state["clock"][0, :2]
+        model = self.estimate(state)
+        time, variance = state["clock"][0, :2]
         values, starts = _simulated(model, seen, int(state["n_sequences"].item()))
         visits = self.worth(state) / (time * variance)
         errors = _errors_by_simulation(model, visits, values, starts)
@@ -83,7 +89,8 @@ class SelfTuning(Method):
         twin = type(self)(model, self._memory, self.worth(state))
         twin_state, _ = twin.advance(twin.first_state, values, starts, np.empty((len(values), model.n_states)))
         dispersion = ratio(self._spread(state), twin._spread(twin_state))
-        exposure, is_counted = exposures(visits, len(errors)), structure.is_counted(model.core).reshape(errors.shape)
+        exposure = exposures(visits, len(errors))
+        is_counted = structure.is_counted(model.core).reshape(errors.shape)
         events = exposures(visits * min(1, len(values) / time), len(errors)) * np.where(
             is_counted, model.core.table(), 1
         )
@@ -94,7 +101,8 @@ class SelfTuning(Method):
 
 def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Integers]:
     """Data from the model, as gappy and in sequences as long as that seen; and the rows at which those start."""
-    rng, total = np.random.default_rng(0), int(np.clip(200 * len(model.parameters), 50_000, 200_000))
+    rng = np.random.default_rng(0)
+    total = int(np.clip(200 * len(model.parameters), 50_000, 200_000))
     length = max(min(total, seen.n_steps // max(n_sequences, 1)), 1)
     starts = np.arange(0, min(total, 4000 * length), length)
     drawn = [model.sample(length, rng).observations for _ in starts]
@@ -110,7 +118,8 @@ def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Intege
 
 def _errors_by_simulation(model: HMM, visits: Floats, values: Floats, starts: Integers) -> Floats:
     """Of the table, for an estimate with `visits` behind it, from the scores of simulated data."""
-    table, units = model.core.table(), natural_units(model.core).ravel()
+    table = model.core.table()
+    units = natural_units(model.core).ravel()
 
     def information_in(basis: Floats) -> Floats:
         sums = score_sums(model, jacobian_along(basis, model), values, starts)
@@ -135,7 +144,8 @@ class GaussNewtonMethod(SelfTuning):
     name = "newton"
 
     def _open(self, estimate: MutableModel, visits: Floats, memory: float) -> None:
-        n, parameters = self.start.n_states, self.start.core.parameters
+        n = self.start.n_states
+        parameters = self.start.core.parameters
         # Each entry of a law is a coordinate, the implied one too, so that all are treated alike.
         rows, columns, values = parameters.jacobian()
         implied = np.unique(rows[values < 0])

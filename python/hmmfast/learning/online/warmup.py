@@ -55,7 +55,8 @@ class Buffer(NamedTuple):
         return self.storage[: self.length]
 
     def extended(self, values: NDArray[Any], starts: Integers) -> "Buffer":
-        storage, end = self.storage, self.length + len(values)
+        storage = self.storage
+        end = self.length + len(values)
         if end > len(storage):
             storage = np.empty((2 * end, *storage.shape[1:]))
             storage[: self.length] = self.values
@@ -123,10 +124,13 @@ def search_of(data: Sequences, buffer: Buffer, example: Family, seed: int, worke
 
 def refit(buffer: Buffer, example: Family, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
-    n, whole = n_states, buffer.sequences()
+    n = n_states
+    whole = buffer.sequences()
     data = without_strays(whole, example)
     search = search_of(data, buffer, example, buffer.length, workers)
-    is_thorough, is_final, needs_every_state = buffer.length >= plan.shortest, False, False
+    is_thorough = buffer.length >= plan.shortest
+    is_final = False
+    needs_every_state = False
     if is_thorough:
         earlier = None if current is None or buffer.length == plan.shortest else current.core.table()
         best, needs_every_state = explore(search, n, earlier)
@@ -135,13 +139,15 @@ def refit(buffer: Buffer, example: Family, n_states: int, plan: Plan, current: H
             # The strays may be what the spare state is for, unless they are a mere handful.
             rival = explore(with_strays := search_of(whole, buffer, example, buffer.length, workers), n, None)[0]
             if not rival.support.is_handful.any():
-                search, best = with_strays, rival
+                search = with_strays
+                best = rival
         if (is_final or earlier is None) and (rivals := starts_from_simpler_families(search, n)):
-            best = max((run.advance(8, 0.2 * n, 1) for run in [best, *rivals]), key=EMRun.rank)
-        best.advance(len(best.history) + (60 if is_final else 3), 0.01 * n, 1)
+            best = max((run.advance(8, 0.2 * n, n_cycles=1) for run in [best, *rivals]), key=EMRun.rank)
+        best.advance(len(best.history) + (60 if is_final else 3), 0.01 * n, n_cycles=1)
     else:
-        best = search.start_run(search.quantile_start(n)).advance(4 if buffer.length < 1000 else 8, 1, 1)
-    learner, table = search.learner, _off_the_boundary(best) if is_final else best.next_table
+        best = search.start_run(search.quantile_start(n)).advance(4 if buffer.length < 1000 else 8, 1, n_cycles=1)
+    learner = search.learner
+    table = _off_the_boundary(best) if is_final else best.next_table
     order = learner.order(emission_part(table))
     visits = np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
     table = with_unseen_switches(renumbered(table, order), visits)
@@ -155,7 +161,9 @@ def with_idle_steps(start: Start, buffer: Buffer, n_idle: int) -> Start:
     """With that many more stays in the state of the buffer's first rows, for an idle beginning that it has dropped."""
     if n_idle <= 0:
         return start
-    model, visits, table = start.model, start.visits.copy(), start.model.core.table()
+    model = start.model
+    visits = start.visits.copy()
+    table = start.model.core.table()
     state = model.core.kernel.log_densities(buffer.values[:256]).sum(axis=0).argmax()
     table[state] *= visits[state] / (visits[state] + n_idle)
     table[state, state] += 1 - table[state].sum()
@@ -176,7 +184,8 @@ def _off_the_boundary(run: EMRun) -> Floats:
     It does if other states can pass for those events. The recursion's steps are in proportion to such a number, so it
     would take very long to leave zero by itself. The variance of rounded readings likewise gets a few neighbours.
     """
-    problem, table = run.problem, run.next_table.copy()
+    problem = run.problem
+    table = run.next_table.copy()
     lifted = _LIFTED / (exposures(run.occupancy, len(table)) + 1)
     with_neighbours = floors_in(problem.learner) / FLOOR_IN_CELLS**2 * np.minimum(3 * emission_part(lifted), 0.01)
     emission_part(table)[:] = problem.learner.tied(np.maximum(emission_part(table), with_neighbours))
@@ -195,7 +204,8 @@ def without_strays(data: Sequences, example: Family, reach: float = _WILD) -> Se
     if isinstance(example, Categorical):
         return data
     values = as_sample(data)
-    n_strays, is_stray = 1 + len(values) // 1500, np.zeros(values.shape, bool)
+    n_strays = 1 + len(values) // 1500
+    is_stray = np.zeros(values.shape, bool)
     for index, column in enumerate(values.T):
         seen = column[column == column]
         if len(seen) > 20:
