@@ -124,7 +124,7 @@ def fit_parametric(
         if inverse is None:
             inverse = around.covariance
         step = _allowed_step(around, gradient, inverse)
-        promise = gradient @ step
+        promise = float(gradient @ step)
         if promise <= tolerance / 100 + 1e-15 * abs(height) and is_fresh:
             reason = _AT_A_MAXIMUM
             break
