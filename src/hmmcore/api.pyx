@@ -16,8 +16,8 @@ from hmmcore import filter as filtering
 from hmmcore import smoother
 from hmmcore import viterbi as decoding
 from hmmcore._api_errors import with_named_errors
-from hmmcore.transitions.chain import Chain
 from hmmcore.emissions.precomputed import Precomputed
+from hmmcore.transitions.chain import Chain
 
 
 cdef int require(is_valid, str name, values, str need) except -1:

@@ -1,8 +1,6 @@
-from hmmcore.transitions.chain cimport Chain
-from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.recursion cimport Recursion, Tally, Work, value_of
-from hmmcore.transitions.step cimport Matrix
 from hmmcore.base.wide cimport WideRow
+from hmmcore.engine.recursion cimport LogProb, Recursion, Work, value_of
+from hmmcore.transitions.step cimport Matrix
 
 
 cdef class Filter(Recursion):
@@ -21,7 +19,7 @@ cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh)
 
 
-cdef inline double gain_of(Tally before, Tally after) noexcept nogil:
+cdef inline double gain_of(LogProb before, LogProb after) noexcept nogil:
     """The log-likelihood of the steps between, without the rounding of a long total."""
-    return value_of(Tally(after.total - before.total, after.error - before.error, after.product / before.product,
+    return value_of(LogProb(after.total - before.total, after.error - before.error, after.product / before.product,
                           after.exponent - before.exponent))

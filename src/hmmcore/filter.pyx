@@ -15,21 +15,7 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, ldexp, log2
 from libc.string cimport memcpy, memset
 
-from hmmcore.engine.batch cimport run_sequences
-from hmmcore.transitions.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM
-from hmmcore.emissions.base cimport part_of
-from hmmcore.base.layout cimport (
-    MAX_FIXED,
-    Layout,
-    copy_row,
-    max_states,
-    per_state,
-    specialise_for,
-    sum_states,
-    weigh,
-)
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, value_of, widen_densities
-from hmmcore.engine.scheduler cimport run_alone
+from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, max_states, per_state, specialise_for, sum_states, weigh
 from hmmcore.base.simd cimport (
     LOWEST,
     add_compensated,
@@ -43,19 +29,13 @@ from hmmcore.base.simd cimport (
     vmax,
     vmin,
 )
+from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, normalise, row_of, wide_exp, wide_sum
+from hmmcore.emissions.base cimport Emission, part_of
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, Piece, widen_densities
+from hmmcore.engine.scheduler cimport run_alone
+from hmmcore.transitions.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM, Chain
 from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
-from hmmcore.base.wide cimport (
-    MAX_FIXED_WIDE,
-    SAFE,
-    WideRow,
-    divide,
-    flatten,
-    multiply,
-    normalise,
-    row_of,
-    wide_exp,
-    wide_sum,
-)
 
 cdef double SEAM_TOLERANCE = 2.0 ** -43
 cdef double LEAST_PRECISE_EXPONENT = -(2.0 ** 20)  # of c, as a share of the step's largest density
@@ -64,7 +44,7 @@ cdef double LEAST_PRECISE_EXPONENT = -(2.0 ** 20)  # of c, as a share of the ste
 cdef enum:
     UNSCALED = 3  # steps in four that a mixing chain takes without dividing by c, which is at least MIXING
 
-cdef struct Steps:
+cdef struct ForwardBlock:
     Work* work
     Matrix matrix
     void* emission
@@ -83,7 +63,7 @@ cdef inline void count(vd* tally, vd log_scale, vd normaliser) noexcept nogil:
     tally[3] += exponent_of(product)
 
 
-cdef inline bint is_safe(Layout layout, const Steps* job, const vd* ahead, vd normaliser) noexcept nogil:
+cdef inline bint is_safe(Layout layout, const ForwardBlock* job, const vd* ahead, vd normaliser) noexcept nogil:
     cdef vd smallest = splat(INFINITY), other = smallest
     cdef int k
     if job.is_mixing:
@@ -96,12 +76,12 @@ cdef inline bint is_safe(Layout layout, const Steps* job, const vd* ahead, vd no
 
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     """Go on to the end of the block, or up to a step that needs wide numbers."""
-    cdef Steps job = (<Steps*>argument)[0]
+    cdef ForwardBlock job = (<ForwardBlock*>argument)[0]
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
     cdef vd registers[3][MAX_FIXED]
     cdef vd tally[4]
-    cdef vd* predicted = &registers[0][0] if layout.fixed else work.sweep.mantissa
+    cdef vd* predicted = &registers[0][0] if layout.fixed else work.first_vector.mantissa
     cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
     cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
     cdef const vd* density
@@ -110,9 +90,9 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     # Streams, which run by state, must not depend on where a block ends.
     cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and not job.with_rows else 0
     if layout.fixed:
-        copy_row(layout, work.sweep.mantissa, predicted)
+        copy_row(layout, work.first_vector.mantissa, predicted)
     for k in range(4):
-        tally[k] = work.tally[k]
+        tally[k] = work.log_prob[k]
     while t < n_steps:
         density = work.density + t * layout.stride
         normaliser = weigh(layout, predicted, density, joint)
@@ -132,18 +112,18 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         if job.with_rows:
             at = (job.slot + t) * layout.stride
             for k in range(layout.n_vectors):
-                work.first.mantissa[at + k] = joint[k] * inverse
-                work.second.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
+                work.saved.filtered.mantissa[at + k] = joint[k] * inverse
+                work.saved.predicted.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
                 predicted[k] = ahead[k] * inverse
         else:
             for k in range(layout.n_vectors):
                 predicted[k] = ahead[k] * inverse
         count(tally, work.log_scale[t], normaliser)
         t += 1
-    copy_row(layout, predicted, work.sweep.mantissa)
+    copy_row(layout, predicted, work.first_vector.mantissa)
     for k in range(4):
-        work.tally[k] = tally[k]
-    (<Steps*>argument).next = t
+        work.log_prob[k] = tally[k]
+    (<ForwardBlock*>argument).next = t
 
 
 cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexcept nogil:
@@ -160,7 +140,7 @@ cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexc
     return True
 
 
-cdef void remeasure(const Steps* job, int t, const vd* joint_exponents, vd top) noexcept nogil:
+cdef void remeasure(const ForwardBlock* job, int t, const vd* joint_exponents, vd top) noexcept nogil:
     """Make the wide densities of step t again, as shares of the likeliest state's, in each piece that needs it.
 
     `joint_exponents` are those of b * p, and `top` is the largest of them.
@@ -173,7 +153,7 @@ cdef void remeasure(const Steps* job, int t, const vd* joint_exponents, vd top) 
     cdef int k
     (<Emission>job.emission).log_density(part_of(work.block, t, 1), logs)
     for k in range(layout.n_vectors):
-        logs[k] = if_less(impossible, work.sweep.exponent[k], logs[k], impossible)
+        logs[k] = if_less(impossible, work.first_vector.exponent[k], logs[k], impossible)
         reference = vmax(if_less(joint_exponents[k], top, impossible, logs[k]), reference)
     reference = if_less(splat(LEAST_PRECISE_EXPONENT), top, work.wide_log_scale[t], max_states(layout, reference))
     work.wide_log_scale[t] = reference
@@ -183,17 +163,17 @@ cdef void remeasure(const Steps* job, int t, const vd* joint_exponents, vd top) 
 
 cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Take at least one step, and go on to the end of the block or until plain numbers will do."""
-    cdef Steps* job = <Steps*>argument
+    cdef ForwardBlock* job = <ForwardBlock*>argument
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
-    cdef WideRow predicted = work.sweep, density, filtered, second
+    cdef WideRow predicted = work.first_vector, density, filtered, second
     cdef vd normaliser, exponent
     cdef bint is_wide = True
     cdef int k, t = job.next
     normalise(layout, predicted)
     while is_wide and t < work.block.n_steps:
         density = row_of(layout, work.wide_density, t)
-        filtered, second = row_of(layout, work.first, job.slot + t), row_of(layout, work.second, job.slot + t)
+        filtered, second = row_of(layout, work.saved.filtered, job.slot + t), row_of(layout, work.saved.predicted, job.slot + t)
         multiply(layout, predicted, density, filtered)
         normaliser = wide_sum(layout, filtered, &exponent)
         if not all_less(splat(LEAST_PRECISE_EXPONENT), exponent):
@@ -216,12 +196,12 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
             divide(layout, filtered, normaliser, exponent)
         if job.for_smoother:
             divide(layout, second, normaliser, exponent)
-        count(work.tally, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
-        work.tally[3] += exponent
-        work.wide_steps[job.slot + t] = True
+        count(work.log_prob, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
+        work.log_prob[3] += exponent
+        work.saved.is_wide[job.slot + t] = True
         is_wide = not narrow(layout, predicted, job.padding)
         t += 1
-    job.next, job.work.sweep_is_wide = t, is_wide
+    job.next, job.work.first_is_wide = t, is_wide
 
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
@@ -257,7 +237,7 @@ cdef class Filter(Recursion):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
         self.start_entry, self.guessed_entry = chain.boundary(INITIAL), chain.boundary(UNIFORM)
-        self.has_wide_trail = True
+        self.saves_wide_rows = True
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -272,18 +252,18 @@ cdef class Filter(Recursion):
         return proportional(self.n_states, left, right, NULL, 0)
 
     cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:
-        """Filter the block. Its rows go to the trail, and work.wide_steps says which have exponents."""
+        """Filter the block. Its rows go to the trail, and work.saved.is_wide says which have exponents."""
         cdef Layout layout = work.block.layout
-        cdef Steps job = Steps(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
+        cdef ForwardBlock job = ForwardBlock(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
                                <void*>self.emission, self.emission.padding.data, 0, work.step if for_smoother else 0,
                                with_rows, for_smoother, self.chain.is_mixing)
         cdef bint has_densities = False, has_logs = False
-        memset(work.wide_steps + job.slot, False, work.block.n_steps)
-        if work.sweep_is_wide:
-            normalise(layout, work.sweep)
-            work.sweep_is_wide = not narrow(layout, work.sweep, job.padding)
+        memset(work.saved.is_wide + job.slot, False, work.block.n_steps)
+        if work.first_is_wide:
+            normalise(layout, work.first_vector)
+            work.first_is_wide = not narrow(layout, work.first_vector, job.padding)
         while job.next < work.block.n_steps:
-            if not work.sweep_is_wide:
+            if not work.first_is_wide:
                 if not has_densities:
                     has_densities = True
                     self.emission.density(work.block, work.density, work.log_scale)
@@ -295,21 +275,21 @@ cdef class Filter(Recursion):
                 widen_densities(self.emission, work, job.next)
             specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef bint writes = self.filtered != NULL and work.step >= 0
         self.advance(work, False, writes)
         if writes:
-            self.store_law(work, work.first, self.filtered, self.filtered_exponents)
-            self.store_law(work, work.second, self.predicted, self.predicted_exponents)
+            self.store_law(work, work.saved.filtered, self.filtered, self.filtered_exponents)
+            self.store_law(work, work.saved.predicted, self.predicted, self.predicted_exponents)
 
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil:
         """Write a block of the trail: in plain numbers, unless there is somewhere to put the exponents."""
         cdef Layout layout = work.block.layout
         cdef Py_ssize_t t
         for t in range(work.block.n_steps):
-            if exponents == NULL and work.wide_steps[t]:
+            if exponents == NULL and work.saved.is_wide[t]:
                 flatten(layout, row_of(layout, rows, t))
-            elif exponents != NULL and not work.wide_steps[t]:
+            elif exponents != NULL and not work.saved.is_wide[t]:
                 memset(row_of(layout, rows, t).exponent, 0, layout.n_vectors * sizeof(vd))
         self.store(work, rows.mantissa, values)
         if exponents != NULL:
@@ -326,7 +306,7 @@ cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
 cdef Filter filter_of(Chain chain, Emission emission, observations, tuple results):
     cdef Filter recursion = Filter.__new__(Filter)
     recursion.bind(chain, emission, observations)
-    recursion.takes_leaks = not results
+    recursion.takes_epsilon = not results
     if results:
         recursion.filtered, recursion.predicted = rows_of(recursion, results[0]), rows_of(recursion, results[1])
         recursion.effort, recursion.leaves_rows = 1.5, True
@@ -353,7 +333,7 @@ def start_state(Chain chain not None):
 def log_likelihood_of(const double[::1] state not None):
     if state.shape[0] < 4:
         raise ValueError("this is not the state of a stream")
-    return value_of((<const Tally*>&state[state.shape[0] - 4])[0])
+    return value_of((<const LogProb*>&state[state.shape[0] - 4])[0])
 
 
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh):
@@ -361,20 +341,20 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
 
     Returns the new state, and the log-likelihood of these steps.
     """
-    cdef Py_ssize_t size = 2 * recursion.n_states, at = <int>SWEEP_OUT * size
+    cdef Py_ssize_t size = 2 * recursion.n_states, at = <int>FIRST_OUT * size
     if state is None or state.shape[0] != size + 4:
         raise ValueError(f"the state of this stream must have {size + 4} entries")
     cdef Piece piece = recursion.whole(first, end)
-    cdef Tally before = (<const Tally*>&state[size])[0]
+    cdef LogProb before = (<const LogProb*>&state[size])[0]
     result = np.empty(N_SEAMS * size + 4)
     cdef double[::1] seams = result
-    piece.tally, piece.seams = before, &seams[0]
+    piece.log_prob, piece.seams = before, &seams[0]
     if not afresh:
         piece.entry = &state[0]
     memcpy(&seams[at], piece.entry, size * sizeof(double))
     run_alone(recursion, &piece, NULL)
-    memcpy(&seams[at + size], &piece.tally, sizeof(Tally))
-    return result[at:at + size + 4], gain_of(before, piece.tally)
+    memcpy(&seams[at + size], &piece.log_prob, sizeof(LogProb))
+    return result[at:at + size + 4], gain_of(before, piece.log_prob)
 
 
 def resume(Chain chain, Emission emission, observations, state, *results):

@@ -7,8 +7,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.fitting.online cimport Online
 from hmmcore.engine.recursion cimport Work
+from hmmcore.fitting.online cimport Online
 from hmmcore.tangent cimport Derivative, Term
 
 

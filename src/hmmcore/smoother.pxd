@@ -1,6 +1,6 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.filter cimport Filter
 from hmmcore.engine.recursion cimport Work
+from hmmcore.filter cimport Filter
 from hmmcore.transitions.step cimport Matrix
 
 

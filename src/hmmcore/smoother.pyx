@@ -12,10 +12,6 @@ import numpy as np
 from libc.math cimport log2
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.engine.batch cimport run_sequences
-from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
-from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport proportional, rows_of
 from hmmcore.base.layout cimport (
     MAX_FIXED,
     Layout,
@@ -28,11 +24,15 @@ from hmmcore.base.layout cimport (
     sum_states,
     weigh,
 )
-from hmmcore.engine.recursion cimport Piece, in_body
-from hmmcore.engine.scheduler cimport round_of
 from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
-from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
+from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.recursion cimport Piece, in_body
+from hmmcore.engine.scheduler cimport tasks_for
+from hmmcore.filter cimport proportional, rows_of
+from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
+from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
@@ -40,7 +40,7 @@ cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
 cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
 
 
-cdef struct Steps:
+cdef struct BackwardBlock:
     Work* work
     Matrix matrix
     const Matrix* forward
@@ -53,12 +53,12 @@ cdef struct Steps:
     int ending  # that step, if it ends one in any lane; else -1
 
 
-cdef inline vd link_weight(Layout layout, const Steps* job, int t) noexcept nogil:
+cdef inline vd link_weight(Layout layout, const BackwardBlock* job, int t) noexcept nogil:
     cdef vd inside = per_piece(layout, job.inside, 0)
     return inside * per_piece(layout, job.continues, 0) if t == job.ending else inside
 
 
-cdef inline void end_sequences(Layout layout, const Steps* job, vd* row, double value) noexcept nogil:
+cdef inline void end_sequences(Layout layout, const BackwardBlock* job, vd* row, double value) noexcept nogil:
     """Nothing follows a last step, so its beta is one whatever the rows of Q sum to."""
     cdef int k
     for k in range(layout.n_vectors):
@@ -66,11 +66,11 @@ cdef inline void end_sequences(Layout layout, const Steps* job, vd* row, double 
 
 
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
-    cdef Steps job = (<Steps*>argument)[0]
+    cdef BackwardBlock job = (<BackwardBlock*>argument)[0]
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
     cdef vd registers[3][MAX_FIXED]
-    cdef vd* ratio = &registers[0][0] if layout.fixed else work.trace.mantissa
+    cdef vd* ratio = &registers[0][0] if layout.fixed else work.second_vector.mantissa
     cdef vd* beta = &registers[1][0] if layout.fixed else work.spare
     cdef vd* joint = &registers[2][0] if layout.fixed else work.spare + layout.stride
     cdef const vd* filtered
@@ -79,11 +79,11 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef vd inverse, link, weight
     cdef int k, t = job.remaining - 1
     if layout.fixed:
-        copy_row(layout, work.trace.mantissa, ratio)
-    while t >= 0 and not work.wide_steps[work.step + t]:
-        filtered = work.first.mantissa + (work.step + t) * layout.stride
-        weights = work.second.mantissa + (work.step + t) * layout.stride
-        posterior = work.density + t * layout.stride
+        copy_row(layout, work.second_vector.mantissa, ratio)
+    while t >= 0 and not work.saved.is_wide[work.step + t]:
+        filtered = work.saved.filtered.mantissa + (work.step + t) * layout.stride
+        weights = work.saved.scaled_density.mantissa + (work.step + t) * layout.stride
+        posterior = work.posterior + t * layout.stride
         if layout.by_lane and job.targets != NULL:
             # A share of the result's memory at each step, so that fetching it overlaps the arithmetic.
             for k in range(layout.n_vectors * LANES // 8):
@@ -102,23 +102,23 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
             ratio[k] = weight * beta[k]
         t -= 1
     if layout.fixed:
-        copy_row(layout, ratio, work.trace.mantissa)
-    (<Steps*>argument).remaining = t + 1
+        copy_row(layout, ratio, work.second_vector.mantissa)
+    (<BackwardBlock*>argument).remaining = t + 1
 
 
 cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
-    cdef Steps* job = <Steps*>argument
+    cdef BackwardBlock* job = <BackwardBlock*>argument
     cdef Work* work = job.work
-    cdef WideRow ratio = work.trace, filtered, weights, posterior
+    cdef WideRow ratio = work.second_vector, filtered, weights, posterior
     cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
     cdef vd total, exponent
     cdef int k
-    while job.remaining > 0 and work.wide_steps[work.step + job.remaining - 1]:
+    while job.remaining > 0 and work.saved.is_wide[work.step + job.remaining - 1]:
         job.remaining -= 1
-        filtered = row_of(layout, work.first, work.step + job.remaining)
-        weights = row_of(layout, work.second, work.step + job.remaining)
-        posterior = WideRow(work.density + job.remaining * layout.stride, work.log_density)
+        filtered = row_of(layout, work.saved.filtered, work.step + job.remaining)
+        weights = row_of(layout, work.saved.scaled_density, work.step + job.remaining)
+        posterior = WideRow(work.posterior + job.remaining * layout.stride, work.log_density)
         normalise(layout, ratio)
         wide_step(layout, &job.matrix, job.remaining, ratio, beta)
         if job.remaining == job.ending:
@@ -138,7 +138,7 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
             leave_for_counting(layout, job, filtered, link, weights.mantissa)
 
 
-cdef void leave_for_counting(Layout layout, const Steps* job, WideRow filtered, WideRow link, vd* slot) noexcept nogil:
+cdef void leave_for_counting(Layout layout, const BackwardBlock* job, WideRow filtered, WideRow link, vd* slot) noexcept nogil:
     """Put f and r' on the trail in plain numbers. If r' is too large for that, count the step here instead."""
     cdef vd largest = splat(0), exponent
     cdef int i, k
@@ -158,10 +158,10 @@ cdef void leave_for_counting(Layout layout, const Steps* job, WideRow filtered, 
     flatten(layout, filtered)
 
 
-cdef inline void count_tile(Layout layout, const Steps* job, int source, int n_sources, int target,
+cdef inline void count_tile(Layout layout, const BackwardBlock* job, int source, int n_sources, int target,
                             int n_targets) noexcept nogil:
-    cdef const vd* filtered = job.work.first.mantissa + job.work.step * layout.stride
-    cdef const vd* ratio = job.work.second.mantissa + job.work.step * layout.stride + target
+    cdef const vd* filtered = job.work.saved.filtered.mantissa + job.work.step * layout.stride
+    cdef const vd* ratio = job.work.saved.scaled_density.mantissa + job.work.step * layout.stride + target
     cdef vd total[4][4]
     cdef vd value
     cdef int _t, i, k
@@ -180,7 +180,7 @@ cdef inline void count_tile(Layout layout, const Steps* job, int source, int n_s
             deposit(layout, job.work.statistics + (source + i) * job.width, target + k, total[i][k])
 
 
-cdef inline void count_rows(Layout layout, const Steps* job, int source, int n_sources) noexcept nogil:
+cdef inline void count_rows(Layout layout, const BackwardBlock* job, int source, int n_sources) noexcept nogil:
     cdef int target = 0, span = 4 if LANES == 8 else 2  # as many as the registers hold
     while target + span <= layout.n_vectors:
         count_tile(layout, job, source, n_sources, target, span)
@@ -192,7 +192,7 @@ cdef inline void count_rows(Layout layout, const Steps* job, int source, int n_s
 
 cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil:
     """dL/dQ += f r'^T over the block, as a matrix product in tiles."""
-    cdef const Steps* job = <Steps*>argument
+    cdef const BackwardBlock* job = <BackwardBlock*>argument
     cdef int source = 0
     while source + 4 <= layout.n_states:
         count_rows(layout, job, source, 4)
@@ -205,7 +205,7 @@ cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil
 
 cdef inline void count_in_tiles(Layout layout, void* argument) noexcept nogil:
     """The same over the tiles of a sparse chain."""
-    cdef const Steps* job = <Steps*>argument
+    cdef const BackwardBlock* job = <BackwardBlock*>argument
     cdef const Matrix* matrix = job.forward
     cdef int index, entry, target, end
     for index in range(matrix.n_tiles):
@@ -256,49 +256,49 @@ cdef class Smoother(Filter):
             self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
         return Filter.prepare(self, by_lane)
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
-        return proportional(self.n_states, left, right, swept, self.negligible_exponent)
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
+        return proportional(self.n_states, left, right, weights, self.negligible_exponent)
 
-    cdef void sweep(self, Work* work) noexcept nogil:
-        self.advance(work, work.keeps_trail, work.keeps_trail)
+    cdef void first_pass(self, Work* work) noexcept nogil:
+        self.advance(work, work.saves_rows, work.saves_rows)
 
-    cdef void trace(self, Work* work) noexcept nogil:
+    cdef void second_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef double inside[LANES]
         cdef double continues[LANES]
         cdef const double* targets[LANES]
         cdef int p
-        cdef Steps job = Steps(work, self.matrix_for(work, self.backward[layout.by_lane], 1, True),
+        cdef BackwardBlock job = BackwardBlock(work, self.matrix_for(work, self.backward[layout.by_lane], 1, True),
                                self.forward[layout.by_lane], work.block.n_steps, self.emission.width, False, &inside[0],
                                &continues[0], NULL, -1)
         for p in range(n_pieces(layout)):
             inside[p], continues[p] = in_body(work, p), 1
-            targets[p] = <double*>work.log_density
+            targets[p] = work.discarded
             if inside[p] and self.posterior != NULL:
                 job.targets, targets[p] = targets, self.posterior + self.first_time(work, p) * self.n_states
             if inside[p]:
                 job.counts = work.statistics != NULL
             if (p < work.n_pieces and work.pieces[p].closing == self.final_closing
-                    and work.pieces[p].length + work.pieces[p].tail == work.step + work.block.n_steps):
+                    and work.pieces[p].length + work.pieces[p].look_ahead == work.step + work.block.n_steps):
                 continues[p], job.ending = 0, work.block.n_steps - 1
         while job.remaining > 0:
-            if work.wide_steps[work.step + job.remaining - 1]:
-                work.trace_is_wide = True
+            if work.saved.is_wide[work.step + job.remaining - 1]:
+                work.second_is_wide = True
                 specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
             else:
-                if work.trace_is_wide:
-                    work.trace_is_wide = False
-                    flatten(layout, work.trace)
+                if work.second_is_wide:
+                    work.second_is_wide = False
+                    flatten(layout, work.second_vector)
                 specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
         for p in range(work.block.n_steps * layout.stride if self.negligible > 0 else 0):
-            work.density[p] = if_less(work.density[p], splat(self.negligible), splat(0), work.density[p])
+            work.posterior[p] = if_less(work.posterior[p], splat(self.negligible), splat(0), work.posterior[p])
         if self.posterior != NULL:
-            self.store(work, work.density, self.posterior)
+            self.store(work, work.posterior, self.posterior)
         if job.counts:
             self.count(work, &job)
 
     cdef void count(self, Work* work, const void* steps) noexcept nogil:
-        cdef const Steps* job = <const Steps*>steps
+        cdef const BackwardBlock* job = <const BackwardBlock*>steps
         cdef Layout layout = work.block.layout
         cdef double* first_state = work.statistics + self.n_states * job.width
         cdef vd inside = per_piece(layout, job.inside, 0)
@@ -306,28 +306,28 @@ cdef class Smoother(Filter):
         cdef Py_ssize_t k
         if self.chain.varies:
             pass
-        elif 8 * self.chain.n_nonzero < <Py_ssize_t>self.n_states * self.n_states and job.forward.floor < 0:
+        elif 8 * self.chain.n_nonzero < <Py_ssize_t>self.n_states * self.n_states and job.forward.background < 0:
             specialise_briefly(count_in_tiles, layout, <void*>job)
         else:
             specialise_briefly(count_transitions, layout, <void*>job)
         if not all_less(splat(0), inside):
             for k in range(work.block.n_steps * layout.stride):
-                work.density[k] = if_equal(inside, splat(0), splat(0), work.density[k])
+                work.posterior[k] = if_equal(inside, splat(0), splat(0), work.posterior[k])
         if work.step == 0:
             for k in range(n_pieces(layout)):
                 opens[k] = k < work.n_pieces and work.pieces[k].entry == self.start_entry
             for k in range(layout.n_vectors):
-                deposit(layout, first_state, k, work.density[k] * per_piece(layout, opens, 0))
+                deposit(layout, first_state, k, work.posterior[k] * per_piece(layout, opens, 0))
         if self.emission.n_statistics > 0:
             self.load(work)
-            self.emission.accumulate(work.block, work.density, first_state + job.width)
+            self.emission.accumulate(work.block, work.posterior, first_state + job.width)
 
 
 def smooth(Chain chain, Emission emission, observations, offsets, int workers, posterior):
     """Fill `posterior`, of shape (T, N). Returns the log-likelihood of each sequence."""
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
-    recursion.posterior, recursion.takes_leaks = rows_of(recursion, posterior), True
+    recursion.posterior, recursion.takes_epsilon = rows_of(recursion, posterior), True
     return run_sequences(recursion, offsets, NULL, workers)
 
 
@@ -348,8 +348,8 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     cdef Piece* pieces = <Piece*>storage.data
     for t in range(count):
         pieces[t] = recursion.whole(t, t + 1)
-        pieces[t].entry, pieces[t].tail = &predicted[t, 0], min(lag, length - 1 - t)
-    round_of(recursion, pieces, count, True, NULL).launch(
+        pieces[t].entry, pieces[t].look_ahead = &predicted[t, 0], min(lag, length - 1 - t)
+    tasks_for(recursion, pieces, count, True, NULL).launch(
         count * (min(lag, length) + 8.0) * recursion.step_cost(True) / LANES, workers)
 
 

@@ -1,8 +1,8 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.emissions.patches cimport Patches
-from hmmcore.filter cimport Filter
-from hmmcore.engine.recursion cimport Work
 from hmmcore.base.simd cimport LANES, vd
+from hmmcore.emissions.patches cimport Patches
+from hmmcore.engine.recursion cimport Work
+from hmmcore.filter cimport Filter
 
 
 cdef struct Term:

@@ -23,9 +23,9 @@ from hmmcore.base.simd cimport (
     vfma,
     vmax,
 )
-from hmmcore.transitions.step cimport SUM_PRODUCT, Operands, dense_step, tile
-from hmmcore.transitions.per_step cimport gather_matrix
 from hmmcore.base.wide cimport WideRow, flatten, plain, row_of
+from hmmcore.transitions.per_step cimport gather_matrix
+from hmmcore.transitions.step cimport SUM_PRODUCT, Operands, dense_step, tile
 
 # Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
 cdef double WILD_LOG_DENSITY = -1e4
@@ -136,7 +136,7 @@ cdef class Tangent(Filter):
         self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
         if self.patches is not None and self.emission.clip == INFINITY:  # as in the family's statistics
             add_patch_slopes(self, work.block.observed + t * work.block.n_columns, derivative)
-        if work.wide_steps[t]:
+        if work.saved.is_wide[t]:
             follow(self, work, t, derivative, self.n_states, True)
         elif self.n_states == 2:
             follow(self, work, t, derivative, 2, False)
@@ -184,7 +184,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
                         bint is_wide) noexcept nogil:
     cdef Layout layout = layout_of(n, False)
     cdef Py_ssize_t e, i, chunk, width = padded(n)
-    cdef WideRow filtered = row_of(layout, work.first, t), inverse = WideRow(work.spare, work.spare + layout.stride)
+    cdef WideRow filtered = row_of(layout, work.saved.filtered, t), inverse = WideRow(work.spare, work.spare + layout.stride)
     cdef double* law = <double*>filtered.mantissa
     cdef double* log_slopes = <double*>derivative.log_slopes
     cdef const double* inverses = <double*>inverse.mantissa

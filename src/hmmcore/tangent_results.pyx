@@ -11,16 +11,16 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.batch cimport checked_offsets
-from hmmcore.transitions.chain cimport Chain
-from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport Filter, rows_of
-from hmmcore.engine.probes cimport measure_overlap
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, Piece, Tally, Work, value_of
-from hmmcore.engine.scheduler cimport round_of, run_alone
 from hmmcore.base.simd cimport LANES, vabs, vd, vmax
-from hmmcore.tangent cimport Derivative, Tangent, position
 from hmmcore.base.wide cimport flatten, row_of
+from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.batch cimport checked_offsets
+from hmmcore.engine.probes cimport measure_overlap
+from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, N_SEAMS, LogProb, Piece, Work, value_of
+from hmmcore.engine.scheduler cimport run_alone, tasks_for
+from hmmcore.filter cimport Filter, rows_of
+from hmmcore.tangent cimport Derivative, Tangent, position
+from hmmcore.transitions.chain cimport Chain
 
 
 cdef enum:
@@ -46,7 +46,7 @@ cdef inline void write_chunks(const vd* chunks, Py_ssize_t stride, double factor
         out[n_whole * LANES + m] = (<const double*>(chunks + n_whole * stride))[m] * factor
 
 
-cdef class Recorder(Tangent):
+cdef class TangentRecorder(Tangent):
     """Writes p, W and g for every step."""
 
     cdef double* derivatives
@@ -56,7 +56,7 @@ cdef class Recorder(Tangent):
         cdef vd* first = <vd*>(piece.seams + N_SEAMS * 2 * self.n_states)
         return Ends(first, first + self.n_chunks * self.n_states, first + 2 * self.n_chunks * self.n_states)
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.derivative_of(work)
         cdef const Piece* piece = work.pieces
         cdef Py_ssize_t i, n = self.n_states, r = self.n_parameters, size = self.n_chunks * n * sizeof(vd)
@@ -66,9 +66,9 @@ cdef class Recorder(Tangent):
         cdef Ends ends = Ends(NULL, NULL, NULL)
         if piece.seams != NULL:
             ends = self.ends_of(piece)
-        if work.step == -piece.lead and piece.lead > 0:
+        if work.step == -piece.burn_in and piece.burn_in > 0:
             memset(derivative.log_slopes, 0, size)
-        elif work.step == 0 and piece.lead > 0:
+        elif work.step == 0 and piece.burn_in > 0:
             memcpy(ends.first, derivative.log_slopes, size)
         elif work.step == 0:
             memcpy(derivative.log_slopes, <vd*>self.start.data if piece.entry == self.start_entry else ends.first, size)
@@ -77,16 +77,16 @@ cdef class Recorder(Tangent):
             if work.step < 0:
                 self.differentiate(work, t, derivative)
                 continue
-            if work.wide_steps[t]:
-                flatten(work.block.layout, row_of(work.block.layout, work.second, t))
-            predicted = <double*>(work.second.mantissa + t * work.block.layout.stride)
+            if work.saved.is_wide[t]:
+                flatten(work.block.layout, row_of(work.block.layout, work.saved.predicted, t))
+            predicted = <double*>(work.saved.predicted.mantissa + t * work.block.layout.stride)
             for i in range(n):
                 write_chunks(derivative.log_slopes + i, n, predicted[i], r, self.derivatives + ((time + t) * n + i) * r)
             self.differentiate(work, t, derivative)
             write_chunks(derivative.score, 1, 1, r, self.scores + (time + t) * r)
             for i in range(self.n_chunks if ends.first != NULL else 0):
                 ends.largest_scores[i] = vmax(vabs(derivative.score[i]), ends.largest_scores[i])
-        self.store(work, work.second.mantissa, self.predicted)
+        self.store(work, work.saved.predicted.mantissa, self.predicted)
         if ends.first != NULL and work.step + work.block.n_steps == piece.length:
             memcpy(ends.last, derivative.log_slopes, size)
 
@@ -101,7 +101,7 @@ cdef class Recorder(Tangent):
                 if not fabs(slope - (<double*>right.first)[at]) <= SEAM_TOLERANCE * max(
                         fabs(slope), (<double*>left.largest_scores)[m]):
                     return False
-        return self.first_passes_agree(before.seams + <int>SWEEP_OUT * 2 * n, piece.seams + <int>SWEEP_IN * 2 * n)
+        return self.first_passes_agree(before.seams + <int>FIRST_OUT * 2 * n, piece.seams + <int>FIRST_IN * 2 * n)
 
     cdef double run_split(self, Piece whole, Py_ssize_t overlap, int workers) except? -1:
         """Returns the log-likelihood."""
@@ -115,17 +115,17 @@ cdef class Recorder(Tangent):
         for index in range(count):
             first = whole.length * index // count
             pieces[index] = Piece(whole.start + first, whole.length * (index + 1) // count - first, overlap, 0,
-                                  self.guessed_entry, NULL, storage.data + index * room, Tally(0, 0, 1, 0))
-        pieces[0].lead, pieces[0].entry = 0, whole.entry
-        round_of(self, pieces, count, False, NULL).launch(work, workers)
+                                  self.guessed_entry, NULL, storage.data + index * room, LogProb(0, 0, 1, 0))
+        pieces[0].burn_in, pieces[0].entry = 0, whole.entry
+        tasks_for(self, pieces, count, False, NULL).launch(work, workers)
         for index in range(count):
             if index and total > -INFINITY and not self.fits(pieces + index - 1, pieces + index):
                 memcpy(self.ends_of(pieces + index).first, self.ends_of(pieces + index - 1).last,
                        self.n_chunks * n * sizeof(vd))
-                pieces[index].entry = pieces[index - 1].seams + <int>SWEEP_OUT * 2 * n
-                pieces[index].lead, pieces[index].tally = 0, Tally(0, 0, 1, 0)
+                pieces[index].entry = pieces[index - 1].seams + <int>FIRST_OUT * 2 * n
+                pieces[index].burn_in, pieces[index].log_prob = 0, LogProb(0, 0, 1, 0)
                 run_alone(self, pieces + index, NULL)
-            total += value_of(pieces[index].tally)
+            total += value_of(pieces[index].log_prob)
         return total
 
     cdef Py_ssize_t overlap_for(self, Piece whole) except -1:
@@ -146,7 +146,7 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
 
     `jacobian` is the four arguments of Tangent.set_jacobian.
     """
-    cdef Recorder recursion = Recorder.__new__(Recorder)
+    cdef TangentRecorder recursion = TangentRecorder.__new__(TangentRecorder)
     recursion.bind(chain, emission, observations)
     rows, parameters, coefficients, start = jacobian
     recursion.set_jacobian(rows, parameters, coefficients, start)
@@ -168,7 +168,7 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
         overlap = recursion.overlap_for(pieces[index]) if 8 * pieces[index].length > bounds[count] else 0
         if overlap > 0:
             totals[index], pieces[index].length = recursion.run_split(pieces[index], overlap, workers), 0
-    round_of(recursion, pieces, count, False, NULL).launch(length * recursion.step_cost(False), workers)
+    tasks_for(recursion, pieces, count, False, NULL).launch(length * recursion.step_cost(False), workers)
     for index in range(count):
-        totals[index] += value_of(pieces[index].tally)
+        totals[index] += value_of(pieces[index].log_prob)
     return log_likelihoods if offsets is not None else totals[0]

@@ -1,6 +1,6 @@
 from hmmcore.base.arrays cimport Buffer, Series
-from hmmcore.transitions.max_plus_tables cimport Moves
 from hmmcore.engine.recursion cimport Recursion
+from hmmcore.transitions.max_plus_tables cimport MaxPlusTables
 from hmmcore.transitions.step cimport Matrix
 
 
@@ -9,7 +9,7 @@ cdef extern from *:
 
 
 cdef class Viterbi(Recursion):
-    cdef Moves moves
+    cdef MaxPlusTables moves
     cdef const Matrix* best[2]
     cdef Series states
     cdef bint prefers_last  # of equal states, at every step of the trace but its first

@@ -19,9 +19,6 @@ from libc.math cimport INFINITY
 from libc.string cimport memcmp, memcpy
 
 from hmmcore.base.arrays cimport series_of, zeros
-from hmmcore.engine.batch cimport run_sequences
-from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
-from hmmcore.emissions.base cimport Emission
 from hmmcore.base.layout cimport (
     BLOCK,
     MAX_FIXED,
@@ -33,10 +30,6 @@ from hmmcore.base.layout cimport (
     n_pieces,
     specialise_for,
 )
-from hmmcore.transitions.max_plus_tables cimport Choices, moves_of, spell_out, take_choices, vary
-from hmmcore.transitions.packing cimport count_listed
-from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
-from hmmcore.engine.recursion cimport Tally, Work, in_body
 from hmmcore.base.simd cimport (
     LANES,
     LOG2_E,
@@ -52,8 +45,15 @@ from hmmcore.base.simd cimport (
     vd,
     vmax,
 )
-from hmmcore.transitions.sparse cimport Sparse, sparse_of
 from hmmcore.base.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
+from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
+from hmmcore.engine.recursion cimport LogProb, Work, in_body
+from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
+from hmmcore.transitions.max_plus_tables cimport Choices, spell_out, tables_of, take_choices, vary
+from hmmcore.transitions.packing cimport count_listed
+from hmmcore.transitions.sparse cimport Sparse, sparse_of
 from hmmcore.transitions.step cimport MAX_PLUS, step
 
 
@@ -62,7 +62,7 @@ cdef enum:
     SHORT_SEQUENCE = 4096
     MANY_STATES = 128
 
-cdef struct Steps:
+cdef struct ViterbiBlock:
     Work* work
     Matrix matrix
     int first, direction  # of the sweep, through the block
@@ -78,16 +78,16 @@ cdef struct Steps:
     vd* log_prob
 
 
-cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
-    cdef Steps job = (<Steps*>argument)[0]
+cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
+    cdef ViterbiBlock job = (<ViterbiBlock*>argument)[0]
     cdef vd registers[2][MAX_FIXED]
-    cdef vd* future = &registers[0][0] if layout.fixed else job.work.sweep.mantissa
+    cdef vd* future = &registers[0][0] if layout.fixed else job.work.first_vector.mantissa
     cdef vd* row
     cdef vd* scores
     cdef vd top, other, level = splat(0)  # which is yet to be taken off the future
     cdef Py_ssize_t i, k, t = job.first, n_steps = job.work.block.n_steps
     if layout.fixed:
-        copy_row(layout, job.work.sweep.mantissa, future)
+        copy_row(layout, job.work.first_vector.mantissa, future)
     for i in range(n_steps):
         row = job.scores + t * layout.stride
         scores = &registers[1][0] if layout.fixed else row
@@ -106,10 +106,10 @@ cdef inline void sweep_block(Layout layout, void* argument) noexcept nogil:
         step(layout, MAX_PLUS, &job.matrix, t, scores, future)
         t += job.direction
     for k in range(layout.n_vectors):
-        job.work.sweep.mantissa[k] = future[k] - level
+        job.work.first_vector.mantissa[k] = future[k] - level
 
 
-cdef inline bint spell_moves(Layout layout, const Steps* job, int t, vd previous) noexcept nogil:
+cdef inline bint spell_moves(Layout layout, const ViterbiBlock* job, int t, vd previous) noexcept nogil:
     """Put the scores and the logarithms of the moves in the first two spare rows, unless tables hold them."""
     cdef vd* rows = job.work.spare
     if layout.fixed or job.matrix.varying == NULL and not job.moves.is_listed:
@@ -122,8 +122,8 @@ cdef inline bint spell_moves(Layout layout, const Steps* job, int t, vd previous
     return True
 
 
-cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
-    cdef int _i, k, previous = <int>lane(job.work.trace.mantissa[0], 0), state, n_steps = job.work.block.n_steps
+cdef inline void backtrack_by_state(Layout layout, const ViterbiBlock* job) noexcept nogil:
+    cdef int _i, k, previous = <int>lane(job.work.second_vector.mantissa[0], 0), state, n_steps = job.work.block.n_steps
     cdef int t = n_steps - 1 - job.first
     cdef unsigned equal
     cdef const vd* scores
@@ -155,7 +155,7 @@ cdef inline void trace_by_state(Layout layout, const Steps* job) noexcept nogil:
             log_prob = -INFINITY
         (<double*>job.path)[t] = previous = state
         t -= job.direction
-    job.work.trace.mantissa[0] = splat(previous)
+    job.work.second_vector.mantissa[0] = splat(previous)
     job.log_prob[0] = splat(log_prob)
 
 
@@ -180,7 +180,7 @@ cdef inline vd replace(bint takes_last, vd best, vd candidate, vd taken, vd kept
     return if_less(candidate, best, kept, taken) if takes_last else if_less(best, candidate, taken, kept)
 
 
-cdef inline bint stay(Layout layout, const Steps* job, Py_ssize_t t, double* states, vd* log_prob) noexcept nogil:
+cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, double* states, vd* log_prob) noexcept nogil:
     """A step at which most lanes stay by a margin that no other state's score can make up. False if too many do not."""
     cdef const double* scores = <const double*>(job.scores + t * layout.stride)
     cdef const double* moves
@@ -211,12 +211,12 @@ cdef inline bint stay(Layout layout, const Steps* job, Py_ssize_t t, double* sta
     return True
 
 
-cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogil:
-    cdef Steps job = shared[0]
+cdef inline void backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noexcept nogil:
+    cdef ViterbiBlock job = shared[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* moves = &registers[0][0] if layout.fixed else job.work.spare
     cdef vd* logs = &registers[1][0] if layout.fixed else job.work.spare + layout.stride
-    cdef vd previous = job.work.trace.mantissa[0], index = previous + INDEXER, log_prob = splat(0), state, term, other
+    cdef vd previous = job.work.second_vector.mantissa[0], index = previous + INDEXER, log_prob = splat(0), state, term, other
     cdef double terms[LANES]
     cdef const vd* scores
     cdef const vd* log_density
@@ -260,30 +260,30 @@ cdef inline void trace_by_lane(Layout layout, const Steps* shared) noexcept nogi
         log_prob += term
         job.path[t] = previous = state
         t -= job.direction
-    job.work.trace.mantissa[0] = previous
+    job.work.second_vector.mantissa[0] = previous
     job.log_prob[0] = log_prob
 
 
-cdef inline void trace_block(Layout layout, void* argument) noexcept nogil:
+cdef inline void backtrack_block(Layout layout, void* argument) noexcept nogil:
     if layout.by_lane:
-        trace_by_lane(layout, <Steps*>argument)
+        backtrack_by_lane(layout, <ViterbiBlock*>argument)
     else:
-        trace_by_state(layout, <Steps*>argument)
+        backtrack_by_state(layout, <ViterbiBlock*>argument)
 
 
-cdef inline void set_steps(Viterbi recursion, Work* work, Steps* job) noexcept nogil:
+cdef inline void describe_block(Viterbi recursion, Work* work, ViterbiBlock* job) noexcept nogil:
     # A backward sweep fills the trail from its far end, so that it is in order of time however the blocks are broken.
-    cdef Py_ssize_t slot = work.trail_length - work.step - work.block.n_steps if recursion.runs_backward else work.step
-    cdef Py_ssize_t at = slot * work.block.layout.stride if work.keeps_trail else 0
+    cdef Py_ssize_t slot = work.saved.length - work.step - work.block.n_steps if recursion.runs_backward else work.step
+    cdef Py_ssize_t at = slot * work.block.layout.stride if work.saves_rows else 0
     job.work, job.matrix = work, recursion.matrix_for(work, recursion.best[work.block.layout.by_lane], 0, True)
     job.first = work.block.n_steps - 1 if recursion.runs_backward else 0
     job.direction = -1 if recursion.runs_backward else 1
     job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
     job.least_score = recursion.least_score
     job.is_mixing = recursion.chain.is_mixing
-    job.scores, job.log_density = work.first.mantissa + at, work.second.mantissa + at
-    job.initial, job.path, job.log_prob = recursion.chain.law, work.log_scale, work.wide_log_scale
-    job.tops, job.margins = work.tops + (slot if work.keeps_trail else 0), NULL
+    job.scores, job.log_density = work.saved.scores + at, work.saved.log_density + at
+    job.initial, job.path, job.log_prob = recursion.chain.law, work.path, work.path_log_prob
+    job.tops, job.margins = work.saved.best_scores + (slot if work.saves_rows else 0), NULL
     if not recursion.chain.varies:
         job.moves, job.move_logs = recursion.moves.scores, recursion.moves.logs
         if not (recursion.prefers_last or recursion.is_unrounded):
@@ -315,7 +315,7 @@ cdef class Viterbi(Recursion):
         self.prepare(by_lane)
         return self.moves.matrix(backward != self.runs_backward, by_lane)
 
-    cdef bint open_trace(self, const double* closing, double* vector) except -1:
+    cdef bint open_second_pass(self, const double* closing, double* vector) except -1:
         cdef Buffer row = zeros(self.emission.width)
         if not self.chain.varies:
             self.prepare(False)
@@ -328,13 +328,13 @@ cdef class Viterbi(Recursion):
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
         return left[0] == right[0]
 
-    cdef void sweep(self, Work* work) noexcept nogil:
-        cdef Steps job
+    cdef void first_pass(self, Work* work) noexcept nogil:
+        cdef ViterbiBlock job
         cdef Py_ssize_t t, stride = work.block.layout.stride
-        set_steps(self, work, &job)
+        describe_block(self, work, &job)
         self.emission.log_density(work.block, job.log_density)
         if self.reachable is not None:
             rule_out(self, work, &self.reachable[0, 0], job.log_density)
@@ -345,17 +345,17 @@ cdef class Viterbi(Recursion):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
         else:
             self.emission.viterbi_weights(work.block, job.log_density, job.scores)
-        specialise_for(self.chain.varies, MAX_FIXED, sweep_block, work.block.layout, &job)
+        specialise_for(self.chain.varies, MAX_FIXED, score_block, work.block.layout, &job)
 
-    cdef void trace(self, Work* work) noexcept nogil:
-        cdef Steps job
+    cdef void second_pass(self, Work* work) noexcept nogil:
+        cdef ViterbiBlock job
         cdef double* paths[LANES]
         cdef double staged[LANES][BLOCK + LANES]
-        cdef Tally* tally
+        cdef LogProb* tally
         cdef vd total, error
         cdef int p
-        set_steps(self, work, &job)
-        specialise_for(self.chain.varies, MAX_FIXED, trace_block, work.block.layout, &job)
+        describe_block(self, work, &job)
+        specialise_for(self.chain.varies, MAX_FIXED, backtrack_block, work.block.layout, &job)
         paths[0] = <double*>job.path
         if work.block.layout.by_lane:
             for p in range(LANES):
@@ -364,7 +364,7 @@ cdef class Viterbi(Recursion):
         for p in range(n_pieces(work.block.layout)):
             if in_body(work, p):
                 self.states.write(self.first_time(work, p), work.block.n_steps, paths[p])
-                tally = &work.pieces[p].tally
+                tally = &work.pieces[p].log_prob
                 total, error = splat(tally.total), splat(tally.error)
                 add_compensated(&total, &error, splat(lane(job.log_prob[0], p)))
                 tally.total, tally.error = lane(total, 0), lane(error, 0)
@@ -433,7 +433,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     recursion.runs_backward, recursion.prefers_last = False, prefers_last
     recursion.least_score = -DBL_MAX
     recursion.is_serial = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
-    recursion.moves = moves_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
+    recursion.moves = tables_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
     recursion.first_scores = zeros(2 * n)
     recursion.first_scores.array[:n] = log_initial if recursion.is_unrounded else scores_of(log_initial)
     recursion.start_entry = recursion.first_scores.data

@@ -5,8 +5,6 @@ A helper that has finished stays awake for a moment, since waking it costs as mu
 
 import os
 
-from hmmcore.base.cgroups import cpu_quota
-
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport (
     WAIT_LOCK,
@@ -17,6 +15,8 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from libc.stdlib cimport calloc, free, getenv
+
+from hmmcore.base.cgroups import cpu_quota
 
 
 cdef extern from "Python.h" nogil:

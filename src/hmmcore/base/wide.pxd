@@ -31,8 +31,8 @@ cdef struct WideRow:
     vd* exponent
 
 
-cdef inline WideRow row_of(Layout layout, WideRow trail, Py_ssize_t step) noexcept nogil:
-    return WideRow(trail.mantissa + step * layout.stride, trail.exponent + step * layout.stride)
+cdef inline WideRow row_of(Layout layout, WideRow rows, Py_ssize_t step) noexcept nogil:
+    return WideRow(rows.mantissa + step * layout.stride, rows.exponent + step * layout.stride)
 
 
 cdef inline void normalise(Layout layout, WideRow row) noexcept nogil:

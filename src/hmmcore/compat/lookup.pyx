@@ -4,15 +4,15 @@ import numpy as np
 
 from libc.math cimport INFINITY
 
-from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport Layout, per_piece, specialise
 from hmmcore.base.simd cimport if_less, splat, vd
 from hmmcore.base.tables cimport Rows, Table, table_of, take_row
+from hmmcore.emissions.base cimport Block, Emission
 
 from hmmcore.viterbi import scores_of
 
 
-cdef struct Job:
+cdef struct LookupBlock:
     Block block
     double n_values
     Rows rows
@@ -20,7 +20,7 @@ cdef struct Job:
 
 
 cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
-    cdef Job job = (<Job*>argument)[0]
+    cdef LookupBlock job = (<LookupBlock*>argument)[0]
     cdef vd y, invalid = splat(job.n_values)
     cdef int t
     for t in range(job.block.n_steps):
@@ -50,7 +50,7 @@ cdef class Lookup(Emission):
         return 0
 
     cdef void take_rows(self, Block block, Rows rows, vd* out) noexcept nogil:
-        cdef Job job = Job(block, self.logs.n_rows - 1, rows, out)
+        cdef LookupBlock job = LookupBlock(block, self.logs.n_rows - 1, rows, out)
         specialise(look_up, block.layout, &job)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:

@@ -4,7 +4,7 @@ There the densities are free, and the general trace costs more than the sweep. H
 source state in the bits below the grid, so one maximum finds the best score and its last source together. A step's
 back-pointers fill one word, and the trace is one shift a step.
 
-Each piece starts early and looks ahead. Pieces whose scores or states differ at a seam run again with more overlap.
+Each piece starts early and looks ahead. SymbolTasks whose scores or states differ at a seam run again with more overlap.
 """
 
 import numpy as np
@@ -44,12 +44,12 @@ cdef double STRIPPER = 1.5 * 2.0 ** 56  # adding it drops the source
 cdef double FLOOR = -700
 
 
-cdef struct Piece:
+cdef struct SymbolPiece:
     double seams[2][MAX_FIXED]  # the scores just before it, and at its last step
     int64_t before, last  # the states at those steps
     double log_prob
 
-cdef struct Steps:
+cdef struct SymbolBlock:
     int count
     Rows emissions
     const double* moves  # [to, from]
@@ -57,8 +57,8 @@ cdef struct Steps:
     vd* words  # symbols in, back-pointers out
 
 
-cdef inline void sweep(Layout layout, void* argument) noexcept nogil:
-    cdef Steps job = (<Steps*>argument)[0]
+cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
+    cdef SymbolBlock job = (<SymbolBlock*>argument)[0]
     cdef vd scores[MAX_FIXED]
     cdef vd following[MAX_FIXED]
     cdef vd best, stripped, word
@@ -82,14 +82,14 @@ cdef inline void sweep(Layout layout, void* argument) noexcept nogil:
         job.scores[j] = scores[j] - best
 
 
-cdef class Pieces(Tasks):
+cdef class SymbolTasks(Tasks):
     cdef const int64_t[::1] symbols
     cdef int64_t[::1] states
     cdef Py_ssize_t[::1] pending
     cdef const double[:, ::1] scores, logs  # the transposed transitions, the start, the symbols, then no symbol
     cdef Table emissions
     cdef Buffer scratch
-    cdef Piece* pieces
+    cdef SymbolPiece* pieces
     cdef Py_ssize_t n_pending, length, overlap
     cdef int n_states
 
@@ -105,7 +105,7 @@ cdef class Pieces(Tasks):
         cdef Py_ssize_t index[LANES]
         cdef Py_ssize_t origin[LANES]
         cdef int64_t closing[LANES]
-        cdef double* trails[LANES]
+        cdef double* pointers[LANES]
         cdef double staged[LANES][BLOCK]
         cdef const double* rows[LANES]
         cdef vd scores[MAX_FIXED]
@@ -114,11 +114,11 @@ cdef class Pieces(Tasks):
         cdef const int64_t* symbols = &self.symbols[0]
         cdef uint64_t invalid = self.emissions.n_rows - 1
         cdef int i, n = self.n_states
-        cdef Steps job = Steps(0, self.emissions.rows, &self.scores[0, 0], &scores[0], &words[0])
+        cdef SymbolBlock job = SymbolBlock(0, self.emissions.rows, &self.scores[0, 0], &scores[0], &words[0])
         for p in range(LANES):
             index[p] = self.pending[min(task * LANES + p, self.n_pending - 1)]
             origin[p] = index[p] * self.length - self.overlap
-            rows[p], trails[p] = staged[p], self.scratch.data + (worker * LANES + p) * window
+            rows[p], pointers[p] = staged[p], self.scratch.data + (worker * LANES + p) * window
         for i in range(n):
             scores[i] = splat(0)
         while step < window:
@@ -133,8 +133,8 @@ cdef class Pieces(Tasks):
                 for i in range(job.count):
                     staged[p][i] = <int64_t>min(<uint64_t>symbols[t + i], invalid)
             interleave(rows, job.count, words)
-            specialise(sweep, layout_of(n, True), &job)
-            deinterleave(words, job.count, trails, step)
+            specialise(score_block, layout_of(n, True), &job)
+            deinterleave(words, job.count, pointers, step)
             step = stop
             for p in range(LANES):
                 if origin[p] + step == 1:
@@ -149,10 +149,10 @@ cdef class Pieces(Tasks):
                     for i in range(n):
                         closing[p] = i if score[i * LANES + p] > score[closing[p] * LANES + p] else closing[p]
         for p in range(min(<Py_ssize_t>LANES, self.n_pending - task * LANES)):
-            self.trace(index[p], <const uint64_t*>trails[p] - origin[p], closing[p])
+            self.backtrack(index[p], <const uint64_t*>pointers[p] - origin[p], closing[p])
         self.interrupted(worker, 2.0 * LANES * window)
 
-    cdef void trace(self, Py_ssize_t index, const uint64_t* words, int64_t state) noexcept nogil:
+    cdef void backtrack(self, Py_ssize_t index, const uint64_t* words, int64_t state) noexcept nogil:
         cdef Py_ssize_t t, n = self.n_states, first = index * self.length
         cdef Py_ssize_t end = min(first + self.length, self.symbols.shape[0])
         cdef uint64_t shift = FIELD * state, invalid = self.emissions.n_rows - 1
@@ -177,8 +177,8 @@ cdef class Pieces(Tasks):
 
     cdef bint fits(self, Py_ssize_t index) noexcept nogil:
         """Whether a piece agrees with the one before it."""
-        cdef Piece* left = self.pieces + index - 1
-        cdef Piece* right = self.pieces + index
+        cdef SymbolPiece* left = self.pieces + index - 1
+        cdef SymbolPiece* right = self.pieces + index
         return left.last == right.before and memcmp(left.seams[1], right.seams[0], MAX_FIXED * sizeof(double)) == 0
 
 
@@ -204,15 +204,15 @@ def decode_symbols(log_transition, log_initial, log_table, const int64_t[::1] sy
             logs[i, j] = logs[i, j] if logs[i, j] >= FLOOR else -INFINITY
             scores[i, j] = scores[i, j] * UNITS + (j if i < n else 0)
 
-    cdef Pieces job = Pieces.__new__(Pieces)
+    cdef SymbolTasks job = SymbolTasks.__new__(SymbolTasks)
     job.symbols, job.states, job.logs, job.scores, job.n_states = symbols, states, logs, scores, n
     job.emissions, job.overlap = table_of(scores[n + 1:], 0), FIRST_OVERLAP
     cdef Py_ssize_t count = 2 * LANES * (1 + total // (2 * LANES * LONGEST_PIECE))
     job.length = max(total // count + 1, <Py_ssize_t>BLOCK)
     job.n_pending = count = (total + job.length - 1) // job.length
     job.pending = np.arange(count, dtype=np.intp)
-    cdef double[::1] storage = np.zeros(count * sizeof(Piece) // sizeof(double))
-    job.pieces = <Piece*>&storage[0]
+    cdef double[::1] storage = np.zeros(count * sizeof(SymbolPiece) // sizeof(double))
+    job.pieces = <SymbolPiece*>&storage[0]
     while job.n_pending:
         if job.overlap > FIRST_OVERLAP and max(job.n_pending, <Py_ssize_t>LANES) * job.window() > 2 * total:
             return -INFINITY

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from hmmcore.base.simd cimport LANES
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.recursion cimport Piece, value_of
-from hmmcore.engine.scheduler cimport CACHED_TRAIL, MAX_TRAIL, Round
-from hmmcore.base.simd cimport LANES
+from hmmcore.engine.scheduler cimport CACHED_SAVED_BYTES, MOST_SAVED_BYTES, PieceTasks
 
 
 cdef enum:
@@ -15,7 +15,7 @@ cdef enum:
 cdef double WORTH_THREADS = 2e6  # nanoseconds of a group
 
 
-cdef class Batch(Round):
+cdef class Batch(PieceTasks):
     cdef const int64_t[::1] offsets
     cdef const int64_t[::1] order
     cdef int64_t[::1] group_starts
@@ -34,14 +34,14 @@ cdef class Batch(Round):
             pieces[p] = self.piece(first + p)
         self.run_pieces(pieces, count, count > 1, statistics, worker)
         for p in range(count):
-            self.log_probs[self.order[first + p]] = value_of(pieces[p].tally)
+            self.log_probs[self.order[first + p]] = value_of(pieces[p].log_prob)
 
     cdef bint is_better_split(self, Py_ssize_t length, Py_ssize_t total) noexcept nogil:
         """For a sequence among others, none longer, that have `total` steps with it."""
-        cdef Py_ssize_t trail = self.recursion.trail_size(True)
-        if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MAX_TRAIL // trail):
+        cdef Py_ssize_t trail = self.recursion.saved_bytes(True)
+        if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MOST_SAVED_BYTES // trail):
             return True
-        if self.recursion.chain.is_mixing and length > 4096 and length * trail > 8 * CACHED_TRAIL:
+        if self.recursion.chain.is_mixing and length > 4096 and length * trail > 8 * CACHED_SAVED_BYTES:
             return True
         if length * self.recursion.step_cost(True) > WORTH_THREADS:
             return total < 4 * LANES * length
@@ -60,7 +60,7 @@ cdef class Batch(Round):
         while rank < count and self.is_better_split(self.length(rank), total):
             piece = self.piece(rank)
             solve(self.recursion, &piece, statistics, workers)
-            self.log_probs[self.order[rank]] = value_of(piece.tally)
+            self.log_probs[self.order[rank]] = value_of(piece.log_prob)
             total -= piece.length
             rank += 1
 
@@ -116,7 +116,7 @@ cdef object run_sequences(Recursion recursion, offsets, double* statistics, int 
         piece = recursion.whole(0, recursion.observations.length)
         if piece.length > 0:
             solve(recursion, &piece, statistics, workers)
-        return value_of(piece.tally)
+        return value_of(piece.log_prob)
     cdef Batch batch = Batch.__new__(Batch)
     batch.recursion, batch.offsets = recursion, checked_offsets(recursion, offsets)
     cdef Py_ssize_t first, count = batch.offsets.shape[0] - 1

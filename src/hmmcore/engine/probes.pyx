@@ -1,9 +1,9 @@
 """How many steps a recursion takes to forget its start, measured on the data."""
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Tally
-from hmmcore.engine.scheduler cimport MAX_TRAIL, Round, round_of
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, LogProb
+from hmmcore.engine.scheduler cimport MOST_SAVED_BYTES, PieceTasks, tasks_for
 from hmmcore.engine.transfer cimport repays_transfer, transfer_cost
 
 
@@ -20,7 +20,7 @@ cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept
     cdef int thrift = 8 if is_large_band and not recursion.chain.is_mixing else 1
     if recursion.final_closing == NULL:
         return length // LANES // thrift
-    return min(length // LANES, MAX_TRAIL // recursion.trail_size(True) // 3) // thrift
+    return min(length // LANES, MOST_SAVED_BYTES // recursion.saved_bytes(True) // 3) // thrift
 
 
 cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1:
@@ -30,7 +30,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
     cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
-    if recursion.chain.leaks:
+    if recursion.chain.has_epsilon:
         budget = serial_cost / 6  # the alternative is wide
     elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
@@ -46,8 +46,8 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef Piece probes[MANY_PROBES]
     for index in range(n_probes):
         probes[index] = Piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0, index % 2 * 3, 0,
-                              recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, Tally(0, 0, 1, 0))
-    cdef Round tasks = round_of(recursion, probes, FEW_PROBES, True, NULL)
+                              recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, LogProb(0, 0, 1, 0))
+    cdef PieceTasks tasks = tasks_for(recursion, probes, FEW_PROBES, True, NULL)
     cdef bint merged
     # A few at a time, so that a recursion that never forgets wastes little.
     for first in range(0, n_probes, FEW_PROBES):
@@ -62,7 +62,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
             done, merged = done + stage, True
             for index in range(first, first + FEW_PROBES):
                 probes[index].start += stage
-                probes[index].lead, probes[index].entry = 0, probes[index].seams + <int>SWEEP_OUT * size
+                probes[index].burn_in, probes[index].entry = 0, probes[index].seams + <int>FIRST_OUT * size
                 if index % 2:
                     merged &= recursion.first_passes_agree(probes[index - 1].entry, probes[index].entry)
             stage = max(<Py_ssize_t>SHORTEST_PROBE, done // 3)

@@ -1,5 +1,5 @@
-from hmmcore.engine.recursion cimport Recursion, Work
 from hmmcore.base.simd cimport vd
+from hmmcore.engine.recursion cimport Recursion, Work
 
 
 cdef tuple reachable_states(Recursion served, offsets, int workers, first_states)

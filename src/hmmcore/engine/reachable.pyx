@@ -11,10 +11,10 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.batch cimport run_sequences
 from hmmcore.base.layout cimport Layout, largest, n_pieces
-from hmmcore.engine.recursion cimport in_body
 from hmmcore.base.simd cimport if_equal, if_less, splat
+from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.recursion cimport in_body
 from hmmcore.transitions.step cimport MAX_PLUS, Matrix, step
 
 cdef double FAR_BETTER = 2.0 ** 24  # in log-density
@@ -32,7 +32,7 @@ cdef class Reachable(Recursion):
             self.matrices[by_lane] = self.served.stepping(False, by_lane)
         return 0
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef Matrix matrix = self.matrix_for(work, self.matrices[layout.by_lane], 1, False)
         cdef vd impossible = splat(-INFINITY)
@@ -42,10 +42,10 @@ cdef class Reachable(Recursion):
         for t in range(work.block.n_steps):
             row = work.log_density + t * layout.stride
             for k in range(layout.n_vectors):
-                row[k] = if_less(impossible, work.sweep.mantissa[k] + row[k], splat(0), impossible)
-            work.tally[0] += if_equal(largest(layout, row), splat(0), splat(0), impossible)
+                row[k] = if_less(impossible, work.first_vector.mantissa[k] + row[k], splat(0), impossible)
+            work.log_prob[0] += if_equal(largest(layout, row), splat(0), splat(0), impossible)
             self.record(work, t, <const double*>row)
-            step(layout, MAX_PLUS, &matrix, t, row, work.sweep.mantissa)
+            step(layout, MAX_PLUS, &matrix, t, row, work.first_vector.mantissa)
 
     cdef void record(self, const Work* work, int t, const double* row) noexcept nogil:
         cdef Py_ssize_t time, state, pitch = n_pieces(work.block.layout)

@@ -95,23 +95,23 @@ cdef class Recursion:
         """Make whatever tables this layout needs, while the GIL is held."""
         return 0
 
-    cdef void sweep(self, Work* work) noexcept nogil:
-        """Advance work.sweep over work.block."""
+    cdef void first_pass(self, Work* work) noexcept nogil:
+        """Advance work.first_vector over work.block."""
 
-    cdef void trace(self, Work* work) noexcept nogil:
-        """Take work.trace back over the trail of work.block."""
+    cdef void second_pass(self, Work* work) noexcept nogil:
+        """Take work.second_vector back over the trail of work.block."""
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return False
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* swept) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
         return False
 
     cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
         """The chain's step, forward or backward in time, in this recursion's numbers."""
         raise NotImplementedError
 
-    cdef bint open_trace(self, const double* closing, double* vector) except -1:
+    cdef bint open_second_pass(self, const double* closing, double* vector) except -1:
         """What a trace that has this closing weighs the states by. True if no step of the chain comes between."""
         memcpy(vector, closing, 2 * self.n_states * sizeof(double))
         return closing == self.final_closing
@@ -126,7 +126,7 @@ cdef class Recursion:
             return self.effort * (3 + 3 * n_vectors * self.emission.cost + 0.16 * n_terms)
         return self.effort * (10 + 3 * n_vectors * self.emission.cost + 0.3 * n_terms)
 
-    cdef Py_ssize_t trail_size(self, bint by_lane) noexcept nogil:
+    cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
         """Bytes of trail that a step of a group leaves, in plain numbers."""
         return 2 * layout_of(self.n_states, by_lane).stride * sizeof(vd) if self.final_closing != NULL else 0
 
@@ -138,11 +138,11 @@ cdef class Recursion:
         cdef Layout layout = layout_of(self.n_states, by_lane)
         cdef Py_ssize_t used = 0, row = layout.stride
         n_steps = max(n_steps, <Py_ssize_t>BLOCK)
-        cdef Py_ssize_t trail = n_steps * row + 1, wide_trail = trail if self.has_wide_trail else 0
-        work.block.layout, work.block.n_columns, work.trail_length = layout, self.emission.n_columns, n_steps
-        work.sweep = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
-        work.trace = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
-        work.tally = carve(scratch, &used, 4)
+        cdef Py_ssize_t trail = n_steps * row + 1, wide_trail = trail if self.saves_wide_rows else 0
+        work.block.layout, work.block.n_columns, work.saved.length = layout, self.emission.n_columns, n_steps
+        work.first_vector = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
+        work.second_vector = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
+        work.log_prob = carve(scratch, &used, 4)
         work.spare = carve(scratch, &used, 4 * row)
         work.log_scale = carve(scratch, &used, BLOCK)
         work.density = carve(scratch, &used, BLOCK * row)
@@ -153,17 +153,24 @@ cdef class Recursion:
         work.staging = <double*>carve(scratch, &used, self.staging_size() * n_pieces(layout) // LANES)
         work.extra = <double*>carve(scratch, &used, padded(self.n_extra) // LANES)
         work.varying.rows = carve(scratch, &used, 2 * self.n_states * row * self.chain.varies)
-        work.wide_steps = <char*>carve(scratch, &used, n_steps // <Py_ssize_t>sizeof(vd) + 1)
-        work.first.mantissa, work.second.mantissa = carve(scratch, &used, trail), carve(scratch, &used, trail)
-        work.tops = carve(scratch, &used, n_steps * self.maximises)
-        work.first.exponent = carve(scratch, &used, wide_trail)
-        work.second.exponent = carve(scratch, &used, wide_trail)
+        work.saved.is_wide = <char*>carve(scratch, &used, n_steps // <Py_ssize_t>sizeof(vd) + 1)
+        work.saved.filtered.mantissa, work.saved.predicted.mantissa = carve(scratch, &used, trail), carve(scratch, &used, trail)
+        work.saved.best_scores = carve(scratch, &used, n_steps * self.maximises)
+        work.saved.filtered.exponent = carve(scratch, &used, wide_trail)
+        work.saved.predicted.exponent = carve(scratch, &used, wide_trail)
+        work.saved.scaled_density = work.saved.predicted
+        work.saved.scores = work.saved.filtered.mantissa
+        work.saved.log_density = work.saved.predicted.mantissa
+        work.posterior = work.scores = work.density
+        work.discarded = <double*>work.log_density
+        work.path = carve(scratch, &used, BLOCK * self.maximises)
+        work.path_log_prob = carve(scratch, &used, self.maximises)
         return used
 
     cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """The piece that is the whole sequence of times first to end - 1."""
         return Piece(-end if self.runs_backward else first, end - first, 0, 0, self.start_entry, self.final_closing,
-                     NULL, Tally(0, 0, 1, 0))
+                     NULL, LogProb(0, 0, 1, 0))
 
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil:
         """The earliest time in the block. Blocks and their trails are in order of time, whichever way a sweep runs."""
@@ -198,7 +205,7 @@ cdef class Recursion:
         for p in range(n_pieces(work.block.layout)):
             piece = work.pieces + min(p, work.n_pieces - 1)
             rows[p] = NULL
-            if p < work.n_pieces and -piece.lead <= work.step < piece.length + piece.tail:
+            if p < work.n_pieces and -piece.burn_in <= work.step < piece.length + piece.look_ahead:
                 first = self.first_time(work, p)
                 rows[p] = busy = self.observations.read(first, n_steps, work.staging + p * self.staging_size())
                 self.observations.read_ahead(first + (-n_steps if self.runs_backward else n_steps), n_steps)
@@ -221,7 +228,7 @@ cdef class Recursion:
         cdef double* targets[LANES]
         cdef int p
         for p in range(n_pieces(layout)):
-            targets[p] = out + self.first_time(work, p) * n if in_body(work, p) else <double*>work.log_density
+            targets[p] = out + self.first_time(work, p) * n if in_body(work, p) else work.discarded
         if layout.by_lane and layout.stride == n:
             deinterleave(rows, n_steps * n, targets, 0)
         elif layout.by_lane:
@@ -245,29 +252,29 @@ cdef class Recursion:
         cdef int p, field
         for p in range(work.n_pieces):
             piece = work.pieces + p
-            lead, end = max(lead, piece.lead), max(end, piece.length + piece.tail)
+            lead, end = max(lead, piece.burn_in), max(end, piece.length + piece.look_ahead)
         if lead > 0 or work.n_pieces < n_pieces(layout):
             for p in range(n_pieces(layout)):
-                put_vector(layout, work.sweep, p, self.guessed_entry)
+                put_vector(layout, work.first_vector, p, self.guessed_entry)
         work.tasks = <void*>tasks
-        work.step, work.keeps_trail, work.sweep_is_wide = -lead, False, True
+        work.step, work.saves_rows, work.first_is_wide = -lead, False, True
         for field in range(4):
-            work.tally[field] = splat(1)
-        self.run_sweep(work, 0, tasks, worker)
+            work.log_prob[field] = splat(1)
+        self.run_first_pass(work, 0, tasks, worker)
 
         for p in range(work.n_pieces):
             piece = work.pieces + p
-            if piece.lead == 0:
-                put_vector(layout, work.sweep, p, piece.entry)
-            record(work, work.sweep, p, SWEEP_IN)
+            if piece.burn_in == 0:
+                put_vector(layout, work.first_vector, p, piece.entry)
+            record(work, work.first_vector, p, FIRST_IN)
             for field in range(4):
-                (<double*>(work.tally + field))[p] = (<double*>&piece.tally)[field]
-        work.keeps_trail, work.sweep_is_wide = work.pieces.closing != NULL, True
-        if self.run_sweep(work, end, tasks, worker) and work.keeps_trail:
-            self.run_trace(work, tasks, worker)
+                (<double*>(work.log_prob + field))[p] = (<double*>&piece.log_prob)[field]
+        work.saves_rows, work.first_is_wide = work.pieces.closing != NULL, True
+        if self.run_first_pass(work, end, tasks, worker) and work.saves_rows:
+            self.run_second_pass(work, tasks, worker)
         restore_float_mode(float_mode)
 
-    cdef bint run_sweep(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil:
+    cdef bint run_first_pass(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil:
         """Sweep up to step `end`, breaking the blocks wherever a piece or its tail ends. False if interrupted."""
         cdef double cost = self.step_cost(work.block.layout.by_lane)
         cdef Py_ssize_t stop, block = block_length(work.block.layout)
@@ -278,45 +285,45 @@ cdef class Recursion:
             stop = min(work.step + block, end)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
-                if work.step < piece.length + piece.tail:
-                    stop = min(stop, piece.length + (piece.tail if work.step >= piece.length else 0))
+                if work.step < piece.length + piece.look_ahead:
+                    stop = min(stop, piece.length + (piece.look_ahead if work.step >= piece.length else 0))
             work.block.n_steps = stop - work.step
             self.load(work)
-            self.sweep(work)
+            self.first_pass(work)
             work.step = stop
             for p in range(work.n_pieces):
                 if work.pieces[p].length == stop:
-                    record(work, work.sweep, p, SWEEP_OUT)
+                    record(work, work.first_vector, p, FIRST_OUT)
                     for field in range(4):
-                        (<double*>&work.pieces[p].tally)[field] = (<double*>(work.tally + field))[p]
+                        (<double*>&work.pieces[p].log_prob)[field] = (<double*>(work.log_prob + field))[p]
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return False
         return True
 
-    cdef void run_trace(self, Work* work, Tasks tasks, int worker) noexcept nogil:
+    cdef void run_second_pass(self, Work* work, Tasks tasks, int worker) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef double cost = self.step_cost(layout.by_lane)
         cdef Py_ssize_t stop, end, block = block_length(layout)
         cdef Piece* piece
         cdef int p
         for p in range(n_pieces(layout)):
-            if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].tail < work.step:
-                put_vector(layout, work.trace, p, self.guessed_closing)
+            if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].look_ahead < work.step:
+                put_vector(layout, work.second_vector, p, self.guessed_closing)
         while work.step > 0:
             stop = max(work.step - block, 0)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
-                end = piece.length + piece.tail
+                end = piece.length + piece.look_ahead
                 if end == work.step:
-                    put_vector(layout, work.trace, p, piece.closing)
-                    work.trace_is_wide = True
+                    put_vector(layout, work.second_vector, p, piece.closing)
+                    work.second_is_wide = True
                 if piece.length == work.step:
-                    record(work, work.trace, p, TRACE_IN)
+                    record(work, work.second_vector, p, SECOND_IN)
                 if piece.length < work.step:
                     stop = max(stop, end if end < work.step else piece.length)
             work.block.n_steps, work.step = work.step - stop, stop
-            self.trace(work)
+            self.second_pass(work)
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return
         for p in range(work.n_pieces):
-            record(work, work.trace, p, TRACE_OUT)
+            record(work, work.second_vector, p, SECOND_OUT)

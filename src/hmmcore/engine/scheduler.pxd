@@ -1,13 +1,13 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.engine.recursion cimport Piece, Recursion
 from hmmcore.base.threads cimport MAX_WORKERS, Tasks
+from hmmcore.engine.recursion cimport Piece, Recursion
 
 
 cdef enum:
-    MAX_TRAIL = 1 << 27  # bytes that one worker's trail may take
-    CACHED_TRAIL = 1 << 19  # and what it should take, to stay in cache
+    MOST_SAVED_BYTES = 1 << 27  # bytes that one worker's trail may take
+    CACHED_SAVED_BYTES = 1 << 19  # and what it should take, to stay in cache
 
-cdef class Round(Tasks):
+cdef class PieceTasks(Tasks):
     cdef Recursion recursion
     cdef Piece* pieces
     cdef Py_ssize_t n_pieces, n_groups, n_tasks, scratch_size
@@ -25,6 +25,6 @@ cdef class Round(Tasks):
     cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil
     cdef void run_pieces(self, Piece* pieces, int count, bint by_lane, double* statistics, int worker) noexcept nogil
 
-cdef Round round_of(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics)
+cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics)
 cdef int run_alone(Recursion recursion, Piece* piece, double* statistics) except -1
 cdef void add_to(double* totals, const double* amounts, Py_ssize_t count) noexcept nogil

@@ -3,8 +3,8 @@
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport borrow, give_back, zeros
-from hmmcore.engine.recursion cimport Work
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.recursion cimport Work
 
 
 cdef enum:
@@ -18,7 +18,7 @@ cdef void add_to(double* totals, const double* amounts, Py_ssize_t count) noexce
         totals[i] += amounts[i]
 
 
-cdef class Round(Tasks):
+cdef class PieceTasks(Tasks):
     """A task is a run of groups with statistics of its own, so that they can be added up in a fixed order.
 
     If `selected` is set, only the tasks that hold a piece flagged there are run.
@@ -84,7 +84,7 @@ cdef class Round(Tasks):
 
     cdef void run_pieces(self, Piece* pieces, int count, bint by_lane, double* statistics, int worker) noexcept nogil:
         cdef Work work
-        self.recursion.arrange(&work, by_lane, longest_trail(pieces, count), self.scratch[worker])
+        self.recursion.arrange(&work, by_lane, most_saved_steps(pieces, count), self.scratch[worker])
         work.pieces, work.n_pieces, work.statistics = pieces, count, statistics
         self.recursion.run(&work, self, worker)
 
@@ -97,25 +97,25 @@ cdef bint any_set(const char* flags, Py_ssize_t first, Py_ssize_t end) noexcept 
     return False
 
 
-cdef Py_ssize_t longest_trail(const Piece* pieces, Py_ssize_t count) noexcept nogil:
+cdef Py_ssize_t most_saved_steps(const Piece* pieces, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, longest = 0
     for i in range(count):
         if pieces[i].closing != NULL:
-            longest = max(longest, pieces[i].length + pieces[i].tail)
+            longest = max(longest, pieces[i].length + pieces[i].look_ahead)
     return longest
 
 
-cdef Round round_of(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics):
-    cdef Round tasks = Round.__new__(Round)
+cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics):
+    cdef PieceTasks tasks = PieceTasks.__new__(PieceTasks)
     tasks.recursion, tasks.pieces, tasks.n_pieces, tasks.by_lane = recursion, pieces, n_pieces, by_lane
-    tasks.allow(by_lane, longest_trail(pieces, n_pieces))
+    tasks.allow(by_lane, most_saved_steps(pieces, n_pieces))
     tasks.divide((n_pieces + LANES - 1) // LANES if by_lane else n_pieces, statistics)
     return tasks
 
 
 cdef int run_alone(Recursion recursion, Piece* piece, double* statistics) except -1:
     """Run one piece step after step, with the states in the lanes."""
-    cdef Round tasks = round_of(recursion, piece, 1, False, statistics)
+    cdef PieceTasks tasks = tasks_for(recursion, piece, 1, False, statistics)
     tasks.launch(0, 1)
     tasks.collect()
     return 0

@@ -10,7 +10,7 @@ cdef enum Kind:
 
 ctypedef int (*Solver)(Recursion recursion, Piece* whole, double* statistics, int workers) except -1
 
-cdef class Parts:
+cdef class Partition:
     cdef Recursion recursion
     cdef Piece* whole
     cdef Piece* pieces
@@ -30,4 +30,4 @@ cdef class Parts:
     cdef int run_from_truth(self, Py_ssize_t index) except -1
     cdef int join(self) except -1
 
-cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers)
+cdef Partition cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers)

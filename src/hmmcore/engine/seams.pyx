@@ -8,12 +8,12 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_IN, SWEEP_OUT, TRACE_IN, TRACE_OUT, Tally, value_of
-from hmmcore.engine.scheduler cimport add_to, run_alone
 from hmmcore.base.simd cimport add_compensated, lane, splat, vd
+from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, N_SEAMS, SECOND_IN, SECOND_OUT, LogProb, value_of
+from hmmcore.engine.scheduler cimport add_to, run_alone
 
 
-cdef class Parts:
+cdef class Partition:
     """Consecutive pieces that cover `whole`."""
 
     cdef double* seam(self, Py_ssize_t index, Seam which) noexcept nogil:
@@ -22,7 +22,7 @@ cdef class Parts:
     cdef bint first_pass_fits(self, Py_ssize_t index) noexcept nogil:
         """Whether a piece began with the vector that the one before it ended with."""
         return index == 0 or self.recursion.first_passes_agree(
-            self.seam(index - 1, SWEEP_OUT), self.seam(index, SWEEP_IN))
+            self.seam(index - 1, FIRST_OUT), self.seam(index, FIRST_IN))
 
     cdef bint second_pass_fits(self, Py_ssize_t index) noexcept nogil:
         if index == self.count - 1 or self.whole.closing == NULL:
@@ -30,7 +30,7 @@ cdef class Parts:
         if self.kind == CONNECTED and not self.recursion.maximises:
             return True
         return self.pieces[index].closing != NULL and self.recursion.second_passes_agree(
-            self.seam(index, TRACE_IN), self.seam(index + 1, TRACE_OUT), self.seam(index, SWEEP_OUT))
+            self.seam(index, SECOND_IN), self.seam(index + 1, SECOND_OUT), self.seam(index, FIRST_OUT))
 
     cdef Py_ssize_t count_misfits(self) noexcept nogil:
         cdef Py_ssize_t index, misfits = 0
@@ -42,8 +42,8 @@ cdef class Parts:
         cdef Piece* piece = self.pieces + index
         cdef Buffer statistics
         if index > 0:
-            piece.entry = self.seam(index - 1, SWEEP_OUT)
-        piece.lead, piece.tally = 0, Tally(0, 0, 1, 0)
+            piece.entry = self.seam(index - 1, FIRST_OUT)
+        piece.burn_in, piece.log_prob = 0, LogProb(0, 0, 1, 0)
         self.repaired[index] = True
         if self.kind != WAVES:
             return run_alone(self.recursion, piece, self.statistics if self.kind == SERIAL else NULL)
@@ -60,21 +60,21 @@ cdef class Parts:
         for index in range(self.count):
             if self.kind in (WAVES, SERIAL) or self.kind == SPECULATED and not self.first_pass_fits(index):
                 self.run_from_truth(index)
-            if value_of(self.pieces[index].tally) == -INFINITY:
-                self.whole.tally.total = -INFINITY
+            if value_of(self.pieces[index].log_prob) == -INFINITY:
+                self.whole.log_prob.total = -INFINITY
                 return 0
         for index in reversed(range(last)):
             if not self.second_pass_fits(index):
-                self.pieces[index].closing, self.pieces[index].tail = self.seam(index + 1, TRACE_OUT), 0
+                self.pieces[index].closing, self.pieces[index].look_ahead = self.seam(index + 1, SECOND_OUT), 0
                 self.run_from_truth(index)
 
         cdef vd total = splat(0), error = splat(0)
         for index in range(self.count):
-            add_compensated(&total, &error, splat(value_of(self.pieces[index].tally)))
-        self.whole.tally = Tally(lane(total, 0), lane(error, 0), 1, 0)
+            add_compensated(&total, &error, splat(value_of(self.pieces[index].log_prob)))
+        self.whole.log_prob = LogProb(lane(total, 0), lane(error, 0), 1, 0)
         if self.whole.seams != NULL:
             for seam in range(<int>N_SEAMS):
-                index = 0 if seam == SWEEP_IN or seam == TRACE_OUT else last
+                index = 0 if seam == FIRST_IN or seam == SECOND_OUT else last
                 memcpy(self.whole.seams + seam * size, self.seam(index, <Seam>seam), size * sizeof(double))
         if self.kind == WAVES and self.statistics != NULL:
             for statistics in self.wave_statistics:
@@ -82,9 +82,9 @@ cdef class Parts:
         return 0
 
 
-cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers):
+cdef Partition cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers):
     """Pieces of the given length, but for the last, which ends as `whole` does. If CONNECTED, it is one step."""
-    cdef Parts parts = Parts.__new__(Parts)
+    cdef Partition parts = Partition.__new__(Partition)
     cdef Py_ssize_t index, covered = whole.length - (kind == CONNECTED)
     cdef Py_ssize_t count = (covered + length - 1) // length + (kind == CONNECTED)
     cdef Py_ssize_t seams = N_SEAMS * 2 * recursion.n_states
@@ -98,7 +98,7 @@ cdef Parts cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, 
     for index in range(count):
         parts.pieces[index] = Piece(
             whole.start + min(index * length, covered), min(length, covered - index * length), 0, 0, whole.entry,
-            closing, parts.storage.data + index * seams, Tally(0, 0, 1, 0))
+            closing, parts.storage.data + index * seams, LogProb(0, 0, 1, 0))
     if kind == CONNECTED:
         parts.pieces[count - 1].length = 1
     parts.pieces[count - 1].closing = whole.closing

@@ -8,13 +8,13 @@ from libc.math cimport INFINITY, frexp, ldexp, log
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.transfer_pass cimport Bare, bare_of, room_for, row_at
-from hmmcore.transitions.chain cimport NO_FUTURE
 from hmmcore.base.layout cimport MAX_FIXED
-from hmmcore.engine.recursion cimport SWEEP_IN, SWEEP_OUT, TRACE_IN, Tally, Work, value_of
-from hmmcore.engine.scheduler cimport round_of
 from hmmcore.base.simd cimport LANES, LN2, add_compensated, lane, splat, vd
 from hmmcore.base.threads cimport Tasks
+from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, SECOND_IN, LogProb, Work, value_of
+from hmmcore.engine.scheduler cimport tasks_for
+from hmmcore.engine.transfer_pass cimport TransferPass, room_for, row_at, transfer_pass_of
+from hmmcore.transitions.chain cimport NO_FUTURE
 from hmmcore.transitions.step cimport MOST_LISTED
 
 
@@ -38,7 +38,7 @@ cdef class Relays(Tasks):
     def __init__(self):
         self.sweeps, self.buffers = [], []
 
-    cdef int add(self, Bare bare, Piece* pieces, Py_ssize_t count) except -1:
+    cdef int add(self, TransferPass bare, Piece* pieces, Py_ssize_t count) except -1:
         cdef Work work
         cdef int task = len(self.buffers)
         bare.prepare(False)
@@ -152,22 +152,22 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     cdef Piece* along = <Piece*>(spare + 2 * size)
     cdef Piece* against = along + last
     cdef Piece* piece
-    cdef Bare sweep = bare_of(recursion, False), trace = bare_of(recursion, True)
+    cdef TransferPass sweep = transfer_pass_of(recursion, False), trace = transfer_pass_of(recursion, True)
     for index in range(last + n_against):
         piece = pieces + (index if index < last else 2 * last - index)
         along[index] = Piece(piece.start if index < last else -piece.start - piece.length, piece.length, 0, 0,
-                             pieces.entry, NULL, storage.data + index * room, Tally(0, 0, 1, 0))
+                             pieces.entry, NULL, storage.data + index * room, LogProb(0, 0, 1, 0))
         if index > 0 and not by_matrices:
-            along[index].entry = seam_of(along + index - 1, SWEEP_OUT, n)
+            along[index].entry = seam_of(along + index - 1, FIRST_OUT, n)
 
     cdef Relays relays = Relays()
     if by_matrices:
-        round_of(sweep, along, last, True, NULL).launch(length * matrix_cost(recursion), workers)
+        tasks_for(sweep, along, last, True, NULL).launch(length * matrix_cost(recursion), workers)
     else:
         relays.add(sweep, along, last)
     if n_against:
         against.entry = opening
-        if recursion.open_trace(pieces[last].closing, opening):
+        if recursion.open_second_pass(pieces[last].closing, opening):
             trace.at_rest = opening
         relays.add(trace, against, n_against)
     relays.run(len(relays.buffers), 0 if by_matrices else length * relay_cost(recursion), workers)
@@ -177,26 +177,26 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     cdef vd total = splat(0), error = splat(0)
     cdef double* entry
     for index in range(last):
-        piece, entry = along + index, seam_of(pieces + index + 1, SWEEP_IN, n)
+        piece, entry = along + index, seam_of(pieces + index + 1, FIRST_IN, n)
         if by_matrices:
             add_compensated(&total, &error, splat(apply(maximises, n, piece, False, pieces[index].entry, entry) * LN2))
         else:
-            add_compensated(&total, &error, splat(piece.tally.exponent * LN2))
-            memcpy(entry, seam_of(piece, SWEEP_OUT, n), size * sizeof(double))
-        add_compensated(&total, &error, splat(piece.tally.total + piece.tally.error))
+            add_compensated(&total, &error, splat(piece.log_prob.exponent * LN2))
+            memcpy(entry, seam_of(piece, FIRST_OUT, n), size * sizeof(double))
+        add_compensated(&total, &error, splat(piece.log_prob.total + piece.log_prob.error))
         pieces[index + 1].entry = entry
     for index in range(0 if maximises else last):
         log_scale[0] = divide_by_sum(n, NULL, <double*>pieces[index + 1].entry) + lane(total + error, 0)
 
-    cdef const double* carried = seam_of(against, SWEEP_OUT, n)
+    cdef const double* carried = seam_of(against, FIRST_OUT, n)
     cdef double* closing
     for index in reversed(range(last if n_against else 0)):
         if not by_matrices:
-            carried = seam_of(against + last - 1 - index, SWEEP_OUT, n)
+            carried = seam_of(against + last - 1 - index, FIRST_OUT, n)
         elif index < last - 1:
             apply(maximises, n, along + index + 1, True, carried, spare + index % 2 * size)
             carried = spare + index % 2 * size
-        pieces[index].closing = closing = seam_of(pieces + index, TRACE_IN, n)
+        pieces[index].closing = closing = seam_of(pieces + index, SECOND_IN, n)
         entry = <double*>pieces[index + 1].entry
         if maximises:
             closing[0] = 0
@@ -218,19 +218,19 @@ cdef bint meet(Recursion recursion, Piece* whole, int workers) except -1:
         return False
     cdef Py_ssize_t half = whole.length // 2, room = room_for(n, 0)
     cdef Buffer storage = zeros(2 * room)
-    cdef Bare sweep = bare_of(recursion, False), trace = bare_of(recursion, True)
+    cdef TransferPass sweep = transfer_pass_of(recursion, False), trace = transfer_pass_of(recursion, True)
     trace.at_rest = recursion.chain.boundary(NO_FUTURE)
-    cdef Piece first = Piece(whole.start, half, 0, 0, whole.entry, NULL, storage.data, Tally(0, 0, 1, 0))
+    cdef Piece first = Piece(whole.start, half, 0, 0, whole.entry, NULL, storage.data, LogProb(0, 0, 1, 0))
     cdef Piece second = Piece(-whole.start - whole.length, whole.length - half, 0, 0, trace.at_rest, NULL,
-                              storage.data + room, Tally(0, 0, 1, 0))
+                              storage.data + room, LogProb(0, 0, 1, 0))
     cdef Relays relays = Relays()
     relays.add(sweep, &first, 1)
     relays.add(trace, &second, 1)
     relays.run(2, whole.length * relay_cost(recursion), workers)
     if sweep.is_inexact or trace.is_inexact:
         return False
-    cdef double middle = divide_by_sum(n, seam_of(&first, SWEEP_OUT, n), seam_of(&second, SWEEP_OUT, n))
+    cdef double middle = divide_by_sum(n, seam_of(&first, FIRST_OUT, n), seam_of(&second, FIRST_OUT, n))
     if middle < LEAST_PRECISE_LOG:
         return False
-    whole.tally = Tally(value_of(first.tally) + value_of(second.tally), middle, 1, 0)
+    whole.log_prob = LogProb(value_of(first.log_prob) + value_of(second.log_prob), middle, 1, 0)
     return True

@@ -2,14 +2,14 @@ from hmmcore.engine.recursion cimport N_SEAMS, Piece, Recursion
 from hmmcore.transitions.step cimport Matrix
 
 
-cdef class Bare(Recursion):
+cdef class TransferPass(Recursion):
     cdef Recursion served
     cdef const Matrix* matrices[2]
     cdef bint against
     cdef const double* at_rest  # an entry from which the chain does not move before the first observation
     cdef bint is_inexact
 
-cdef Bare bare_of(Recursion served, bint against)
+cdef TransferPass transfer_pass_of(Recursion served, bint against)
 
 
 cdef inline Py_ssize_t room_for(int n_states, int n_rows) noexcept nogil:

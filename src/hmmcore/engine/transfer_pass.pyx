@@ -7,34 +7,34 @@ amounts to: its N rows are left after the piece's seams.
 from libc.math cimport INFINITY
 
 from hmmcore.base.layout cimport Layout, largest, specialise_for
-from hmmcore.engine.recursion cimport Work, get_vector, widen_densities
 from hmmcore.base.simd cimport LANES, LOWEST, add_compensated, all_less, if_equal, lane, splat, vd
-from hmmcore.transitions.step cimport MAX_PLUS, MOST_ROWS, WIDE_SUM_PRODUCT, Semiring, listed_step, step, wide_step
 from hmmcore.base.wide cimport WideRow, normalise, row_of
+from hmmcore.engine.recursion cimport Work, get_vector, widen_densities
+from hmmcore.transitions.step cimport MAX_PLUS, MOST_ROWS, WIDE_SUM_PRODUCT, Semiring, listed_step, step, wide_step
 
 # What a block may lose before its sums are no longer exact.
 cdef double EXACT_EXPONENTS = 2.0 ** 50
 cdef double EXACT_SCORES = 2.0 ** 22
 
 
-cdef struct Steps:
+cdef struct TransferBlock:
     Work* work
     Matrix matrix
     int first, direction
     bint steps_before, steps_after  # whether the chain moves before the block's first observation, and after its last
 
 
-cdef inline void carry(Layout layout, bint maximises, const Steps* shared) noexcept nogil:
-    cdef Steps job = shared[0]
+cdef inline void carry(Layout layout, bint maximises, const TransferBlock* shared) noexcept nogil:
+    cdef TransferBlock job = shared[0]
     cdef Work* work = job.work
     cdef vd registers[4]
-    cdef WideRow carried = work.sweep, moved = WideRow(work.spare, work.spare + layout.stride), density
+    cdef WideRow carried = work.first_vector, moved = WideRow(work.spare, work.spare + layout.stride), density
     cdef WideRow densities = work.wide_density
     cdef int i, k, t = job.first, n_steps = work.block.n_steps
     if layout.fixed:
         carried, moved = WideRow(&registers[0], &registers[1]), WideRow(&registers[2], &registers[3])
-        registers[0] = registers[2] = work.sweep.mantissa[0]
-        registers[1] = registers[3] = work.sweep.exponent[0]
+        registers[0] = registers[2] = work.first_vector.mantissa[0]
+        registers[1] = registers[3] = work.first_vector.exponent[0]
     for i in range(n_steps + 1):
         if i == 0 and not job.steps_before or i == n_steps and not job.steps_after:
             for k in range(layout.n_vectors):
@@ -53,20 +53,20 @@ cdef inline void carry(Layout layout, bint maximises, const Steps* shared) noexc
                     carried.exponent[k] = moved.exponent[k] + density.exponent[k]
             t += job.direction
     for k in range(layout.n_vectors):
-        work.sweep.mantissa[k], work.sweep.exponent[k] = moved.mantissa[k], moved.exponent[k]
+        work.first_vector.mantissa[k], work.first_vector.exponent[k] = moved.mantissa[k], moved.exponent[k]
 
 
 cdef inline void carry_sums(Layout layout, void* argument) noexcept nogil:
     if not layout.by_lane:
-        carry(layout, False, <Steps*>argument)
+        carry(layout, False, <TransferBlock*>argument)
 
 
 cdef inline void carry_maxima(Layout layout, void* argument) noexcept nogil:
     if not layout.by_lane:
-        carry(layout, True, <Steps*>argument)
+        carry(layout, True, <TransferBlock*>argument)
 
 
-cdef inline void carry_rows(Semiring semiring, int n_rows, const Steps* job, WideRow rows,
+cdef inline void carry_rows(Semiring semiring, int n_rows, const TransferBlock* job, WideRow rows,
                             WideRow spare) noexcept nogil:
     cdef Layout layout = job.work.block.layout
     cdef int _i, k, t = job.first
@@ -78,7 +78,7 @@ cdef inline void carry_rows(Semiring semiring, int n_rows, const Steps* job, Wid
         spare.mantissa[k], spare.exponent[k] = rows.mantissa[k], rows.exponent[k]
 
 
-cdef inline void carry_some(Semiring semiring, int n_rows, const Steps* job, WideRow rows,
+cdef inline void carry_some(Semiring semiring, int n_rows, const TransferBlock* job, WideRow rows,
                             WideRow spare) noexcept nogil:
     if n_rows == MOST_ROWS:
         carry_rows(semiring, MOST_ROWS, job, rows, spare)
@@ -90,7 +90,7 @@ cdef inline void carry_some(Semiring semiring, int n_rows, const Steps* job, Wid
         carry_rows(semiring, 1, job, rows, spare)
 
 
-cdef vd level_off(Bare bare, Layout layout, WideRow row) noexcept nogil:
+cdef vd level_off(TransferPass bare, Layout layout, WideRow row) noexcept nogil:
     """Bring the row's largest score or exponent to zero, and return what it was."""
     if not bare.maximises:
         normalise(layout, row)
@@ -105,7 +105,7 @@ cdef vd level_off(Bare bare, Layout layout, WideRow row) noexcept nogil:
     return top
 
 
-cdef void carry_matrix(Bare bare, Work* work, const Steps* job) noexcept nogil:
+cdef void carry_matrix(TransferPass bare, Work* work, const TransferBlock* job) noexcept nogil:
     cdef Layout layout = work.block.layout
     cdef int p, k, state, first, count, n = layout.n_states, n_parts = (n + MOST_ROWS - 1) // MOST_ROWS
     cdef vd* levels = <vd*>work.extra
@@ -131,7 +131,7 @@ cdef void carry_matrix(Bare bare, Work* work, const Steps* job) noexcept nogil:
                 out[2 * n] = lane(levels[state], p)
 
 
-cdef class Bare(Recursion):
+cdef class TransferPass(Recursion):
     """The bare form of a recursion's sweep; or, `against` it, of what its trace carries."""
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -141,14 +141,14 @@ cdef class Bare(Recursion):
             self.n_extra = (self.n_states + 2 * (self.n_states + MOST_ROWS) * (self.n_states + 1)) * LANES
         return self.served.prepare(by_lane)
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef int t, n_steps = work.block.n_steps
-        cdef Steps job = Steps(
+        cdef TransferBlock job = TransferBlock(
             work, self.matrix_for(work, self.matrices[layout.by_lane], self.runs_backward, self.runs_backward),
             n_steps - 1 if self.runs_backward else 0, -1 if self.runs_backward else 1,
             self.against and (work.step > 0 or work.pieces.entry != self.at_rest), not self.against)
-        cdef vd total = work.tally[0], error = work.tally[1]
+        cdef vd total = work.log_prob[0], error = work.log_prob[1]
         if self.maximises:
             self.emission.log_density(work.block, work.log_density)
             self.emission.viterbi_weights(work.block, work.log_density, work.wide_density.mantissa)
@@ -156,7 +156,7 @@ cdef class Bare(Recursion):
             widen_densities(self.emission, work, 0)
             for t in range(n_steps):
                 add_compensated(&total, &error, work.wide_log_scale[t])
-            work.tally[0], work.tally[1] = total, error
+            work.log_prob[0], work.log_prob[1] = total, error
         if layout.by_lane:
             carry_matrix(self, work, &job)
             return
@@ -164,13 +164,13 @@ cdef class Bare(Recursion):
             specialise_for(self.chain.varies, 0, carry_maxima, layout, &job)
         else:
             if work.step == 0:
-                normalise(layout, work.sweep)  # a zero in an entry may have any exponent
+                normalise(layout, work.first_vector)  # a zero in an entry may have any exponent
             specialise_for(self.chain.varies, 0, carry_sums, layout, &job)
-        work.tally[3] += level_off(self, layout, work.sweep)
+        work.log_prob[3] += level_off(self, layout, work.first_vector)
 
 
-cdef Bare bare_of(Recursion served, bint against):
-    cdef Bare bare = Bare.__new__(Bare)
+cdef TransferPass transfer_pass_of(Recursion served, bint against):
+    cdef TransferPass bare = TransferPass.__new__(TransferPass)
     bare.chain, bare.emission, bare.observations = served.chain, served.emission, served.observations
     bare.n_states, bare.guessed_entry, bare.effort = served.n_states, served.guessed_entry, 2
     bare.served, bare.against, bare.maximises = served, against, served.maximises

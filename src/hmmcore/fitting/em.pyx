@@ -6,8 +6,8 @@ from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.batch cimport run_sequences
 from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Span
+from hmmcore.engine.batch cimport run_sequences
 from hmmcore.fitting.mutable_model cimport MutableModel, owner
 from hmmcore.smoother cimport Smoother
 

@@ -12,13 +12,13 @@ from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.base.simd cimport LANES, clamp, splat, vd, vfma
+from hmmcore.base.threads cimport Tasks
 from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span, part_of
+from hmmcore.engine.recursion cimport Work
 from hmmcore.fitting.mutable_model cimport owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
-from hmmcore.engine.recursion cimport Work
-from hmmcore.base.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.tangent cimport Derivative, Term, position
-from hmmcore.base.threads cimport Tasks
 from hmmcore.transitions.step cimport dense_step
 
 
@@ -166,13 +166,13 @@ cdef class GaussNewton(Online):
             self.guard(1)
             self.differentiate(work, t, derivative)
             if self.statistics != NULL:
-                self.emission.accumulate(part_of(work.block, t, 1), work.first.mantissa + t * work.block.layout.stride,
+                self.emission.accumulate(part_of(work.block, t, 1), work.saved.filtered.mantissa + t * work.block.layout.stride,
                                          self.statistics)
             if is_observed and 0 <= self.clock.n_batched < self.period:
                 memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
                        derivative.end_chunk * sizeof(vd))
                 self.clock.n_batched += 1
-                filtered = <double*>(work.first.mantissa + t * work.block.layout.stride)
+                filtered = <double*>(work.saved.filtered.mantissa + t * work.block.layout.stride)
                 for i in range(n):
                     self.visits[2 * (n + 1) + i] += filtered[i]
         if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:

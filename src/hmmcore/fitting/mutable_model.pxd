@@ -1,6 +1,6 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.transitions.chain cimport Chain
 from hmmcore.emissions.base cimport Emission, Kind
+from hmmcore.transitions.chain cimport Chain
 
 
 cdef class MutableModel:

@@ -1,8 +1,8 @@
 from hmmcore.base.arrays cimport Buffer
 from hmmcore.emissions.base cimport Block
+from hmmcore.engine.recursion cimport Work
 from hmmcore.fitting.mutable_model cimport MutableModel
 from hmmcore.gaps.moving cimport MovingPatches
-from hmmcore.engine.recursion cimport Work
 from hmmcore.tangent cimport Derivative, Tangent
 
 

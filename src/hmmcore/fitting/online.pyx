@@ -12,9 +12,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
 from hmmcore.base.arrays cimport zeros
+from hmmcore.base.simd cimport LANES, vd
 from hmmcore.emissions.base cimport SCALE, Span
 from hmmcore.filter cimport resume_with, rows_of
-from hmmcore.base.simd cimport LANES, vd
 
 from hmmcore.filter import start_state
 
@@ -74,7 +74,7 @@ cdef class Online(Tangent):
             column += 1
         if column == n_columns:
             return False
-        cdef double log_density = (<double*>((work.wide_log_scale if work.wide_steps[t] else work.log_scale) + t))[0]
+        cdef double log_density = (<double*>((work.wide_log_scale if work.saved.is_wide[t] else work.log_scale) + t))[0]
         tails.best = max(tails.best, log_density) if tails.n_observed > 0 else log_density
         tails.n_observed += 1
         cdef double shortfall = tails.best - log_density, reach = max(tails.reach, LEAST_REACH)
@@ -127,7 +127,7 @@ cdef class Online(Tangent):
         self.estimate.project()
         self.estimate.adopt()
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Block block = work.block
         cdef Py_ssize_t done = 0, first_step = work.step
         while done < block.n_steps:
@@ -139,7 +139,7 @@ cdef class Online(Tangent):
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)
             self.learn(work)
-            self.store_law(work, work.first, self.filtered, NULL)
+            self.store_law(work, work.saved.filtered, self.filtered, NULL)
             done += work.block.n_steps
         work.step, work.block = first_step, block
 

@@ -11,11 +11,11 @@ from libc.math cimport fabs, isnan, pow
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.base.threads cimport Tasks
+from hmmcore.engine.recursion cimport Piece, Work, get_vector
 from hmmcore.fitting.mutable_model cimport owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
-from hmmcore.engine.recursion cimport Piece, Work, get_vector
 from hmmcore.smoother cimport Smoother
-from hmmcore.base.threads cimport Tasks
 
 
 cdef struct Clock:
@@ -76,8 +76,8 @@ cdef class StepwiseEM(Online):
         if not 0 <= n_waiting <= self.period - work.block.n_steps:
             n_waiting = 0
         if n_waiting == 0:
-            get_vector(work.block.layout, work.second, 0, self.entry)
-            if not work.wide_steps[0]:
+            get_vector(work.block.layout, work.saved.predicted, 0, self.entry)
+            if not work.saved.is_wide[0]:
                 for i in range(self.n_states):
                     self.entry[self.n_states + i] = 0
         for i in range(work.block.n_steps):

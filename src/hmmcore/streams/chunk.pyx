@@ -5,13 +5,13 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
-from hmmcore.transitions.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport Filter
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.reachable cimport reachable_states
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, TRACE_OUT, Piece, Recursion, value_of
+from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, SECOND_OUT, Piece, Recursion, value_of
+from hmmcore.filter cimport Filter
 from hmmcore.smoother cimport Smoother
+from hmmcore.transitions.chain cimport Chain
 from hmmcore.viterbi cimport LEAST_PRECISE_SCORE, Viterbi
 
 RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
@@ -28,12 +28,12 @@ def states_ever_reached(Chain chain):
 
 cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
     """Whether Viterbi gave up its path, or left some state's score too far below the best to be precise."""
-    cdef const double* scores = piece.seams + <int>SWEEP_OUT * 2 * recursion.n_states
+    cdef const double* scores = piece.seams + <int>FIRST_OUT * 2 * recursion.n_states
     cdef Py_ssize_t state
     for state in range(recursion.n_states):
         if -INFINITY < scores[state] < LEAST_PRECISE_SCORE:
             return True
-    return value_of(piece.tally) == -INFINITY
+    return value_of(piece.log_prob) == -INFINITY
 
 
 cdef class ChunkSolver:
@@ -117,4 +117,4 @@ cdef class ChunkSolver:
         if totals != NULL:
             result[:n][recursion.chain.transition == 0] = 0
         vectors = seams.array.reshape(<int>N_SEAMS, -1)
-        return value_of(piece.tally), vectors[<int>SWEEP_OUT], vectors[<int>TRACE_OUT], result
+        return value_of(piece.log_prob), vectors[<int>FIRST_OUT], vectors[<int>SECOND_OUT], result

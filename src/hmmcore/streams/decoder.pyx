@@ -13,12 +13,12 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint16_t
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
-from hmmcore.transitions.chain cimport Chain
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.plans cimport solve
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Piece, value_of
-from hmmcore.engine.scheduler cimport round_of, run_alone
+from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, Piece, value_of
+from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.streams.survivors cimport Frontier, Survivors
+from hmmcore.transitions.chain cimport Chain
 from hmmcore.viterbi cimport Viterbi
 
 
@@ -186,7 +186,7 @@ cdef class Decoding:
         cdef Piece piece = offline.whole(first, length - tail)
         piece.entry, piece.closing = future, previous.data
         solve(offline, &piece, NULL, workers)
-        if value_of(piece.tally) == -INFINITY:
+        if value_of(piece.log_prob) == -INFINITY:
             return None
 
         self.first_row += self.frontier.n_seen - self.frontier.n_settled
@@ -249,15 +249,15 @@ cdef Py_ssize_t merging_tail(Viterbi offline, Py_ssize_t available, double* futu
     cdef const double* first
     cdef bint merged, is_possible
     for state in range(n):
-        scores = storage.data + (state * N_SEAMS + <int>SWEEP_OUT) * size
+        scores = storage.data + (state * N_SEAMS + <int>FIRST_OUT) * size
         for i in range(n):
             scores[i] = 0 if i == state else -INFINITY
     while max(n, 4) * (tail + stage) <= available // 2:
         for state in range(n):
             pieces[state] = offline.whole(end - tail - stage, end - tail)
             pieces[state].seams, pieces[state].closing = storage.data + state * N_SEAMS * size, NULL
-            pieces[state].entry = pieces[state].seams + <int>SWEEP_OUT * size
-        round_of(offline, pieces, n, True, NULL).launch(0, 1)
+            pieces[state].entry = pieces[state].seams + <int>FIRST_OUT * size
+        tasks_for(offline, pieces, n, True, NULL).launch(0, 1)
         tail, stage = tail + stage, tail + stage
         first, merged = NULL, True
         for state in range(n):

@@ -7,11 +7,11 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, Series, series_of, zeros
-from hmmcore.transitions.chain cimport Chain
-from hmmcore.emissions.base cimport Emission
-from hmmcore.filter cimport Filter, gain_of
-from hmmcore.engine.recursion cimport N_SEAMS, SWEEP_OUT, Piece, Tally, Work
 from hmmcore.base.threads cimport Tasks
+from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, LogProb, Piece, Work
+from hmmcore.filter cimport Filter, gain_of
+from hmmcore.transitions.chain cimport Chain
 
 cdef object empty = np.empty, ndarray = np.ndarray
 cdef frozenset NUMBERS = frozenset([float, int, *(np.dtype(code).type for code in "bhilqBHILQfd")])
@@ -79,15 +79,15 @@ cdef class FilterStep:
         cdef Py_ssize_t n = self.recursion.n_states, size = 2 * n
         cdef Piece piece = self.recursion.whole(0, 1)
         piece.entry, piece.seams = memory_of(state, size + 4), self.seams.data
-        cdef Tally before = (<const Tally*>(piece.entry + size))[0]
+        cdef LogProb before = (<const LogProb*>(piece.entry + size))[0]
         after, filtered, predicted = empty(size + 4), empty(self.shape), empty(self.shape)
         self.recursion.filtered, self.recursion.predicted = memory_of(filtered, n), memory_of(predicted, n)
-        piece.tally, self.work.pieces, self.work.n_pieces = before, &piece, 1
+        piece.log_prob, self.work.pieces, self.work.n_pieces = before, &piece, 1
         self.recursion.run(&self.work, self.tasks, 1)
-        cdef double log_likelihood = gain_of(before, piece.tally)
+        cdef double log_likelihood = gain_of(before, piece.log_prob)
         if log_likelihood == -INFINITY:
             return None
         cdef double* out = memory_of(after, size + 4)
-        memcpy(out, self.seams.data + <int>SWEEP_OUT * size, size * sizeof(double))
-        memcpy(out + size, &piece.tally, sizeof(Tally))
+        memcpy(out, self.seams.data + <int>FIRST_OUT * size, size * sizeof(double))
+        memcpy(out + size, &piece.log_prob, sizeof(LogProb))
         return after, log_likelihood, filtered, predicted

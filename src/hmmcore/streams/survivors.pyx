@@ -7,14 +7,14 @@ neighbours share.
 
 from libc.math cimport INFINITY
 
-from hmmcore.transitions.chain cimport NO_SCORE, Chain
-from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.base.layout cimport layout_of
-from hmmcore.transitions.max_plus_tables cimport Choices, take_choices
-from hmmcore.engine.recursion cimport Work
 from hmmcore.base.simd cimport LANES, if_less, splat, vd, vmax
-from hmmcore.transitions.sparse cimport Entries
 from hmmcore.base.tables cimport Rows
+from hmmcore.emissions.base cimport Emission, part_of
+from hmmcore.engine.recursion cimport Work
+from hmmcore.transitions.chain cimport NO_SCORE, Chain
+from hmmcore.transitions.max_plus_tables cimport Choices, take_choices
+from hmmcore.transitions.sparse cimport Entries
 from hmmcore.viterbi cimport LEAST_PRECISE_SCORE
 
 
@@ -57,7 +57,7 @@ cdef void rescore(Survivors survivors, Work* work, int t, const Frontier* fronti
     for state in range(survivors.n_states):
         if frontier.scores[state] == -INFINITY:
             (<double*>(work.log_density + at))[state] = -INFINITY
-    survivors.emission.viterbi_weights(part_of(work.block, t, 1), work.log_density + at, work.density + at)
+    survivors.emission.viterbi_weights(part_of(work.block, t, 1), work.log_density + at, work.scores + at)
     survivors.has_rescored = True
 
 
@@ -79,15 +79,15 @@ cdef inline void choose_tile(Rows moves, const Candidates* live, int first, int 
 
 
 cdef void choose_listed(Entries moves, const Candidates* live, int first, int end, double* scores) noexcept nogil:
-    cdef double candidate, floor = -INFINITY
-    cdef int rank, state, over_floor = -1
+    cdef double candidate, background = -INFINITY
+    cdef int rank, state, over_background = -1
     cdef Py_ssize_t at
     for rank in range(first, end):
-        candidate = live.scores[rank] + moves.row_floors[live.states[rank]]
-        if candidate > floor:
-            floor, over_floor = candidate, rank
+        candidate = live.scores[rank] + moves.row_backgrounds[live.states[rank]]
+        if candidate > background:
+            background, over_background = candidate, rank
     for state in range(moves.size):
-        scores[state], live.chosen[state] = floor, over_floor
+        scores[state], live.chosen[state] = background, over_background
     for rank in range(first, end):
         for at in range(moves.starts[live.states[rank]], moves.starts[live.states[rank] + 1]):
             candidate, state = live.scores[rank] + moves.values[at], moves.columns[at]
@@ -172,7 +172,7 @@ cdef class Survivors(Recursion):
             frontier.order[frontier.n_paths], frontier.shared[state] = state, frontier.n_seen
             frontier.n_paths += frontier.scores[state] > -INFINITY
 
-    cdef void sweep(self, Work* work) noexcept nogil:
+    cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Py_ssize_t width = self.emission.width, n = self.n_states
         cdef Candidates live = Candidates(0, 0, work.extra, <int64_t*>work.extra + width,
                                           <int64_t*>work.extra + 2 * width, work.extra + 3 * width,
@@ -185,9 +185,9 @@ cdef class Survivors(Recursion):
         if self.failed:
             return
         self.emission.log_density(work.block, work.log_density)
-        self.emission.viterbi_weights(work.block, work.log_density, work.density)
+        self.emission.viterbi_weights(work.block, work.log_density, work.scores)
         for t in range(work.block.n_steps):
-            emitted = <double*>(work.density + t * work.block.layout.stride)
+            emitted = <double*>(work.scores + t * work.block.layout.stride)
             top = gather(&frontier, emitted, &live)
             if top < LEAST_PRECISE_SCORE:
                 rescore(self, work, t, &frontier)

@@ -1,5 +1,5 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.transitions.max_plus_tables cimport Moves
+from hmmcore.transitions.max_plus_tables cimport MaxPlusTables
 from hmmcore.transitions.sparse cimport Sparse
 from hmmcore.transitions.step cimport Matrix
 
@@ -30,17 +30,17 @@ cdef class Chain:
     cdef const double* law
     cdef double* values  # of a chain that changes
     cdef const double[:, :, ::1] steps  # of one that varies
-    cdef bint varies, leaks
-    cdef dict leaky_chains
+    cdef bint varies, has_epsilon
+    cdef dict with_epsilons
     cdef Buffer boundaries
     cdef list packed
     cdef void* sums[4]  # the same, for use without the GIL
-    cdef Moves best
+    cdef MaxPlusTables best
 
     cdef int set_boundaries(self, initial) except -1
     cdef double* boundary(self, Boundary which) noexcept nogil
     cdef const Matrix* matrix(self, Direction direction, bint by_lane) except NULL
-    cdef Moves moves(self)
-    cdef Chain leaky(self, double floor)
+    cdef MaxPlusTables moves(self)
+    cdef Chain with_epsilon(self, double epsilon)
     cdef void set_initial(self, const double* law) noexcept nogil
     cdef void assign(self, const double* transition, Py_ssize_t pitch) noexcept nogil

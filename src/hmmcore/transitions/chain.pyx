@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from hmmcore.base.tables import logarithms, path_scores
-
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport frexp
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.transitions.max_plus_tables cimport moves_of
+from hmmcore.transitions.max_plus_tables cimport tables_of
 from hmmcore.transitions.packing cimport Packed, count_listed, pack
 from hmmcore.transitions.sparse cimport Entries, column_of, sparse_of
+
+from hmmcore.base.tables import logarithms, path_scores
 
 cdef double MIXING = 2.0 ** -100
 
@@ -54,7 +54,7 @@ cdef class Chain:
         if changes:
             values = self.dense
             self.values = &values[0, 0]
-        self.n_nonzero = self.sparse.entries.starts[n] + 2 * n * self.sparse.entries.has_floor
+        self.n_nonzero = self.sparse.entries.starts[n] + 2 * n * self.sparse.entries.has_background
         self.n_listed = count_listed(self.sparse)
         if self.sparse.columns is not None:
             offsets = self.sparse.columns + np.repeat(np.arange(n, 0, -1), np.diff(self.sparse.starts))
@@ -67,7 +67,7 @@ cdef class Chain:
         cdef int i, n = law.shape[0]
         if not 0 < law.shape[0] <= 1 << 20:
             raise ValueError(f"initial has {law.shape[0]} states, but a chain takes 1 to {1 << 20}")
-        self.n_states, self.law, self.packed, self.leaky_chains = n, &law[0], [None] * 4, {}
+        self.n_states, self.law, self.packed, self.with_epsilons = n, &law[0], [None] * 4, {}
         self.boundaries = zeros(N_BOUNDARIES * 2 * n)
         self.set_initial(self.law)
         for i in range(n):
@@ -101,9 +101,9 @@ cdef class Chain:
         return Chain.varying(self.steps[max(time, 0):], self.initial) if self.varies else self
 
     def walk(self, const double[::1] uniforms not None):
-        """A random path, at a cost that follows the length of the rows. Not for a chain with a floor."""
-        if self.varies and self.steps.shape[0] < uniforms.shape[0] or not self.varies and self.sparse.entries.has_floor:
-            raise ValueError("the chain has too few steps, or a floor")
+        """A random path, at a cost that follows the length of the rows. Not for a chain with a background."""
+        if self.varies and self.steps.shape[0] < uniforms.shape[0] or not self.varies and self.sparse.entries.has_background:
+            raise ValueError("the chain has too few steps, or a background")
         result = np.empty(uniforms.shape[0], np.int32)
         cdef int[::1] states = result
         cdef Entries rows
@@ -138,22 +138,22 @@ cdef class Chain:
         packed = self.packed[slot]
         return &packed.matrix
 
-    cdef Moves moves(self):
+    cdef MaxPlusTables moves(self):
         if self.varies:
             raise ValueError("a chain that varies has no one transition matrix")
         if self.best is None:
-            best = moves_of(self.sparse.mapped(path_scores), self.sparse.mapped(logarithms), path_scores(self.initial),
+            best = tables_of(self.sparse.mapped(path_scores), self.sparse.mapped(logarithms), path_scores(self.initial),
                             logarithms(self.initial))
             if self.best is None:
                 self.best = best
         return self.best
 
-    cdef Chain leaky(self, double floor):
-        """The same chain with this floor added to every transition."""
-        cdef Chain chain = None if self.values != NULL else self.leaky_chains.get(floor)
+    cdef Chain with_epsilon(self, double epsilon):
+        """The same chain with epsilon added to every transition."""
+        cdef Chain chain = None if self.values != NULL else self.with_epsilons.get(epsilon)
         if chain is None:
-            chain = Chain(self.transition + floor, self.initial)
-            chain.leaks, self.leaky_chains[floor] = True, chain
+            chain = Chain(self.transition + epsilon, self.initial)
+            chain.has_epsilon, self.with_epsilons[epsilon] = True, chain
         return chain
 
     cdef void set_initial(self, const double* law) noexcept nogil:

@@ -1,9 +1,9 @@
 from hmmcore.base.layout cimport Layout
 from hmmcore.base.simd cimport vd
-from hmmcore.transitions.sparse cimport Entries, Sparse
 from hmmcore.base.tables cimport Rows, take_row
-from hmmcore.transitions.step cimport Matrix
 from hmmcore.transitions.per_step cimport Varying
+from hmmcore.transitions.sparse cimport Entries, Sparse
+from hmmcore.transitions.step cimport Matrix
 
 
 cdef struct Choices:
@@ -13,7 +13,7 @@ cdef struct Choices:
     Entries listed
     bint is_listed
 
-cdef class Moves:
+cdef class MaxPlusTables:
     cdef Choices scores, logs
     cdef const double* margins  # by which staying beats any move, for each row of the scores; NULL if they are listed
     cdef Sparse sparse_scores
@@ -21,7 +21,7 @@ cdef class Moves:
 
     cdef const Matrix* matrix(self, bint as_traced, bint by_lane) except NULL
 
-cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs)
+cdef MaxPlusTables tables_of(Sparse scores, Sparse logs, first_scores, first_logs)
 cdef void spell_out(Layout layout, const Choices* choices, vd previous, vd* out) noexcept nogil
 cdef void vary(Layout layout, const Varying* varying, const double* initial, int t, vd previous, vd* scores,
                vd* logs) noexcept nogil

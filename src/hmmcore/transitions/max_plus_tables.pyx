@@ -6,9 +6,9 @@ from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.layout cimport n_pieces, per_piece, per_state
-from hmmcore.transitions.packing cimport Packed, pack
 from hmmcore.base.simd cimport LANES, LOWEST, lane, splat, vlog
 from hmmcore.base.tables cimport Table, path_score, table_of
+from hmmcore.transitions.packing cimport Packed, pack
 from hmmcore.transitions.per_step cimport matrix_at
 
 
@@ -16,7 +16,7 @@ cdef enum:
     MOST_TABULATED = 128  # states: up to here, a row is quicker read than spelt out
 
 
-cdef class Moves:
+cdef class MaxPlusTables:
     cdef const Matrix* matrix(self, bint as_traced, bint by_lane) except NULL:
         """A step in the direction of the trace, or else of the sweep."""
         cdef int slot = 2 * as_traced + by_lane
@@ -55,9 +55,9 @@ cdef const double* margins_of(Rows scores, int n_states, list owners) except NUL
     return margins.data
 
 
-cdef Moves moves_of(Sparse scores, Sparse logs, first_scores, first_logs):
+cdef MaxPlusTables tables_of(Sparse scores, Sparse logs, first_scores, first_logs):
     """Row i of the matrices is for a trace that has come from state i, and `first` is for its first state."""
-    cdef Moves moves = Moves.__new__(Moves)
+    cdef MaxPlusTables moves = MaxPlusTables.__new__(MaxPlusTables)
     moves.sparse_scores, moves.owners, moves.packed = scores, [], [None] * 4
     moves.scores = choices_of(scores, first_scores, moves.owners)
     moves.logs = moves.scores if logs is scores else choices_of(logs, first_logs, moves.owners)
@@ -70,11 +70,11 @@ cdef void spell_out(Layout layout, const Choices* choices, vd previous, vd* out)
     """Listed choices, as a whole row."""
     cdef Entries listed = choices.listed
     cdef Py_ssize_t at, p, row, pieces = n_pieces(layout), n = layout.n_states
-    cdef double floors[LANES]
+    cdef double backgrounds[LANES]
     for p in range(pieces):
-        floors[p] = listed.row_floors[min(<Py_ssize_t>lane(previous, p), n - 1)]
+        backgrounds[p] = listed.row_backgrounds[min(<Py_ssize_t>lane(previous, p), n - 1)]
     for at in range(layout.n_vectors):
-        out[at] = per_piece(layout, floors, 0) + per_state(layout, listed.column_floors, at)
+        out[at] = per_piece(layout, backgrounds, 0) + per_state(layout, listed.column_backgrounds, at)
     for p in range(pieces):
         row = <Py_ssize_t>lane(previous, p)
         if row < n:

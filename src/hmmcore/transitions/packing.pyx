@@ -4,18 +4,18 @@ from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport MAX_FIXED, Layout, layout_of, padded
-from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
 from hmmcore.base.simd cimport LANES, splat, vd
+from hmmcore.base.wide cimport split_number
+from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
 from hmmcore.transitions.sparse cimport Entries, column_of
 from hmmcore.transitions.step cimport MOST_LISTED, TILE, count_tiles, pitch_of, tile_width
-from hmmcore.base.wide cimport split_number
 
 
 cdef class Packed:
     """Owns the memory of a Matrix."""
 
     cdef void fill(self, const double* values, Py_ssize_t source_stride, Py_ssize_t target_stride) noexcept nogil:
-        """Change the probabilities to values[source][target], which has the same zeros and no floor."""
+        """Change the probabilities to values[source][target], which has the same zeros and no background."""
         cdef Matrix matrix = self.matrix
         cdef Layout layout = matrix.layout
         cdef double* weights = matrix.weights
@@ -86,7 +86,7 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
 cdef Py_ssize_t count_listed(Sparse sparse) noexcept:
     """The entries of Matrix.listed, which is made only where it beats wide tiles."""
     cdef Py_ssize_t count, n = sparse.entries.size
-    if n > MOST_LISTED or sparse.entries.has_floor:
+    if n > MOST_LISTED or sparse.entries.has_background:
         return 0
     count = count_sources(sparse.entries, sparse.absent, 1, False, NULL)
     return count if n <= MAX_FIXED or 3 * count <= 2 * n * n else 0
@@ -130,15 +130,15 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
         starts[index + 1], following[index] = starts[index] + following[index], starts[index]
     cdef Py_ssize_t last_pitch = pitch_of(layout, tile_width(layout, width, n_tiles - 1))
     size = padded(<Py_ssize_t>starts[n_tiles - 1] * span + (starts[n_tiles] - starts[n_tiles - 1]) * last_pitch)
-    packed.size = size + 2 * row * entries.has_floor
+    packed.size = size + 2 * row * entries.has_background
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
     packed.matrix = Matrix(layout, width, n_tiles, starts, sources, weights, NULL, NULL,
-                           size if entries.has_floor else -1, NULL, NULL, NULL, False)
+                           size if entries.has_background else -1, NULL, NULL, NULL, False)
     for at in range(size if absent != 0 else 0):
         weights[at] = absent
-    for at in range(row * entries.has_floor):
-        weights[size + at], weights[size + row + at] = entries.row_floors[at], entries.column_floors[at]
+    for at in range(row * entries.has_background):
+        weights[size + at], weights[size + row + at] = entries.row_backgrounds[at], entries.column_backgrounds[at]
     for source in range(entries.size):
         end = slot = 0
         for at in range(entries.starts[source], entries.starts[source + 1]):
@@ -149,8 +149,8 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
                 slot += (<Py_ssize_t>starts[index] - index) * span
                 sources[following[index]], end = source, (index + 1) * span
                 following[index] += 1
-            if absent == 0 and entries.has_floor:
-                value -= entries.row_floors[source] * entries.column_floors[target]
+            if absent == 0 and entries.has_background:
+                value -= entries.row_backgrounds[source] * entries.column_backgrounds[target]
             if target < end:
                 weights[slot + target] = value
     if absent == 0:

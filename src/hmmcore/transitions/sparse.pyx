@@ -1,4 +1,4 @@
-"""The structure of a transition matrix: which entries stand above zero, or above a floor that fills their row."""
+"""The structure of a transition matrix: which entries stand above zero, or above a background that fills their row."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ cdef class Sparse:
         cdef Py_ssize_t n = self.entries.size
         if self.columns is None:
             return self.values.reshape(n, n)
-        matrix = (np.multiply if self.absent == 0 else np.add).outer(*self.floors)
+        matrix = (np.multiply if self.absent == 0 else np.add).outer(*self.backgrounds)
         matrix[np.repeat(np.arange(n), np.diff(self.starts)), self.columns] = self.values
         return matrix
 
@@ -27,7 +27,7 @@ cdef class Sparse:
         cdef Entries old = self.entries
         cdef int row, n = old.size
         if old.columns == NULL:
-            return assembled(self.starts, None, self.values.reshape(n, n).T.ravel(), self.floors, self.absent)
+            return assembled(self.starts, None, self.values.reshape(n, n).T.ravel(), self.backgrounds, self.absent)
         arrays = np.zeros(n + 2, np.int64), np.empty_like(self.columns), np.empty_like(self.values)
         cdef int64_t[::1] starts = arrays[0]
         cdef int32_t[::1] rows = arrays[1]
@@ -41,26 +41,26 @@ cdef class Sparse:
             for at in range(old.starts[row], old.starts[row + 1]):
                 slot = starts[old.columns[at] + 1]
                 rows[slot], values[slot], starts[old.columns[at] + 1] = row, old.values[at], slot + 1
-        return assembled(arrays[0][:n + 1], arrays[1], arrays[2], self.floors[::-1], self.absent)
+        return assembled(arrays[0][:n + 1], arrays[1], arrays[2], self.backgrounds[::-1], self.absent)
 
     cdef Sparse mapped(self, function):
         """Of logarithms or scores: `function` takes an array, and gives zero for a factor of one."""
-        return assembled(self.starts, self.columns, function(self.values), function(self.floors), -INFINITY)
+        return assembled(self.starts, self.columns, function(self.values), function(self.backgrounds), -INFINITY)
 
 
-cdef Sparse assembled(starts, columns, values, floors, double absent):
+cdef Sparse assembled(starts, columns, values, backgrounds, double absent):
     cdef Sparse sparse = Sparse.__new__(Sparse)
     cdef const int64_t[::1] start_view = starts
     cdef const int32_t[::1] column_view = columns
     cdef const double[::1] value_view = values
-    cdef Table table = table_of(floors, absent)
+    cdef Table table = table_of(backgrounds, absent)
     cdef int i, n = start_view.shape[0] - 1
     cdef bint[2] is_present = [False, False]
     for i in range(n):
         is_present[0] |= table.rows.values[i] != absent
         is_present[1] |= table.rows.values[table.rows.pitch + i] != absent
-    sparse.starts, sparse.columns, sparse.values, sparse.floors = starts, columns, values, floors
-    sparse.padded_floors, sparse.absent = table, absent
+    sparse.starts, sparse.columns, sparse.values, sparse.backgrounds = starts, columns, values, backgrounds
+    sparse.padded_backgrounds, sparse.absent = table, absent
     sparse.entries = Entries(n, &start_view[0], NULL, NULL, table.rows.values, table.rows.values + table.rows.pitch,
                              is_present[0] and is_present[1])
     if value_view.shape[0] > 0:
@@ -70,34 +70,34 @@ cdef Sparse assembled(starts, columns, values, floors, double absent):
     return sparse
 
 
-cdef Sparse sparse_of(matrix, double absent, bint with_floor):
+cdef Sparse sparse_of(matrix, double absent, bint with_background):
     """From a C-ordered (N, N) array, whose structure is looked for; or from the arrays of a checked CSR matrix."""
     cdef int row, column, n = len(matrix[0]) - 1 if isinstance(matrix, tuple) else len(matrix)
-    floors = np.empty((2, n))
-    cdef double[:, ::1] levels = floors
+    backgrounds = np.empty((2, n))
+    cdef double[:, ::1] levels = backgrounds
     for row in range(n):
         levels[0, row], levels[1, row] = absent, 1 if absent == 0 else 0
     if isinstance(matrix, tuple):
-        return assembled(matrix[0], matrix[1], matrix[2], floors, absent)
+        return assembled(matrix[0], matrix[1], matrix[2], backgrounds, absent)
 
     cdef const double[:, ::1] dense = matrix
     starts = np.zeros(n + 1, np.int64)
     cdef int64_t[::1] bounds = starts
     cdef Py_ssize_t count = 0, most = <Py_ssize_t>n * n // SPARSITY if n > MAX_FIXED else -1
-    lowest = matrix.min(axis=1) if with_floor and most > 0 else floors[0]
-    cdef const double[::1] floor = lowest
+    lowest = matrix.min(axis=1) if with_background and most > 0 else backgrounds[0]
+    cdef const double[::1] background = lowest
     for row in range(n):
         if count > most:
             break
         for column in range(n):
-            count += dense[row, column] > floor[row]
+            count += dense[row, column] > background[row]
         bounds[row + 1] = count
     if count > most:
         for row in range(n + 1):
             bounds[row] = <Py_ssize_t>row * n
-        return assembled(starts, None, matrix.ravel(), floors, absent)
+        return assembled(starts, None, matrix.ravel(), backgrounds, absent)
 
-    floors[0] = lowest
+    backgrounds[0] = lowest
     arrays = np.empty(count + 1, np.int32), np.empty(count + 1)
     cdef int32_t[::1] columns = arrays[0]
     cdef double[::1] values = arrays[1]
@@ -105,5 +105,5 @@ cdef Sparse sparse_of(matrix, double absent, bint with_floor):
     for row in range(n):
         for column in range(n):
             columns[count], values[count] = column, dense[row, column]
-            count += dense[row, column] > floor[row]
-    return assembled(starts, arrays[0][:count], arrays[1][:count], floors, absent)
+            count += dense[row, column] > background[row]
+    return assembled(starts, arrays[0][:count], arrays[1][:count], backgrounds, absent)

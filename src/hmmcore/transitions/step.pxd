@@ -1,10 +1,10 @@
 from libc.math cimport INFINITY
 
 from hmmcore.base.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
-from hmmcore.transitions.pruning cimport Pruning
 from hmmcore.base.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
-from hmmcore.transitions.per_step cimport Varying
 from hmmcore.base.wide cimport WideRow
+from hmmcore.transitions.per_step cimport Varying
+from hmmcore.transitions.pruning cimport Pruning
 
 
 cdef enum:
@@ -27,7 +27,7 @@ cdef struct Matrix:
     double* weights
     double* mantissas
     double* exponents
-    Py_ssize_t floor  # among the weights: a padded row for the floor's sources, then one for its targets; or -1
+    Py_ssize_t background  # among the weights: a padded row for the background's sources, then one for its targets; or -1
     const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
     const Pruning* pruning  # for a large dense chain; or NULL
     const Varying* varying  # if set, it stands for all of the above

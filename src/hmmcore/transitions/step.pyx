@@ -1,11 +1,11 @@
 """One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
 
 from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
 from hmmcore.base.simd cimport power_of_two, vlog
 from hmmcore.base.tables cimport path_score
-from hmmcore.transitions.per_step cimport gather_matrix
 from hmmcore.base.wide cimport split_number
+from hmmcore.transitions.per_step cimport gather_matrix
+from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
 
 
 cdef extern from * nogil:
@@ -80,8 +80,8 @@ cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, 
             x.out_exponents += 1
 
 
-cdef inline vd through_floor(Layout layout, Semiring semiring, const double* weights, const vd* values) noexcept nogil:
-    """A floor acts as one more state, which every source leads into and which leads into every target."""
+cdef inline vd through_background(Layout layout, Semiring semiring, const double* weights, const vd* values) noexcept nogil:
+    """A background acts as one more state, which every source leads into and which leads into every target."""
     cdef vd total = splat(-INFINITY if semiring == MAX_PLUS else 0)
     cdef int k
     for k in range(layout.n_vectors):
@@ -95,12 +95,12 @@ cdef inline vd through_floor(Layout layout, Semiring semiring, const double* wei
 cdef inline void plain_step(Layout layout, Semiring semiring, const Matrix* matrix, const double* weights,
                             const vd* values, vd* out) noexcept nogil:
     all_tiles(layout, semiring, matrix, Operands(NULL, 0, 0, weights, NULL, values, NULL, NULL), out)
-    if matrix.floor < 0:
+    if matrix.background < 0:
         return
-    cdef vd hub = through_floor(layout, semiring, weights + matrix.floor, values), weight
+    cdef vd hub = through_background(layout, semiring, weights + matrix.background, values), weight
     cdef int k
     for k in range(layout.n_vectors):
-        weight = per_state(layout, weights + matrix.floor + padded(layout.n_states), k)
+        weight = per_state(layout, weights + matrix.background + padded(layout.n_states), k)
         out[k] = vmax(hub + weight, out[k]) if semiring == MAX_PLUS else vfma(hub, weight, out[k])
 
 
@@ -173,13 +173,13 @@ cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow 
         return
     packed_max_plus(matrix, matrix.exponents, values.exponent, out.exponent)
     all_tiles(layout, WIDE_SUM_PRODUCT, matrix, x, out.mantissa)
-    if matrix.floor >= 0:
-        add_wide_floor(layout, matrix.mantissas + matrix.floor, matrix.exponents + matrix.floor, values, out)
+    if matrix.background >= 0:
+        add_wide_background(layout, matrix.mantissas + matrix.background, matrix.exponents + matrix.background, values, out)
 
 
-cdef void add_wide_floor(Layout layout, const double* mantissas, const double* exponents, WideRow values,
+cdef void add_wide_background(Layout layout, const double* mantissas, const double* exponents, WideRow values,
                          WideRow out) noexcept nogil:
-    cdef vd top = through_floor(layout, MAX_PLUS, exponents, values.exponent), hub = splat(0)
+    cdef vd top = through_background(layout, MAX_PLUS, exponents, values.exponent), hub = splat(0)
     cdef Py_ssize_t k, row = padded(layout.n_states)
     for k in range(layout.n_vectors):
         hub = vfma(values.mantissa[k] * per_state(layout, mantissas, k),
