@@ -1,5 +1,6 @@
 from hmmcore.base.wide cimport WideRow
-from hmmcore.engine.recursion cimport LogProb, Recursion, Work, value_of
+from hmmcore.engine.pieces cimport LogProb, value_of
+from hmmcore.engine.recursion cimport Recursion, Work
 from hmmcore.transitions.step cimport Matrix
 
 

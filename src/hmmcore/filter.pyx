@@ -32,7 +32,8 @@ from hmmcore.base.simd cimport (
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, normalise, row_of, wide_exp, wide_sum
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.batch cimport run_sequences
-from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, Piece, widen_densities
+from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, Piece, given, guessed, outermost
+from hmmcore.engine.recursion cimport LaneLogProbs, widen_densities
 from hmmcore.engine.scheduler cimport run_alone
 from hmmcore.transitions.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM, Chain
 from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
@@ -56,11 +57,12 @@ cdef struct ForwardBlock:
     bint is_mixing  # no entry of Q is small enough to make p unsafe
 
 
-cdef inline void count(vd* tally, vd log_scale, vd normaliser) noexcept nogil:
-    add_compensated(tally, tally + 1, log_scale)
-    cdef vd product = tally[2] * normaliser
-    tally[2] = mantissa_of(product)
-    tally[3] += exponent_of(product)
+cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) noexcept nogil:
+    """Add log c, which is log_scale + log(normaliser)."""
+    add_compensated(&log_prob.total, &log_prob.error, log_scale)
+    cdef vd product = log_prob.product * normaliser
+    log_prob.product = mantissa_of(product)
+    log_prob.exponent += exponent_of(product)
 
 
 cdef inline bint is_safe(Layout layout, const ForwardBlock* job, const vd* ahead, vd normaliser) noexcept nogil:
@@ -80,7 +82,7 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
     cdef vd registers[3][MAX_FIXED]
-    cdef vd tally[4]
+    cdef LaneLogProbs log_prob = work.log_prob[0]
     cdef vd* predicted = &registers[0][0] if layout.fixed else work.first_vector.mantissa
     cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
     cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
@@ -91,8 +93,6 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and not job.with_rows else 0
     if layout.fixed:
         copy_row(layout, work.first_vector.mantissa, predicted)
-    for k in range(4):
-        tally[k] = work.log_prob[k]
     while t < n_steps:
         density = work.density + t * layout.stride
         normaliser = weigh(layout, predicted, density, joint)
@@ -102,7 +102,7 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
                 copy_row(layout, ahead, predicted)
             else:
                 predicted, ahead = ahead, predicted
-            add_compensated(tally, tally + 1, work.log_scale[t])
+            add_compensated(&log_prob.total, &log_prob.error, work.log_scale[t])
             t += 1
             continue
         normaliser = sum_states(layout, normaliser)
@@ -118,11 +118,10 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         else:
             for k in range(layout.n_vectors):
                 predicted[k] = ahead[k] * inverse
-        count(tally, work.log_scale[t], normaliser)
+        add_step(&log_prob, work.log_scale[t], normaliser)
         t += 1
     copy_row(layout, predicted, work.first_vector.mantissa)
-    for k in range(4):
-        work.log_prob[k] = tally[k]
+    work.log_prob[0] = log_prob
     (<ForwardBlock*>argument).next = t
 
 
@@ -196,8 +195,8 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
             divide(layout, filtered, normaliser, exponent)
         if job.for_smoother:
             divide(layout, second, normaliser, exponent)
-        count(work.log_prob, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
-        work.log_prob[3] += exponent
+        add_step(work.log_prob, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
+        work.log_prob.exponent += exponent
         work.saved.is_wide[job.slot + t] = True
         is_wide = not narrow(layout, predicted, job.padding)
         t += 1
@@ -236,7 +235,7 @@ cdef inline double product_exponent(int n_states, const double* value, const dou
 cdef class Filter(Recursion):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
-        self.start_entry, self.guessed_entry = chain.boundary(INITIAL), chain.boundary(UNIFORM)
+        self.start_entry, self.guessed_entry = outermost(chain.boundary(INITIAL)), guessed(chain.boundary(UNIFORM))
         self.saves_wide_rows = True
         return 0
 
@@ -350,8 +349,8 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
     cdef double[::1] seams = result
     piece.log_prob, piece.seams = before, &seams[0]
     if not afresh:
-        piece.entry = &state[0]
-    memcpy(&seams[at], piece.entry, size * sizeof(double))
+        piece.entry = given(&state[0])
+    memcpy(&seams[at], piece.entry.vector, size * sizeof(double))
     run_alone(recursion, &piece, NULL)
     memcpy(&seams[at + size], &piece.log_prob, sizeof(LogProb))
     return result[at:at + size + 4], gain_of(before, piece.log_prob)

@@ -28,10 +28,11 @@ from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, power_of_two,
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
-from hmmcore.engine.recursion cimport Piece, in_body
+from hmmcore.engine.pieces cimport OUTERMOST, Piece, given, guessed, outermost
+from hmmcore.engine.recursion cimport in_body
 from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.filter cimport proportional, rows_of
-from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, UNKNOWN_FUTURE, Chain
+from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, Chain
 from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
@@ -225,7 +226,7 @@ cdef class Smoother(Filter):
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Filter.bind(self, chain, emission, observations)
-        self.final_closing, self.guessed_closing = chain.boundary(NO_FUTURE), chain.boundary(UNKNOWN_FUTURE)
+        self.final_closing, self.guessed_closing = outermost(chain.boundary(NO_FUTURE)), guessed(chain.boundary(NO_FUTURE))
         self.effort, self.leaves_rows = 2, True
         self.negligible_exponent = NEGLIGIBLE_EXPONENT
         return 0
@@ -278,7 +279,7 @@ cdef class Smoother(Filter):
                 job.targets, targets[p] = targets, self.posterior + self.first_time(work, p) * self.n_states
             if inside[p]:
                 job.counts = work.statistics != NULL
-            if (p < work.n_pieces and work.pieces[p].closing == self.final_closing
+            if (p < work.n_pieces and work.pieces[p].closing.mark == OUTERMOST
                     and work.pieces[p].length + work.pieces[p].look_ahead == work.step + work.block.n_steps):
                 continues[p], job.ending = 0, work.block.n_steps - 1
         while job.remaining > 0:
@@ -315,7 +316,7 @@ cdef class Smoother(Filter):
                 work.posterior[k] = if_equal(inside, splat(0), splat(0), work.posterior[k])
         if work.step == 0:
             for k in range(n_pieces(layout)):
-                opens[k] = k < work.n_pieces and work.pieces[k].entry == self.start_entry
+                opens[k] = k < work.n_pieces and work.pieces[k].entry.mark == OUTERMOST
             for k in range(layout.n_vectors):
                 deposit(layout, first_state, k, work.posterior[k] * per_piece(layout, opens, 0))
         if self.emission.n_statistics > 0:
@@ -348,7 +349,7 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     cdef Piece* pieces = <Piece*>storage.data
     for t in range(count):
         pieces[t] = recursion.whole(t, t + 1)
-        pieces[t].entry, pieces[t].look_ahead = &predicted[t, 0], min(lag, length - 1 - t)
+        pieces[t].entry, pieces[t].look_ahead = given(&predicted[t, 0]), min(lag, length - 1 - t)
     tasks_for(recursion, pieces, count, True, NULL).launch(
         count * (min(lag, length) + 8.0) * recursion.step_cost(True) / LANES, workers)
 

@@ -15,8 +15,20 @@ from hmmcore.base.simd cimport LANES, vabs, vd, vmax
 from hmmcore.base.wide cimport flatten, row_of
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport checked_offsets
+from hmmcore.engine.pieces cimport (
+    FIRST_IN,
+    FIRST_OUT,
+    N_SEAMS,
+    OUTERMOST,
+    Piece,
+    given,
+    log_prob_of,
+    new_piece,
+    seam_of,
+    value_of,
+)
 from hmmcore.engine.probes cimport measure_overlap
-from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, N_SEAMS, LogProb, Piece, Work, value_of
+from hmmcore.engine.recursion cimport Work
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.filter cimport Filter, rows_of
 from hmmcore.tangent cimport Derivative, Tangent, position
@@ -71,7 +83,7 @@ cdef class TangentRecorder(Tangent):
         elif work.step == 0 and piece.burn_in > 0:
             memcpy(ends.first, derivative.log_slopes, size)
         elif work.step == 0:
-            memcpy(derivative.log_slopes, <vd*>self.start.data if piece.entry == self.start_entry else ends.first, size)
+            memcpy(derivative.log_slopes, <vd*>self.start.data if piece.entry.mark == OUTERMOST else ends.first, size)
         self.advance(work, False, True)
         for t in range(work.block.n_steps):
             if work.step < 0:
@@ -114,16 +126,17 @@ cdef class TangentRecorder(Tangent):
         cdef Piece pieces[MOST_PIECES]
         for index in range(count):
             first = whole.length * index // count
-            pieces[index] = Piece(whole.start + first, whole.length * (index + 1) // count - first, overlap, 0,
-                                  self.guessed_entry, NULL, storage.data + index * room, LogProb(0, 0, 1, 0))
+            pieces[index] = new_piece(whole.start + first, whole.length * (index + 1) // count - first,
+                                      self.guessed_entry, storage.data + index * room)
+            pieces[index].burn_in = overlap
         pieces[0].burn_in, pieces[0].entry = 0, whole.entry
         tasks_for(self, pieces, count, False, NULL).launch(work, workers)
         for index in range(count):
             if index and total > -INFINITY and not self.fits(pieces + index - 1, pieces + index):
                 memcpy(self.ends_of(pieces + index).first, self.ends_of(pieces + index - 1).last,
                        self.n_chunks * n * sizeof(vd))
-                pieces[index].entry = pieces[index - 1].seams + <int>FIRST_OUT * 2 * n
-                pieces[index].burn_in, pieces[index].log_prob = 0, LogProb(0, 0, 1, 0)
+                pieces[index].entry = given(seam_of(pieces + index - 1, FIRST_OUT, n))
+                pieces[index].burn_in, pieces[index].log_prob = 0, log_prob_of(0)
                 run_alone(self, pieces + index, NULL)
             total += value_of(pieces[index].log_prob)
         return total

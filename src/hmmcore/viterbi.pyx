@@ -48,8 +48,9 @@ from hmmcore.base.simd cimport (
 from hmmcore.base.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.pieces cimport OUTERMOST, STEPPED, Edge, LogProb, guessed, outermost
 from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
-from hmmcore.engine.recursion cimport LogProb, Work, in_body
+from hmmcore.engine.recursion cimport Work, in_body
 from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
 from hmmcore.transitions.max_plus_tables cimport Choices, spell_out, tables_of, take_choices, vary
 from hmmcore.transitions.packing cimport count_listed
@@ -282,7 +283,7 @@ cdef inline void describe_block(Viterbi recursion, Work* work, ViterbiBlock* job
     job.least_score = recursion.least_score
     job.is_mixing = recursion.chain.is_mixing
     job.scores, job.log_density = work.saved.scores + at, work.saved.log_density + at
-    job.initial, job.path, job.log_prob = recursion.chain.law, work.path, work.path_log_prob
+    job.initial, job.path, job.log_prob = recursion.chain.law, work.path, work.wide_log_scale
     job.tops, job.margins = work.saved.best_scores + (slot if work.saves_rows else 0), NULL
     if not recursion.chain.varies:
         job.moves, job.move_logs = recursion.moves.scores, recursion.moves.logs
@@ -300,8 +301,10 @@ cdef class Viterbi(Recursion):
         self.least_score = LEAST_PRECISE_SCORE
         self.reachable = None
         self.rough_path = None
-        self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
-        self.final_closing, self.guessed_closing = chain.boundary(NO_PAST), chain.boundary(UNKNOWN_PAST)
+        self.start_entry = outermost(chain.boundary(NO_SCORE))
+        self.guessed_entry = guessed(chain.boundary(NO_SCORE))
+        self.final_closing = outermost(chain.boundary(NO_PAST))
+        self.guessed_closing = guessed(chain.boundary(UNKNOWN_PAST))
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -315,15 +318,15 @@ cdef class Viterbi(Recursion):
         self.prepare(by_lane)
         return self.moves.matrix(backward != self.runs_backward, by_lane)
 
-    cdef bint open_second_pass(self, const double* closing, double* vector) except -1:
+    cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
         cdef Buffer row = zeros(self.emission.width)
         if not self.chain.varies:
             self.prepare(False)
-            take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(closing[0]), <vd*>row.data)
-        elif closing == self.final_closing:
+            take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(closing.vector[0]), <vd*>row.data)
+        elif closing.mark == OUTERMOST:
             row.array[:self.n_states] = path_scores(self.chain.initial)
         memcpy(vector, row.data, self.n_states * sizeof(double))
-        return True
+        return Edge(STEPPED, vector)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
@@ -436,7 +439,7 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     recursion.moves = tables_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
     recursion.first_scores = zeros(2 * n)
     recursion.first_scores.array[:n] = log_initial if recursion.is_unrounded else scores_of(log_initial)
-    recursion.start_entry = recursion.first_scores.data
+    recursion.start_entry = outermost(recursion.first_scores.data)
     log_probs = np.atleast_1d(recursion.decode(offsets, workers, states))
     # The trace ends at the first step, and so has not counted its law.
     opened = (lengths > 0) & (log_probs > -INFINITY)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.pieces cimport Piece, value_of
 from hmmcore.engine.plans cimport solve
-from hmmcore.engine.recursion cimport Piece, value_of
+from hmmcore.engine.recursion cimport has_two_passes
 from hmmcore.engine.scheduler cimport CACHED_SAVED_BYTES, MOST_SAVED_BYTES, PieceTasks
 
 
@@ -73,7 +74,7 @@ cdef class Batch(PieceTasks):
             by_lane = in_group > 1 and self.length(rank) * by_lane_cost < total * alone_cost
             if not allowed[by_lane]:
                 allowed[by_lane] = True
-                self.allow(by_lane, self.length(rank) if self.recursion.final_closing != NULL else 0)
+                self.allow(by_lane, self.length(rank) if has_two_passes(self.recursion) else 0)
             work += self.length(rank) * (by_lane_cost if by_lane else alone_cost)
             self.group_starts[n_groups] = rank
             n_groups += 1

@@ -10,8 +10,9 @@ from libc.math cimport INFINITY, ceil, fabs
 
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.pieces cimport ABSENT, GUESSED, OUTERMOST, LogProb, no_second_pass, value_of
 from hmmcore.engine.probes cimport MOST_IN_LANES, SHORTEST_PROBE, longest_overlap, measure_overlap
-from hmmcore.engine.recursion cimport LogProb, value_of
+from hmmcore.engine.recursion cimport has_two_passes
 from hmmcore.engine.scheduler cimport CACHED_SAVED_BYTES, MOST_SAVED_BYTES, PieceTasks, run_alone, tasks_for
 from hmmcore.engine.seams cimport CONNECTED, SERIAL, SPECULATED, WAVES, Partition, cut
 from hmmcore.engine.transfer cimport connect, meet, repays_transfer
@@ -61,10 +62,10 @@ cdef Partition speculate(Recursion recursion, Piece* whole, Py_ssize_t overlap, 
         piece = parts.pieces + index
         if index > 0:
             piece.entry, piece.burn_in = recursion.guessed_entry, overlap
-        if whole.closing != NULL:
+        if whole.closing.mark != ABSENT:
             piece.look_ahead = overlap
             remaining = whole.start + whole.length - piece.start - piece.length
-            if remaining <= overlap and whole.closing != recursion.guessed_closing:
+            if remaining <= overlap and whole.closing.mark != GUESSED:
                 piece.look_ahead, piece.closing = remaining, whole.closing
     return parts
 
@@ -120,7 +121,7 @@ cdef bint solve_by_transfer(Recursion recursion, Piece* whole, double* statistic
     cdef PieceTasks tasks
     if not connect(recursion, parts.pieces, parts.count, &log_scale, workers):
         return False
-    if whole.closing != NULL or recursion.leaves_rows and recursion.final_closing == NULL:
+    if whole.closing.mark != ABSENT or recursion.leaves_rows and not has_two_passes(recursion):
         tasks = tasks_for(recursion, parts.pieces, parts.count, by_lane, statistics)
         tasks.launch(whole.length * recursion.step_cost(True) / LANES, workers)
         tasks.collect()
@@ -140,7 +141,7 @@ cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers) exc
     """
     cdef Chain chain = recursion.chain
     cdef Piece rough = whole[0], fine = whole[0]
-    rough.closing = NULL
+    rough.closing = no_second_pass()
     try:
         recursion.chain = chain.with_epsilon(COARSE_EPSILON)
         if not solve_in_lanes(recursion, &rough, NULL, workers):
@@ -161,7 +162,7 @@ cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers) exc
 cdef bint may_add_epsilon(Recursion recursion, const Piece* whole, const double* statistics) noexcept:
     """Only the likelihood and the posterior are bounded by that share. A few states are quicker by transfer."""
     return (recursion.takes_epsilon and whole.seams == NULL and statistics == NULL and whole.length >= 2048
-            and whole.entry == recursion.start_entry and whole.closing == recursion.final_closing
+            and whole.entry.mark == OUTERMOST and whole.closing.mark == recursion.final_closing.mark
             and 4 < recursion.n_states <= 1024 and not (recursion.chain.is_mixing or recursion.chain.varies))
 
 
@@ -181,11 +182,11 @@ cdef int solve(Recursion recursion, Piece* whole, double* statistics, int worker
         return 0
     if may_add_epsilon(recursion, whole, statistics) and solve_with_epsilon(recursion, whole, workers):
         return 0
-    if whole.closing == recursion.guessed_closing:
-        whole.closing = NULL
+    if whole.closing.mark == GUESSED:
+        whole.closing = no_second_pass()
     if not recursion.is_serial and solve_by_transfer(recursion, whole, statistics, workers):
         return 0
-    if whole.closing == NULL:
+    if whole.closing.mark == ABSENT:
         return run_alone(recursion, whole, NULL)
     # A trail that leaves the cache costs less than sweeping twice, if the steps are dear.
     cdef Py_ssize_t trail = recursion.saved_bytes(False)

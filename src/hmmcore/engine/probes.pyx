@@ -2,7 +2,8 @@
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.simd cimport LANES
-from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, LogProb
+from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, given, new_piece
+from hmmcore.engine.recursion cimport has_two_passes
 from hmmcore.engine.scheduler cimport MOST_SAVED_BYTES, PieceTasks, tasks_for
 from hmmcore.engine.transfer cimport repays_transfer, transfer_cost
 
@@ -18,7 +19,7 @@ cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept
     # For a large band, the states in the lanes are nearly as quick as pieces are at their best.
     cdef bint is_large_band = recursion.n_states > MOST_IN_LANES and recursion.chain.is_banded
     cdef int thrift = 8 if is_large_band and not recursion.chain.is_mixing else 1
-    if recursion.final_closing == NULL:
+    if not has_two_passes(recursion):
         return length // LANES // thrift
     return min(length // LANES, MOST_SAVED_BYTES // recursion.saved_bytes(True) // 3) // thrift
 
@@ -45,8 +46,9 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef Buffer seams = zeros(n_probes * N_SEAMS * size)
     cdef Piece probes[MANY_PROBES]
     for index in range(n_probes):
-        probes[index] = Piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0, index % 2 * 3, 0,
-                              recursion.guessed_entry, NULL, seams.data + index * N_SEAMS * size, LogProb(0, 0, 1, 0))
+        probes[index] = new_piece(whole.start + SHORTEST_PROBE + index // 2 * spacing + spacing // 2, 0,
+                                  recursion.guessed_entry, seams.data + index * N_SEAMS * size)
+        probes[index].burn_in = index % 2 * 3
     cdef PieceTasks tasks = tasks_for(recursion, probes, FEW_PROBES, True, NULL)
     cdef bint merged
     # A few at a time, so that a recursion that never forgets wastes little.
@@ -62,9 +64,9 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
             done, merged = done + stage, True
             for index in range(first, first + FEW_PROBES):
                 probes[index].start += stage
-                probes[index].burn_in, probes[index].entry = 0, probes[index].seams + <int>FIRST_OUT * size
+                probes[index].burn_in, probes[index].entry = 0, given(probes[index].seams + <int>FIRST_OUT * size)
                 if index % 2:
-                    merged &= recursion.first_passes_agree(probes[index - 1].entry, probes[index].entry)
+                    merged &= recursion.first_passes_agree(probes[index - 1].entry.vector, probes[index].entry.vector)
             stage = max(<Py_ssize_t>SHORTEST_PROBE, done // 3)
         slowest = done
     return <Py_ssize_t>(slowest * recursion.overlap_margin)

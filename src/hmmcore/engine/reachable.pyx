@@ -14,6 +14,7 @@ from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.layout cimport Layout, largest, n_pieces
 from hmmcore.base.simd cimport if_equal, if_less, splat
 from hmmcore.engine.batch cimport run_sequences
+from hmmcore.engine.pieces cimport guessed, outermost
 from hmmcore.engine.recursion cimport in_body
 from hmmcore.transitions.step cimport MAX_PLUS, Matrix, step
 
@@ -43,7 +44,7 @@ cdef class Reachable(Recursion):
             row = work.log_density + t * layout.stride
             for k in range(layout.n_vectors):
                 row[k] = if_less(impossible, work.first_vector.mantissa[k] + row[k], splat(0), impossible)
-            work.log_prob[0] += if_equal(largest(layout, row), splat(0), splat(0), impossible)
+            work.log_prob.total += if_equal(largest(layout, row), splat(0), splat(0), impossible)
             self.record(work, t, <const double*>row)
             step(layout, MAX_PLUS, &matrix, t, row, work.first_vector.mantissa)
 
@@ -71,7 +72,8 @@ cdef tuple reachable_states(Recursion served, offsets, int workers, first_states
     sweep.emission = served.emission
     sweep.observations = served.observations
     sweep.n_states = served.n_states
-    sweep.start_entry = sweep.guessed_entry = entry.data
+    sweep.start_entry = outermost(entry.data)
+    sweep.guessed_entry = guessed(entry.data)
     sweep.effort = 1
     sweep.is_serial = True
     sweep.flags = flags

@@ -1,7 +1,8 @@
 """The frame that every recursion shares: one group of pieces, run side by side a block at a time.
 
-A recursion *sweeps* along a piece, carrying a vector and leaving a trail, and may then *trace* back over that
-trail, carrying another. The filter is a sweep alone; the smoother and Viterbi are a sweep and a trace.
+A first pass carries a vector along each piece. It may save a row for each step, and a second pass then carries another
+vector back over those rows. The filter has only a first pass. The smoother's two are those of forward-backward, and
+Viterbi's second is the backtrack.
 """
 
 from libc.math cimport NAN
@@ -9,15 +10,51 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport series_of
 from hmmcore.base.layout cimport BLOCK, deinterleave, interleave, largest, layout_of, n_pieces, padded, specialise_for
-from hmmcore.base.simd cimport LANES, flush_subnormals, restore_float_mode, splat
+from hmmcore.base.simd cimport LANES, flush_subnormals, lane, restore_float_mode, splat
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
+from hmmcore.engine.pieces cimport (
+    FIRST_IN,
+    FIRST_OUT,
+    GIVEN,
+    OUTERMOST,
+    SECOND_IN,
+    SECOND_OUT,
+    STEPPED,
+    LogProb,
+    Seam,
+    has_second_pass,
+    new_piece,
+    seam_of,
+)
 
 
 cdef enum:
-    CACHED_VECTORS = 512
+    N_SPARE_ROWS = 4
+    CACHED_VECTORS = 512  # of a block's rows, for them to stay in the first cache
+    SHORTEST_BLOCK = 16
+
+# A step's rough cost, in nanoseconds.
+cdef double STEP_COST_BY_LANE = 3
+cdef double STEP_COST_BY_STATE = 10
+cdef double DENSITY_COST = 3  # of a vector of exponentials
+cdef double TERM_COST_BY_LANE = 0.16  # of a vector's multiply and add, in the chain's step
+cdef double TERM_COST_BY_STATE = 0.3
+
+cdef double COSTLIEST_BLOCK = 20e6  # nanoseconds, so that Ctrl-C is heard among costly steps
+
+
+cdef struct Widening:
+    Work* work
+    int first_step
+
+cdef struct Carver:
+    # Hands out consecutive parts of some scratch; or only counts them, if that is NULL.
+    double* scratch
+    Py_ssize_t used
 
 
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil:
+    """Set one piece's entries of a row, from N values and their N exponents."""
     cdef int i, pitch = n_pieces(layout)
     if not layout.by_lane:
         row.mantissa[layout.n_vectors - 1] = row.exponent[layout.n_vectors - 1] = splat(0)
@@ -27,15 +64,11 @@ cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector
 
 
 cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noexcept nogil:
+    """Copy out one piece's entries of a row, as N values and their N exponents."""
     cdef int i, pitch = n_pieces(layout)
     for i in range(layout.n_states):
         vector[i] = (<double*>row.mantissa)[i * pitch + piece]
         vector[layout.n_states + i] = (<double*>row.exponent)[i * pitch + piece]
-
-
-cdef struct Widening:
-    Work* work
-    int first
 
 
 cdef inline void widen(Layout layout, void* argument) noexcept nogil:
@@ -44,9 +77,10 @@ cdef inline void widen(Layout layout, void* argument) noexcept nogil:
     cdef vd* log_scales = work.wide_log_scale
     cdef vd top
     cdef int t, k
-    for t in range((<Widening*>argument).first, work.block.n_steps):
+    for t in range((<Widening*>argument).first_step, work.block.n_steps):
         row = row_of(layout, rows, t)
-        log_scales[t] = top = largest(layout, row.exponent)
+        top = largest(layout, row.exponent)
+        log_scales[t] = top
         for k in range(layout.n_vectors):
             wide_exp(row.exponent[k] - top, row, k)
 
@@ -59,30 +93,56 @@ cdef void widen_densities(Emission emission, Work* work, int first) noexcept nog
 
 
 cdef inline int block_length(Layout layout) noexcept nogil:
-    """Fewer steps if their rows would not stay in the first cache."""
-    return min(<int>BLOCK, max(16, CACHED_VECTORS // layout.stride // 8 * 8))
+    """Fewer steps than BLOCK if their rows would not stay in the first cache."""
+    return min(<int>BLOCK, max(<int>SHORTEST_BLOCK, CACHED_VECTORS // layout.stride // 8 * 8))
 
 
-cdef inline void record(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:
-    cdef double* seams = work.pieces[piece].seams
-    if seams != NULL:
-        get_vector(work.block.layout, row, piece, seams + <int>seam * 2 * work.block.layout.n_states)
+cdef inline void record_seam(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:
+    cdef Layout layout = work.block.layout
+    if work.pieces[piece].seams != NULL:
+        get_vector(layout, row, piece, seam_of(work.pieces + piece, seam, layout.n_states))
 
 
-cdef inline vd* carve(double* scratch, Py_ssize_t* used, Py_ssize_t n_vectors) noexcept nogil:
-    used[0] += n_vectors * LANES
-    return <vd*>(scratch + used[0]) - n_vectors if scratch != NULL else NULL
+cdef inline void put_log_prob(LaneLogProbs* lanes, int piece, LogProb log_prob) noexcept nogil:
+    (<double*>&lanes.total)[piece] = log_prob.total
+    (<double*>&lanes.error)[piece] = log_prob.error
+    (<double*>&lanes.product)[piece] = log_prob.product
+    (<double*>&lanes.exponent)[piece] = log_prob.exponent
+
+
+cdef inline LogProb get_log_prob(const LaneLogProbs* lanes, int piece) noexcept nogil:
+    return LogProb(total=lane(lanes.total, piece), error=lane(lanes.error, piece), product=lane(lanes.product, piece),
+                   exponent=lane(lanes.exponent, piece))
+
+
+cdef inline vd* carve(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
+    cdef vd* part = NULL
+    if carver.scratch != NULL:
+        part = <vd*>(carver.scratch + carver.used)
+    carver.used += n_vectors * LANES
+    return part
+
+
+cdef inline WideRow carve_wide_row(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
+    cdef WideRow row
+    row.mantissa = carve(carver, n_vectors)
+    row.exponent = carve(carver, n_vectors)
+    return row
 
 
 cdef class Recursion:
     """Shared by the threads of one call, and unchanged while they run."""
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
+        """Take a model and its data. A subclass also sets its entries and closings here."""
         if chain is None or emission is None:
             raise TypeError("a recursion needs a chain and an emission")
-        self.chain, self.emission, self.n_states = chain, emission, chain.n_states
+        self.chain = chain
+        self.emission = emission
+        self.n_states = chain.n_states
         self.observations = series_of(observations, False)
-        self.effort, self.overlap_margin = 1, 1.5
+        self.effort = 1
+        self.overlap_margin = 1.5
         if emission.n_states != chain.n_states:
             raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
         if self.observations.n_columns != emission.n_columns:
@@ -96,25 +156,27 @@ cdef class Recursion:
         return 0
 
     cdef void first_pass(self, Work* work) noexcept nogil:
-        """Advance work.first_vector over work.block."""
+        """Advance work.first_vector over work.block, and fill work.saved if work.saves_rows."""
 
     cdef void second_pass(self, Work* work) noexcept nogil:
-        """Take work.second_vector back over the trail of work.block."""
+        """Take work.second_vector back over the saved rows of work.block."""
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
+        """Whether a first pass would go on alike from these two vectors."""
         return False
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
+        """Whether a second pass would go on alike from two vectors. `first` is the first pass's at the same seam."""
         return False
+
+    cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
+        """Write the weights that a closing gives the states into `vector`, and return that as a transfer pass's entry."""
+        memcpy(vector, closing.vector, 2 * self.n_states * sizeof(double))
+        return Edge(STEPPED if closing.mark == OUTERMOST else GIVEN, vector)
 
     cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
         """The chain's step, forward or backward in time, in this recursion's numbers."""
         raise NotImplementedError
-
-    cdef bint open_second_pass(self, const double* closing, double* vector) except -1:
-        """What a trace that has this closing weighs the states by. True if no step of the chain comes between."""
-        memcpy(vector, closing, 2 * self.n_states * sizeof(double))
-        return closing == self.final_closing
 
     cdef double step_cost(self, bint by_lane) noexcept nogil:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""
@@ -122,58 +184,71 @@ cdef class Recursion:
         cdef double n_terms = min(self.n_states * n_vectors, 8.0 * self.chain.n_nonzero)
         if self.chain.varies:
             n_terms = 4.0 * self.chain.n_nonzero * (4 if by_lane else 1)
+        cdef double densities = DENSITY_COST * n_vectors * self.emission.cost
         if by_lane:
-            return self.effort * (3 + 3 * n_vectors * self.emission.cost + 0.16 * n_terms)
-        return self.effort * (10 + 3 * n_vectors * self.emission.cost + 0.3 * n_terms)
+            return self.effort * (STEP_COST_BY_LANE + densities + TERM_COST_BY_LANE * n_terms)
+        return self.effort * (STEP_COST_BY_STATE + densities + TERM_COST_BY_STATE * n_terms)
 
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
-        """Bytes of trail that a step of a group leaves, in plain numbers."""
-        return 2 * layout_of(self.n_states, by_lane).stride * sizeof(vd) if self.final_closing != NULL else 0
+        """What one step of a group saves for the second pass, in plain numbers."""
+        if not has_two_passes(self):
+            return 0
+        return 2 * layout_of(self.n_states, by_lane).stride * sizeof(vd)
 
     cdef Py_ssize_t staging_size(self) noexcept nogil:
+        """The doubles that one lane's block of observations may take."""
         return BLOCK * self.observations.n_columns + LANES
 
     cdef Py_ssize_t arrange(self, Work* work, bint by_lane, Py_ssize_t n_steps, double* scratch) noexcept nogil:
-        """Lay `work` out in `scratch` (NULL to measure) with a trail of `n_steps`. Returns the doubles used."""
+        """Lay `work` out in `scratch` (NULL to measure), with room to save `n_steps`. Returns the doubles used."""
         cdef Layout layout = layout_of(self.n_states, by_lane)
-        cdef Py_ssize_t used = 0, row = layout.stride
-        n_steps = max(n_steps, <Py_ssize_t>BLOCK)
-        cdef Py_ssize_t trail = n_steps * row + 1, wide_trail = trail if self.saves_wide_rows else 0
-        work.block.layout, work.block.n_columns, work.saved.length = layout, self.emission.n_columns, n_steps
-        work.first_vector = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
-        work.second_vector = WideRow(carve(scratch, &used, row), carve(scratch, &used, row))
-        work.log_prob = carve(scratch, &used, 4)
-        work.spare = carve(scratch, &used, 4 * row)
-        work.log_scale = carve(scratch, &used, BLOCK)
-        work.density = carve(scratch, &used, BLOCK * row)
-        work.log_density = carve(scratch, &used, BLOCK * row)
-        work.wide_density = WideRow(carve(scratch, &used, BLOCK * row), work.log_density)
-        work.wide_log_scale = carve(scratch, &used, BLOCK)
-        work.interleaved = <double*>carve(scratch, &used, by_lane * self.staging_size())
-        work.staging = <double*>carve(scratch, &used, self.staging_size() * n_pieces(layout) // LANES)
-        work.extra = <double*>carve(scratch, &used, padded(self.n_extra) // LANES)
-        work.varying.rows = carve(scratch, &used, 2 * self.n_states * row * self.chain.varies)
-        work.saved.is_wide = <char*>carve(scratch, &used, n_steps // <Py_ssize_t>sizeof(vd) + 1)
-        work.saved.filtered.mantissa, work.saved.predicted.mantissa = carve(scratch, &used, trail), carve(scratch, &used, trail)
-        work.saved.best_scores = carve(scratch, &used, n_steps * self.maximises)
-        work.saved.filtered.exponent = carve(scratch, &used, wide_trail)
-        work.saved.predicted.exponent = carve(scratch, &used, wide_trail)
-        work.saved.scaled_density = work.saved.predicted
-        work.saved.scores = work.saved.filtered.mantissa
-        work.saved.log_density = work.saved.predicted.mantissa
-        work.posterior = work.scores = work.density
+        cdef Carver carver = Carver(scratch, 0)
+        cdef Py_ssize_t row = layout.stride
+        work.block.layout = layout
+        work.block.n_columns = self.emission.n_columns
+        work.first_vector = carve_wide_row(&carver, row)
+        work.second_vector = carve_wide_row(&carver, row)
+        work.log_prob = <LaneLogProbs*>carve(&carver, sizeof(LaneLogProbs) // sizeof(vd))
+        work.spare = carve(&carver, N_SPARE_ROWS * row)
+        work.log_scale = carve(&carver, BLOCK)
+        work.density = carve(&carver, BLOCK * row)
+        work.log_density = carve(&carver, BLOCK * row)
+        work.wide_density.mantissa = carve(&carver, BLOCK * row)
+        work.wide_log_scale = carve(&carver, BLOCK)
+        work.path = carve(&carver, BLOCK if self.maximises else 0)
+        work.interleaved = <double*>carve(&carver, self.staging_size() if by_lane else 0)
+        work.staging = <double*>carve(&carver, self.staging_size() * n_pieces(layout) // LANES)
+        work.extra = <double*>carve(&carver, padded(self.n_extra) // LANES)
+        work.varying.rows = carve(&carver, 2 * self.n_states * row * self.chain.varies)
+
+        cdef SavedRows* saved = &work.saved
+        saved.length = max(n_steps, <Py_ssize_t>BLOCK)
+        cdef Py_ssize_t n_saved = saved.length * row + 1
+        saved.is_wide = <char*>carve(&carver, saved.length // <Py_ssize_t>sizeof(vd) + 1)
+        saved.filtered.mantissa = carve(&carver, n_saved)
+        saved.predicted.mantissa = carve(&carver, n_saved)
+        saved.best_scores = carve(&carver, saved.length if self.maximises else 0)
+        saved.filtered.exponent = carve(&carver, n_saved if self.saves_wide_rows else 0)
+        saved.predicted.exponent = carve(&carver, n_saved if self.saves_wide_rows else 0)
+
+        # Whatever is never needed at the same time shares memory, so that more stays in cache.
+        work.wide_density.exponent = work.log_density
         work.discarded = <double*>work.log_density
-        work.path = carve(scratch, &used, BLOCK * self.maximises)
-        work.path_log_prob = carve(scratch, &used, self.maximises)
-        return used
+        work.posterior = work.density
+        work.scores = work.density
+        saved.scaled_density = saved.predicted
+        saved.scores = saved.filtered.mantissa
+        saved.log_density = saved.predicted.mantissa
+        return carver.used
 
     cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """The piece that is the whole sequence of times first to end - 1."""
-        return Piece(-end if self.runs_backward else first, end - first, 0, 0, self.start_entry, self.final_closing,
-                     NULL, LogProb(0, 0, 1, 0))
+        cdef Piece piece = new_piece(-end if self.runs_backward else first, end - first, self.start_entry, NULL)
+        piece.closing = self.final_closing
+        return piece
 
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil:
-        """The earliest time in the block. Blocks and their trails are in order of time, whichever way a sweep runs."""
+        """The earliest time in the block. A block's rows are in order of time, whichever way a pass runs."""
         cdef Py_ssize_t position = work.pieces[piece].start + work.step
         return -position - work.block.n_steps if self.runs_backward else position
 
@@ -207,22 +282,27 @@ cdef class Recursion:
             rows[p] = NULL
             if p < work.n_pieces and -piece.burn_in <= work.step < piece.length + piece.look_ahead:
                 first = self.first_time(work, p)
-                rows[p] = busy = self.observations.read(first, n_steps, work.staging + p * self.staging_size())
+                busy = self.observations.read(first, n_steps, work.staging + p * self.staging_size())
+                rows[p] = busy
                 self.observations.read_ahead(first + (-n_steps if self.runs_backward else n_steps), n_steps)
         for p in range(n_pieces(work.block.layout)):
-            if rows[p] == NULL and busy != NULL and self.chain.is_mixing:
+            if rows[p] != NULL:
+                continue
+            if busy != NULL and self.chain.is_mixing:
                 rows[p] = busy
-            elif rows[p] == NULL:
-                rows[p] = staging = work.staging + p * self.staging_size()
+            else:
+                staging = work.staging + p * self.staging_size()
                 for i in range(size):
                     staging[i] = NAN
-        work.block.observed = rows[0]
+                rows[p] = staging
         if work.block.layout.by_lane:
             interleave(rows, size, <vd*>work.interleaved)
             work.block.observed = work.interleaved
+        else:
+            work.block.observed = rows[0]
 
     cdef void store(self, const Work* work, const vd* rows, double* out) noexcept nogil:
-        """Copy the block's rows into `out`, of shape (T, N). Overwrites work.log_density."""
+        """Copy the block's rows into `out`, of shape (T, N). Overwrites work.discarded."""
         cdef Layout layout = work.block.layout
         cdef Py_ssize_t t, k, n = self.n_states, n_steps = work.block.n_steps
         cdef double* targets[LANES]
@@ -244,63 +324,68 @@ cdef class Recursion:
                     memcpy(targets[0] + t * n, rows + t * layout.stride, n * sizeof(double))
 
     cdef void run(self, Work* work, Tasks tasks, int worker) noexcept nogil:
-        """Run work.pieces. All have a closing or none does, and all leads that are not zero are equal."""
+        """Run work.pieces. All have a second pass or none does, and all burn-ins that are not zero are equal."""
         cdef Layout layout = work.block.layout
         cdef unsigned float_mode = flush_subnormals()
-        cdef Py_ssize_t lead = 0, end = 0
+        cdef Py_ssize_t burn_in = 0, end = 0
         cdef Piece* piece
-        cdef int p, field
+        cdef int p
         for p in range(work.n_pieces):
             piece = work.pieces + p
-            lead, end = max(lead, piece.burn_in), max(end, piece.length + piece.look_ahead)
-        if lead > 0 or work.n_pieces < n_pieces(layout):
-            for p in range(n_pieces(layout)):
-                put_vector(layout, work.first_vector, p, self.guessed_entry)
+            burn_in = max(burn_in, piece.burn_in)
+            end = max(end, piece.length + piece.look_ahead)
         work.tasks = <void*>tasks
-        work.step, work.saves_rows, work.first_is_wide = -lead, False, True
-        for field in range(4):
-            work.log_prob[field] = splat(1)
+
+        if burn_in > 0 or work.n_pieces < n_pieces(layout):
+            for p in range(n_pieces(layout)):
+                put_vector(layout, work.first_vector, p, self.guessed_entry.vector)
+        work.step = -burn_in
+        work.saves_rows = False
+        work.first_is_wide = True
+        work.log_prob[0] = LaneLogProbs(total=splat(0), error=splat(0), product=splat(1), exponent=splat(0))
         self.run_first_pass(work, 0, tasks, worker)
 
         for p in range(work.n_pieces):
             piece = work.pieces + p
             if piece.burn_in == 0:
-                put_vector(layout, work.first_vector, p, piece.entry)
-            record(work, work.first_vector, p, FIRST_IN)
-            for field in range(4):
-                (<double*>(work.log_prob + field))[p] = (<double*>&piece.log_prob)[field]
-        work.saves_rows, work.first_is_wide = work.pieces.closing != NULL, True
+                put_vector(layout, work.first_vector, p, piece.entry.vector)
+            record_seam(work, work.first_vector, p, FIRST_IN)
+            put_log_prob(work.log_prob, p, piece.log_prob)
+        work.saves_rows = has_second_pass(work.pieces)
+        work.first_is_wide = True
         if self.run_first_pass(work, end, tasks, worker) and work.saves_rows:
             self.run_second_pass(work, tasks, worker)
         restore_float_mode(float_mode)
 
     cdef bint run_first_pass(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil:
-        """Sweep up to step `end`, breaking the blocks wherever a piece or its tail ends. False if interrupted."""
+        """Go up to step `end`, breaking the blocks wherever a piece or its look-ahead ends. False if interrupted."""
         cdef double cost = self.step_cost(work.block.layout.by_lane)
         cdef Py_ssize_t stop, block = block_length(work.block.layout)
         cdef Piece* piece
-        cdef int p, field
-        block = <Py_ssize_t>max(1.0, min(20e6 / cost, <double>block))  # so that Ctrl-C is heard among costly steps
+        cdef int p
+        block = <Py_ssize_t>max(1.0, min(COSTLIEST_BLOCK / cost, <double>block))
         while work.step < end:
             stop = min(work.step + block, end)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
-                if work.step < piece.length + piece.look_ahead:
-                    stop = min(stop, piece.length + (piece.look_ahead if work.step >= piece.length else 0))
+                if work.step < piece.length:
+                    stop = min(stop, piece.length)
+                elif work.step < piece.length + piece.look_ahead:
+                    stop = min(stop, piece.length + piece.look_ahead)
             work.block.n_steps = stop - work.step
             self.load(work)
             self.first_pass(work)
             work.step = stop
             for p in range(work.n_pieces):
                 if work.pieces[p].length == stop:
-                    record(work, work.first_vector, p, FIRST_OUT)
-                    for field in range(4):
-                        (<double*>&work.pieces[p].log_prob)[field] = (<double*>(work.log_prob + field))[p]
+                    record_seam(work, work.first_vector, p, FIRST_OUT)
+                    work.pieces[p].log_prob = get_log_prob(work.log_prob, p)
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return False
         return True
 
     cdef void run_second_pass(self, Work* work, Tasks tasks, int worker) noexcept nogil:
+        """Go back to step 0. Each piece joins in where its look-ahead ends."""
         cdef Layout layout = work.block.layout
         cdef double cost = self.step_cost(layout.by_lane)
         cdef Py_ssize_t stop, end, block = block_length(layout)
@@ -308,22 +393,25 @@ cdef class Recursion:
         cdef int p
         for p in range(n_pieces(layout)):
             if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].look_ahead < work.step:
-                put_vector(layout, work.second_vector, p, self.guessed_closing)
+                put_vector(layout, work.second_vector, p, self.guessed_closing.vector)
         while work.step > 0:
             stop = max(work.step - block, 0)
             for p in range(work.n_pieces):
                 piece = work.pieces + p
                 end = piece.length + piece.look_ahead
                 if end == work.step:
-                    put_vector(layout, work.second_vector, p, piece.closing)
+                    put_vector(layout, work.second_vector, p, piece.closing.vector)
                     work.second_is_wide = True
                 if piece.length == work.step:
-                    record(work, work.second_vector, p, SECOND_IN)
-                if piece.length < work.step:
-                    stop = max(stop, end if end < work.step else piece.length)
-            work.block.n_steps, work.step = work.step - stop, stop
+                    record_seam(work, work.second_vector, p, SECOND_IN)
+                if end < work.step:
+                    stop = max(stop, end)
+                elif piece.length < work.step:
+                    stop = max(stop, piece.length)
+            work.block.n_steps = work.step - stop
+            work.step = stop
             self.second_pass(work)
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return
         for p in range(work.n_pieces):
-            record(work, work.second_vector, p, SECOND_OUT)
+            record_seam(work, work.second_vector, p, SECOND_OUT)

@@ -1,6 +1,7 @@
 from hmmcore.base.arrays cimport Buffer
 from hmmcore.base.threads cimport MAX_WORKERS, Tasks
-from hmmcore.engine.recursion cimport Piece, Recursion
+from hmmcore.engine.pieces cimport Piece
+from hmmcore.engine.recursion cimport Recursion
 
 
 cdef enum:

@@ -4,6 +4,7 @@ from libc.string cimport memset
 
 from hmmcore.base.arrays cimport borrow, give_back, zeros
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.pieces cimport ABSENT
 from hmmcore.engine.recursion cimport Work
 
 
@@ -100,7 +101,7 @@ cdef bint any_set(const char* flags, Py_ssize_t first, Py_ssize_t end) noexcept 
 cdef Py_ssize_t most_saved_steps(const Piece* pieces, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, longest = 0
     for i in range(count):
-        if pieces[i].closing != NULL:
+        if pieces[i].closing.mark != ABSENT:
             longest = max(longest, pieces[i].length + pieces[i].look_ahead)
     return longest
 

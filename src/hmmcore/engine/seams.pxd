@@ -1,5 +1,6 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.engine.recursion cimport Piece, Recursion, Seam
+from hmmcore.engine.pieces cimport Piece, Seam
+from hmmcore.engine.recursion cimport Recursion
 
 
 cdef enum Kind:

@@ -9,7 +9,22 @@ from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.simd cimport add_compensated, lane, splat, vd
-from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, N_SEAMS, SECOND_IN, SECOND_OUT, LogProb, value_of
+from hmmcore.engine.pieces cimport (
+    ABSENT,
+    FIRST_IN,
+    FIRST_OUT,
+    N_SEAMS,
+    SECOND_IN,
+    SECOND_OUT,
+    Edge,
+    LogProb,
+    given,
+    has_second_pass,
+    log_prob_of,
+    new_piece,
+    no_second_pass,
+    value_of,
+)
 from hmmcore.engine.scheduler cimport add_to, run_alone
 
 
@@ -25,11 +40,11 @@ cdef class Partition:
             self.seam(index - 1, FIRST_OUT), self.seam(index, FIRST_IN))
 
     cdef bint second_pass_fits(self, Py_ssize_t index) noexcept nogil:
-        if index == self.count - 1 or self.whole.closing == NULL:
+        if index == self.count - 1 or self.whole.closing.mark == ABSENT:
             return True
         if self.kind == CONNECTED and not self.recursion.maximises:
             return True
-        return self.pieces[index].closing != NULL and self.recursion.second_passes_agree(
+        return self.pieces[index].closing.mark != ABSENT and self.recursion.second_passes_agree(
             self.seam(index, SECOND_IN), self.seam(index + 1, SECOND_OUT), self.seam(index, FIRST_OUT))
 
     cdef Py_ssize_t count_misfits(self) noexcept nogil:
@@ -42,8 +57,8 @@ cdef class Partition:
         cdef Piece* piece = self.pieces + index
         cdef Buffer statistics
         if index > 0:
-            piece.entry = self.seam(index - 1, FIRST_OUT)
-        piece.burn_in, piece.log_prob = 0, LogProb(0, 0, 1, 0)
+            piece.entry = given(self.seam(index - 1, FIRST_OUT))
+        piece.burn_in, piece.log_prob = 0, log_prob_of(0)
         self.repaired[index] = True
         if self.kind != WAVES:
             return run_alone(self.recursion, piece, self.statistics if self.kind == SERIAL else NULL)
@@ -65,7 +80,7 @@ cdef class Partition:
                 return 0
         for index in reversed(range(last)):
             if not self.second_pass_fits(index):
-                self.pieces[index].closing, self.pieces[index].look_ahead = self.seam(index + 1, SECOND_OUT), 0
+                self.pieces[index].closing, self.pieces[index].look_ahead = given(self.seam(index + 1, SECOND_OUT)), 0
                 self.run_from_truth(index)
 
         cdef vd total = splat(0), error = splat(0)
@@ -88,7 +103,7 @@ cdef Partition cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind ki
     cdef Py_ssize_t index, covered = whole.length - (kind == CONNECTED)
     cdef Py_ssize_t count = (covered + length - 1) // length + (kind == CONNECTED)
     cdef Py_ssize_t seams = N_SEAMS * 2 * recursion.n_states
-    cdef const double* closing = recursion.guessed_closing if kind != SERIAL and whole.closing != NULL else NULL
+    cdef Edge closing = recursion.guessed_closing if kind != SERIAL and has_second_pass(whole) else no_second_pass()
     parts.recursion, parts.whole, parts.count, parts.kind = recursion, whole, count, kind
     parts.statistics, parts.workers = statistics, workers
     parts.wave_statistics = [None] * count if kind == WAVES else None
@@ -96,9 +111,9 @@ cdef Partition cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind ki
     parts.pieces = <Piece*>(parts.storage.data + count * seams)
     parts.repaired = <char*>(parts.pieces + count)
     for index in range(count):
-        parts.pieces[index] = Piece(
-            whole.start + min(index * length, covered), min(length, covered - index * length), 0, 0, whole.entry,
-            closing, parts.storage.data + index * seams, LogProb(0, 0, 1, 0))
+        parts.pieces[index] = new_piece(whole.start + min(index * length, covered), min(length, covered - index * length),
+                                        whole.entry, parts.storage.data + index * seams)
+        parts.pieces[index].closing = closing
     if kind == CONNECTED:
         parts.pieces[count - 1].length = 1
     parts.pieces[count - 1].closing = whole.closing

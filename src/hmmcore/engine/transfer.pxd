@@ -1,4 +1,5 @@
-from hmmcore.engine.recursion cimport Piece, Recursion
+from hmmcore.engine.pieces cimport Piece
+from hmmcore.engine.recursion cimport Recursion
 
 
 cdef bint repays_transfer(Recursion recursion, Py_ssize_t length) noexcept nogil

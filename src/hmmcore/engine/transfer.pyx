@@ -11,7 +11,20 @@ from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.layout cimport MAX_FIXED
 from hmmcore.base.simd cimport LANES, LN2, add_compensated, lane, splat, vd
 from hmmcore.base.threads cimport Tasks
-from hmmcore.engine.recursion cimport FIRST_IN, FIRST_OUT, SECOND_IN, LogProb, Work, value_of
+from hmmcore.engine.pieces cimport (
+    ABSENT,
+    FIRST_IN,
+    FIRST_OUT,
+    SECOND_IN,
+    STEPPED,
+    Edge,
+    LogProb,
+    given,
+    new_piece,
+    seam_of,
+    value_of,
+)
+from hmmcore.engine.recursion cimport Work
 from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.engine.transfer_pass cimport TransferPass, room_for, row_at, transfer_pass_of
 from hmmcore.transitions.chain cimport NO_FUTURE
@@ -57,10 +70,6 @@ cdef class Relays(Tasks):
             work.pieces, work.n_pieces = self.pieces[task] + index, 1
             if not self.stopped:
                 (<Recursion>self.recursions[task]).run(&work, self, worker)
-
-
-cdef inline double* seam_of(const Piece* piece, int which, int n_states) noexcept nogil:
-    return piece.seams + which * 2 * n_states
 
 
 cdef inline double level_of(bint maximises, const double* vector, int n_states, int i) noexcept nogil:
@@ -144,7 +153,7 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     cdef int state, n = recursion.n_states, size = 2 * n
     cdef bint by_matrices = matrix_cost(recursion) / 2 < relay_cost(recursion), maximises = recursion.maximises
     cdef Py_ssize_t index, last = count - 1
-    cdef Py_ssize_t n_against = 0 if pieces[last].closing == NULL else 1 if by_matrices else last
+    cdef Py_ssize_t n_against = 0 if pieces[last].closing.mark == ABSENT else 1 if by_matrices else last
     cdef Py_ssize_t room = room_for(n, n if by_matrices else 0), length = pieces[last].start - pieces[0].start
     cdef Buffer storage = zeros((last + n_against) * (room + <Py_ssize_t>(sizeof(Piece) // sizeof(double))) + 3 * size)
     cdef double* opening = storage.data + (last + n_against) * room
@@ -155,10 +164,10 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     cdef TransferPass sweep = transfer_pass_of(recursion, False), trace = transfer_pass_of(recursion, True)
     for index in range(last + n_against):
         piece = pieces + (index if index < last else 2 * last - index)
-        along[index] = Piece(piece.start if index < last else -piece.start - piece.length, piece.length, 0, 0,
-                             pieces.entry, NULL, storage.data + index * room, LogProb(0, 0, 1, 0))
+        along[index] = new_piece(piece.start if index < last else -piece.start - piece.length, piece.length,
+                                 pieces.entry, storage.data + index * room)
         if index > 0 and not by_matrices:
-            along[index].entry = seam_of(along + index - 1, FIRST_OUT, n)
+            along[index].entry = given(seam_of(along + index - 1, FIRST_OUT, n))
 
     cdef Relays relays = Relays()
     if by_matrices:
@@ -166,9 +175,7 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     else:
         relays.add(sweep, along, last)
     if n_against:
-        against.entry = opening
-        if recursion.open_second_pass(pieces[last].closing, opening):
-            trace.at_rest = opening
+        against.entry = recursion.open_second_pass(pieces[last].closing, opening)
         relays.add(trace, against, n_against)
     relays.run(len(relays.buffers), 0 if by_matrices else length * relay_cost(recursion), workers)
     if sweep.is_inexact or trace.is_inexact:
@@ -179,14 +186,14 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
     for index in range(last):
         piece, entry = along + index, seam_of(pieces + index + 1, FIRST_IN, n)
         if by_matrices:
-            add_compensated(&total, &error, splat(apply(maximises, n, piece, False, pieces[index].entry, entry) * LN2))
+            add_compensated(&total, &error, splat(apply(maximises, n, piece, False, pieces[index].entry.vector, entry) * LN2))
         else:
             add_compensated(&total, &error, splat(piece.log_prob.exponent * LN2))
             memcpy(entry, seam_of(piece, FIRST_OUT, n), size * sizeof(double))
         add_compensated(&total, &error, splat(piece.log_prob.total + piece.log_prob.error))
-        pieces[index + 1].entry = entry
+        pieces[index + 1].entry = given(entry)
     for index in range(0 if maximises else last):
-        log_scale[0] = divide_by_sum(n, NULL, <double*>pieces[index + 1].entry) + lane(total + error, 0)
+        log_scale[0] = divide_by_sum(n, NULL, <double*>pieces[index + 1].entry.vector) + lane(total + error, 0)
 
     cdef const double* carried = seam_of(against, FIRST_OUT, n)
     cdef double* closing
@@ -196,8 +203,9 @@ cdef bint connect(Recursion recursion, Piece* pieces, Py_ssize_t count, double* 
         elif index < last - 1:
             apply(maximises, n, along + index + 1, True, carried, spare + index % 2 * size)
             carried = spare + index % 2 * size
-        pieces[index].closing = closing = seam_of(pieces + index, SECOND_IN, n)
-        entry = <double*>pieces[index + 1].entry
+        closing = seam_of(pieces + index, SECOND_IN, n)
+        pieces[index].closing = given(closing)
+        entry = <double*>pieces[index + 1].entry.vector
         if maximises:
             closing[0] = 0
             for state in range(n):
@@ -219,10 +227,9 @@ cdef bint meet(Recursion recursion, Piece* whole, int workers) except -1:
     cdef Py_ssize_t half = whole.length // 2, room = room_for(n, 0)
     cdef Buffer storage = zeros(2 * room)
     cdef TransferPass sweep = transfer_pass_of(recursion, False), trace = transfer_pass_of(recursion, True)
-    trace.at_rest = recursion.chain.boundary(NO_FUTURE)
-    cdef Piece first = Piece(whole.start, half, 0, 0, whole.entry, NULL, storage.data, LogProb(0, 0, 1, 0))
-    cdef Piece second = Piece(-whole.start - whole.length, whole.length - half, 0, 0, trace.at_rest, NULL,
-                              storage.data + room, LogProb(0, 0, 1, 0))
+    cdef Piece first = new_piece(whole.start, half, whole.entry, storage.data)
+    cdef Piece second = new_piece(-whole.start - whole.length, whole.length - half,
+                                  Edge(STEPPED, recursion.chain.boundary(NO_FUTURE)), storage.data + room)
     cdef Relays relays = Relays()
     relays.add(sweep, &first, 1)
     relays.add(trace, &second, 1)

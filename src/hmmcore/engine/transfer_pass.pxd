@@ -1,4 +1,5 @@
-from hmmcore.engine.recursion cimport N_SEAMS, Piece, Recursion
+from hmmcore.engine.pieces cimport N_SEAMS, Piece
+from hmmcore.engine.recursion cimport Recursion
 from hmmcore.transitions.step cimport Matrix
 
 
@@ -6,7 +7,6 @@ cdef class TransferPass(Recursion):
     cdef Recursion served
     cdef const Matrix* matrices[2]
     cdef bint against
-    cdef const double* at_rest  # an entry from which the chain does not move before the first observation
     cdef bint is_inexact
 
 cdef TransferPass transfer_pass_of(Recursion served, bint against)

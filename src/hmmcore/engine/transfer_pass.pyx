@@ -9,6 +9,7 @@ from libc.math cimport INFINITY
 from hmmcore.base.layout cimport Layout, largest, specialise_for
 from hmmcore.base.simd cimport LANES, LOWEST, add_compensated, all_less, if_equal, lane, splat, vd
 from hmmcore.base.wide cimport WideRow, normalise, row_of
+from hmmcore.engine.pieces cimport STEPPED
 from hmmcore.engine.recursion cimport Work, get_vector, widen_densities
 from hmmcore.transitions.step cimport MAX_PLUS, MOST_ROWS, WIDE_SUM_PRODUCT, Semiring, listed_step, step, wide_step
 
@@ -147,8 +148,8 @@ cdef class TransferPass(Recursion):
         cdef TransferBlock job = TransferBlock(
             work, self.matrix_for(work, self.matrices[layout.by_lane], self.runs_backward, self.runs_backward),
             n_steps - 1 if self.runs_backward else 0, -1 if self.runs_backward else 1,
-            self.against and (work.step > 0 or work.pieces.entry != self.at_rest), not self.against)
-        cdef vd total = work.log_prob[0], error = work.log_prob[1]
+            self.against and (work.step > 0 or work.pieces.entry.mark != STEPPED), not self.against)
+        cdef vd total = work.log_prob.total, error = work.log_prob.error
         if self.maximises:
             self.emission.log_density(work.block, work.log_density)
             self.emission.viterbi_weights(work.block, work.log_density, work.wide_density.mantissa)
@@ -156,7 +157,7 @@ cdef class TransferPass(Recursion):
             widen_densities(self.emission, work, 0)
             for t in range(n_steps):
                 add_compensated(&total, &error, work.wide_log_scale[t])
-            work.log_prob[0], work.log_prob[1] = total, error
+            work.log_prob.total, work.log_prob.error = total, error
         if layout.by_lane:
             carry_matrix(self, work, &job)
             return
@@ -166,7 +167,7 @@ cdef class TransferPass(Recursion):
             if work.step == 0:
                 normalise(layout, work.first_vector)  # a zero in an entry may have any exponent
             specialise_for(self.chain.varies, 0, carry_sums, layout, &job)
-        work.log_prob[3] += level_off(self, layout, work.first_vector)
+        work.log_prob.exponent += level_off(self, layout, work.first_vector)
 
 
 cdef TransferPass transfer_pass_of(Recursion served, bint against):

@@ -12,7 +12,8 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.threads cimport Tasks
-from hmmcore.engine.recursion cimport Piece, Work, get_vector
+from hmmcore.engine.pieces cimport Piece, given
+from hmmcore.engine.recursion cimport Work, get_vector
 from hmmcore.fitting.mutable_model cimport owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
 from hmmcore.smoother cimport Smoother
@@ -102,7 +103,7 @@ cdef class StepwiseEM(Online):
         cdef Work work
         self.note_shares(piece.length)
         if not self.clock.opens:
-            piece.entry = self.entry
+            piece.entry = given(self.entry)
         cdef bint has_gaps = self.gaps is not None and self.mark_gaps(end)
         self.clock.opens = False
         self.guard(end)

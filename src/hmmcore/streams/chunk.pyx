@@ -6,9 +6,20 @@ from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.pieces cimport (
+    ABSENT,
+    FIRST_OUT,
+    N_SEAMS,
+    OUTERMOST,
+    SECOND_OUT,
+    Piece,
+    given,
+    no_second_pass,
+    value_of,
+)
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.reachable cimport reachable_states
-from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, SECOND_OUT, Piece, Recursion, value_of
+from hmmcore.engine.recursion cimport Recursion, has_two_passes
 from hmmcore.filter cimport Filter
 from hmmcore.smoother cimport Smoother
 from hmmcore.transitions.chain cimport Chain
@@ -53,11 +64,10 @@ cdef class ChunkSolver:
         self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
         if isinstance(self.idle, Smoother):
             (<Smoother>self.idle).heed_tiny_probabilities()
-        self.runs_backward, self.has_second_pass = self.idle.runs_backward, self.idle.final_closing != NULL
-        # Copies, since the engine takes its own guessed closing as leave to read past the piece.
-        self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry)
+        self.runs_backward, self.has_second_pass = self.idle.runs_backward, has_two_passes(self.idle)
+        self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry.vector)
         if self.has_second_pass:
-            self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing)
+            self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing.vector)
 
     cdef Buffer vector(self, values):
         """A copy, since an array that has come over the network may not be aligned."""
@@ -93,23 +103,23 @@ cdef class ChunkSolver:
         piece.seams, result = seams.data, None
         if entry is not None:
             entering = self.vector(entry)
-            piece.entry = entering.data
+            piece.entry = given(entering.data)
         if not (with_second_pass and self.has_second_pass):
-            piece.closing = NULL
+            piece.closing = no_second_pass()
         elif closing is not None:
             ending = self.vector(closing)
-            piece.closing = ending.data
-        if piece.closing != NULL and isinstance(recursion, Viterbi):
+            piece.closing = given(ending.data)
+        if piece.closing.mark != ABSENT and isinstance(recursion, Viterbi):
             result = np.empty(length, np.min_scalar_type(n - 1))
             (<Viterbi>recursion).states = series_of(result, True)
-        elif piece.closing != NULL:
+        elif piece.closing.mark != ABSENT:
             (<Smoother>recursion).heed_tiny_probabilities()
             statistics = (<Smoother>recursion).new_statistics()
             totals, result = statistics.data, statistics.array.reshape(-1, recursion.emission.width)[:, :n]
         cdef Piece unsolved = piece
         solve(recursion, &piece, totals, 1)
         if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
-            is_first = unsolved.closing == recursion.final_closing
+            is_first = unsolved.closing.mark == OUTERMOST
             first_states = recursion.chain.initial > 0 if is_first else states_ever_reached(recursion.chain)
             (<Viterbi>recursion).keep_to(reachable_states(recursion, None, 1, first_states)[0])
             piece = unsolved

@@ -14,8 +14,8 @@ from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
+from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, Piece, given, no_second_pass, seam_of, value_of
 from hmmcore.engine.plans cimport solve
-from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, Piece, value_of
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.streams.survivors cimport Frontier, Survivors
 from hmmcore.transitions.chain cimport Chain
@@ -184,7 +184,7 @@ cdef class Decoding:
         cdef Buffer previous = zeros(2 * self.chain.n_states)
         previous.data[0] = head[len(head) - 1]
         cdef Piece piece = offline.whole(first, length - tail)
-        piece.entry, piece.closing = future, previous.data
+        piece.entry, piece.closing = given(future), given(previous.data)
         solve(offline, &piece, NULL, workers)
         if value_of(piece.log_prob) == -INFINITY:
             return None
@@ -255,19 +255,19 @@ cdef Py_ssize_t merging_tail(Viterbi offline, Py_ssize_t available, double* futu
     while max(n, 4) * (tail + stage) <= available // 2:
         for state in range(n):
             pieces[state] = offline.whole(end - tail - stage, end - tail)
-            pieces[state].seams, pieces[state].closing = storage.data + state * N_SEAMS * size, NULL
-            pieces[state].entry = pieces[state].seams + <int>FIRST_OUT * size
+            pieces[state].seams, pieces[state].closing = storage.data + state * N_SEAMS * size, no_second_pass()
+            pieces[state].entry = given(seam_of(pieces + state, FIRST_OUT, n))
         tasks_for(offline, pieces, n, True, NULL).launch(0, 1)
         tail, stage = tail + stage, tail + stage
         first, merged = NULL, True
         for state in range(n):
             is_possible = False
             for i in range(n):
-                is_possible |= pieces[state].entry[i] > -INFINITY
+                is_possible |= pieces[state].entry.vector[i] > -INFINITY
             if is_possible and first == NULL:
-                first = pieces[state].entry
+                first = pieces[state].entry.vector
             elif is_possible:
-                merged &= offline.first_passes_agree(first, pieces[state].entry)
+                merged &= offline.first_passes_agree(first, pieces[state].entry.vector)
         if merged and first != NULL:
             memcpy(future, first, n * sizeof(double))
             return tail

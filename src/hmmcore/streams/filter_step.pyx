@@ -9,7 +9,8 @@ from libc.string cimport memcpy
 from hmmcore.base.arrays cimport Buffer, Series, series_of, zeros
 from hmmcore.base.threads cimport Tasks
 from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.recursion cimport FIRST_OUT, N_SEAMS, LogProb, Piece, Work
+from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, LogProb, Piece, given
+from hmmcore.engine.recursion cimport Work
 from hmmcore.filter cimport Filter, gain_of
 from hmmcore.transitions.chain cimport Chain
 
@@ -78,8 +79,8 @@ cdef class FilterStep:
             return None
         cdef Py_ssize_t n = self.recursion.n_states, size = 2 * n
         cdef Piece piece = self.recursion.whole(0, 1)
-        piece.entry, piece.seams = memory_of(state, size + 4), self.seams.data
-        cdef LogProb before = (<const LogProb*>(piece.entry + size))[0]
+        piece.entry, piece.seams = given(memory_of(state, size + 4)), self.seams.data
+        cdef LogProb before = (<const LogProb*>(piece.entry.vector + size))[0]
         after, filtered, predicted = empty(size + 4), empty(self.shape), empty(self.shape)
         self.recursion.filtered, self.recursion.predicted = memory_of(filtered, n), memory_of(predicted, n)
         piece.log_prob, self.work.pieces, self.work.n_pieces = before, &piece, 1

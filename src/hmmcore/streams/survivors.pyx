@@ -11,6 +11,7 @@ from hmmcore.base.layout cimport layout_of
 from hmmcore.base.simd cimport LANES, if_less, splat, vd, vmax
 from hmmcore.base.tables cimport Rows
 from hmmcore.emissions.base cimport Emission, part_of
+from hmmcore.engine.pieces cimport guessed, outermost
 from hmmcore.engine.recursion cimport Work
 from hmmcore.transitions.chain cimport NO_SCORE, Chain
 from hmmcore.transitions.max_plus_tables cimport Choices, take_choices
@@ -154,7 +155,8 @@ cdef class Survivors(Recursion):
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
-        self.start_entry = self.guessed_entry = chain.boundary(NO_SCORE)
+        self.start_entry = outermost(chain.boundary(NO_SCORE))
+        self.guessed_entry = guessed(chain.boundary(NO_SCORE))
         self.n_extra, self.effort = 5 * emission.width + 2, 3
         return self.prepare(False)
 

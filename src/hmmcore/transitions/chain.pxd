@@ -11,8 +11,7 @@ cdef enum Direction:
 cdef enum Boundary:
     INITIAL  # the first state's law
     UNIFORM  # a guess at the filter that rules nothing out
-    NO_FUTURE  # ones: the smoother at the end of a sequence
-    UNKNOWN_FUTURE  # ones again, as a guess
+    NO_FUTURE  # ones: the smoother at the end of a sequence, or a guess
     NO_SCORE  # zeros: Viterbi at the end of a sequence, or a guess
     NO_PAST  # the row of Viterbi's tables that precedes the first state
     UNKNOWN_PAST  # a row of those tables that favours no state

@@ -72,7 +72,7 @@ cdef class Chain:
         self.set_initial(self.law)
         for i in range(n):
             self.boundary(UNIFORM)[i] = 1.0 / n
-            self.boundary(NO_FUTURE)[i] = self.boundary(UNKNOWN_FUTURE)[i] = 1
+            self.boundary(NO_FUTURE)[i] = 1
         self.boundary(NO_PAST)[0], self.boundary(UNKNOWN_PAST)[0] = n, n + 1
         return 0
 
