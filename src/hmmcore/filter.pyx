@@ -1,4 +1,4 @@
-"""The filter. With p the predicted law and b the densities of an observation:
+"""The filter, or forward algorithm. With p the predicted law and b the densities of an observation:
 
     c = b . p        f = b * p / c        p' = Q^T f        log L = the sum of log c
 
@@ -13,9 +13,10 @@ the others far below it, they are measured again from the likeliest state's.
 import numpy as np
 
 from libc.math cimport INFINITY, fabs, ldexp, log2
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, max_states, per_state, specialise_for, sum_states, weigh
+from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, max_states, per_state, sum_states, weigh
 from hmmcore.base.simd cimport (
     LOWEST,
     add_compensated,
@@ -32,11 +33,12 @@ from hmmcore.base.simd cimport (
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, normalise, row_of, wide_exp, wide_sum
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.batch cimport run_sequences
-from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, Piece, given, guessed, outermost
+from hmmcore.engine.pieces cimport given, guessed, log_prob_of, outermost, seams_size
 from hmmcore.engine.recursion cimport LaneLogProbs, widen_densities
 from hmmcore.engine.scheduler cimport run_alone
-from hmmcore.transitions.chain cimport BACKWARD, FORWARD, INITIAL, UNIFORM, Chain
-from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
+from hmmcore.transitions.chain cimport INITIAL, UNIFORM, Chain
+from hmmcore.transitions.step cimport specialise_steps, step, wide_step
+from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Matrix
 
 cdef double SEAM_TOLERANCE = 2.0 ** -43
 cdef double LEAST_PRECISE_EXPONENT = -(2.0 ** 20)  # of c, as a share of the step's largest density
@@ -51,9 +53,8 @@ cdef struct ForwardBlock:
     void* emission
     const double* padding
     int next  # the step of the block that comes next
-    Py_ssize_t slot  # of the block's first step in the trail
-    bint with_rows  # f goes to the first trail, and p to the second
-    bint for_smoother  # b / c goes to the second instead
+    Py_ssize_t slot  # of the block's first step among the saved rows
+    Saving saving
     bint is_mixing  # no entry of Q is small enough to make p unsafe
 
 
@@ -66,13 +67,14 @@ cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) n
 
 
 cdef inline bint is_safe(Layout layout, const ForwardBlock* job, const vd* ahead, vd normaliser) noexcept nogil:
-    cdef vd smallest = splat(INFINITY), other = smallest
+    """Whether plain numbers will do for the next predicted law, which is ahead / normaliser."""
+    cdef vd smallest = splat(INFINITY), other = smallest, entry
     cdef int k
     if job.is_mixing:
         return all_less(splat(0), normaliser)
     for k in range(layout.n_vectors):
-        smallest, other = other, vmin(ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k),
-                                      smallest)
+        entry = ahead[k] if layout.by_lane else ahead[k] - per_state(layout, job.padding, k)
+        smallest, other = other, vmin(entry, smallest)  # two minima, so that each need not wait for the last
     return all_less(normaliser * (4 * SAFE), vmin(smallest, other))
 
 
@@ -86,11 +88,13 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef vd* predicted = &registers[0][0] if layout.fixed else work.first_vector.mantissa
     cdef vd* joint = &registers[1][0] if layout.fixed else work.spare
     cdef vd* ahead = &registers[2][0] if layout.fixed else work.spare + layout.stride
+    cdef bint for_smoother = job.saving == FOR_SMOOTHER
+    cdef vd* beside = work.saved.scaled_density.mantissa if for_smoother else work.saved.predicted.mantissa
     cdef const vd* density
     cdef vd normaliser, inverse
     cdef Py_ssize_t at, k, t = job.next, n_steps = work.block.n_steps
     # Streams, which run by state, must not depend on where a block ends.
-    cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and not job.with_rows else 0
+    cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and job.saving == NOTHING else 0
     if layout.fixed:
         copy_row(layout, work.first_vector.mantissa, predicted)
     while t < n_steps:
@@ -109,11 +113,11 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         if not is_safe(layout, &job, ahead, normaliser):
             break
         inverse = splat(1.0) / normaliser
-        if job.with_rows:
+        if job.saving != NOTHING:
             at = (job.slot + t) * layout.stride
             for k in range(layout.n_vectors):
                 work.saved.filtered.mantissa[at + k] = joint[k] * inverse
-                work.saved.predicted.mantissa[at + k] = density[k] * inverse if job.for_smoother else predicted[k]
+                beside[at + k] = density[k] * inverse if for_smoother else predicted[k]
                 predicted[k] = ahead[k] * inverse
         else:
             for k in range(layout.n_vectors):
@@ -131,8 +135,9 @@ cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexc
     cdef int k
     for k in range(layout.n_vectors):
         level = row.exponent[k]
-        smallest = vmin(level if layout.by_lane else if_equal(per_state(layout, padding, k), splat(0), level, splat(0)),
-                        smallest)
+        if not layout.by_lane:
+            level = if_equal(per_state(layout, padding, k), splat(0), level, splat(0))
+        smallest = vmin(level, smallest)
     if not all_less(exponent_of(splat(SAFE)), smallest):
         return False
     flatten(layout, row)
@@ -165,42 +170,48 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     cdef ForwardBlock* job = <ForwardBlock*>argument
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
-    cdef WideRow predicted = work.first_vector, density, filtered, second
+    cdef WideRow predicted = work.first_vector, density, filtered, scaled
     cdef vd normaliser, exponent
     cdef bint is_wide = True
     cdef int k, t = job.next
     normalise(layout, predicted)
     while is_wide and t < work.block.n_steps:
         density = row_of(layout, work.wide_density, t)
-        filtered, second = row_of(layout, work.saved.filtered, job.slot + t), row_of(layout, work.saved.predicted, job.slot + t)
+        filtered = row_of(layout, work.saved.filtered, job.slot + t)
+        scaled = row_of(layout, work.saved.scaled_density, job.slot + t)
         multiply(layout, predicted, density, filtered)
         normaliser = wide_sum(layout, filtered, &exponent)
         if not all_less(splat(LEAST_PRECISE_EXPONENT), exponent):
             remeasure(job, t, filtered.exponent, exponent)
             multiply(layout, predicted, density, filtered)
             normaliser = wide_sum(layout, filtered, &exponent)
-        if job.with_rows:
+        if job.saving == LAWS:
+            copy_wide_row(layout, predicted, row_of(layout, work.saved.predicted, job.slot + t))
+        elif job.saving == FOR_SMOOTHER:
             for k in range(layout.n_vectors):
-                second.mantissa[k] = density.mantissa[k] if job.for_smoother else predicted.mantissa[k]
-                second.exponent[k] = predicted.exponent[k]
-                if job.for_smoother:
-                    # A state that cannot occur may fit far better than the rest, which is of no use to the smoother.
-                    second.exponent[k] = if_less(splat(-INFINITY), predicted.exponent[k], density.exponent[k],
-                                                 splat(-INFINITY))
+                scaled.mantissa[k] = density.mantissa[k]
+                # A state that cannot occur may fit far better than the rest, which is of no use to the smoother.
+                scaled.exponent[k] = if_less(splat(-INFINITY), predicted.exponent[k], density.exponent[k],
+                                             splat(-INFINITY))
         # The step need not wait for the normaliser.
         wide_step(layout, &matrix, t, filtered, predicted)
         divide(layout, predicted, normaliser, exponent)
         normalise(layout, predicted)
-        if job.with_rows:
+        if job.saving != NOTHING:
             divide(layout, filtered, normaliser, exponent)
-        if job.for_smoother:
-            divide(layout, second, normaliser, exponent)
+        if job.saving == FOR_SMOOTHER:
+            divide(layout, scaled, normaliser, exponent)
         add_step(work.log_prob, if_equal(exponent, splat(LOWEST), splat(-INFINITY), work.wide_log_scale[t]), normaliser)
         work.log_prob.exponent += exponent
         work.saved.is_wide[job.slot + t] = True
         is_wide = not narrow(layout, predicted, job.padding)
         t += 1
     job.next, job.work.first_is_wide = t, is_wide
+
+
+cdef inline void copy_wide_row(Layout layout, WideRow source, WideRow target) noexcept nogil:
+    copy_row(layout, source.mantissa, target.mantissa)
+    copy_row(layout, source.exponent, target.exponent)
 
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
@@ -240,23 +251,24 @@ cdef class Filter(Recursion):
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
-        if not self.chain.varies:
-            self.forward[by_lane] = self.chain.matrix(FORWARD, by_lane)
-        return 0
-
-    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
-        return self.chain.matrix(BACKWARD if backward else FORWARD, by_lane)
+        return self.transition.prepare(SUM_PRODUCT, FORWARD, by_lane)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return proportional(self.n_states, left, right, NULL, 0)
 
-    cdef void advance(self, Work* work, bint for_smoother, bint with_rows) noexcept nogil:
-        """Filter the block. Its rows go to the trail, and work.saved.is_wide says which have exponents."""
+    cdef void advance(self, Work* work, Saving saving) noexcept nogil:
+        """Filter the block. work.saved.is_wide says which of its steps were taken in wide numbers."""
         cdef Layout layout = work.block.layout
-        cdef ForwardBlock job = ForwardBlock(work, self.matrix_for(work, self.forward[layout.by_lane], 1, False),
-                               <void*>self.emission, self.emission.padding.data, 0, work.step if for_smoother else 0,
-                               with_rows, for_smoother, self.chain.is_mixing)
         cdef bint has_densities = False, has_logs = False
+        cdef ForwardBlock job
+        job.work = work
+        job.emission = <void*>self.emission
+        job.padding = self.emission.padding.data
+        job.next = 0
+        job.slot = work.step if saving == FOR_SMOOTHER else 0
+        job.saving = saving
+        job.is_mixing = self.transition.is_mixing
+        self.view_chain(work, SUM_PRODUCT, FORWARD, 1, &job.matrix)
         memset(work.saved.is_wide + job.slot, False, work.block.n_steps)
         if work.first_is_wide:
             normalise(layout, work.first_vector)
@@ -266,23 +278,23 @@ cdef class Filter(Recursion):
                 if not has_densities:
                     has_densities = True
                     self.emission.density(work.block, work.density, work.log_scale)
-                specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
+                specialise_steps(&job.matrix, MAX_FIXED, plain_steps, &job)
                 if job.next == work.block.n_steps:
                     return
             if not has_logs:
                 has_logs = True
                 widen_densities(self.emission, work, job.next)
-            specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
+            specialise_steps(&job.matrix, MAX_FIXED_WIDE, wide_steps, &job)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef bint writes = self.filtered != NULL and work.step >= 0
-        self.advance(work, False, writes)
+        self.advance(work, LAWS if writes else NOTHING)
         if writes:
             self.store_law(work, work.saved.filtered, self.filtered, self.filtered_exponents)
             self.store_law(work, work.saved.predicted, self.predicted, self.predicted_exponents)
 
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil:
-        """Write a block of the trail: in plain numbers, unless there is somewhere to put the exponents."""
+        """Write a block's saved laws: in plain numbers, unless there is somewhere to put the exponents."""
         cdef Layout layout = work.block.layout
         cdef Py_ssize_t t
         for t in range(work.block.n_steps):
@@ -325,14 +337,17 @@ def forward(Chain chain, Emission emission, observations, offsets, int workers, 
 
 
 def start_state(Chain chain not None):
-    """A stream's state: the predicted law as N mantissas and N binary exponents, then the tally's four fields."""
-    return np.concatenate([<double[:2 * chain.n_states]>chain.boundary(INITIAL), [0, 0, 1, 0]])
+    """A stream's state: the predicted law as N mantissas and N binary exponents, then the fields of a LogProb."""
+    cdef LogProb nothing_seen = log_prob_of(0)
+    return np.concatenate([<double[:2 * chain.n_states]>chain.boundary(INITIAL),
+                           <double[:LOG_PROB_SIZE]><double*>&nothing_seen])
 
 
 def log_likelihood_of(const double[::1] state not None):
-    if state.shape[0] < 4:
+    """The log-likelihood of all that a stream has seen."""
+    if state.shape[0] < LOG_PROB_SIZE:
         raise ValueError("this is not the state of a stream")
-    return value_of((<const LogProb*>&state[state.shape[0] - 4])[0])
+    return value_of((<const LogProb*>&state[state.shape[0] - LOG_PROB_SIZE])[0])
 
 
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh):
@@ -340,23 +355,25 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
 
     Returns the new state, and the log-likelihood of these steps.
     """
-    cdef Py_ssize_t size = 2 * recursion.n_states, at = <int>FIRST_OUT * size
-    if state is None or state.shape[0] != size + 4:
-        raise ValueError(f"the state of this stream must have {size + 4} entries")
+    cdef Py_ssize_t n = recursion.n_states, size = 2 * n + LOG_PROB_SIZE
+    if state is None or state.shape[0] != size:
+        raise ValueError(f"the state of this stream must have {size} entries")
     cdef Piece piece = recursion.whole(first, end)
-    cdef LogProb before = (<const LogProb*>&state[size])[0]
-    result = np.empty(N_SEAMS * size + 4)
-    cdef double[::1] seams = result
-    piece.log_prob, piece.seams = before, &seams[0]
+    cdef LogProb before = (<const LogProb*>&state[2 * n])[0]
+    cdef Buffer seams = zeros(seams_size(n))
+    piece.log_prob = before
+    piece.seams = seams.data
     if not afresh:
         piece.entry = given(&state[0])
-    memcpy(&seams[at], piece.entry.vector, size * sizeof(double))
+    memcpy(seam_of(&piece, FIRST_OUT, n), piece.entry.vector, 2 * n * sizeof(double))  # in case there are no steps
     run_alone(recursion, &piece, NULL)
-    memcpy(&seams[at + size], &piece.log_prob, sizeof(LogProb))
-    return result[at:at + size + 4], gain_of(before, piece.log_prob)
+    result = np.empty(size)
+    cdef double[::1] after = result
+    write_state(&piece, n, &after[0])
+    return result, gain_of(before, piece.log_prob)
 
 
 def resume(Chain chain, Emission emission, observations, state, *results):
-    """As forward(), for one more chunk of a stream. Returns the new state and the chunk's log-likelihood."""
+    """Filter one more chunk of a stream, with `results` as in forward(). Returns the new state and its gain."""
     cdef Filter recursion = filter_of(chain, emission, observations, results)
     return resume_with(recursion, 0, recursion.observations.length, state, False)

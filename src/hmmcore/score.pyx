@@ -9,7 +9,8 @@ from libc.string cimport memcpy, memset
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.engine.recursion cimport Work
 from hmmcore.fitting.online cimport Online
-from hmmcore.tangent cimport Derivative, Term
+from hmmcore.tangent cimport Derivative
+from hmmcore.transitions.views cimport Term
 
 
 cdef enum Remedy:

@@ -1,6 +1,6 @@
-"""The smoother, and the expected counts that EM and the gradient need.
+"""The smoother, or forward-backward algorithm, and the expected counts that Baum-Welch and the gradient need.
 
-The filter leaves f and u = b / c on the trail. Going back, with r the ratio of posterior to predicted law:
+The filter saves its law f and the scaled densities u = b / c. Going back, with r the ratio of posterior to predicted law:
 
     beta = Q r'        posterior = f * beta        r = u * beta        dL/dQ += f r'^T
 
@@ -10,44 +10,35 @@ Where the filter's step was plain, r is at most 1 / SAFE and plain numbers do he
 import numpy as np
 
 from libc.math cimport log2
+from libc.string cimport memset
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.base.layout cimport (
-    MAX_FIXED,
-    Layout,
-    copy_row,
-    deposit,
-    n_pieces,
-    per_piece,
-    specialise_briefly,
-    specialise_for,
-    sum_states,
-    weigh,
-)
-from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vd, vfma, vmax, vmin
+from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, deposit, n_pieces, per_piece, sum_states, weigh
+from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, prefetch, splat, vmax
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
-from hmmcore.engine.pieces cimport OUTERMOST, Piece, given, guessed, outermost
+from hmmcore.engine.pieces cimport OUTERMOST, Piece, given, guessed, outermost, pieces_size
 from hmmcore.engine.recursion cimport in_body
 from hmmcore.engine.scheduler cimport tasks_for
-from hmmcore.filter cimport proportional, rows_of
-from hmmcore.transitions.chain cimport BACKWARD, NO_FUTURE, Chain
-from hmmcore.transitions.step cimport SUM_PRODUCT, step, wide_step
+from hmmcore.filter cimport FOR_SMOOTHER, NOTHING, proportional, rows_of
+from hmmcore.transitions.base cimport Transition
+from hmmcore.transitions.chain cimport NO_FUTURE, Chain
+from hmmcore.transitions.step cimport specialise_steps, step, wide_step
+from hmmcore.transitions.views cimport BACKWARD, SUM_PRODUCT, Matrix, TransitionBlock
 
 # A ratio up to this power of two can meet a flushed f without changing a count.
 cdef double PLAIN_RATIO = 500
 cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
 cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
+cdef double PIECE_OVERHEAD = 8  # steps: what it costs to start and finish a piece
 
 
 cdef struct BackwardBlock:
     Work* work
     Matrix matrix
-    const Matrix* forward
-    int remaining  # the steps of the block not yet traced
-    Py_ssize_t width
-    bint counts  # the r' of each step replaces its u on the trail
+    int remaining  # the steps of the block not yet taken
+    bint counts  # the r' of each step replaces its u among the saved rows
     const double* inside  # by lane: 1 where the block counts, else 0
     const double* continues  # by lane: 0 if the block's last step ends a sequence, else 1
     const double** targets  # by lane: where the block's posterior will go; or NULL
@@ -55,6 +46,7 @@ cdef struct BackwardBlock:
 
 
 cdef inline vd link_weight(Layout layout, const BackwardBlock* job, int t) noexcept nogil:
+    """One in each lane where the move out of step t counts, and zero elsewhere."""
     cdef vd inside = per_piece(layout, job.inside, 0)
     return inside * per_piece(layout, job.continues, 0) if t == job.ending else inside
 
@@ -67,6 +59,7 @@ cdef inline void end_sequences(Layout layout, const BackwardBlock* job, vd* row,
 
 
 cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
+    """Go back to the start of the block, or to a step that the filter took in wide numbers."""
     cdef BackwardBlock job = (<BackwardBlock*>argument)[0]
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
@@ -108,18 +101,20 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
 
 
 cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
+    """Go back to the start of the block, or to a step that the filter took in plain numbers."""
     cdef BackwardBlock* job = <BackwardBlock*>argument
     cdef Work* work = job.work
     cdef WideRow ratio = work.second_vector, filtered, weights, posterior
     cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
+    cdef vd* posterior_exponents = work.wide_density.exponent
     cdef vd total, exponent
     cdef int k
     while job.remaining > 0 and work.saved.is_wide[work.step + job.remaining - 1]:
         job.remaining -= 1
         filtered = row_of(layout, work.saved.filtered, work.step + job.remaining)
         weights = row_of(layout, work.saved.scaled_density, work.step + job.remaining)
-        posterior = WideRow(work.posterior + job.remaining * layout.stride, work.log_density)
+        posterior = WideRow(work.posterior + job.remaining * layout.stride, posterior_exponents)
         normalise(layout, ratio)
         wide_step(layout, &job.matrix, job.remaining, ratio, beta)
         if job.remaining == job.ending:
@@ -139,189 +134,139 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
             leave_for_counting(layout, job, filtered, link, weights.mantissa)
 
 
-cdef void leave_for_counting(Layout layout, const BackwardBlock* job, WideRow filtered, WideRow link, vd* slot) noexcept nogil:
-    """Put f and r' on the trail in plain numbers. If r' is too large for that, count the step here instead."""
-    cdef vd largest = splat(0), exponent
-    cdef int i, k
+cdef void leave_for_counting(Layout layout, const BackwardBlock* job, WideRow filtered, WideRow link,
+                             vd* slot) noexcept nogil:
+    """Save f and r' in plain numbers. If r' is too large for that, count the step here instead."""
+    cdef const TransitionBlock* block = &job.work.transitions
+    cdef vd highest = splat(0)
+    cdef int k
     for k in range(layout.n_vectors):
-        largest = vmax(link.exponent[k], largest)
-    if all_less(largest, splat(PLAIN_RATIO)):
+        highest = vmax(link.exponent[k], highest)
+    if all_less(highest, splat(PLAIN_RATIO)):
         flatten(layout, link)
         copy_row(layout, link.mantissa, slot)
     else:
-        for k in range(layout.n_vectors):
-            slot[k] = splat(0)
-            for i in range(layout.n_states):
-                # A term is at most 1 / Q, so only an entry that is zero or all but subnormal reaches the cap.
-                exponent = vmin(per_piece(layout, <double*>filtered.exponent, i) + link.exponent[k], splat(1020))
-                deposit(layout, job.work.statistics + i * job.width, k,
-                        per_piece(layout, <double*>filtered.mantissa, i) * link.mantissa[k] * power_of_two(exponent))
+        (<Transition>block.transition).accumulate_wide(block, job.remaining, filtered, link, job.work.statistics)
+        memset(slot, 0, layout.n_vectors * sizeof(vd))
     flatten(layout, filtered)
 
 
-cdef inline void count_tile(Layout layout, const BackwardBlock* job, int source, int n_sources, int target,
-                            int n_targets) noexcept nogil:
-    cdef const vd* filtered = job.work.saved.filtered.mantissa + job.work.step * layout.stride
-    cdef const vd* ratio = job.work.saved.scaled_density.mantissa + job.work.step * layout.stride + target
-    cdef vd total[4][4]
-    cdef vd value
-    cdef int _t, i, k
-    for i in range(n_sources):
-        for k in range(n_targets):
-            total[i][k] = splat(0)
-    for _t in range(job.work.block.n_steps):
-        for i in range(n_sources):
-            value = per_piece(layout, <const double*>filtered, source + i)
-            for k in range(n_targets):
-                total[i][k] = vfma(value, ratio[k], total[i][k])
-        filtered += layout.stride
-        ratio += layout.stride
-    for i in range(n_sources):
-        for k in range(n_targets):
-            deposit(layout, job.work.statistics + (source + i) * job.width, target + k, total[i][k])
-
-
-cdef inline void count_rows(Layout layout, const BackwardBlock* job, int source, int n_sources) noexcept nogil:
-    cdef int target = 0, span = 4 if LANES == 8 else 2  # as many as the registers hold
-    while target + span <= layout.n_vectors:
-        count_tile(layout, job, source, n_sources, target, span)
-        target += span
-    while target < layout.n_vectors:
-        count_tile(layout, job, source, n_sources, target, 1)
-        target += 1
-
-
-cdef inline void count_transitions(Layout layout, void* argument) noexcept nogil:
-    """dL/dQ += f r'^T over the block, as a matrix product in tiles."""
-    cdef const BackwardBlock* job = <BackwardBlock*>argument
-    cdef int source = 0
-    while source + 4 <= layout.n_states:
-        count_rows(layout, job, source, 4)
-        source += 4
-    if source + 2 <= layout.n_states:
-        count_rows(layout, job, source, 2)
-    if layout.n_states % 2:
-        count_rows(layout, job, layout.n_states - 1, 1)
-
-
-cdef inline void count_in_tiles(Layout layout, void* argument) noexcept nogil:
-    """The same over the tiles of a sparse chain."""
-    cdef const BackwardBlock* job = <BackwardBlock*>argument
-    cdef const Matrix* matrix = job.forward
-    cdef int index, entry, target, end
-    for index in range(matrix.n_tiles):
-        end = min((index + 1) * matrix.width, layout.n_vectors)
-        for entry in range(matrix.tile_starts[index], matrix.tile_starts[index + 1]):
-            target = index * matrix.width
-            while target + 4 <= end:
-                count_tile(layout, job, matrix.sources[entry], 1, target, 4)
-                target += 4
-            while target < end:
-                count_tile(layout, job, matrix.sources[entry], 1, target, 1)
-                target += 1
+cdef inline bint ends_sequence(const Work* work, int piece) noexcept nogil:
+    """Whether the block's last step is the last of this piece's sequence."""
+    if piece >= work.n_pieces or work.pieces[piece].closing.mark != OUTERMOST:
+        return False
+    return work.pieces[piece].length + work.pieces[piece].look_ahead == work.step + work.block.n_steps
 
 
 cdef class Smoother(Filter):
-    """Statistics are padded rows: N of dL/dQ, one of the posterior at the start, then the emission's."""
+    """Its statistics are padded rows: the transition's, one of the posterior at the start, then the emission's."""
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Filter.bind(self, chain, emission, observations)
-        self.final_closing, self.guessed_closing = outermost(chain.boundary(NO_FUTURE)), guessed(chain.boundary(NO_FUTURE))
-        self.effort, self.leaves_rows = 2, True
+        self.final_closing = outermost(chain.boundary(NO_FUTURE))
+        self.guessed_closing = guessed(chain.boundary(NO_FUTURE))
+        self.effort = 2
+        self.leaves_rows = True
         self.negligible_exponent = NEGLIGIBLE_EXPONENT
         return 0
 
     cdef int heed_tiny_probabilities(self) except -1:
         """A probability's slope is its expected count divided by it, so under a tiny one, a tiny posterior matters."""
-        cdef double least = 1
-        cdef const double[:, ::1] transition
-        cdef Py_ssize_t state, target
-        if not (self.chain.is_mixing or self.chain.varies):
-            transition = self.chain.transition
-            for state in range(self.n_states):
-                for target in range(self.n_states):
-                    if transition[state, target] > 0:
-                        least = min(least, transition[state, target])
+        cdef double least = self.transition.least_probability()
+        cdef Py_ssize_t state
         for state in range(self.n_states):
-            if self.chain.law[state] > 0:
-                least = min(least, self.chain.law[state])
+            if self.transition.initial[state] > 0:
+                least = min(least, self.transition.initial[state])
         self.negligible_exponent = min(NEGLIGIBLE_EXPONENT, log2(least) + NEGLIGIBLE_SLOPE_EXPONENT)
         return 0
 
     cdef Buffer new_statistics(self):
-        self.n_statistics, self.effort = (self.n_states + 1 + self.emission.n_statistics) * self.emission.width, 3
+        """Zeros for a run to add to. From now on, the plans allow for the cost of that."""
+        self.n_statistics = (self.transition.n_statistics + 1 + self.emission.n_statistics) * self.emission.width
+        self.effort = 3
         return zeros(self.n_statistics)
 
+    cdef object finished(self, Buffer statistics):
+        """The statistics of a run, as a table of N columns."""
+        table = statistics.array.reshape(-1, self.emission.width)[:, :self.n_states]
+        self.transition.finish_statistics(table[:self.transition.n_statistics])
+        return table
+
     cdef int prepare(self, bint by_lane) except -1:
-        if not self.chain.varies:
-            self.backward[by_lane] = self.chain.matrix(BACKWARD, by_lane)
+        self.transition.prepare(SUM_PRODUCT, BACKWARD, by_lane)
         return Filter.prepare(self, by_lane)
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
-        return proportional(self.n_states, left, right, weights, self.negligible_exponent)
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
+        return proportional(self.n_states, left, right, first, self.negligible_exponent)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
-        self.advance(work, work.saves_rows, work.saves_rows)
+        self.advance(work, FOR_SMOOTHER if work.saves_rows else NOTHING)
 
     cdef void second_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef double inside[LANES]
         cdef double continues[LANES]
         cdef const double* targets[LANES]
-        cdef int p
-        cdef BackwardBlock job = BackwardBlock(work, self.matrix_for(work, self.backward[layout.by_lane], 1, True),
-                               self.forward[layout.by_lane], work.block.n_steps, self.emission.width, False, &inside[0],
-                               &continues[0], NULL, -1)
+        cdef int p, k
+        cdef BackwardBlock job
+        job.work = work
+        job.remaining = work.block.n_steps
+        job.counts = False
+        job.inside = inside
+        job.continues = continues
+        job.targets = NULL
+        job.ending = -1
+        self.view_chain(work, SUM_PRODUCT, BACKWARD, 1, &job.matrix)
         for p in range(n_pieces(layout)):
-            inside[p], continues[p] = in_body(work, p), 1
+            inside[p] = in_body(work, p)
+            continues[p] = not ends_sequence(work, p)
             targets[p] = work.discarded
-            if inside[p] and self.posterior != NULL:
-                job.targets, targets[p] = targets, self.posterior + self.first_time(work, p) * self.n_states
             if inside[p]:
                 job.counts = work.statistics != NULL
-            if (p < work.n_pieces and work.pieces[p].closing.mark == OUTERMOST
-                    and work.pieces[p].length + work.pieces[p].look_ahead == work.step + work.block.n_steps):
-                continues[p], job.ending = 0, work.block.n_steps - 1
+            if inside[p] and self.posterior != NULL:
+                targets[p] = self.posterior + self.first_time(work, p) * self.n_states
+                job.targets = targets
+            if not continues[p]:
+                job.ending = work.block.n_steps - 1
+
         while job.remaining > 0:
             if work.saved.is_wide[work.step + job.remaining - 1]:
                 work.second_is_wide = True
-                specialise_for(self.chain.varies, MAX_FIXED_WIDE, wide_steps, layout, &job)
+                specialise_steps(&job.matrix, MAX_FIXED_WIDE, wide_steps, &job)
             else:
                 if work.second_is_wide:
                     work.second_is_wide = False
                     flatten(layout, work.second_vector)
-                specialise_for(self.chain.varies, MAX_FIXED, plain_steps, layout, &job)
-        for p in range(work.block.n_steps * layout.stride if self.negligible > 0 else 0):
-            work.posterior[p] = if_less(work.posterior[p], splat(self.negligible), splat(0), work.posterior[p])
+                specialise_steps(&job.matrix, MAX_FIXED, plain_steps, &job)
+
+        if self.negligible > 0:
+            for k in range(work.block.n_steps * layout.stride):
+                work.posterior[k] = if_less(work.posterior[k], splat(self.negligible), splat(0), work.posterior[k])
         if self.posterior != NULL:
             self.store(work, work.posterior, self.posterior)
         if job.counts:
-            self.count(work, &job)
+            self.count(work, per_piece(layout, inside, 0))
 
-    cdef void count(self, Work* work, const void* steps) noexcept nogil:
-        cdef const BackwardBlock* job = <const BackwardBlock*>steps
+    cdef void count(self, Work* work, vd inside) noexcept nogil:
+        """Add the block to work.statistics. `inside` is one in the lanes that count, and zero in the others."""
         cdef Layout layout = work.block.layout
-        cdef double* first_state = work.statistics + self.n_states * job.width
-        cdef vd inside = per_piece(layout, job.inside, 0)
+        cdef double* first_states = work.statistics + self.transition.n_statistics * self.emission.width
+        cdef double* emission_statistics = first_states + self.emission.width
         cdef double opens[LANES]
-        cdef Py_ssize_t k
-        if self.chain.varies:
-            pass
-        elif 8 * self.chain.n_nonzero < <Py_ssize_t>self.n_states * self.n_states and job.forward.background < 0:
-            specialise_briefly(count_in_tiles, layout, <void*>job)
-        else:
-            specialise_briefly(count_transitions, layout, <void*>job)
+        cdef Py_ssize_t p, k, at = work.step * layout.stride
+        self.transition.accumulate(&work.transitions, work.saved.filtered.mantissa + at,
+                                   work.saved.scaled_density.mantissa + at, work.statistics)
         if not all_less(splat(0), inside):
             for k in range(work.block.n_steps * layout.stride):
                 work.posterior[k] = if_equal(inside, splat(0), splat(0), work.posterior[k])
         if work.step == 0:
-            for k in range(n_pieces(layout)):
-                opens[k] = k < work.n_pieces and work.pieces[k].entry.mark == OUTERMOST
+            for p in range(n_pieces(layout)):
+                opens[p] = p < work.n_pieces and work.pieces[p].entry.mark == OUTERMOST
             for k in range(layout.n_vectors):
-                deposit(layout, first_state, k, work.posterior[k] * per_piece(layout, opens, 0))
+                deposit(layout, first_states, k, work.posterior[k] * per_piece(layout, opens, 0))
         if self.emission.n_statistics > 0:
             self.load(work)
-            self.emission.accumulate(work.block, work.posterior, first_state + job.width)
+            self.emission.accumulate(work.block, work.posterior, emission_statistics)
 
 
 def smooth(Chain chain, Emission emission, observations, offsets, int workers, posterior):
@@ -337,7 +282,7 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     """The law of each state given the `lag` observations after its own too, or as many as there are.
 
     `predicted` holds N mantissas and N exponents for each of the first steps, and only those rows of `posterior`
-    are filled. Each is a piece of one step, with the lag as its tail.
+    are filled. Each is a piece of one step, with the lag as its look-ahead.
     """
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
@@ -345,13 +290,13 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     cdef Py_ssize_t t, count = predicted.shape[0], length = recursion.observations.length
     if count > length or predicted.shape[1] != 2 * chain.n_states or lag < 0:
         raise ValueError("the predicted laws do not match the observations, or the lag is negative")
-    cdef Buffer storage = zeros(count * (sizeof(Piece) // sizeof(double)))
+    cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
     for t in range(count):
         pieces[t] = recursion.whole(t, t + 1)
         pieces[t].entry, pieces[t].look_ahead = given(&predicted[t, 0]), min(lag, length - 1 - t)
-    tasks_for(recursion, pieces, count, True, NULL).launch(
-        count * (min(lag, length) + 8.0) * recursion.step_cost(True) / LANES, workers)
+    cdef double work = count * (min(lag, length) + PIECE_OVERHEAD) * recursion.step_cost(True) / LANES
+    tasks_for(recursion, pieces, count, True, NULL).launch(work, workers)
 
 
 def expect(Chain chain, Emission emission, observations, offsets, int workers, posterior=None):
@@ -367,8 +312,8 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers, p
     if posterior is not None:
         recursion.posterior = rows_of(recursion, posterior)
     recursion.heed_tiny_probabilities()
-    cdef int n = chain.n_states
     cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)
-    rows = statistics.array.reshape(-1, emission.width)[:, :n]
-    return log_likelihoods, np.where(not chain.varies and chain.transition > 0, rows[:n], 0), rows[n], rows[n + 1:]
+    table = recursion.finished(statistics)
+    cdef Py_ssize_t first_states = recursion.transition.n_statistics
+    return log_likelihoods, table[:first_states].copy(), table[first_states], table[first_states + 1:]

@@ -3,15 +3,8 @@ from hmmcore.base.simd cimport LANES, vd
 from hmmcore.emissions.patches cimport Patches
 from hmmcore.engine.recursion cimport Work
 from hmmcore.filter cimport Filter
+from hmmcore.transitions.views cimport Term
 
-
-cdef struct Term:
-    # An entry of the Jacobian of the model's raw numbers in theta.
-    int row  # of the raw numbers: N rows of Q, then the emission's parameters
-    int state  # the column there
-    int parameter
-    Py_ssize_t target  # where it adds, among the doubles of log_slopes
-    double coefficient
 
 cdef struct Derivative:
     # The parameters come a chunk of LANES at a time.
@@ -28,7 +21,6 @@ cdef class Tangent(Filter):
     cdef Buffer term_storage
     cdef Py_ssize_t n_row_chunks
     cdef Buffer by_row  # [chunk][next state] coefficients, and then each parameter's row of Q
-    cdef Buffer transition  # padded rows
     cdef Buffer start  # log_slopes at the start of a sequence
     cdef Patches patches  # the emission's, if it has any
 

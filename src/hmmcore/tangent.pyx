@@ -24,8 +24,9 @@ from hmmcore.base.simd cimport (
     vmax,
 )
 from hmmcore.base.wide cimport WideRow, flatten, plain, row_of
-from hmmcore.transitions.per_step cimport gather_matrix
-from hmmcore.transitions.step cimport SUM_PRODUCT, Operands, dense_step, tile
+from hmmcore.transitions.base cimport dense_matrix
+from hmmcore.transitions.step cimport dense_operands, dense_step, tile
+from hmmcore.transitions.views cimport SUM_PRODUCT
 
 # Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
 cdef double WILD_LOG_DENSITY = -1e4
@@ -67,12 +68,13 @@ cdef class Tangent(Filter):
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
         """Raw number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
 
-        The raw numbers are Q and then the emission's parameters, flattened; `rows` must be in rising order.
+        The raw numbers are the transition's parameters and then the emission's, flattened; `rows` must be in rising order.
         """
         cdef const int64_t[::1] raw = rows, theta = parameters
         cdef const double[::1] values = coefficients
         cdef const double[:, ::1] first = start
-        cdef Py_ssize_t e, n = self.n_states, width = self.emission.width
+        cdef Py_ssize_t e, row, state, n = self.n_states, width = self.emission.width
+        cdef Py_ssize_t n_numbers = (self.transition.n_parameters + self.emission.n_parameters) * n
         if not raw.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
             raise ValueError("the Jacobian's arrays do not match each other or the chain")
         self.n_terms, self.n_parameters, self.n_transition_terms = raw.shape[0], first.shape[1], 0
@@ -80,16 +82,17 @@ cdef class Tangent(Filter):
         self.term_storage = zeros(self.n_terms * (sizeof(Term) // sizeof(double)))
         self.terms = <Term*>self.term_storage.data
         for e in range(self.n_terms):
-            if not ((raw[e - 1] if e else 0) <= raw[e] < (n + self.emission.n_parameters) * n
-                    and 0 <= theta[e] < self.n_parameters):
+            if not ((raw[e - 1] if e else 0) <= raw[e] < n_numbers and 0 <= theta[e] < self.n_parameters):
                 raise ValueError(f"entry {e} of the Jacobian is out of range or out of order")
-            self.terms[e] = Term(raw[e] // n, raw[e] % n, theta[e], position(n, raw[e] % n, theta[e]), values[e])
-            self.n_transition_terms += raw[e] < n * n
+            row = raw[e] // n
+            state = raw[e] % n
+            self.terms[e] = Term(row=row, state=state, parameter=theta[e], target=position(n, state, theta[e]),
+                                 coefficient=values[e])
+            if row < self.transition.n_parameters:
+                self.n_transition_terms += 1
         self.group_by_row()
         self.patches = getattr(self.emission, "patches", None)
-        self.transition = zeros(n * width)
-        if not self.chain.varies:
-            self.transition.array.reshape(n, width)[:, :n] = self.chain.transition
+        self.transition.prepare_slopes()
         self.start = zeros(self.n_chunks * n * LANES)
         self.spread(&first[0, 0], <vd*>self.start.data)
         self.n_extra = (self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
@@ -100,9 +103,12 @@ cdef class Tangent(Filter):
         """Where each parameter moves one row of Q, as the usual ones do, its terms can be added a chunk at a time."""
         cdef Py_ssize_t m, n = self.n_states, n_chunks = 0
         cdef Term term
-        for term in self.terms[:self.n_transition_terms]:
-            n_chunks = max(n_chunks, term.parameter // LANES + 1)
+        if self.transition.parameters_are_entries:
+            for term in self.terms[:self.n_transition_terms]:
+                n_chunks = max(n_chunks, term.parameter // LANES + 1)
         self.by_row, self.n_row_chunks = zeros(n_chunks * (n + 1) * LANES), 0
+        if n_chunks == 0:
+            return 0
         cdef int* rows = <int*>(self.by_row.data + n_chunks * n * LANES)
         for m in range(n_chunks * LANES):
             rows[m] = -1
@@ -196,12 +202,9 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef Py_ssize_t n_by_row = 0 if is_wide else recursion.n_row_chunks
     cdef const vd* coefficients = <vd*>recursion.by_row.data
     cdef const int* rows = <const int*>(coefficients + n_by_row * n)
-    cdef double share, exponent
+    cdef Py_ssize_t emission_row = recursion.transition.n_parameters
     cdef bint is_wild = lane(work.wide_log_scale[t] if is_wide else work.log_scale[t], 0) < WILD_LOG_DENSITY
-    cdef const vd* transition = <vd*>recursion.transition.data
-    if recursion.chain.varies:
-        gather_matrix(layout, &work.varying, t, False)
-        transition = work.varying.rows
+    cdef const vd* transition = dense_matrix(recursion.transition, &work.transitions, t)
     join(n, layout.n_vectors, filtered, is_wide, transition, <vd*>derivative.joint, inverse)
     if is_wide:
         law = <double*>(work.spare + 2 * layout.stride)
@@ -210,7 +213,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
 
     for e in range(recursion.n_transition_terms, recursion.n_terms):
         log_slopes[terms[e].target] += (
-            terms[e].coefficient * derivative.emission_slopes[(terms[e].row - n) * width + terms[e].state])
+            terms[e].coefficient * derivative.emission_slopes[(terms[e].row - emission_row) * width + terms[e].state])
     if is_wild:
         centre_slopes(derivative, n, law)
     for chunk in range(derivative.end_chunk):
@@ -220,8 +223,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
             score = vfma(splat(law[i]), slopes[i], score)
         derivative.score[chunk] = score + derivative.score[chunk] if is_wild else score
         if n <= 4:
-            tile(layout_of(n, True), SUM_PRODUCT, n,
-                 Operands(NULL, n, width, derivative.joint, NULL, slopes, NULL, NULL), ahead)
+            tile(layout_of(n, True), SUM_PRODUCT, n, dense_operands(n, derivative.joint, width, slopes), ahead)
         else:
             dense_step(n, n, derivative.joint, width, slopes, ahead)
         if chunk < n_by_row:
@@ -231,12 +233,11 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
         else:
             for i in range(n):
                 slopes[i] = vfma(ahead[i], splat(inverses[i]), -score)
-    for e in range(0 if n_by_row else recursion.n_transition_terms):
-        # B / Q, taken as f / p' because the product with a tiny Q may have been flushed.
-        share = (<double*>filtered.mantissa)[terms[e].row] * inverses[terms[e].state]
-        if is_wide:
-            exponent = (<double*>filtered.exponent)[terms[e].row] + (<double*>inverse.exponent)[terms[e].state]
-            share *= lane(power_of_two(splat(min(exponent, 1020.0))), 0)
-        log_slopes[terms[e].target] += terms[e].coefficient * share
+    # These terms take B / Q as f / p', because the product with a tiny Q may have been flushed.
     if is_wide:
+        recursion.transition.add_slopes(&work.transitions, t, terms, recursion.n_transition_terms, filtered, inverse,
+                                        log_slopes)
         flatten(layout, filtered)
+    elif n_by_row == 0 and recursion.n_transition_terms > 0:
+        recursion.transition.add_slopes(&work.transitions, t, terms, recursion.n_transition_terms,
+                                        WideRow(filtered.mantissa, NULL), WideRow(inverse.mantissa, NULL), log_slopes)

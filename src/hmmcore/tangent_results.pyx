@@ -30,7 +30,7 @@ from hmmcore.engine.pieces cimport (
 from hmmcore.engine.probes cimport measure_overlap
 from hmmcore.engine.recursion cimport Work
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
-from hmmcore.filter cimport Filter, rows_of
+from hmmcore.filter cimport LAWS, Filter, rows_of
 from hmmcore.tangent cimport Derivative, Tangent, position
 from hmmcore.transitions.chain cimport Chain
 
@@ -84,7 +84,7 @@ cdef class TangentRecorder(Tangent):
             memcpy(ends.first, derivative.log_slopes, size)
         elif work.step == 0:
             memcpy(derivative.log_slopes, <vd*>self.start.data if piece.entry.mark == OUTERMOST else ends.first, size)
-        self.advance(work, False, True)
+        self.advance(work, LAWS)
         for t in range(work.block.n_steps):
             if work.step < 0:
                 self.differentiate(work, t, derivative)

@@ -1,7 +1,5 @@
 from hmmcore.base.arrays cimport Buffer, Series
 from hmmcore.engine.recursion cimport Recursion
-from hmmcore.transitions.max_plus_tables cimport MaxPlusTables
-from hmmcore.transitions.step cimport Matrix
 
 
 cdef extern from *:
@@ -9,10 +7,8 @@ cdef extern from *:
 
 
 cdef class Viterbi(Recursion):
-    cdef MaxPlusTables moves
-    cdef const Matrix* best[2]
     cdef Series states
-    cdef bint prefers_last  # of equal states, at every step of the trace but its first
+    cdef bint prefers_last  # of equal states, at every step of the backtrack but its first
     cdef bint is_unrounded  # scores are plain sums of logarithms, never rescaled
     cdef Buffer first_scores
     cdef double least_score  # a path that falls below it is given up, as if the data were impossible

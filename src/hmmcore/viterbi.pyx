@@ -1,15 +1,15 @@
 """The most probable path, and of equally probable ones the lexicographically smallest.
 
-The sweep runs from the last observation to the first. With v the best score of the future from each state:
+The first pass runs from the last observation to the first. With v the best score of the future from each state:
 
     s = v + log b        v'[i] = max over j of (log Q[i, j] + s[j])
 
-The trace then runs forward in time, and takes the first j that maximises log Q[previous, j] + s[j]. It needs no
-back-pointers, so the sweep is two operations for each transition. Scores are multiples of 2^-30 bits, so their sums
+The backtrack then runs forward in time, and takes the first j that maximises log Q[previous, j] + s[j]. It needs no
+back-pointers, so the first pass is two operations for each transition. Scores are multiples of 2^-30 bits, so their sums
 are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
 
 Scores are measured from the best state's. If the path falls so far below that state that they lose their digits, the
-trace gives up, and the sequence is decoded again without the states that it cannot use.
+backtrack gives up, and the sequence is decoded again without the states that it cannot use.
 """
 
 import numpy as np
@@ -19,22 +19,11 @@ from libc.math cimport INFINITY
 from libc.string cimport memcmp, memcpy
 
 from hmmcore.base.arrays cimport series_of, zeros
-from hmmcore.base.layout cimport (
-    BLOCK,
-    MAX_FIXED,
-    Layout,
-    copy_row,
-    deinterleave,
-    layout_of,
-    max_states,
-    n_pieces,
-    specialise_for,
-)
+from hmmcore.base.layout cimport BLOCK, MAX_FIXED, Layout, copy_row, deinterleave, max_states, n_pieces
 from hmmcore.base.simd cimport (
     LANES,
     LOG2_E,
     LOWEST,
-    add_compensated,
     first_lane,
     if_less,
     lane,
@@ -48,14 +37,14 @@ from hmmcore.base.simd cimport (
 from hmmcore.base.tables cimport GRID_ROUNDER, INDEXER, path_scores, take_indexed_row
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
-from hmmcore.engine.pieces cimport OUTERMOST, STEPPED, Edge, LogProb, guessed, outermost
+from hmmcore.engine.pieces cimport STEPPED, Edge, add_log, guessed, outermost
 from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
-from hmmcore.engine.recursion cimport Work, in_body
-from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain
-from hmmcore.transitions.max_plus_tables cimport Choices, spell_out, tables_of, take_choices, vary
-from hmmcore.transitions.packing cimport count_listed
-from hmmcore.transitions.sparse cimport Sparse, sparse_of
-from hmmcore.transitions.step cimport MAX_PLUS, step
+from hmmcore.engine.recursion cimport Work, first_direction, in_body
+from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain, chain_of
+from hmmcore.transitions.constant cimport log_transition_of
+from hmmcore.transitions.max_plus_tables cimport spell_moves
+from hmmcore.transitions.step cimport specialise_steps, step
+from hmmcore.transitions.views cimport MAX_PLUS, Matrix, Moves
 
 
 cdef enum:
@@ -66,26 +55,29 @@ cdef enum:
 cdef struct ViterbiBlock:
     Work* work
     Matrix matrix
-    int first, direction  # of the sweep, through the block
-    bint prefers_last, is_unrounded, is_mixing
+    Moves moves
+    int first  # the step of the block that the first pass begins with
+    int increment  # of the first pass: 1 or -1
+    bint prefers_last
+    bint is_unrounded
+    bint is_mixing
     double least_score
-    vd* scores  # the block's rows on the trail
+    vd* scores  # these three are the block's part of the saved rows
     vd* log_density
-    vd* tops
-    const double* margins
-    Choices moves, move_logs
-    const double* initial
-    vd* path  # the trace's results: the states of each step, and the log-probability of them
-    vd* log_prob
+    vd* best_scores
+    vd* path  # the backtrack's states, at each step
+    vd path_log_prob  # and their log-probability, over the block
 
 
 cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
+    """The first pass. job.scores comes in as the emission's scores, and goes out as s."""
     cdef ViterbiBlock job = (<ViterbiBlock*>argument)[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* future = &registers[0][0] if layout.fixed else job.work.first_vector.mantissa
     cdef vd* row
     cdef vd* scores
-    cdef vd top, other, level = splat(0)  # which is yet to be taken off the future
+    cdef vd top, other
+    cdef vd level = splat(0)  # which is yet to be taken off the future
     cdef Py_ssize_t i, k, t = job.first, n_steps = job.work.block.n_steps
     if layout.fixed:
         copy_row(layout, job.work.first_vector.mantissa, future)
@@ -103,27 +95,17 @@ cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
                 top, other = other, vmax(scores[k], top)
             level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
         if not layout.fixed:
-            job.tops[t] = level
+            job.best_scores[t] = level
         step(layout, MAX_PLUS, &job.matrix, t, scores, future)
-        t += job.direction
+        t += job.increment
     for k in range(layout.n_vectors):
         job.work.first_vector.mantissa[k] = future[k] - level
 
 
-cdef inline bint spell_moves(Layout layout, const ViterbiBlock* job, int t, vd previous) noexcept nogil:
-    """Put the scores and the logarithms of the moves in the first two spare rows, unless tables hold them."""
-    cdef vd* rows = job.work.spare
-    if layout.fixed or job.matrix.varying == NULL and not job.moves.is_listed:
-        return False
-    if job.matrix.varying != NULL:
-        vary(layout, job.matrix.varying, job.initial, t, previous, rows, rows + layout.stride)
-    else:
-        spell_out(layout, &job.moves, previous, rows)
-        spell_out(layout, &job.move_logs, previous, rows + layout.stride)
-    return True
-
-
-cdef inline void backtrack_by_state(Layout layout, const ViterbiBlock* job) noexcept nogil:
+cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexcept nogil:
+    """Fill job.path, and return its log-probability."""
+    cdef vd* spelt_scores = job.work.spare
+    cdef vd* spelt_logs = job.work.spare + layout.stride
     cdef int _i, k, previous = <int>lane(job.work.second_vector.mantissa[0], 0), state, n_steps = job.work.block.n_steps
     cdef int t = n_steps - 1 - job.first
     cdef unsigned equal
@@ -135,11 +117,11 @@ cdef inline void backtrack_by_state(Layout layout, const ViterbiBlock* job) noex
     cdef vd best
     for _i in range(n_steps):
         scores, takes_last = job.scores + t * layout.stride, job.prefers_last and previous < layout.n_states
-        if spell_moves(layout, job, t, splat(previous)):
-            moves, logs = job.work.spare, <const double*>(job.work.spare + layout.stride)
+        if spell_moves(layout, &job.moves, t, splat(previous), spelt_scores, spelt_logs):
+            moves, logs = spelt_scores, <const double*>spelt_logs
         else:
-            moves = <const vd*>(job.moves.rows.values + previous * job.moves.rows.pitch)
-            logs = job.move_logs.rows.values + previous * job.move_logs.rows.pitch
+            moves = <const vd*>(job.moves.scores.rows.values + previous * job.moves.scores.rows.pitch)
+            logs = job.moves.logs.rows.values + previous * job.moves.logs.rows.pitch
         best = splat(-INFINITY)
         for k in range(layout.n_vectors):
             best = vmax(moves[k] + scores[k], best)
@@ -155,9 +137,9 @@ cdef inline void backtrack_by_state(Layout layout, const ViterbiBlock* job) noex
         if lane(best, 0) < job.least_score:
             log_prob = -INFINITY
         (<double*>job.path)[t] = previous = state
-        t -= job.direction
+        t -= job.increment
     job.work.second_vector.mantissa[0] = splat(previous)
-    job.log_prob[0] = splat(log_prob)
+    return splat(log_prob)
 
 
 cdef inline vd choose(Layout layout, bint takes_last, double least_score, const vd* moves, const vd* scores,
@@ -178,6 +160,7 @@ cdef inline vd choose(Layout layout, bint takes_last, double least_score, const 
 
 
 cdef inline vd replace(bint takes_last, vd best, vd candidate, vd taken, vd kept) noexcept nogil:
+    """`taken` where the candidate beats the best so far, or equals it and `takes_last`; elsewhere `kept`."""
     return if_less(candidate, best, kept, taken) if takes_last else if_less(best, candidate, taken, kept)
 
 
@@ -191,14 +174,14 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
     cdef unsigned movers = 0, others
     for p in range(LANES):
         previous[p] = <Py_ssize_t>states[p]
-        candidate = scores[min(previous[p], layout.n_states - 1) * LANES + p] + job.margins[previous[p]]
-        movers |= <unsigned>(not candidate > (<const double*>(job.tops + t))[p]) << p
+        candidate = scores[min(previous[p], layout.n_states - 1) * LANES + p] + job.moves.margins[previous[p]]
+        movers |= <unsigned>(not candidate > (<const double*>(job.best_scores + t))[p]) << p
     others = movers & (movers - 1)
     if others & (others - 1):
         return False
     while movers:
         p, movers = first_lane(movers), movers & (movers - 1)
-        moves, best, chosen = job.moves.rows.values + previous[p] * job.moves.rows.pitch, -INFINITY, 0
+        moves, best, chosen = job.moves.scores.rows.values + previous[p] * job.moves.scores.rows.pitch, -INFINITY, 0
         for k in range(layout.n_states):
             candidate = moves[k] + scores[k * LANES + p]
             chosen, best = k if candidate > best else chosen, max(best, candidate)
@@ -207,12 +190,13 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
             (<double*>log_prob)[p] = -INFINITY
     for p in range(LANES):
         chosen = <Py_ssize_t>states[p]
-        (<double*>log_prob)[p] += (job.move_logs.rows.values[previous[p] * job.move_logs.rows.pitch + chosen]
+        (<double*>log_prob)[p] += (job.moves.logs.rows.values[previous[p] * job.moves.logs.rows.pitch + chosen]
                                    + (<const double*>(job.log_density + t * layout.stride + chosen))[p])
     return True
 
 
-cdef inline void backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noexcept nogil:
+cdef inline vd backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noexcept nogil:
+    """Fill job.path, and return its log-probability."""
     cdef ViterbiBlock job = shared[0]
     cdef vd registers[2][MAX_FIXED]
     cdef vd* moves = &registers[0][0] if layout.fixed else job.work.spare
@@ -227,26 +211,26 @@ cdef inline void backtrack_by_lane(Layout layout, const ViterbiBlock* shared) no
     cdef int done = 0
     cdef double states[LANES]
     cdef double totals[LANES]
-    if not layout.fixed and job.margins != NULL:
+    if not layout.fixed and job.moves.margins != NULL:
         (<vd*>states)[0], (<vd*>totals)[0] = previous, log_prob
         while done < n_steps and stay(layout, shared, t, states, <vd*>totals):
             for p in range(LANES):
                 (<double*>(job.path + t))[p] = states[p]
-            done, t = done + 1, t - job.direction
+            done, t = done + 1, t - job.increment
         previous, log_prob = (<vd*>states)[0], (<vd*>totals)[0]
         index = previous + INDEXER
     for i in range(done, n_steps):
         scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
-        is_spelt = spell_moves(layout, shared, t, previous)
+        is_spelt = spell_moves(layout, &shared.moves, t, previous, moves, logs)
         if not is_spelt:
-            take_indexed_row(layout, job.moves.rows, previous, index, moves)
+            take_indexed_row(layout, job.moves.scores.rows, previous, index, moves)
         if layout.fixed:
-            take_indexed_row(layout, job.move_logs.rows, previous, index, logs)
+            take_indexed_row(layout, job.moves.logs.rows, previous, index, logs)
         if job.prefers_last and i > 0:
             index = choose(layout, True, job.least_score, moves, scores, logs, log_density, &term)
         else:
             index = choose(layout, False, job.least_score, moves, scores, logs, log_density, &term)
-        if job.prefers_last and i == 0:  # only a block's first step can open a trace
+        if job.prefers_last and i == 0:  # only a block's first step can open a backtrack
             index = if_less(previous, splat(layout.n_states),
                             choose(layout, True, job.least_score, moves, scores, logs, log_density, &other), index)
             term = if_less(previous, splat(layout.n_states), other, term)
@@ -256,43 +240,45 @@ cdef inline void backtrack_by_lane(Layout layout, const ViterbiBlock* shared) no
                 chosen = <int>lane(state, p)
                 terms[p] = (<const double*>(log_density + chosen))[p] + (
                     (<const double*>(logs + chosen))[p] if is_spelt
-                    else job.move_logs.rows.values[<int>lane(previous, p) * job.move_logs.rows.pitch + chosen])
+                    else job.moves.logs.rows.values[<int>lane(previous, p) * job.moves.logs.rows.pitch + chosen])
             term += (<vd*>terms)[0]
         log_prob += term
         job.path[t] = previous = state
-        t -= job.direction
+        t -= job.increment
     job.work.second_vector.mantissa[0] = previous
-    job.log_prob[0] = log_prob
+    return log_prob
 
 
 cdef inline void backtrack_block(Layout layout, void* argument) noexcept nogil:
+    cdef ViterbiBlock* job = <ViterbiBlock*>argument
     if layout.by_lane:
-        backtrack_by_lane(layout, <ViterbiBlock*>argument)
+        job.path_log_prob = backtrack_by_lane(layout, job)
     else:
-        backtrack_by_state(layout, <ViterbiBlock*>argument)
+        job.path_log_prob = backtrack_by_state(layout, job)
 
 
 cdef inline void describe_block(Viterbi recursion, Work* work, ViterbiBlock* job) noexcept nogil:
-    # A backward sweep fills the trail from its far end, so that it is in order of time however the blocks are broken.
-    cdef Py_ssize_t slot = work.saved.length - work.step - work.block.n_steps if recursion.runs_backward else work.step
-    cdef Py_ssize_t at = slot * work.block.layout.stride if work.saves_rows else 0
-    job.work, job.matrix = work, recursion.matrix_for(work, recursion.best[work.block.layout.by_lane], 0, True)
+    """Fill in all of `job` that both passes read."""
+    cdef Py_ssize_t slot = 0
+    if work.saves_rows:
+        # A backward pass saves from the far end, so that the rows are in order of time however the blocks are broken.
+        slot = work.saved.length - work.step - work.block.n_steps if recursion.runs_backward else work.step
+    job.work = work
     job.first = work.block.n_steps - 1 if recursion.runs_backward else 0
-    job.direction = -1 if recursion.runs_backward else 1
-    job.prefers_last, job.is_unrounded = recursion.prefers_last, recursion.is_unrounded
+    job.increment = -1 if recursion.runs_backward else 1
+    job.prefers_last = recursion.prefers_last
+    job.is_unrounded = recursion.is_unrounded
+    job.is_mixing = recursion.transition.is_mixing
     job.least_score = recursion.least_score
-    job.is_mixing = recursion.chain.is_mixing
-    job.scores, job.log_density = work.saved.scores + at, work.saved.log_density + at
-    job.initial, job.path, job.log_prob = recursion.chain.law, work.path, work.wide_log_scale
-    job.tops, job.margins = work.saved.best_scores + (slot if work.saves_rows else 0), NULL
-    if not recursion.chain.varies:
-        job.moves, job.move_logs = recursion.moves.scores, recursion.moves.logs
-        if not (recursion.prefers_last or recursion.is_unrounded):
-            job.margins = recursion.moves.margins
+    job.scores = work.saved.scores + slot * work.block.layout.stride
+    job.log_density = work.saved.log_density + slot * work.block.layout.stride
+    job.best_scores = work.saved.best_scores + slot
+    job.path = work.path
+    recursion.view_chain(work, MAX_PLUS, first_direction(recursion), 0, &job.matrix)
 
 
 cdef class Viterbi(Recursion):
-    """The trace carries the previous state, as the first entry of its vector."""
+    """The backtrack carries the previous state, as the first entry of its vector."""
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
@@ -308,30 +294,21 @@ cdef class Viterbi(Recursion):
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
-        if not self.chain.varies:
-            if self.moves is None:
-                self.moves = self.chain.moves()
-            self.best[by_lane] = self.moves.matrix(False, by_lane)
-        return 0 if self.is_unrounded else self.emission.prepare_viterbi_weights()
-
-    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
-        self.prepare(by_lane)
-        return self.moves.matrix(backward != self.runs_backward, by_lane)
+        self.transition.prepare(MAX_PLUS, first_direction(self), by_lane)
+        if not self.is_unrounded:
+            self.emission.prepare_viterbi_weights()
+        return 0
 
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
-        cdef Buffer row = zeros(self.emission.width)
-        if not self.chain.varies:
-            self.prepare(False)
-            take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(closing.vector[0]), <vd*>row.data)
-        elif closing.mark == OUTERMOST:
-            row.array[:self.n_states] = path_scores(self.chain.initial)
+        cdef Buffer row = zeros(self.transition.width)
+        self.transition.opening_scores(<int>closing.vector[0], row.data)
         memcpy(vector, row.data, self.n_states * sizeof(double))
         return Edge(STEPPED, vector)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
 
-    cdef bint second_passes_agree(self, const double* left, const double* right, const double* weights) noexcept nogil:
+    cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
         return left[0] == right[0]
 
     cdef void first_pass(self, Work* work) noexcept nogil:
@@ -348,17 +325,18 @@ cdef class Viterbi(Recursion):
                 copy_row(work.block.layout, job.log_density + t * stride, job.scores + t * stride)
         else:
             self.emission.viterbi_weights(work.block, job.log_density, job.scores)
-        specialise_for(self.chain.varies, MAX_FIXED, score_block, work.block.layout, &job)
+        specialise_steps(&job.matrix, MAX_FIXED, score_block, &job)
 
     cdef void second_pass(self, Work* work) noexcept nogil:
         cdef ViterbiBlock job
         cdef double* paths[LANES]
         cdef double staged[LANES][BLOCK + LANES]
-        cdef LogProb* tally
-        cdef vd total, error
         cdef int p
         describe_block(self, work, &job)
-        specialise_for(self.chain.varies, MAX_FIXED, backtrack_block, work.block.layout, &job)
+        self.transition.view_moves(&work.transitions, &job.moves)
+        if self.prefers_last or self.is_unrounded:
+            job.moves.margins = NULL  # stay() takes the first of equals, and needs levelled scores
+        specialise_steps(&job.matrix, MAX_FIXED, backtrack_block, &job)
         paths[0] = <double*>job.path
         if work.block.layout.by_lane:
             for p in range(LANES):
@@ -367,10 +345,7 @@ cdef class Viterbi(Recursion):
         for p in range(n_pieces(work.block.layout)):
             if in_body(work, p):
                 self.states.write(self.first_time(work, p), work.block.n_steps, paths[p])
-                tally = &work.pieces[p].log_prob
-                total, error = splat(tally.total), splat(tally.error)
-                add_compensated(&total, &error, splat(lane(job.log_prob[0], p)))
-                tally.total, tally.error = lane(total, 0), lane(error, 0)
+                add_log(&work.pieces[p].log_prob, lane(job.path_log_prob, p))
 
     cdef int keep_to(self, reachable) except -1:
         """From now on use only the states flagged in this (T, N) array, and accept the best path whatever its score."""
@@ -406,14 +381,14 @@ def viterbi(Chain chain, Emission emission, observations, offsets, int workers, 
 
 
 def scores_of(logs):
-    """path_scores, from natural logarithms."""
+    """Viterbi's scores for an array of natural logarithms, with the same ties as the probabilities would have."""
     rounded = (logs * LOG2_E + GRID_ROUNDER) - GRID_ROUNDER
     return np.where(np.abs(logs) < 8, path_scores(np.exp(np.clip(logs, -8, 8))), rounded)
 
 
 def viterbi_forward(log_transition, log_initial, Emission emission, observations, offsets, int workers, states,
                     bint prefers_last):
-    """viterbi() from natural logarithms, with the ties of a decoder that traces back from the last step.
+    """viterbi() from natural logarithms, with the ties of a decoder that backtracks from the last step.
 
     That step takes the first of its best states, and so do the others unless `prefers_last`. Unless a sequence is long
     enough to split, the scores are added as such a decoder adds them, so that even its rounding is the same.
@@ -424,24 +399,22 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
         raise ValueError(f"log_transition has shape {log_transition.shape}, but log_initial has {log_initial.shape}")
     if not (log_transition.max(initial=0) < INFINITY and log_initial.max(initial=0) < INFINITY):
         raise ValueError("log_transition and log_initial must be finite or -inf")
-    cdef Sparse logs = sparse_of(log_transition, -INFINITY, True).transposed()
-    cdef Chain frame = Chain.__new__(Chain)
-    frame.set_boundaries(np.zeros(n))
-    frame.n_nonzero, frame.n_listed = logs.entries.starts[n], count_listed(logs)
-    frame.is_mixing = log_transition.min() > -64
-    cdef Viterbi recursion = Viterbi.__new__(Viterbi)
-    recursion.bind(frame, emission, observations)
-    bounds = np.array([0, recursion.observations.length]) if offsets is None else np.asarray(offsets)
+    bounds = np.array([0, len(observations)]) if offsets is None else np.asarray(offsets)
     lengths = np.diff(bounds)
-    recursion.runs_backward, recursion.prefers_last = False, prefers_last
+    cdef bint is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
+    cdef Chain chain = chain_of(log_transition_of(log_transition, None if is_unrounded else scores_of))
+    cdef Viterbi recursion = Viterbi.__new__(Viterbi)
+    recursion.bind(chain, emission, observations)
+    recursion.runs_backward = False
+    recursion.prefers_last = prefers_last
     recursion.least_score = -DBL_MAX
-    recursion.is_serial = recursion.is_unrounded = n >= MANY_STATES or lengths.max(initial=0) <= SHORT_SEQUENCE
-    recursion.moves = tables_of(logs if recursion.is_unrounded else logs.mapped(scores_of), logs, 0, 0)
+    recursion.is_unrounded = is_unrounded
+    recursion.is_serial = is_unrounded
     recursion.first_scores = zeros(2 * n)
     recursion.first_scores.array[:n] = log_initial if recursion.is_unrounded else scores_of(log_initial)
     recursion.start_entry = outermost(recursion.first_scores.data)
     log_probs = np.atleast_1d(recursion.decode(offsets, workers, states))
-    # The trace ends at the first step, and so has not counted its law.
+    # The backtrack ends at the first step, and so has not counted its law.
     opened = (lengths > 0) & (log_probs > -INFINITY)
     log_probs[opened] += log_initial[states[bounds[:len(lengths)][opened]]]
     return log_probs if offsets is not None else float(log_probs[0])

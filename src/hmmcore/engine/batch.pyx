@@ -42,7 +42,7 @@ cdef class Batch(PieceTasks):
         cdef Py_ssize_t trail = self.recursion.saved_bytes(True)
         if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MOST_SAVED_BYTES // trail):
             return True
-        if self.recursion.chain.is_mixing and length > 4096 and length * trail > 8 * CACHED_SAVED_BYTES:
+        if self.recursion.transition.is_mixing and length > 4096 and length * trail > 8 * CACHED_SAVED_BYTES:
             return True
         if length * self.recursion.step_cost(True) > WORTH_THREADS:
             return total < 4 * LANES * length

@@ -1,7 +1,7 @@
 # A piece is a run of consecutive steps of one sequence, with the vectors that stand for everything outside it.
 from libc.math cimport INFINITY, isfinite, log
 
-from hmmcore.base.simd cimport LN2
+from hmmcore.base.simd cimport LN2, add_compensated, lane, splat, vd
 
 
 cdef enum Mark:
@@ -61,6 +61,15 @@ cdef inline Edge no_second_pass() noexcept nogil:
 
 cdef inline LogProb log_prob_of(double total) noexcept nogil:
     return LogProb(total=total, error=0, product=1, exponent=0)
+
+
+cdef inline void add_log(LogProb* log_prob, double term) noexcept nogil:
+    """Add a term to the total, and keep what rounding drops."""
+    cdef vd total = splat(log_prob.total)
+    cdef vd error = splat(log_prob.error)
+    add_compensated(&total, &error, splat(term))
+    log_prob.total = lane(total, 0)
+    log_prob.error = lane(error, 0)
 
 
 cdef inline double value_of(LogProb log_prob) noexcept nogil:

@@ -16,7 +16,7 @@ from hmmcore.engine.recursion cimport has_two_passes
 from hmmcore.engine.scheduler cimport CACHED_SAVED_BYTES, MOST_SAVED_BYTES, PieceTasks, run_alone, tasks_for
 from hmmcore.engine.seams cimport CONNECTED, SERIAL, SPECULATED, WAVES, Partition, cut
 from hmmcore.engine.transfer cimport connect, meet, repays_transfer
-from hmmcore.transitions.chain cimport Chain
+from hmmcore.transitions.base cimport Transition
 
 
 cdef enum:
@@ -91,7 +91,7 @@ cdef bint solve_in_lanes(Recursion recursion, Piece* whole, double* statistics, 
             break
         previous_rate = rate
     if (rate > 0.25 and repays_transfer(recursion, whole.length)
-            and (recursion.n_states <= MOST_IN_LANES or recursion.chain.is_banded)):
+            and (recursion.n_states <= MOST_IN_LANES or recursion.transition.is_banded)):
         return False
     parts.join()
     if statistics != NULL and value_of(whole.log_prob) > -INFINITY:
@@ -139,18 +139,18 @@ cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers) exc
     The floor only adds paths, whose share of the likelihood is at least in proportion to it. So if a floor far higher
     hardly changes the likelihood, they hold under EPSILON / COARSE_EPSILON of it. False if they may hold more.
     """
-    cdef Chain chain = recursion.chain
+    cdef Transition exact = recursion.transition
     cdef Piece rough = whole[0], fine = whole[0]
     rough.closing = no_second_pass()
     try:
-        recursion.chain = chain.with_epsilon(COARSE_EPSILON)
+        recursion.transition = exact.with_epsilon(COARSE_EPSILON)
         if not solve_in_lanes(recursion, &rough, NULL, workers):
             return False
-        recursion.chain, recursion.negligible = chain.with_epsilon(EPSILON), EPSILON / COARSE_EPSILON
+        recursion.transition, recursion.negligible = exact.with_epsilon(EPSILON), EPSILON / COARSE_EPSILON
         if not solve_in_lanes(recursion, &fine, NULL, workers):
             return False
     finally:
-        recursion.chain, recursion.negligible = chain, 0
+        recursion.transition, recursion.negligible = exact, 0
     # A wild observation makes both so large that rounding would hide any difference.
     cdef double rounding = 4 * DBL_EPSILON * fabs(value_of(fine.log_prob))
     if not fabs(value_of(rough.log_prob) - value_of(fine.log_prob)) + rounding < 1e-3:
@@ -163,7 +163,7 @@ cdef bint may_add_epsilon(Recursion recursion, const Piece* whole, const double*
     """Only the likelihood and the posterior are bounded by that share. A few states are quicker by transfer."""
     return (recursion.takes_epsilon and whole.seams == NULL and statistics == NULL and whole.length >= 2048
             and whole.entry.mark == OUTERMOST and whole.closing.mark == recursion.final_closing.mark
-            and 4 < recursion.n_states <= 1024 and not (recursion.chain.is_mixing or recursion.chain.varies))
+            and 4 < recursion.n_states <= 1024 and recursion.transition.takes_epsilon and not recursion.transition.is_mixing)
 
 
 cdef int solve(Recursion recursion, Piece* whole, double* statistics, int workers) except -1:

@@ -17,8 +17,8 @@ cdef double WORTH_SPLITTING = 10e3  # nanoseconds
 
 cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept nogil:
     # For a large band, the states in the lanes are nearly as quick as pieces are at their best.
-    cdef bint is_large_band = recursion.n_states > MOST_IN_LANES and recursion.chain.is_banded
-    cdef int thrift = 8 if is_large_band and not recursion.chain.is_mixing else 1
+    cdef bint is_large_band = recursion.n_states > MOST_IN_LANES and recursion.transition.is_banded
+    cdef int thrift = 8 if is_large_band and not recursion.transition.is_mixing else 1
     if not has_two_passes(recursion):
         return length // LANES // thrift
     return min(length // LANES, MOST_SAVED_BYTES // recursion.saved_bytes(True) // 3) // thrift
@@ -30,12 +30,12 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     # Forgetting is slower in some states than in others, so sample more of them where that costs next to nothing.
     cdef int n_probes = MANY_PROBES if whole.length >= 1 << 17 else FEW_PROBES
     cdef double probe_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
-    cdef double budget = serial_cost / (5 if recursion.chain.is_mixing else 10)  # a mixing chain does forget
-    if recursion.chain.has_epsilon:
+    cdef double budget = serial_cost / (5 if recursion.transition.is_mixing else 10)  # a mixing chain does forget
+    if recursion.transition.has_epsilon:
         budget = serial_cost / 6  # the alternative is wide
     elif repays_transfer(recursion, whole.length):
         # Probes that never merge are likely to be in wide numbers, too.
-        budget = whole.length * transfer_cost(recursion) / (10 if recursion.chain.is_mixing else 60)
+        budget = whole.length * transfer_cost(recursion) / (10 if recursion.transition.is_mixing else 60)
     cdef Py_ssize_t longest = longest_overlap(recursion, whole.length)
     budget = max(budget, WORTH_SPLITTING)
     cdef Py_ssize_t limit = <Py_ssize_t>min(budget / probe_cost, longest / recursion.overlap_margin)

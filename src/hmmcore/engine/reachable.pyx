@@ -1,7 +1,8 @@
 """Which states a path can be in at each step, given the observations up to it.
 
-Viterbi sweeps backward and measures scores from the best state's, without knowing whether any path gets there. If none
-does, and a wild observation puts the others 1e17 below it, their differences round away. Ruling it out restores them.
+Viterbi's first pass runs backward and measures scores from the best state's, without knowing whether any path gets
+there. If none does, and a wild observation puts the others 1e17 below it, their differences round away. Ruling it out
+restores them.
 
 A state may also be reachable, but lead nowhere or cost more than it gains. A rough best path tells which those are.
 """
@@ -16,29 +17,27 @@ from hmmcore.base.simd cimport if_equal, if_less, splat
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport guessed, outermost
 from hmmcore.engine.recursion cimport in_body
-from hmmcore.transitions.step cimport MAX_PLUS, Matrix, step
+from hmmcore.transitions.step cimport step
+from hmmcore.transitions.views cimport FORWARD, MAX_PLUS, Matrix
 
 cdef double FAR_BETTER = 2.0 ** 24  # in log-density
 
 
 cdef class Reachable(Recursion):
-    """A forward sweep of scores that are 0 or -inf. Its log-probability is 0, or -inf for impossible data."""
+    """A forward pass of scores that are 0 or -inf. Its log-probability is 0, or -inf for impossible data."""
 
-    cdef Recursion served
-    cdef const Matrix* matrices[2]
     cdef unsigned char[:, ::1] flags
 
     cdef int prepare(self, bint by_lane) except -1:
-        if not self.chain.varies:
-            self.matrices[by_lane] = self.served.stepping(False, by_lane)
-        return 0
+        return self.transition.prepare(MAX_PLUS, FORWARD, by_lane)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
-        cdef Matrix matrix = self.matrix_for(work, self.matrices[layout.by_lane], 1, False)
+        cdef Matrix matrix
         cdef vd impossible = splat(-INFINITY)
         cdef vd* row
         cdef int t, k
+        self.view_chain(work, MAX_PLUS, FORWARD, 1, &matrix)
         self.emission.log_density(work.block, work.log_density)
         for t in range(work.block.n_steps):
             row = work.log_density + t * layout.stride
@@ -63,26 +62,22 @@ cdef tuple reachable_states(Recursion served, offsets, int workers, first_states
 
     Returns (T, N) flags, and whether each sequence is possible at all.
     """
-    cdef Reachable sweep = Reachable.__new__(Reachable)
+    cdef Reachable recursion = Reachable.__new__(Reachable)
     cdef Buffer entry = zeros(2 * served.n_states)
     entry.array[:served.n_states] = np.where(first_states, 0, -INFINITY)
     flags = np.zeros((served.observations.length, served.n_states), np.uint8)
-    sweep.served = served
-    sweep.chain = served.chain
-    sweep.emission = served.emission
-    sweep.observations = served.observations
-    sweep.n_states = served.n_states
-    sweep.start_entry = outermost(entry.data)
-    sweep.guessed_entry = guessed(entry.data)
-    sweep.effort = 1
-    sweep.is_serial = True
-    sweep.flags = flags
-    return flags, run_sequences(sweep, offsets, NULL, workers) == 0
+    recursion.share_inputs(served)
+    recursion.start_entry = outermost(entry.data)
+    recursion.guessed_entry = guessed(entry.data)
+    recursion.effort = 1
+    recursion.is_serial = True
+    recursion.flags = flags
+    return flags, run_sequences(recursion, offsets, NULL, workers) == 0
 
 
 cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* reachable,
                    vd* log_density) noexcept nogil:
-    """Give -inf to the block's log-densities wherever the (T, N) flags are off. Its pieces have no lead or tail."""
+    """Give -inf to the block's log-densities wherever the (T, N) flags are off. Its pieces must not overlap."""
     cdef Layout layout = work.block.layout
     cdef Py_ssize_t t, state, n = recursion.n_states, pitch = n_pieces(layout)
     cdef const unsigned char* flags
@@ -98,7 +93,7 @@ cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* r
 
 
 cdef void rule_out_rivals(Recursion recursion, const Work* work, const int* path, vd* log_density) noexcept nogil:
-    """The same for each state that fits far better than the one on this (T,) path, which found no way to use it."""
+    """Give -inf to each state that fits far better than the one on this (T,) path, which found no way to use it."""
     cdef Layout layout = work.block.layout
     cdef Py_ssize_t t, state, pitch = n_pieces(layout)
     cdef double* row

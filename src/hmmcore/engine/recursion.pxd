@@ -5,9 +5,9 @@ from hmmcore.base.threads cimport Tasks
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.engine.pieces cimport ABSENT, Edge, Piece
+from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.chain cimport Chain
-from hmmcore.transitions.per_step cimport Varying
-from hmmcore.transitions.step cimport Matrix
+from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, Matrix, Semiring, TransitionBlock
 
 
 cdef struct LaneLogProbs:
@@ -34,6 +34,7 @@ cdef struct Work:
     Piece* pieces
     int n_pieces
     Block block
+    TransitionBlock transitions
     Py_ssize_t step  # the block's first, counted from the start of the pieces: negative in a burn-in
     void* tasks  # for a step that is long enough to poll them itself
     double* statistics  # to add to, or NULL
@@ -64,10 +65,10 @@ cdef struct Work:
     double* staging  # a block of observations for each lane
     double* interleaved  # the same, by lane
     double* extra  # Recursion.n_extra doubles, which a subclass lays out
-    Varying varying
 
 cdef class Recursion:
     cdef Chain chain
+    cdef Transition transition  # the chain's, unless a plan has added an epsilon to it
     cdef Emission emission
     cdef Series observations
     cdef int n_states
@@ -95,15 +96,16 @@ cdef class Recursion:
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *
-    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL
 
+    cdef void share_inputs(self, Recursion other) noexcept
     cdef double step_cost(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t staging_size(self) noexcept nogil
     cdef Py_ssize_t arrange(self, Work* work, bint by_lane, Py_ssize_t n_steps, double* scratch) noexcept nogil
     cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil
-    cdef Matrix matrix_for(self, Work* work, const Matrix* packed, int shift, bint transposed) noexcept nogil
+    cdef void view_chain(self, Work* work, Semiring semiring, Direction direction, int shift,
+                         Matrix* out) noexcept nogil
     cdef void load(self, Work* work) noexcept nogil
     cdef void store(self, const Work* work, const vd* rows, double* out) noexcept nogil
     cdef void run(self, Work* work, Tasks tasks, int worker) noexcept nogil
@@ -118,6 +120,11 @@ cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noex
 cdef inline bint in_body(const Work* work, int piece) noexcept nogil:
     """Whether the block belongs to the piece, rather than to its burn-in or look-ahead, or to an idle lane."""
     return piece < work.n_pieces and 0 <= work.step < work.pieces[piece].length
+
+
+cdef inline Direction first_direction(Recursion recursion) noexcept nogil:
+    """The way that the first pass goes in time."""
+    return BACKWARD if recursion.runs_backward else FORWARD
 
 
 cdef inline bint has_two_passes(Recursion recursion) noexcept nogil:

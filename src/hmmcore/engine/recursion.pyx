@@ -6,7 +6,7 @@ Viterbi's second is the backtrack.
 """
 
 from libc.math cimport NAN
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport series_of
 from hmmcore.base.layout cimport BLOCK, deinterleave, interleave, largest, layout_of, n_pieces, padded, specialise_for
@@ -138,6 +138,7 @@ cdef class Recursion:
         if chain is None or emission is None:
             raise TypeError("a recursion needs a chain and an emission")
         self.chain = chain
+        self.transition = chain.kernel
         self.emission = emission
         self.n_states = chain.n_states
         self.observations = series_of(observations, False)
@@ -147,9 +148,7 @@ cdef class Recursion:
             raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
         if self.observations.n_columns != emission.n_columns:
             raise ValueError(f"the observations have {self.observations.n_columns} columns, not {emission.n_columns}")
-        if chain.varies and chain.steps.shape[0] < self.observations.length:
-            raise ValueError(f"transitions has {chain.steps.shape[0]} steps, not {self.observations.length}")
-        return 0
+        return self.transition.check_length(self.observations.length)
 
     cdef int prepare(self, bint by_lane) except -1:
         """Make whatever tables this layout needs, while the GIL is held."""
@@ -174,17 +173,19 @@ cdef class Recursion:
         memcpy(vector, closing.vector, 2 * self.n_states * sizeof(double))
         return Edge(STEPPED if closing.mark == OUTERMOST else GIVEN, vector)
 
-    cdef const Matrix* stepping(self, bint backward, bint by_lane) except NULL:
-        """The chain's step, forward or backward in time, in this recursion's numbers."""
-        raise NotImplementedError
+    cdef void share_inputs(self, Recursion other) noexcept:
+        """Take the model and the data of another recursion, in place of bind()."""
+        self.chain = other.chain
+        self.transition = other.transition
+        self.emission = other.emission
+        self.observations = other.observations
+        self.n_states = other.n_states
 
     cdef double step_cost(self, bint by_lane) noexcept nogil:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""
-        cdef double n_vectors = layout_of(self.n_states, by_lane).n_vectors
-        cdef double n_terms = min(self.n_states * n_vectors, 8.0 * self.chain.n_nonzero)
-        if self.chain.varies:
-            n_terms = 4.0 * self.chain.n_nonzero * (4 if by_lane else 1)
-        cdef double densities = DENSITY_COST * n_vectors * self.emission.cost
+        cdef Layout layout = layout_of(self.n_states, by_lane)
+        cdef double n_terms = self.transition.cost(layout)
+        cdef double densities = DENSITY_COST * layout.n_vectors * self.emission.cost
         if by_lane:
             return self.effort * (STEP_COST_BY_LANE + densities + TERM_COST_BY_LANE * n_terms)
         return self.effort * (STEP_COST_BY_STATE + densities + TERM_COST_BY_STATE * n_terms)
@@ -206,6 +207,8 @@ cdef class Recursion:
         cdef Py_ssize_t row = layout.stride
         work.block.layout = layout
         work.block.n_columns = self.emission.n_columns
+        work.transitions.layout = layout
+        work.transitions.transition = <void*>self.transition
         work.first_vector = carve_wide_row(&carver, row)
         work.second_vector = carve_wide_row(&carver, row)
         work.log_prob = <LaneLogProbs*>carve(&carver, sizeof(LaneLogProbs) // sizeof(vd))
@@ -219,7 +222,7 @@ cdef class Recursion:
         work.interleaved = <double*>carve(&carver, self.staging_size() if by_lane else 0)
         work.staging = <double*>carve(&carver, self.staging_size() * n_pieces(layout) // LANES)
         work.extra = <double*>carve(&carver, padded(self.n_extra) // LANES)
-        work.varying.rows = carve(&carver, 2 * self.n_states * row * self.chain.varies)
+        work.transitions.rows = carve(&carver, self.transition.scratch_size(layout))
 
         cdef SavedRows* saved = &work.saved
         saved.length = max(n_steps, <Py_ssize_t>BLOCK)
@@ -252,18 +255,14 @@ cdef class Recursion:
         cdef Py_ssize_t position = work.pieces[piece].start + work.step
         return -position - work.block.n_steps if self.runs_backward else position
 
-    cdef Matrix matrix_for(self, Work* work, const Matrix* packed, int shift, bint transposed) noexcept nogil:
-        """The block's view of the chain. If that varies, step t uses the matrix that leads into step t + shift."""
-        cdef Matrix matrix
+    cdef void view_chain(self, Work* work, Semiring semiring, Direction direction, int shift,
+                         Matrix* out) noexcept nogil:
+        """Set work.transitions and `out` for the block. Its step t uses the matrix that leads into step t + shift."""
         cdef int p
-        if not self.chain.varies:
-            return packed[0]
-        work.varying.values, work.varying.last = &self.chain.steps[0, 0, 0], self.chain.steps.shape[0] - 1
+        work.transitions.n_steps = work.block.n_steps
         for p in range(n_pieces(work.block.layout)):
-            work.varying.times[p] = self.first_time(work, min(p, work.n_pieces - 1)) + shift
-        memset(&matrix, 0, sizeof(Matrix))
-        matrix.layout, matrix.varying, matrix.transposed = work.block.layout, &work.varying, transposed
-        return matrix
+            work.transitions.times[p] = Recursion.first_time(self, work, min(p, work.n_pieces - 1)) + shift
+        self.transition.view(&work.transitions, semiring, direction, out)
 
     cdef void load(self, Work* work) noexcept nogil:
         """Point the block at its observations.
@@ -288,7 +287,7 @@ cdef class Recursion:
         for p in range(n_pieces(work.block.layout)):
             if rows[p] != NULL:
                 continue
-            if busy != NULL and self.chain.is_mixing:
+            if busy != NULL and self.transition.is_mixing:
                 rows[p] = busy
             else:
                 staging = work.staging + p * self.staging_size()

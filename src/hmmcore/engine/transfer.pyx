@@ -121,7 +121,7 @@ cdef double divide_by_sum(int n, const double* weights, double* vector) noexcept
 
 cdef double matrix_cost(Recursion recursion) noexcept nogil:
     """Rough nanoseconds a step, on one core."""
-    cdef Py_ssize_t n = recursion.n_states, n_terms = recursion.chain.n_listed
+    cdef Py_ssize_t n = recursion.n_states, n_terms = recursion.transition.n_listed
     if n > MOST_LISTED or n_terms == 0:
         return INFINITY
     return (recursion.step_cost(True) / recursion.effort + (0.4 if recursion.maximises else 1.1) * n * n_terms) / LANES
@@ -139,7 +139,7 @@ cdef double transfer_cost(Recursion recursion) noexcept nogil:
 
 cdef bint repays_transfer(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """With more states, steps are long enough to hide their latency unless they are wide."""
-    if recursion.maximises or recursion.chain.is_mixing:
+    if recursion.maximises or recursion.transition.is_mixing:
         return length >= SHORTEST and recursion.n_states <= (32 if recursion.maximises else MAX_FIXED)
     return length >= SHORTEST and recursion.n_states <= MANY_STATES
 

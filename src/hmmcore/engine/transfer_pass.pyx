@@ -1,17 +1,19 @@
-"""Sweeps that never normalise and leave no trail, so that little but the chain's step stands between two steps.
+"""First passes that never normalise and save no rows, so that little but the chain's step stands between two steps.
 
 By state, one vector is carried. By lane, one is carried from each state, which gives the matrix that each piece
 amounts to: its N rows are left after the piece's seams.
 """
 
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
-from hmmcore.base.layout cimport Layout, largest, specialise_for
+from hmmcore.base.layout cimport Layout, largest
 from hmmcore.base.simd cimport LANES, LOWEST, add_compensated, all_less, if_equal, lane, splat, vd
 from hmmcore.base.wide cimport WideRow, normalise, row_of
 from hmmcore.engine.pieces cimport STEPPED
-from hmmcore.engine.recursion cimport Work, get_vector, widen_densities
-from hmmcore.transitions.step cimport MAX_PLUS, MOST_ROWS, WIDE_SUM_PRODUCT, Semiring, listed_step, step, wide_step
+from hmmcore.engine.recursion cimport LaneLogProbs, Work, first_direction, get_vector, widen_densities
+from hmmcore.transitions.step cimport MOST_ROWS, listed_step, specialise_steps, step, wide_step
+from hmmcore.transitions.views cimport MAX_PLUS, SUM_PRODUCT, WIDE_SUM_PRODUCT, Matrix, Semiring
 
 # What a block may lose before its sums are no longer exact.
 cdef double EXACT_EXPONENTS = 2.0 ** 50
@@ -21,8 +23,10 @@ cdef double EXACT_SCORES = 2.0 ** 22
 cdef struct TransferBlock:
     Work* work
     Matrix matrix
-    int first, direction
-    bint steps_before, steps_after  # whether the chain moves before the block's first observation, and after its last
+    int first  # the step of the block that the pass begins with
+    int increment  # 1 or -1
+    bint steps_before  # the chain moves before the block's first observation
+    bint steps_after  # and after its last
 
 
 cdef inline void carry(Layout layout, bint maximises, const TransferBlock* shared) noexcept nogil:
@@ -52,7 +56,7 @@ cdef inline void carry(Layout layout, bint maximises, const TransferBlock* share
                 else:
                     carried.mantissa[k] = moved.mantissa[k] * density.mantissa[k]
                     carried.exponent[k] = moved.exponent[k] + density.exponent[k]
-            t += job.direction
+            t += job.increment
     for k in range(layout.n_vectors):
         work.first_vector.mantissa[k], work.first_vector.exponent[k] = moved.mantissa[k], moved.exponent[k]
 
@@ -74,9 +78,12 @@ cdef inline void carry_rows(Semiring semiring, int n_rows, const TransferBlock* 
     for _i in range(job.work.block.n_steps):
         listed_step(semiring, layout.n_states, n_rows, layout.stride, job.matrix.listed,
                     row_of(layout, job.work.wide_density, t), rows, spare)
-        rows, spare, t = spare, rows, t + job.direction
-    for k in range(n_rows * layout.stride if job.work.block.n_steps % 2 else 0):
-        spare.mantissa[k], spare.exponent[k] = rows.mantissa[k], rows.exponent[k]
+        rows, spare = spare, rows
+        t += job.increment
+    if job.work.block.n_steps % 2:  # the result is in the caller's spare rows
+        for k in range(n_rows * layout.stride):
+            spare.mantissa[k] = rows.mantissa[k]
+            spare.exponent[k] = rows.exponent[k]
 
 
 cdef inline void carry_some(Semiring semiring, int n_rows, const TransferBlock* job, WideRow rows,
@@ -91,40 +98,52 @@ cdef inline void carry_some(Semiring semiring, int n_rows, const TransferBlock* 
         carry_rows(semiring, 1, job, rows, spare)
 
 
-cdef vd level_off(TransferPass bare, Layout layout, WideRow row) noexcept nogil:
+cdef vd level_off(TransferPass recursion, Layout layout, WideRow row) noexcept nogil:
     """Bring the row's largest score or exponent to zero, and return what it was."""
-    if not bare.maximises:
+    if not recursion.maximises:
         normalise(layout, row)
-    cdef vd* levels = row.mantissa if bare.maximises else row.exponent
+    cdef vd* levels = row.mantissa if recursion.maximises else row.exponent
     cdef vd top = largest(layout, levels)
     cdef int k
     top = if_equal(top, splat(LOWEST), splat(0), top)
-    if not all_less(splat(-EXACT_SCORES if bare.maximises else -EXACT_EXPONENTS), top):
-        bare.is_inexact = True
+    if not all_less(splat(-EXACT_SCORES if recursion.maximises else -EXACT_EXPONENTS), top):
+        recursion.is_inexact = True
     for k in range(layout.n_vectors):
         levels[k] -= top
     return top
 
 
-cdef void carry_matrix(TransferPass bare, Work* work, const TransferBlock* job) noexcept nogil:
-    cdef Layout layout = work.block.layout
-    cdef int p, k, state, first, count, n = layout.n_states, n_parts = (n + MOST_ROWS - 1) // MOST_ROWS
-    cdef vd* levels = <vd*>work.extra
-    cdef WideRow rows = WideRow(levels + n, levels + n + (n + MOST_ROWS) * layout.stride), row
-    cdef double* out
-    for state in range(n if work.step == 0 else 0):
-        row, levels[state] = row_of(layout, rows, state), splat(0)
-        for k in range(n):
+cdef void set_identity(Layout layout, bint maximises, WideRow rows) noexcept nogil:
+    cdef WideRow row
+    cdef int state, k
+    for state in range(layout.n_states):
+        row = row_of(layout, rows, state)
+        for k in range(layout.n_states):
             row.exponent[k] = splat(0 if k == state else -INFINITY)
-            row.mantissa[k] = row.exponent[k] if bare.maximises else splat(k == state)
-    for k in range(n_parts):
-        first, count = k * n // n_parts, (k + 1) * n // n_parts - k * n // n_parts
-        if bare.maximises:
-            carry_some(MAX_PLUS, count, job, row_of(layout, rows, first), row_of(layout, rows, n))
+            row.mantissa[k] = row.exponent[k] if maximises else splat(k == state)
+
+
+cdef void carry_matrix(TransferPass recursion, Work* work, const TransferBlock* job) noexcept nogil:
+    """work.extra holds a level for each state, then the mantissas and the exponents of N rows and MOST_ROWS spare."""
+    cdef Layout layout = work.block.layout
+    cdef int p, part, state, first, count, n = layout.n_states
+    cdef int n_parts = (n + MOST_ROWS - 1) // MOST_ROWS
+    cdef vd* levels = <vd*>work.extra
+    cdef WideRow rows = WideRow(levels + n, levels + n + (n + MOST_ROWS) * layout.stride)
+    cdef WideRow spare = row_of(layout, rows, n)
+    cdef double* out
+    if work.step == 0:
+        memset(levels, 0, n * sizeof(vd))
+        set_identity(layout, recursion.maximises, rows)
+    for part in range(n_parts):
+        first = part * n // n_parts
+        count = (part + 1) * n // n_parts - first
+        if recursion.maximises:
+            carry_some(MAX_PLUS, count, job, row_of(layout, rows, first), spare)
         else:
-            carry_some(WIDE_SUM_PRODUCT, count, job, row_of(layout, rows, first), row_of(layout, rows, n))
+            carry_some(WIDE_SUM_PRODUCT, count, job, row_of(layout, rows, first), spare)
     for state in range(n):
-        levels[state] += level_off(bare, layout, row_of(layout, rows, state))
+        levels[state] += level_off(recursion, layout, row_of(layout, rows, state))
         for p in range(work.n_pieces):
             if work.step + work.block.n_steps == work.pieces[p].length:
                 out = row_at(work.pieces + p, n, state)
@@ -132,12 +151,15 @@ cdef void carry_matrix(TransferPass bare, Work* work, const TransferBlock* job) 
                 out[2 * n] = lane(levels[state], p)
 
 
+cdef inline Semiring semiring_of(Recursion recursion) noexcept nogil:
+    return MAX_PLUS if recursion.maximises else SUM_PRODUCT
+
+
 cdef class TransferPass(Recursion):
-    """The bare form of a recursion's sweep; or, `against` it, of what its trace carries."""
+    """Carries the vector of another recursion's first pass; or, `against` it, that of its second."""
 
     cdef int prepare(self, bint by_lane) except -1:
-        if not self.chain.varies:
-            self.matrices[by_lane] = self.served.stepping(self.runs_backward, by_lane)
+        self.transition.prepare(semiring_of(self), first_direction(self), by_lane)
         if by_lane:
             self.n_extra = (self.n_states + 2 * (self.n_states + MOST_ROWS) * (self.n_states + 1)) * LANES
         return self.served.prepare(by_lane)
@@ -145,35 +167,42 @@ cdef class TransferPass(Recursion):
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
         cdef int t, n_steps = work.block.n_steps
-        cdef TransferBlock job = TransferBlock(
-            work, self.matrix_for(work, self.matrices[layout.by_lane], self.runs_backward, self.runs_backward),
-            n_steps - 1 if self.runs_backward else 0, -1 if self.runs_backward else 1,
-            self.against and (work.step > 0 or work.pieces.entry.mark != STEPPED), not self.against)
-        cdef vd total = work.log_prob.total, error = work.log_prob.error
+        cdef TransferBlock job
+        job.work = work
+        job.first = n_steps - 1 if self.runs_backward else 0
+        job.increment = -1 if self.runs_backward else 1
+        job.steps_before = self.against and (work.step > 0 or work.pieces.entry.mark != STEPPED)
+        job.steps_after = not self.against
+        self.view_chain(work, semiring_of(self), first_direction(self), 1 if self.runs_backward else 0, &job.matrix)
+
+        cdef LaneLogProbs log_prob = work.log_prob[0]
         if self.maximises:
             self.emission.log_density(work.block, work.log_density)
             self.emission.viterbi_weights(work.block, work.log_density, work.wide_density.mantissa)
         else:
             widen_densities(self.emission, work, 0)
             for t in range(n_steps):
-                add_compensated(&total, &error, work.wide_log_scale[t])
-            work.log_prob.total, work.log_prob.error = total, error
+                add_compensated(&log_prob.total, &log_prob.error, work.wide_log_scale[t])
+            work.log_prob[0] = log_prob
         if layout.by_lane:
             carry_matrix(self, work, &job)
             return
         if self.maximises:
-            specialise_for(self.chain.varies, 0, carry_maxima, layout, &job)
+            specialise_steps(&job.matrix, 0, carry_maxima, &job)
         else:
             if work.step == 0:
                 normalise(layout, work.first_vector)  # a zero in an entry may have any exponent
-            specialise_for(self.chain.varies, 0, carry_sums, layout, &job)
+            specialise_steps(&job.matrix, 0, carry_sums, &job)
         work.log_prob.exponent += level_off(self, layout, work.first_vector)
 
 
 cdef TransferPass transfer_pass_of(Recursion served, bint against):
-    cdef TransferPass bare = TransferPass.__new__(TransferPass)
-    bare.chain, bare.emission, bare.observations = served.chain, served.emission, served.observations
-    bare.n_states, bare.guessed_entry, bare.effort = served.n_states, served.guessed_entry, 2
-    bare.served, bare.against, bare.maximises = served, against, served.maximises
-    bare.runs_backward = served.runs_backward != against
-    return bare
+    cdef TransferPass recursion = TransferPass.__new__(TransferPass)
+    recursion.share_inputs(served)
+    recursion.served = served
+    recursion.against = against
+    recursion.maximises = served.maximises
+    recursion.runs_backward = served.runs_backward != against
+    recursion.guessed_entry = served.guessed_entry
+    recursion.effort = 2
+    return recursion

@@ -18,8 +18,9 @@ from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, 
 from hmmcore.engine.recursion cimport Work
 from hmmcore.fitting.mutable_model cimport owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
-from hmmcore.tangent cimport Derivative, Term, position
+from hmmcore.tangent cimport Derivative, position
 from hmmcore.transitions.step cimport dense_step
+from hmmcore.transitions.views cimport Term
 
 
 cdef struct Coordinate:

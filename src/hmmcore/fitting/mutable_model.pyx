@@ -9,7 +9,8 @@ from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE, Span, blend_counts
+from hmmcore.base.laws cimport blend_counts
+from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE, Span
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1
@@ -101,7 +102,8 @@ cdef class MutableModel:
 
     cdef void adopt(self) noexcept nogil:
         """Make the chain and the emission run on `raw`."""
-        self.chain.assign(self.raw.data, self.width)
+        memcpy(self.chain.kernel.parameters.data, self.raw.data, self.chain.kernel.parameters.size * sizeof(double))
+        self.chain.kernel.refresh()
         self.chain.set_initial(self.raw.data + (self.n_rows - 1) * self.width)
         memcpy(self.emission.parameters.data, self.raw.data + self.n_states * self.width,
                self.emission.parameters.size * sizeof(double))
@@ -168,15 +170,12 @@ cdef class MutableModel:
 
     cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil:
         """Turn the smoother's dL/dQ into expected transitions, and sum the visits to each state and the starts."""
-        cdef Py_ssize_t i, j, at, n = self.n_states
+        cdef Py_ssize_t i, n = self.n_states
         memcpy(occupancy, statistics + n * self.width, n * sizeof(double))
         occupancy[n] = 0
         for i in range(n):
             occupancy[n] += statistics[n * self.width + i]
-            for j in range(n):
-                at = i * self.width + j
-                statistics[at] = statistics[at] * self.raw.data[at] if self.raw.data[at] > 0 else 0
-                occupancy[j] += statistics[at]
+        self.chain.kernel.count(statistics, occupancy)
 
     cdef void maximise(self, const double* counts, const double* prior_count, const double* shares) noexcept nogil:
         """The M-step from the adopted numbers, with a prior count for each owner. Call project() next.
@@ -188,8 +187,7 @@ cdef class MutableModel:
         cdef double* raw = self.raw.data
         cdef double* initial = raw + (self.n_rows - 1) * width
         memcpy(self.previous.data, raw, self.raw.size * sizeof(double))
-        for i in range(n):
-            blend_counts(n, 1, counts + i * width, prior_count[i], raw + i * width, raw + i * width)
+        self.chain.kernel.maximise(counts, prior_count, raw)
         blend_counts(n, 1, counts + n * width, prior_count[n], initial, initial)
         for column in range(self.emission.n_columns):
             for i in range(n):

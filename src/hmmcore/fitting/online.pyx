@@ -14,7 +14,7 @@ from libc.string cimport memcmp, memcpy
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.simd cimport LANES, vd
 from hmmcore.emissions.base cimport SCALE, Span
-from hmmcore.filter cimport resume_with, rows_of
+from hmmcore.filter cimport LAWS, resume_with, rows_of
 
 from hmmcore.filter import start_state
 
@@ -39,7 +39,7 @@ cdef class Online(Tangent):
         self.bind(estimate.chain, estimate.emission, np.empty((0, estimate.emission.n_columns)))
         rows, parameters, coefficients, start = jacobian
         self.set_jacobian(rows, parameters, coefficients, start)
-        self.estimate, self.transition, self.period = estimate, estimate.raw, period
+        self.estimate, self.period = estimate, period
         self.log_slopes = zeros(self.start.size)
         memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
         self.variables = {"raw": estimate.view(estimate.raw), "floors": estimate.view(estimate.floors)}
@@ -135,7 +135,7 @@ cdef class Online(Tangent):
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
             if self.gaps is not None:
                 self.gaps.prepare(work.block, self.estimate.raw.data, self.estimate.width)
-            self.advance(work, False, True)
+            self.advance(work, LAWS)
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)
             self.learn(work)

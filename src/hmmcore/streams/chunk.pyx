@@ -115,7 +115,7 @@ cdef class ChunkSolver:
         elif piece.closing.mark != ABSENT:
             (<Smoother>recursion).heed_tiny_probabilities()
             statistics = (<Smoother>recursion).new_statistics()
-            totals, result = statistics.data, statistics.array.reshape(-1, recursion.emission.width)[:, :n]
+            totals = statistics.data
         cdef Piece unsolved = piece
         solve(recursion, &piece, totals, 1)
         if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
@@ -125,6 +125,6 @@ cdef class ChunkSolver:
             piece = unsolved
             solve(recursion, &piece, NULL, 1)
         if totals != NULL:
-            result[:n][recursion.chain.transition == 0] = 0
+            result = (<Smoother>recursion).finished(statistics)
         vectors = seams.array.reshape(<int>N_SEAMS, -1)
         return value_of(piece.log_prob), vectors[<int>FIRST_OUT], vectors[<int>SECOND_OUT], result

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint16_t
 
 from hmmcore.engine.recursion cimport Recursion
-from hmmcore.transitions.max_plus_tables cimport MaxPlusTables
+from hmmcore.transitions.views cimport Moves
 
 
 cdef struct Frontier:
@@ -17,7 +17,7 @@ cdef struct Frontier:
     int64_t* shared  # by rank: the length of the prefix in common with the path ranked next
 
 cdef class Survivors(Recursion):
-    cdef MaxPlusTables moves
+    cdef Moves moves
     cdef Frontier frontier
     cdef uint16_t* pointers  # for each step, from the first of the piece: the predecessor of each next state
     cdef int64_t* settled_counts  # if not NULL, receives n_settled after each step

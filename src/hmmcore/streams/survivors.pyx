@@ -14,8 +14,9 @@ from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.pieces cimport guessed, outermost
 from hmmcore.engine.recursion cimport Work
 from hmmcore.transitions.chain cimport NO_SCORE, Chain
-from hmmcore.transitions.max_plus_tables cimport Choices, take_choices
+from hmmcore.transitions.max_plus_tables cimport take_choices
 from hmmcore.transitions.sparse cimport Entries
+from hmmcore.transitions.views cimport Choices
 from hmmcore.viterbi cimport LEAST_PRECISE_SCORE
 
 
@@ -161,7 +162,7 @@ cdef class Survivors(Recursion):
         return self.prepare(False)
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.moves = self.chain.moves()
+        self.transition.tabulate_moves(&self.moves)
         return self.emission.prepare_viterbi_weights()
 
     cdef void enter(self, int row) noexcept nogil:

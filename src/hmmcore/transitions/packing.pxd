@@ -1,7 +1,7 @@
 from hmmcore.base.arrays cimport Buffer
 from hmmcore.transitions.pruning cimport Pruning
 from hmmcore.transitions.sparse cimport Sparse
-from hmmcore.transitions.step cimport Matrix
+from hmmcore.transitions.views cimport Matrix
 
 
 cdef class Packed:

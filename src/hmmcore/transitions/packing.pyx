@@ -133,8 +133,13 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     packed.size = size + 2 * row * entries.has_background
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
-    packed.matrix = Matrix(layout, width, n_tiles, starts, sources, weights, NULL, NULL,
-                           size if entries.has_background else -1, NULL, NULL, NULL, False)
+    packed.matrix.layout = layout
+    packed.matrix.width = width
+    packed.matrix.n_tiles = n_tiles
+    packed.matrix.tile_starts = starts
+    packed.matrix.sources = sources
+    packed.matrix.weights = weights
+    packed.matrix.background = size if entries.has_background else -1
     for at in range(size if absent != 0 else 0):
         weights[at] = absent
     for at in range(row * entries.has_background):

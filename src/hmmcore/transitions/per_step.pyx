@@ -1,43 +1,99 @@
-"""Transitions that change over time, read in place one step at a time."""
+"""A matrix for each step, given by the caller and read in place."""
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
 from libc.string cimport memcpy
 
-from hmmcore.base.layout cimport interleave, padded
-from hmmcore.base.simd cimport prefetch, splat
+from hmmcore.base.laws cimport drawn
+from hmmcore.base.layout cimport interleave, n_pieces, padded
+from hmmcore.base.simd cimport LANES, lane, prefetch, splat, vd
+from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, TransitionBlock
 
 
 cdef enum:
-    AHEAD = 64  # doubles; a transposed matrix is read by a sweep or a trace that runs backward
+    AHEAD = 64  # doubles to prefetch, in the direction of the pass
 
 
-cdef void gather_matrix(Layout layout, const Varying* varying, int t, bint transposed) noexcept nogil:
-    """Give varying.rows a row of n_vectors for each source, padded with zeros."""
+cdef class PerStepTransition(Transition):
+    """Nothing depends on its rows of the parameter table, so its statistics and slopes stay zero."""
+
+    cdef const double[:, :, ::1] matrices  # (T, N, N): entry t leads into step t
+
+    cdef int check_length(self, Py_ssize_t length) except -1:
+        if self.matrices.shape[0] < length:
+            raise ValueError(f"transitions has {self.matrices.shape[0]} steps, not {length}")
+        return 0
+
+    cdef Transition later(self, Py_ssize_t time):
+        return per_step_transition(self.matrices[max(time, 0):], self.initial)
+
+    cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
+        if block.layout.by_lane:
+            gather_by_lane(self, block, t, direction)
+        else:
+            gather_by_state(self, block, t, direction)
+
+    cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil:
+        cdef Py_ssize_t i, p, pieces = n_pieces(block.layout), n = self.n_states
+        cdef const double* row
+        for p in range(pieces):
+            row = matrix_at(self, block.times[p] + t) + <Py_ssize_t>lane(sources, p) * n
+            for i in range(n):
+                (<double*>out)[i * pieces + p] = row[i]
+
+    cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil:
+        return drawn(&self.matrices[time, state, 0], self.n_states, uniform)
+
+
+cdef Transition per_step_transition(const double[:, :, ::1] matrices, initial):
+    """From (T, N, N) matrices, which are kept. Entry t leads into step t, and is passed over at a sequence's start."""
+    cdef PerStepTransition transition = PerStepTransition.__new__(PerStepTransition)
+    transition.configure(initial)
+    cdef Py_ssize_t n = transition.n_states
+    if matrices.shape[1] != n or matrices.shape[2] != n:
+        raise ValueError(f"transitions must have shape (T, {n}, {n})")
+    transition.matrices = matrices
+    return transition
+
+
+cdef inline const double* matrix_at(PerStepTransition transition, Py_ssize_t time) noexcept nogil:
+    """The matrix that leads into this time, or the nearest that there is."""
+    return &transition.matrices[min(max(time, 0), transition.matrices.shape[0] - 1), 0, 0]
+
+
+cdef inline void gather_by_lane(PerStepTransition transition, const TransitionBlock* block, int t,
+                                Direction direction) noexcept nogil:
     cdef const double* matrices[LANES]
-    cdef Py_ssize_t p, i, j, n = layout.n_states, count = padded(n * n) if n > 1 else 1
-    cdef vd* rows = varying.rows
-    cdef double* row
-    if layout.by_lane:
-        for p in range(LANES):
-            matrices[p] = matrix_at(layout, varying, p, t)
-            prefetch(matrices[p] + (AHEAD if not transposed else -AHEAD))
-            # Whole vectors are quicker, where the next matrix is there to be read into.
-            count = n * n if varying.times[p] + t >= varying.last else count
-        interleave(matrices, count, rows)
-        for i in range(n if transposed else 0):
+    cdef Py_ssize_t p, i, j, n = transition.n_states
+    cdef vd* rows = block.rows
+    # Whole vectors are quicker, where the next matrix is there to be read into.
+    cdef Py_ssize_t count = padded(n * n) if n > 1 else 1
+    for p in range(LANES):
+        matrices[p] = matrix_at(transition, block.times[p] + t)
+        prefetch(matrices[p] + (AHEAD if direction == FORWARD else -AHEAD))
+        if block.times[p] + t >= transition.matrices.shape[0] - 1:
+            count = n * n
+    interleave(matrices, count, rows)
+    if direction == BACKWARD:
+        for i in range(n):
             for j in range(i):
                 rows[i * n + j], rows[j * n + i] = rows[j * n + i], rows[i * n + j]
-        return
-    matrices[0] = matrix_at(layout, varying, 0, t)
+
+
+cdef inline void gather_by_state(PerStepTransition transition, const TransitionBlock* block, int t,
+                                 Direction direction) noexcept nogil:
+    cdef const double* matrix = matrix_at(transition, block.times[0] + t)
+    cdef Py_ssize_t i, j, n = transition.n_states, n_vectors = block.layout.n_vectors
+    cdef vd* rows = block.rows
+    cdef double* row
     for i in range(n):
-        rows[(i + 1) * layout.n_vectors - 1] = splat(0)
-        row = <double*>(rows + i * layout.n_vectors)
-        if transposed:
+        rows[(i + 1) * n_vectors - 1] = splat(0)
+        row = <double*>(rows + i * n_vectors)
+        if direction == BACKWARD:
             for j in range(n):
-                row[j] = matrices[0][j * n + i]
+                row[j] = matrix[j * n + i]
         else:
-            memcpy(row, matrices[0] + i * n, n * sizeof(double))
+            memcpy(row, matrix + i * n, n * sizeof(double))
 
 
 cdef inline bint are_laws(const double* rows, Py_ssize_t n_rows, Py_ssize_t n) noexcept nogil:
@@ -56,8 +112,11 @@ def are_stochastic(const double[:, ::1] rows not None):
     """Whether every row is a law, to within rounding."""
     cdef Py_ssize_t n_rows = rows.shape[0], n = rows.shape[1]
     cdef const double* first = &rows[0, 0]
+    # A constant size lets the compiler unroll the short rows.
     if n == 2:
         return are_laws(first, n_rows, 2)
     if n == 3:
         return are_laws(first, n_rows, 3)
-    return are_laws(first, n_rows, 4) if n == 4 else are_laws(first, n_rows, n)
+    if n == 4:
+        return are_laws(first, n_rows, 4)
+    return are_laws(first, n_rows, n)

@@ -1,37 +1,15 @@
 from libc.math cimport INFINITY
 
-from hmmcore.base.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
+from hmmcore.base.layout cimport MAX_FIXED, Kernel, Layout, n_pieces, per_piece, per_state, specialise_for
 from hmmcore.base.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
 from hmmcore.base.wide cimport WideRow
-from hmmcore.transitions.per_step cimport Varying
-from hmmcore.transitions.pruning cimport Pruning
+from hmmcore.transitions.views cimport MAX_PLUS, SUM_PRODUCT, WIDE_SUM_PRODUCT, Matrix, Semiring
 
 
 cdef enum:
     TILE = MAX_FIXED  # output vectors that are accumulated together, in registers; or twice as many if there are 32
     MOST_ROWS = 4  # that listed_step takes at once
     MOST_LISTED = 64  # states
-
-cdef enum Semiring:
-    SUM_PRODUCT
-    MAX_PLUS
-    WIDE_SUM_PRODUCT  # each term scaled by 2^(its exponent - the output's)
-
-cdef struct Matrix:
-    # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
-    Layout layout  # here, since passing it by value would cost a small step dearly
-    int width  # of a tile, in vectors
-    int n_tiles
-    int* tile_starts
-    int* sources  # ~s, in a tile of one vector by state, is a diagonal: lane k comes from source s + k
-    double* weights
-    double* mantissas
-    double* exponents
-    Py_ssize_t background  # among the weights: a padded row for the background's sources, then one for its targets; or -1
-    const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
-    const Pruning* pruning  # for a large dense chain; or NULL
-    const Varying* varying  # if set, it stands for all of the above
-    bint transposed
 
 cdef struct Operands:
     const int* sources  # NULL for 0, 1, 2, ...
@@ -48,6 +26,34 @@ cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexc
 cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil
 cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssize_t pitch, const vd* values,
                      vd* out) noexcept nogil
+
+
+cdef inline void specialise_steps(const Matrix* matrix, int most, Kernel kernel, void* argument) noexcept nogil:
+    """Call an inline kernel that steps through this matrix. Only one in tiles can have copies of a fixed size."""
+    specialise_for(matrix.block != NULL, most, kernel, matrix.layout, argument)
+
+
+cdef inline Operands plain_operands(const double* weights, const vd* values) noexcept nogil:
+    """For tiles that will each set their own sources and pitch."""
+    return Operands(sources=NULL, n_sources=0, pitch=0, weights=weights, weight_exponents=NULL, values=values,
+                    exponents=NULL, out_exponents=NULL)
+
+
+cdef inline Operands dense_operands(Py_ssize_t n_sources, const double* weights, Py_ssize_t pitch,
+                                    const vd* values) noexcept nogil:
+    """For a tile that reads every source."""
+    cdef Operands x = plain_operands(weights, values)
+    x.n_sources = n_sources
+    x.pitch = pitch
+    return x
+
+
+cdef inline Operands with_exponents(Operands x, const double* of_weights, const vd* of_values,
+                                    const vd* of_out) noexcept nogil:
+    x.weight_exponents = of_weights
+    x.exponents = of_values
+    x.out_exponents = of_out
+    return x
 
 
 cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
@@ -124,8 +130,7 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, in
     """One step of the chain, in plain numbers: the one that leads into step t of the block, or back out of it."""
     cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
     if layout.fixed:
-        tile(layout, semiring, layout.n_vectors,
-             Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
+        tile(layout, semiring, layout.n_vectors, dense_operands(layout.n_states, matrix.weights, pitch, values), out)
     elif semiring == MAX_PLUS:
         max_plus(matrix, t, values, out)
     else:
@@ -133,12 +138,14 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, in
 
 
 cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
-    """The same in wide numbers: each output takes the largest exponent among its terms."""
-    cdef Operands x = Operands(NULL, layout.n_states, pitch_of(layout, layout.n_vectors), matrix.exponents,
-                               matrix.exponents, values.exponent, values.exponent, out.exponent)
+    """One step of the chain in wide numbers: each output takes the largest exponent among its terms."""
+    cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
+    cdef Operands x
     if layout.fixed:
+        x = dense_operands(layout.n_states, matrix.exponents, pitch, values.exponent)
         tile(layout, MAX_PLUS, layout.n_vectors, x, out.exponent)
-        x.weights, x.values = matrix.mantissas, values.mantissa
+        x = dense_operands(layout.n_states, matrix.mantissas, pitch, values.mantissa)
+        x = with_exponents(x, matrix.exponents, values.exponent, out.exponent)
         tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
     else:
         wide_sum_product(matrix, t, values, out)

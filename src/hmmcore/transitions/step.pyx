@@ -4,7 +4,7 @@ from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
 from hmmcore.base.simd cimport power_of_two, vlog
 from hmmcore.base.tables cimport path_score
 from hmmcore.base.wide cimport split_number
-from hmmcore.transitions.per_step cimport gather_matrix
+from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
 
 
@@ -69,7 +69,7 @@ cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matri
 
 
 cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
-    """Over a gathered matrix, in which each piece has weights of its own."""
+    """Over a matrix that was filled for one step, in which each piece has weights of its own."""
     cdef int k
     x.n_sources, x.pitch = layout.n_states, layout.n_vectors * LANES
     for k in range(layout.n_vectors):
@@ -94,7 +94,7 @@ cdef inline vd through_background(Layout layout, Semiring semiring, const double
 
 cdef inline void plain_step(Layout layout, Semiring semiring, const Matrix* matrix, const double* weights,
                             const vd* values, vd* out) noexcept nogil:
-    all_tiles(layout, semiring, matrix, Operands(NULL, 0, 0, weights, NULL, values, NULL, NULL), out)
+    all_tiles(layout, semiring, matrix, plain_operands(weights, values), out)
     if matrix.background < 0:
         return
     cdef vd hub = through_background(layout, semiring, weights + matrix.background, values), weight
@@ -123,62 +123,67 @@ cdef inline const Matrix* quickest(const Matrix* matrix) noexcept nogil:
     return matrix.listed if matrix.listed != NULL and not matrix.layout.by_lane else matrix
 
 
+cdef inline vd* filled(const Matrix* matrix, int t) noexcept nogil:
+    """Have the Transition write the probabilities of step t, for a matrix that has no tiles."""
+    (<Transition>matrix.block.transition).fill_matrix(matrix.block, t, matrix.direction)
+    return matrix.block.rows
+
+
 cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
     matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
-    if was_pruned(pruned_sum, matrix, values, out):
-        return
-    if matrix.varying == NULL:
+    if matrix.block != NULL:
+        own_tiles(layout, SUM_PRODUCT, filled(matrix, t), plain_operands(NULL, values), out)
+    elif not was_pruned(pruned_sum, matrix, values, out):
         plain_step(layout, SUM_PRODUCT, matrix, matrix.weights, values, out)
-    else:
-        gather_matrix(layout, matrix.varying, t, matrix.transposed)
-        own_tiles(layout, SUM_PRODUCT, matrix.varying.rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
 
 
 cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
     matrix = quickest(matrix)
-    cdef Layout layout = matrix.layout
-    if was_pruned(pruned_max, matrix, values, out):
-        return
-    if matrix.varying == NULL:
+    if matrix.block != NULL:
+        filled_max_plus(matrix.layout, filled(matrix, t), values, out)
+    elif not was_pruned(pruned_max, matrix, values, out):
         packed_max_plus(matrix, matrix.weights, values, out)
-        return
-    cdef vd* rows = matrix.varying.rows
+
+
+cdef inline void filled_max_plus(Layout layout, vd* rows, const vd* values, vd* out) noexcept nogil:
     cdef Py_ssize_t k
-    gather_matrix(layout, matrix.varying, t, matrix.transposed)
     for k in range(<Py_ssize_t>layout.n_states * layout.n_vectors):
         rows[k] = path_score(rows[k], vlog(rows[k]))
-    own_tiles(layout, MAX_PLUS, rows, Operands(NULL, 0, 0, NULL, NULL, values, NULL, NULL), out)
+    own_tiles(layout, MAX_PLUS, rows, plain_operands(NULL, values), out)
+
+
+cdef inline void filled_wide_step(Layout layout, vd* rows, WideRow values, WideRow out) noexcept nogil:
+    cdef Py_ssize_t k, size = <Py_ssize_t>layout.n_states * layout.n_vectors
+    cdef vd* exponents = rows + size
+    for k in range(size):
+        split_number(rows[k], rows + k, exponents + k)
+    own_tiles(layout, MAX_PLUS, exponents, plain_operands(NULL, values.exponent), out.exponent)
+    cdef Operands x = plain_operands(NULL, values.mantissa)
+    x = with_exponents(x, <const double*>exponents, values.exponent, out.exponent)
+    own_tiles(layout, WIDE_SUM_PRODUCT, rows, x, out.mantissa)
 
 
 cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
     matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
-    cdef Operands x = Operands(NULL, 0, 0, matrix.mantissas, matrix.exponents, values.mantissa, values.exponent,
-                               out.exponent)
-    cdef Py_ssize_t k, size = <Py_ssize_t>layout.n_states * layout.n_vectors
-    cdef vd* rows
-    if matrix.varying != NULL:
-        rows = matrix.varying.rows
-        gather_matrix(layout, matrix.varying, t, matrix.transposed)
-        for k in range(size):
-            split_number(rows[k], rows + k, rows + size + k)
-        own_tiles(layout, MAX_PLUS, rows + size, Operands(NULL, 0, 0, NULL, NULL, values.exponent, NULL, NULL),
-                  out.exponent)
-        x.weight_exponents = <const double*>(rows + size)
-        own_tiles(layout, WIDE_SUM_PRODUCT, rows, x, out.mantissa)
+    if matrix.block != NULL:
+        filled_wide_step(layout, filled(matrix, t), values, out)
         return
     if matrix.listed != NULL:
         listed_step(WIDE_SUM_PRODUCT, layout.n_states, 1, 0, matrix.listed, WideRow(NULL, NULL), values, out)
         return
     packed_max_plus(matrix, matrix.exponents, values.exponent, out.exponent)
+    cdef Operands x = plain_operands(matrix.mantissas, values.mantissa)
+    x = with_exponents(x, matrix.exponents, values.exponent, out.exponent)
     all_tiles(layout, WIDE_SUM_PRODUCT, matrix, x, out.mantissa)
     if matrix.background >= 0:
-        add_wide_background(layout, matrix.mantissas + matrix.background, matrix.exponents + matrix.background, values, out)
+        add_wide_background(layout, matrix.mantissas + matrix.background, matrix.exponents + matrix.background, values,
+                            out)
 
 
 cdef void add_wide_background(Layout layout, const double* mantissas, const double* exponents, WideRow values,
-                         WideRow out) noexcept nogil:
+                              WideRow out) noexcept nogil:
     cdef vd top = through_background(layout, MAX_PLUS, exponents, values.exponent), hub = splat(0)
     cdef Py_ssize_t k, row = padded(layout.n_states)
     for k in range(layout.n_vectors):
@@ -198,4 +203,4 @@ cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssi
     cdef int index
     for index in range(count_tiles(layout, TILE)):
         any_tile(layout, SUM_PRODUCT, tile_width(layout, TILE, index),
-                 Operands(NULL, n_sources, pitch, weights + index * TILE, NULL, values, NULL, NULL), out + index * TILE)
+                 dense_operands(n_sources, weights + index * TILE, pitch, values), out + index * TILE)

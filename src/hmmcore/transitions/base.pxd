@@ -1,0 +1,68 @@
+from hmmcore.base.arrays cimport Buffer
+from hmmcore.base.layout cimport Layout
+from hmmcore.base.simd cimport vd
+from hmmcore.base.wide cimport WideRow
+from hmmcore.transitions.views cimport FORWARD, Direction, Matrix, Moves, Semiring, Term, TransitionBlock
+
+
+cdef class Transition:
+    cdef int n_states
+    cdef Py_ssize_t width  # n_states, padded
+    cdef const double[::1] initial  # the first state's law, which Viterbi reads as the row of a state N
+    cdef Py_ssize_t n_parameters  # for each state
+    cdef Py_ssize_t n_statistics  # for each state
+    cdef Buffer parameters  # n_parameters padded rows, once prepare_slopes() has been called
+    cdef bint parameters_are_entries  # they are the matrix itself, at every step
+
+    # What the plans may count on. False or zero is always safe.
+    cdef bint is_mixing  # no entry is zero, or nearly
+    cdef bint is_banded  # the entries fill a few diagonals, so that a step by state wastes little
+    cdef Py_ssize_t n_listed  # the entries of Matrix.listed; zero if there is none
+    cdef bint takes_epsilon  # with_epsilon() works
+    cdef bint has_epsilon  # it came from with_epsilon()
+
+    cdef int configure(self, initial) except -1
+    cdef int check_length(self, Py_ssize_t length) except -1
+    cdef Transition later(self, Py_ssize_t time)
+    cdef Transition with_epsilon(self, double epsilon)
+    cdef object matrix(self)
+    cdef double least_probability(self) except -1
+    cdef double cost(self, Layout layout) noexcept nogil
+
+    # A block's view of the chain.
+    cdef int prepare(self, Semiring semiring, Direction direction, bint by_lane) except -1
+    cdef Py_ssize_t scratch_size(self, Layout layout) noexcept nogil
+    cdef void view(self, const TransitionBlock* block, Semiring semiring, Direction direction,
+                   Matrix* out) noexcept nogil
+    cdef void view_moves(self, const TransitionBlock* block, Moves* out) noexcept nogil
+    cdef int tabulate_moves(self, Moves* out) except -1
+    cdef int opening_scores(self, int previous, double* out) except -1
+    cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil
+    cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil
+
+    # Estimation.
+    cdef void accumulate(self, const TransitionBlock* block, const vd* filtered, const vd* ratios,
+                         double* statistics) noexcept nogil
+    cdef void accumulate_wide(self, const TransitionBlock* block, int t, WideRow filtered, WideRow ratio,
+                              double* statistics) noexcept nogil
+    cdef int finish_statistics(self, statistics) except -1
+    cdef int prepare_slopes(self) except -1
+    cdef void add_slopes(self, const TransitionBlock* block, int t, const Term* terms, Py_ssize_t n_terms,
+                         WideRow filtered, WideRow inverse, double* log_slopes) noexcept nogil
+    cdef void refresh(self) noexcept nogil
+    cdef void count(self, double* statistics, double* arrivals) noexcept nogil
+    cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil
+
+    # Sampling.
+    cdef int prepare_draws(self, Py_ssize_t length) except -1
+    cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil
+
+cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil
+
+
+cdef inline const vd* dense_matrix(Transition transition, const TransitionBlock* block, int t) noexcept nogil:
+    """By state, the matrix of step t of the block, with a padded row for each source. After prepare_slopes()."""
+    if transition.parameters_are_entries:
+        return <const vd*>transition.parameters.data
+    transition.fill_matrix(block, t, FORWARD)
+    return block.rows

@@ -1,0 +1,174 @@
+"""What a recursion asks of the chain's transitions, whatever their kind.
+
+A kind whose matrix changes over time implements fill_matrix, fill_rows and draw, and the methods here do the rest. One
+that has tables made in advance overrides the views instead. Either may add statistics, slopes and an M-step.
+"""
+
+import numpy as np
+
+from libc.string cimport memcpy, memset
+
+from hmmcore.base.layout cimport n_pieces, padded
+from hmmcore.base.simd cimport all_less, lane, splat, vlog, vmin
+from hmmcore.base.tables cimport path_score, path_scores
+
+
+cdef enum:
+    MOST_STATES = 1 << 20
+
+# An entry that is fetched or computed for one step costs this many terms of a packed matrix.
+cdef double ENTRY_COST_BY_STATE = 4
+cdef double ENTRY_COST_BY_LANE = 16
+
+NO_ONE_MATRIX = "a chain that varies has no one transition matrix"
+
+
+cdef class Transition:
+    """Shared by the threads of any number of calls. Only an estimator's own ever changes its numbers."""
+
+    cdef int configure(self, initial) except -1:
+        """Keep the initial law, of shape (N,), and allow N rows of parameters and of statistics."""
+        self.initial = np.ascontiguousarray(initial, dtype=np.float64)
+        if not 0 < self.initial.shape[0] <= MOST_STATES:
+            raise ValueError(f"initial has {self.initial.shape[0]} states, but a chain takes 1 to {<int>MOST_STATES}")
+        self.n_states = self.initial.shape[0]
+        self.width = padded(self.n_states)
+        self.n_parameters = self.n_states
+        self.n_statistics = self.n_states
+        return 0
+
+    cdef int check_length(self, Py_ssize_t length) except -1:
+        """Raise ValueError unless it has a matrix for each of this many steps."""
+        return 0
+
+    cdef Transition later(self, Py_ssize_t time):
+        """The transitions for observations that begin at this time."""
+        return self
+
+    cdef Transition with_epsilon(self, double epsilon):
+        """The same with `epsilon` added to every entry."""
+        raise TypeError("no epsilon can be added to these transitions")
+
+    cdef object matrix(self):
+        """The (N, N) array that holds at every step."""
+        raise ValueError(NO_ONE_MATRIX)
+
+    cdef double least_probability(self) except -1:
+        """The smallest positive entry that is a parameter, if it may be tiny; or else one."""
+        return 1
+
+    cdef double cost(self, Layout layout) noexcept nogil:
+        """Of one step, in multiplies and adds of a vector."""
+        return <double>self.n_states * self.n_states * (ENTRY_COST_BY_LANE if layout.by_lane else ENTRY_COST_BY_STATE)
+
+    cdef int prepare(self, Semiring semiring, Direction direction, bint by_lane) except -1:
+        """Called, with the GIL, before view() is asked for this form; and with MAX_PLUS, before view_moves() is."""
+        return 0
+
+    cdef Py_ssize_t scratch_size(self, Layout layout) noexcept nogil:
+        """The vectors that TransitionBlock.rows needs. The steps take the first 2 N rows; a kind may ask for more."""
+        return 2 * self.n_states * layout.stride
+
+    cdef void view(self, const TransitionBlock* block, Semiring semiring, Direction direction,
+                   Matrix* out) noexcept nogil:
+        """Fill `out` with what step() needs for the steps of a block."""
+        memset(out, 0, sizeof(Matrix))
+        out.layout = block.layout
+        out.block = block
+        out.direction = direction
+
+    cdef void view_moves(self, const TransitionBlock* block, Moves* out) noexcept nogil:
+        """Fill `out` with what Viterbi's backtrack needs for the steps of a block."""
+        memset(out, 0, sizeof(Moves))
+        out.block = block
+
+    cdef int tabulate_moves(self, Moves* out) except -1:
+        """Fill `out` with tables that hold at every step."""
+        raise ValueError(NO_ONE_MATRIX)
+
+    cdef int opening_scores(self, int previous, double* out) except -1:
+        """Fill a padded row with the scores of the moves from a state, or from N or N + 1 as in Choices.
+
+        They only choose where a backtrack starts, which is verified later, so a guess will do.
+        """
+        cdef const double[::1] scores
+        memset(out, 0, self.width * sizeof(double))
+        if previous == self.n_states:
+            scores = path_scores(self.initial)
+            memcpy(out, &scores[0], self.n_states * sizeof(double))
+        return 0
+
+    cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
+        """Write each piece's probabilities for step t to block.rows: n_vectors for each source, padded with zeros.
+
+        Going BACKWARD, the sources are the later states. Steps beyond the ends of the data are asked for too, but not
+        used, so any matrix will do for them.
+        """
+
+    cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil:
+        """Write one row of step t's probabilities for each piece: that of the state in its lane of `sources`."""
+
+    cdef void accumulate(self, const TransitionBlock* block, const vd* filtered, const vd* ratios,
+                         double* statistics) noexcept nogil:
+        """Add the block's statistics to n_statistics padded rows.
+
+        Both arrays have a row for each step. The posterior probability of the move from i to j at step t is
+        filtered[t][i] Q[i, j] ratios[t][j], and the ratios are zero in a lane or at a step that does not count.
+        """
+
+    cdef void accumulate_wide(self, const TransitionBlock* block, int t, WideRow filtered, WideRow ratio,
+                              double* statistics) noexcept nogil:
+        """Add the statistics of one step whose ratios are too large for plain numbers. accumulate() sees zeros there."""
+
+    cdef int finish_statistics(self, statistics) except -1:
+        """Put an (n_statistics, N) array of totals, in place, in the form that Python is given."""
+        return 0
+
+    cdef int prepare_slopes(self) except -1:
+        """Called before add_slopes() or dense_matrix() is."""
+        return 0
+
+    cdef void add_slopes(self, const TransitionBlock* block, int t, const Term* terms, Py_ssize_t n_terms,
+                         WideRow filtered, WideRow inverse, double* log_slopes) noexcept nogil:
+        """By state, add what these terms of the Jacobian do at step t to the slopes of the next predicted law.
+
+        For next state j that is the sum over i of filtered[i] (d Q[i, j] / d theta) inverse[j]. The rows' exponents are
+        NULL at a step in plain numbers.
+        """
+
+    cdef void refresh(self) noexcept nogil:
+        """Recompute whatever is derived from `parameters`, which an estimator has overwritten."""
+
+    cdef void count(self, double* statistics, double* arrivals) noexcept nogil:
+        """Turn totals into what maximise() takes, in place, and add the expected moves into each state to `arrivals`."""
+
+    cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil:
+        """The M-step, as if each state had also made `prior_count` moves typical of the present parameters.
+
+        `out` is laid out as `parameters` is, and holds them to begin with.
+        """
+
+    cdef int prepare_draws(self, Py_ssize_t length) except -1:
+        """Called before draw() is, for a path of this length."""
+        return self.check_length(length)
+
+    cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil:
+        """The state at `time` that a uniform number picks, given the state before it."""
+        return state
+
+
+cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil:
+    """For transitions that have no tables, the rows of Moves at step t for each piece's previous state."""
+    cdef Layout layout = block.layout
+    cdef Py_ssize_t i, p, pieces = n_pieces(layout), n = layout.n_states
+    cdef const double* initial = &(<Transition>block.transition).initial[0]
+    scores[layout.n_vectors - 1] = splat(0)
+    (<Transition>block.transition).fill_rows(block, t, vmin(previous, splat(n - 1)), scores)
+    if not all_less(previous, splat(n)):
+        for p in range(pieces):
+            if lane(previous, p) >= n:
+                for i in range(n):
+                    (<double*>scores)[i * pieces + p] = initial[i] if lane(previous, p) == n else 1
+    for i in range(layout.n_vectors):
+        logs[i] = vlog(scores[i])
+        scores[i] = path_score(scores[i], logs[i])
