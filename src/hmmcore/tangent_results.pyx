@@ -15,21 +15,11 @@ from hmmcore.base.simd cimport LANES, vabs, vd, vmax
 from hmmcore.base.wide cimport flatten, row_of
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport checked_offsets
-from hmmcore.engine.pieces cimport (
-    FIRST_IN,
-    FIRST_OUT,
-    N_SEAMS,
-    OUTERMOST,
-    Piece,
-    given,
-    log_prob_of,
-    new_piece,
-    seam_of,
-    value_of,
-)
+from hmmcore.engine.pieces cimport OUTERMOST, Piece, pieces_size, seams_size, value_of
 from hmmcore.engine.probes cimport measure_overlap
 from hmmcore.engine.recursion cimport Work
-from hmmcore.engine.scheduler cimport run_alone, tasks_for
+from hmmcore.engine.scheduler cimport tasks_for
+from hmmcore.engine.seams cimport Partition
 from hmmcore.filter cimport LAWS, Filter, rows_of
 from hmmcore.tangent cimport Derivative, Tangent, position
 from hmmcore.transitions.chain cimport Chain
@@ -37,6 +27,10 @@ from hmmcore.transitions.chain cimport Chain
 
 cdef enum:
     MOST_PIECES = 32
+    OVERLAPS_IN_A_PIECE = 16  # at the least, before the pieces are halved again
+    OVERLAP_MARGIN = 2  # times the steps that the filter takes to forget
+    FEWEST_OVERLAPS = 4  # in a sequence that is cut, since a burn-in must lie inside the piece before
+    MANY_SEQUENCES = 8  # one that holds under this fraction of the steps leaves the threads to the others
 
 cdef double WORTH_A_PIECE = 100e3  # nanoseconds
 cdef double SEAM_TOLERANCE = 2.0 ** -43  # of the largest score that a parameter has had in the piece before
@@ -45,8 +39,8 @@ cdef double SEAM_TOLERANCE = 2.0 ** -43  # of the largest score that a parameter
 cdef struct Ends:
     # What a piece keeps after the filter's seams.
     vd* first  # log_slopes as it began
-    vd* last
-    vd* largest_scores
+    vd* last  # and as it ended
+    vd* largest_scores  # the largest magnitude that each parameter's score has had in it
 
 
 cdef inline void write_chunks(const vd* chunks, Py_ssize_t stride, double factor, Py_ssize_t n_parameters,
@@ -65,8 +59,9 @@ cdef class TangentRecorder(Tangent):
     cdef double* scores
 
     cdef Ends ends_of(self, const Piece* piece) noexcept nogil:
-        cdef vd* first = <vd*>(piece.seams + N_SEAMS * 2 * self.n_states)
-        return Ends(first, first + self.n_chunks * self.n_states, first + 2 * self.n_chunks * self.n_states)
+        cdef vd* first = <vd*>(piece.seams + seams_size(self.n_states))
+        cdef Py_ssize_t size = self.n_chunks * self.n_states
+        return Ends(first=first, last=first + size, largest_scores=first + 2 * size)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.derivative_of(work)
@@ -96,61 +91,74 @@ cdef class TangentRecorder(Tangent):
                 write_chunks(derivative.log_slopes + i, n, predicted[i], r, self.derivatives + ((time + t) * n + i) * r)
             self.differentiate(work, t, derivative)
             write_chunks(derivative.score, 1, 1, r, self.scores + (time + t) * r)
-            for i in range(self.n_chunks if ends.first != NULL else 0):
-                ends.largest_scores[i] = vmax(vabs(derivative.score[i]), ends.largest_scores[i])
+            if piece.seams != NULL:
+                for i in range(self.n_chunks):
+                    ends.largest_scores[i] = vmax(vabs(derivative.score[i]), ends.largest_scores[i])
         self.store(work, work.saved.predicted.mantissa, self.predicted)
-        if ends.first != NULL and work.step + work.block.n_steps == piece.length:
+        if piece.seams != NULL and work.step + work.block.n_steps == piece.length:
             memcpy(ends.last, derivative.log_slopes, size)
 
-    cdef bint fits(self, const Piece* before, const Piece* piece) noexcept nogil:
-        cdef Py_ssize_t i, m, at, n = self.n_states
-        cdef Ends left = self.ends_of(before), right = self.ends_of(piece)
-        cdef double slope
-        for i in range(n):
+    cdef bint slopes_agree(self, const Piece* before, const Piece* piece) noexcept nogil:
+        """Whether a piece began with the log_slopes that the one before it ended with."""
+        cdef Ends left = self.ends_of(before)
+        cdef Ends right = self.ends_of(piece)
+        cdef Py_ssize_t i, m, at
+        cdef double slope, scale
+        for i in range(self.n_states):
             for m in range(self.n_parameters):
-                at = position(n, i, m)
+                at = position(self.n_states, i, m)
                 slope = (<double*>left.last)[at]
-                if not fabs(slope - (<double*>right.first)[at]) <= SEAM_TOLERANCE * max(
-                        fabs(slope), (<double*>left.largest_scores)[m]):
+                scale = max(fabs(slope), (<double*>left.largest_scores)[m])
+                if not fabs(slope - (<double*>right.first)[at]) <= SEAM_TOLERANCE * scale:
                     return False
-        return self.first_passes_agree(before.seams + <int>FIRST_OUT * 2 * n, piece.seams + <int>FIRST_IN * 2 * n)
+        return True
 
     cdef double run_split(self, Piece whole, Py_ssize_t overlap, int workers) except? -1:
-        """Returns the log-likelihood."""
-        cdef double work = whole.length * self.step_cost(False), total = 0
-        cdef Py_ssize_t index, first, count = 2, n = self.n_states
-        while 2 * count <= min(<double>MOST_PIECES, work / WORTH_A_PIECE, whole.length / (16.0 * overlap)):
+        """Run one sequence in overlapping pieces, and return its log-likelihood."""
+        cdef double work = whole.length * self.step_cost(False)
+        cdef double most = min(<double>MOST_PIECES, work / WORTH_A_PIECE,
+                               whole.length / <double>(OVERLAPS_IN_A_PIECE * overlap))
+        cdef Py_ssize_t index, count = 2
+        while 2 * count <= most:
             count *= 2
-        cdef Py_ssize_t room = N_SEAMS * 2 * n + self.n_chunks * (2 * n + 1) * LANES
-        cdef Buffer storage = zeros(count * room)
-        cdef Piece pieces[MOST_PIECES]
+        cdef TangentPartition partition = TangentPartition.__new__(TangentPartition)
+        partition.allocate(self, &whole, count, self.n_chunks * (2 * self.n_states + 1) * LANES)
         for index in range(count):
-            first = whole.length * index // count
-            pieces[index] = new_piece(whole.start + first, whole.length * (index + 1) // count - first,
-                                      self.guessed_entry, storage.data + index * room)
-            pieces[index].burn_in = overlap
-        pieces[0].burn_in, pieces[0].entry = 0, whole.entry
-        tasks_for(self, pieces, count, False, NULL).launch(work, workers)
-        for index in range(count):
-            if index and total > -INFINITY and not self.fits(pieces + index - 1, pieces + index):
-                memcpy(self.ends_of(pieces + index).first, self.ends_of(pieces + index - 1).last,
-                       self.n_chunks * n * sizeof(vd))
-                pieces[index].entry = given(seam_of(pieces + index - 1, FIRST_OUT, n))
-                pieces[index].burn_in, pieces[index].log_prob = 0, log_prob_of(0)
-                run_alone(self, pieces + index, NULL)
-            total += value_of(pieces[index].log_prob)
-        return total
+            partition.place(index, whole.length * index // count, whole.length * (index + 1) // count)
+        partition.guess_entries(overlap)
+        tasks_for(self, partition.pieces, count, False, NULL).launch(work, workers)
+        if not partition.join():
+            return -INFINITY
+        return whole.log_prob.total
 
     cdef Py_ssize_t overlap_for(self, Piece whole) except -1:
         """Zero if the sequence is better left whole."""
-        cdef double work = whole.length * self.step_cost(False)
-        if work < 2 * WORTH_A_PIECE:
+        if MANY_SEQUENCES * whole.length <= self.observations.length:
+            return 0
+        if whole.length * self.step_cost(False) < 2 * WORTH_A_PIECE:
             return 0
         cdef Filter plain = Filter.__new__(Filter)
         plain.bind(self.chain, self.emission, <object>self.observations.view.obj)
-        plain.effort, plain.overlap_margin = self.effort, 1
-        cdef Py_ssize_t overlap = 2 * measure_overlap(plain, &whole)
-        return overlap if 4 * overlap <= whole.length else 0  # a lead must lie inside the piece before
+        plain.effort = self.effort
+        plain.overlap_margin = 1
+        cdef Py_ssize_t overlap = OVERLAP_MARGIN * measure_overlap(plain, &whole)
+        return overlap if FEWEST_OVERLAPS * overlap <= whole.length else 0
+
+
+cdef class TangentPartition(Partition):
+    """The pieces of a TangentRecorder, whose slopes must fit as well as their filters."""
+
+    cdef bint first_pass_fits(self, Py_ssize_t index) noexcept:
+        cdef TangentRecorder recorder = <TangentRecorder>self.recursion
+        if index > 0 and not recorder.slopes_agree(self.pieces + index - 1, self.pieces + index):
+            return False
+        return Partition.first_pass_fits(self, index)
+
+    cdef int run(self, Py_ssize_t index) except -1:
+        cdef TangentRecorder recorder = <TangentRecorder>self.recursion
+        memcpy(recorder.ends_of(self.pieces + index).first, recorder.ends_of(self.pieces + index - 1).last,
+               recorder.n_chunks * recorder.n_states * sizeof(vd))
+        return Partition.run(self, index)
 
 
 def tangent(Chain chain, Emission emission, observations, offsets, int workers, jacobian, predicted,
@@ -172,15 +180,16 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
 
     cdef const int64_t[::1] bounds = checked_offsets(recursion, offsets)
     cdef Py_ssize_t index, overlap, count = bounds.shape[0] - 1
-    cdef Buffer storage = zeros(count * (sizeof(Piece) // sizeof(double)))
+    cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
     log_likelihoods = np.zeros(count)
     cdef double[::1] totals = log_likelihoods
     for index in range(count):
         pieces[index] = recursion.whole(bounds[index], bounds[index + 1])
-        overlap = recursion.overlap_for(pieces[index]) if 8 * pieces[index].length > bounds[count] else 0
+        overlap = recursion.overlap_for(pieces[index])
         if overlap > 0:
-            totals[index], pieces[index].length = recursion.run_split(pieces[index], overlap, workers), 0
+            totals[index] = recursion.run_split(pieces[index], overlap, workers)
+            pieces[index].length = 0  # nothing of it is left for the run below
     tasks_for(recursion, pieces, count, False, NULL).launch(length * recursion.step_cost(False), workers)
     for index in range(count):
         totals[index] += value_of(pieces[index].log_prob)

@@ -3,23 +3,21 @@
 import numpy as np
 
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.costs cimport is_better_by_lane
 from hmmcore.engine.pieces cimport Piece, value_of
-from hmmcore.engine.plans cimport solve
+from hmmcore.engine.plans cimport BATCH, leaves_batch, note, solve
 from hmmcore.engine.recursion cimport has_two_passes
-from hmmcore.engine.scheduler cimport CACHED_SAVED_BYTES, MOST_SAVED_BYTES, PieceTasks
+from hmmcore.engine.scheduler cimport PieceTasks
 
 
 cdef enum:
     WINDOW = 1 << 16  # sequences planned at a time
-    LONGEST_TRACED = 1 << 15  # beyond this, pieces that stay in cache beat a whole trail
-
-cdef double WORTH_THREADS = 2e6  # nanoseconds of a group
 
 
 cdef class Batch(PieceTasks):
     cdef const int64_t[::1] offsets
-    cdef const int64_t[::1] order
-    cdef int64_t[::1] group_starts
+    cdef const int64_t[::1] order  # the window's sequences by rank, longest first
+    cdef int64_t[::1] group_starts  # ranks
     cdef double[::1] log_probs
 
     cdef inline Py_ssize_t length(self, Py_ssize_t rank) noexcept nogil:
@@ -37,48 +35,46 @@ cdef class Batch(PieceTasks):
         for p in range(count):
             self.log_probs[self.order[first + p]] = value_of(pieces[p].log_prob)
 
-    cdef bint is_better_split(self, Py_ssize_t length, Py_ssize_t total) noexcept nogil:
-        """For a sequence among others, none longer, that have `total` steps with it."""
-        cdef Py_ssize_t trail = self.recursion.saved_bytes(True)
-        if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MOST_SAVED_BYTES // trail):
-            return True
-        if self.recursion.transition.is_mixing and length > 4096 and length * trail > 8 * CACHED_SAVED_BYTES:
-            return True
-        if length * self.recursion.step_cost(True) > WORTH_THREADS:
-            return total < 4 * LANES * length
-        return length > 1024 and 2 * total <= LANES * length
-
     cdef int run_window(self, Py_ssize_t first, Py_ssize_t end, double* statistics, int workers) except -1:
-        cdef Py_ssize_t rank = 0, n_groups = 0, count, in_group, p, total = self.offsets[end] - self.offsets[first]
-        cdef double by_lane_cost = self.recursion.step_cost(True), alone_cost = self.recursion.step_cost(False)
-        cdef double work = 0
-        cdef bint by_lane
+        """Run sequences first to end - 1."""
+        cdef Py_ssize_t rank = 0, count = end - first
+        cdef Py_ssize_t total = self.offsets[end] - self.offsets[first]
         cdef Piece piece
         self.order = longest_first(self.offsets, first, end)
-        count = end - first
         while count > 0 and self.length(count - 1) == 0:
             count -= 1
-        while rank < count and self.is_better_split(self.length(rank), total):
+        while rank < count and leaves_batch(self.recursion, self.length(rank), total):
             piece = self.piece(rank)
             solve(self.recursion, &piece, statistics, workers)
             self.log_probs[self.order[rank]] = value_of(piece.log_prob)
             total -= piece.length
             rank += 1
+        if rank < count:
+            self.run_in_groups(rank, count, statistics, workers)
+            note(BATCH)
+        return 0
 
-        self.group_starts = np.empty(count - rank + 1, np.int64)
+    cdef int run_in_groups(self, Py_ssize_t rank, Py_ssize_t end, double* statistics, int workers) except -1:
+        """Run the sequences of these ranks whole."""
+        cdef Py_ssize_t p, size, total, n_groups = 0
+        cdef double work = 0
+        cdef bint by_lane
         cdef bint[2] allowed = [False, False]
-        while rank < count:
-            in_group, total = min(<Py_ssize_t>LANES, count - rank), 0
-            for p in range(in_group):
+        cdef double[2] step_costs = [self.recursion.step_cost(False), self.recursion.step_cost(True)]
+        self.group_starts = np.empty(end - rank + 1, np.int64)
+        while rank < end:
+            size = min(<Py_ssize_t>LANES, end - rank)
+            total = 0
+            for p in range(size):
                 total += self.length(rank + p)
-            by_lane = in_group > 1 and self.length(rank) * by_lane_cost < total * alone_cost
+            by_lane = size > 1 and is_better_by_lane(self.recursion, self.length(rank), total)
             if not allowed[by_lane]:
                 allowed[by_lane] = True
                 self.allow(by_lane, self.length(rank) if has_two_passes(self.recursion) else 0)
-            work += self.length(rank) * (by_lane_cost if by_lane else alone_cost)
+            work += self.length(rank) * step_costs[by_lane]
             self.group_starts[n_groups] = rank
             n_groups += 1
-            rank += in_group if by_lane else 1
+            rank += size if by_lane else 1
         self.group_starts[n_groups] = rank
         self.divide(n_groups, statistics)
         self.launch(work, workers)

@@ -4,14 +4,11 @@ from hmmcore.engine.pieces cimport Piece
 from hmmcore.engine.recursion cimport Recursion
 
 
-cdef enum:
-    MOST_SAVED_BYTES = 1 << 27  # bytes that one worker's trail may take
-    CACHED_SAVED_BYTES = 1 << 19  # and what it should take, to stay in cache
-
 cdef class PieceTasks(Tasks):
     cdef Recursion recursion
     cdef Piece* pieces
-    cdef Py_ssize_t n_pieces, n_groups, n_tasks, scratch_size
+    cdef Py_ssize_t n_pieces, n_groups, n_tasks
+    cdef Py_ssize_t scratch_size  # doubles, for each worker
     cdef bint by_lane
     cdef const char* selected
     cdef list buffers

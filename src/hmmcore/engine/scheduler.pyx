@@ -4,7 +4,7 @@ from libc.string cimport memset
 
 from hmmcore.base.arrays cimport borrow, give_back, zeros
 from hmmcore.base.simd cimport LANES
-from hmmcore.engine.pieces cimport ABSENT
+from hmmcore.engine.pieces cimport has_second_pass
 from hmmcore.engine.recursion cimport Work
 
 
@@ -26,7 +26,7 @@ cdef class PieceTasks(Tasks):
     """
 
     cdef int allow(self, bint by_lane, Py_ssize_t n_steps) except -1:
-        """Get ready for groups of this layout, with trails of up to n_steps."""
+        """Get ready for groups of this layout, which save the rows of up to n_steps."""
         cdef Work work
         self.recursion.prepare(by_lane)
         self.scratch_size = max(self.scratch_size, self.recursion.arrange(&work, by_lane, n_steps, NULL))
@@ -42,6 +42,7 @@ cdef class PieceTasks(Tasks):
         return 0
 
     cdef int launch(self, double work, int workers) except -1:
+        """Run the tasks, which should take about `work` nanoseconds in all."""
         self.buffers = []
         try:
             self.run(self.n_tasks, work, workers)
@@ -101,12 +102,13 @@ cdef bint any_set(const char* flags, Py_ssize_t first, Py_ssize_t end) noexcept 
 cdef Py_ssize_t most_saved_steps(const Piece* pieces, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, longest = 0
     for i in range(count):
-        if pieces[i].closing.mark != ABSENT:
+        if has_second_pass(pieces + i):
             longest = max(longest, pieces[i].length + pieces[i].look_ahead)
     return longest
 
 
 cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics):
+    """Tasks that run these pieces in order: LANES to a group if `by_lane`, or else one."""
     cdef PieceTasks tasks = PieceTasks.__new__(PieceTasks)
     tasks.recursion, tasks.pieces, tasks.n_pieces, tasks.by_lane = recursion, pieces, n_pieces, by_lane
     tasks.allow(by_lane, most_saved_steps(pieces, n_pieces))

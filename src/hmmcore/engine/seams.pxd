@@ -3,32 +3,25 @@ from hmmcore.engine.pieces cimport Piece, Seam
 from hmmcore.engine.recursion cimport Recursion
 
 
-cdef enum Kind:
-    WAVES  # each is solved in its turn
-    SPECULATED  # all have been run already, from guesses
-    CONNECTED  # all have been run already, from true entries
-    SERIAL  # each is swept in its turn, and traced on the way back
-
-ctypedef int (*Solver)(Recursion recursion, Piece* whole, double* statistics, int workers) except -1
-
 cdef class Partition:
     cdef Recursion recursion
     cdef Piece* whole
     cdef Piece* pieces
-    cdef char* repaired
     cdef Py_ssize_t count
-    cdef Kind kind
-    cdef int workers
-    cdef double* statistics
-    cdef list wave_statistics
+    cdef char* repaired  # a flag for each piece
     cdef Buffer storage
-    cdef Solver solve  # for waves
 
-    cdef double* seam(self, Py_ssize_t index, Seam which) noexcept nogil
-    cdef bint first_pass_fits(self, Py_ssize_t index) noexcept nogil
-    cdef bint second_pass_fits(self, Py_ssize_t index) noexcept nogil
-    cdef Py_ssize_t count_misfits(self) noexcept nogil
-    cdef int run_from_truth(self, Py_ssize_t index) except -1
-    cdef int join(self) except -1
+    cdef int allocate(self, Recursion recursion, Piece* whole, Py_ssize_t count, Py_ssize_t n_extra) except -1
+    cdef void place(self, Py_ssize_t index, Py_ssize_t first, Py_ssize_t end) noexcept
+    cdef int cut(self, Recursion recursion, Piece* whole, Py_ssize_t length) except -1
+    cdef double* seam(self, Py_ssize_t index, Seam which) noexcept
+    cdef void guess_entries(self, Py_ssize_t burn_in) noexcept
 
-cdef Partition cut(Recursion recursion, Piece* whole, Py_ssize_t length, Kind kind, double* statistics, int workers)
+    # For a subclass to override.
+    cdef bint first_pass_fits(self, Py_ssize_t index) noexcept
+    cdef bint second_pass_fits(self, Py_ssize_t index) noexcept
+    cdef int run(self, Py_ssize_t index) except -1
+
+    cdef Py_ssize_t count_misfits(self) noexcept
+    cdef int repair(self, Py_ssize_t index) except -1
+    cdef bint join(self) except -1
