@@ -58,7 +58,8 @@ cdef tuple checked(log_densities, transition, initial, lengths, int workers):
     if transition is not None and initial is not None and n != len(transition) == len(initial):
         raise ValueError(f"log_densities has shape {rows.shape}, but it needs a row for each step and a column for "
                          f"each of the {len(initial)} states")
-    transition, initial = array_of("transition", transition, (n, n)), array_of("initial", initial, (n,))
+    transition = array_of("transition", transition, (n, n))
+    initial = array_of("initial", initial, (n,))
     for name, values in (("transition", transition), ("initial", initial)):
         require((values >= 0) & (values <= 1 + 1e-9), name, values, "a probability from 0 to 1, not its logarithm")
     if workers < 0:
@@ -95,7 +96,8 @@ cpdef double smooth(const double[:, :] log_densities, const double[:, :] transit
                     double[:, ::1] posterior, double[:, :] counts=None, lengths=None, int workers=0) except? -1:
     """The log-likelihood. `posterior` (T, N) receives the laws, and `counts` (N, N) the expected transitions."""
     arguments = checked(log_densities, transition, initial, lengths, workers)
-    rows, weights = arguments[2], arguments[0].transition
+    rows = arguments[2]
+    weights = arguments[0].transition
     laws = result_of("posterior", posterior, rows.shape, rows)
     if counts is None:
         return total_of(smoother.smooth(*arguments, laws), rows)

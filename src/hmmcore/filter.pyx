@@ -68,7 +68,9 @@ cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) n
 
 cdef inline bint is_safe(Layout layout, const ForwardBlock* job, const vd* ahead, vd normaliser) noexcept nogil:
     """Whether plain numbers will do for the next predicted law, which is ahead / normaliser."""
-    cdef vd smallest = splat(INFINITY), other = smallest, entry
+    cdef vd entry
+    cdef vd smallest = splat(INFINITY)
+    cdef vd other = smallest
     cdef int k
     if job.is_mixing:
         return all_less(splat(0), normaliser)
@@ -92,7 +94,9 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef vd* beside = work.saved.scaled_density.mantissa if for_smoother else work.saved.predicted.mantissa
     cdef const vd* density
     cdef vd normaliser, inverse
-    cdef Py_ssize_t at, k, t = job.next, n_steps = work.block.n_steps
+    cdef Py_ssize_t at, k
+    cdef Py_ssize_t t = job.next
+    cdef Py_ssize_t n_steps = work.block.n_steps
     # Streams, which run by state, must not depend on where a block ends.
     cdef Py_ssize_t unscaled = UNSCALED if layout.by_lane and job.is_mixing and job.saving == NOTHING else 0
     if layout.fixed:
@@ -131,7 +135,8 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
 
 cdef inline bint narrow(Layout layout, WideRow row, const double* padding) noexcept nogil:
     """Turn a normalised row into plain numbers, if they are all safe."""
-    cdef vd smallest = splat(0), level
+    cdef vd level
+    cdef vd smallest = splat(0)
     cdef int k
     for k in range(layout.n_vectors):
         level = row.exponent[k]
@@ -153,7 +158,8 @@ cdef void remeasure(const ForwardBlock* job, int t, const vd* joint_exponents, v
     cdef Layout layout = work.block.layout
     cdef WideRow density = row_of(layout, work.wide_density, t)
     cdef vd* logs = density.exponent
-    cdef vd impossible = splat(-INFINITY), reference = splat(LOWEST)
+    cdef vd impossible = splat(-INFINITY)
+    cdef vd reference = splat(LOWEST)
     cdef int k
     (<Emission>job.emission).log_density(part_of(work.block, t, 1), logs)
     for k in range(layout.n_vectors):
@@ -170,10 +176,12 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     cdef ForwardBlock* job = <ForwardBlock*>argument
     cdef Work work = job.work[0]
     cdef Matrix matrix = job.matrix
-    cdef WideRow predicted = work.first_vector, density, filtered, scaled
+    cdef WideRow density, filtered, scaled
+    cdef WideRow predicted = work.first_vector
     cdef vd normaliser, exponent
     cdef bint is_wide = True
-    cdef int k, t = job.next
+    cdef int k
+    cdef int t = job.next
     normalise(layout, predicted)
     while is_wide and t < work.block.n_steps:
         density = row_of(layout, work.wide_density, t)
@@ -206,7 +214,8 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
         work.saved.is_wide[job.slot + t] = True
         is_wide = not narrow(layout, predicted, job.padding)
         t += 1
-    job.next, job.work.first_is_wide = t, is_wide
+    job.next = t
+    job.work.first_is_wide = is_wide
 
 
 cdef inline void copy_wide_row(Layout layout, WideRow source, WideRow target) noexcept nogil:
@@ -220,7 +229,9 @@ cdef bint proportional(int n_states, const double* left, const double* right, co
 
     Given `weights`, an entry is passed over if its product with its weight is under 2^negligible_exponent in both.
     """
-    cdef double ratio, gap, lowest = INFINITY, highest = 0
+    cdef double ratio, gap
+    cdef double lowest = INFINITY
+    cdef double highest = 0
     cdef int i
     for i in range(n_states):
         if left[i] == 0 and right[i] == 0:
@@ -234,7 +245,8 @@ cdef bint proportional(int n_states, const double* left, const double* right, co
         ratio = left[i] / right[i] if gap == 0 else ldexp(left[i] / right[i], <int>gap)
         if not 0 < ratio < INFINITY:
             return False
-        lowest, highest = min(lowest, ratio), max(highest, ratio)
+        lowest = min(lowest, ratio)
+        highest = max(highest, ratio)
     return highest <= lowest * (1 + SEAM_TOLERANCE)
 
 
@@ -246,7 +258,8 @@ cdef inline double product_exponent(int n_states, const double* value, const dou
 cdef class Filter(Recursion):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
-        self.start_entry, self.guessed_entry = outermost(chain.boundary(INITIAL)), guessed(chain.boundary(UNIFORM))
+        self.start_entry = outermost(chain.boundary(INITIAL))
+        self.guessed_entry = guessed(chain.boundary(UNIFORM))
         self.saves_wide_rows = True
         return 0
 
@@ -259,7 +272,8 @@ cdef class Filter(Recursion):
     cdef void advance(self, Work* work, Saving saving) noexcept nogil:
         """Filter the block. work.saved.is_wide says which of its steps were taken in wide numbers."""
         cdef Layout layout = work.block.layout
-        cdef bint has_densities = False, has_logs = False
+        cdef bint has_densities = False
+        cdef bint has_logs = False
         cdef ForwardBlock job
         job.work = work
         job.emission = <void*>self.emission
@@ -319,8 +333,10 @@ cdef Filter filter_of(Chain chain, Emission emission, observations, tuple result
     recursion.bind(chain, emission, observations)
     recursion.takes_epsilon = not results
     if results:
-        recursion.filtered, recursion.predicted = rows_of(recursion, results[0]), rows_of(recursion, results[1])
-        recursion.effort, recursion.leaves_rows = 1.5, True
+        recursion.filtered = rows_of(recursion, results[0])
+        recursion.predicted = rows_of(recursion, results[1])
+        recursion.effort = 1.5
+        recursion.leaves_rows = True
     if len(results) > 2:
         recursion.filtered_exponents = rows_of(recursion, results[2])
         recursion.predicted_exponents = rows_of(recursion, results[3])
@@ -355,7 +371,8 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
 
     Returns the new state, and the log-likelihood of these steps.
     """
-    cdef Py_ssize_t n = recursion.n_states, size = 2 * n + LOG_PROB_SIZE
+    cdef Py_ssize_t n = recursion.n_states
+    cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
     if state is None or state.shape[0] != size:
         raise ValueError(f"the state of this stream must have {size} entries")
     cdef Piece piece = recursion.whole(first, end)

@@ -6,8 +6,8 @@ from libc.math cimport INFINITY, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.engine.recursion cimport Work
+from hmmcore.fitting.mutable_model cimport copy_table
 from hmmcore.fitting.online cimport Online
 from hmmcore.tangent cimport Derivative
 from hmmcore.transitions.views cimport Term
@@ -36,24 +36,26 @@ cdef class GradientAscent(Online):
     cdef double[::1] proposal
     cdef double* theta
     cdef Exits* exits
-    cdef Buffer raw_origin
+    cdef double[:, ::1] raw_origin
     cdef double scale, offset, power, max_step
     cdef Remedy remedy
 
     def __init__(self, estimate, jacobian, theta, gain, domain, double max_step, str remedy):
         self.open(estimate, jacobian, 1)
-        self.origin, self.proposal = theta, np.empty(self.n_parameters)
+        self.origin = theta
+        self.proposal = np.empty(self.n_parameters)
         self.scale, self.offset, self.power = gain
         self.lower, self.upper, self.ends, self.caps = domain
         if not (self.origin.shape[0] == self.lower.shape[0] == self.upper.shape[0] == self.n_parameters
                 and self.ends.shape[0] == self.caps.shape[0]
                 and (np.diff(self.ends, prepend=0, append=self.n_parameters) >= 0).all()):
             raise ValueError("the domain does not match the parameters")
-        self.max_step, self.remedy = max_step, <Remedy><int>("stop", "project", "reset").index(remedy)
-        self.raw_origin = zeros(self.estimate.raw.size)
-        self.raw_origin.array[:] = self.estimate.raw.array
-        self.theta = self.variable("theta", 1, self.n_parameters, self.n_parameters)
-        self.exits = <Exits*>self.variable("exits", 1, 2, 2)
+        self.max_step = max_step
+        self.remedy = <Remedy><int>("stop", "project", "reset").index(remedy)
+        self.raw_origin = self.estimate.new_table(self.estimate.n_rows)
+        copy_table(self.estimate.raw, self.raw_origin)
+        self.theta = self.variable("theta", 1, self.n_parameters, self.n_parameters).data
+        self.exits = <Exits*>self.record("exits", sizeof(Exits))
         self.variables["theta"][:] = theta
 
     cdef void learn(self, Work* work) noexcept nogil:
@@ -61,7 +63,8 @@ cdef class GradientAscent(Online):
             return
         cdef Derivative derivative = self.carried(work)
         cdef const double* score = <double*>derivative.score
-        cdef double gain = self.n_seen + self.offset, length = 0
+        cdef double gain = self.n_seen + self.offset
+        cdef double length = 0
         cdef Py_ssize_t m
         self.differentiate(work, 0, derivative)
         gain = self.scale / (gain if self.power == 1 else pow(gain, self.power))
@@ -74,7 +77,7 @@ cdef class GradientAscent(Online):
         for m in range(self.n_parameters):
             self.proposal[m] = self.theta[m] + (gain * score[m] if length < INFINITY else 0)
         cdef bint is_outside = self.project()
-        memcpy(self.estimate.previous.data, self.estimate.raw.data, self.raw_origin.size * sizeof(double))
+        copy_table(self.estimate.raw, self.estimate.previous)
         self.set_raw()
         if self.estimate.constrain():
             is_outside = True
@@ -89,16 +92,17 @@ cdef class GradientAscent(Online):
             if self.remedy != PROJECT or not length < INFINITY:
                 memset(self.log_slopes.data, 0, self.log_slopes.size * sizeof(double))
             if self.remedy == STOP:
-                memcpy(self.estimate.raw.data, self.estimate.previous.data, self.raw_origin.size * sizeof(double))
+                copy_table(self.estimate.previous, self.estimate.raw)
                 return
         memcpy(self.theta, &self.proposal[0], self.n_parameters * sizeof(double))
         self.estimate.adopt()
 
     cdef void read_raw(self) noexcept nogil:
+        """Set the proposal from the raw table."""
         cdef Term term
         for term in self.terms[:self.n_terms]:
             if term.coefficient > 0:
-                self.proposal[term.parameter] = self.estimate.raw.data[term.row * self.estimate.width + term.state]
+                self.proposal[term.parameter] = self.estimate.raw[term.row, term.state]
 
     cdef double clipped_sum(self, Py_ssize_t first, Py_ssize_t end, double shift) noexcept nogil:
         cdef double total = 0
@@ -109,13 +113,16 @@ cdef class GradientAscent(Online):
 
     cdef bint project(self) noexcept nogil:
         """Move the proposal to the nearest point of the domain. Returns whether it was outside."""
-        cdef Py_ssize_t k, m, first = 0, _halving
+        cdef Py_ssize_t k, m, _halving
+        cdef Py_ssize_t first = 0
         cdef double low, high, clipped
         cdef bint outside = False
         for k in range(self.ends.shape[0]):
             if self.clipped_sum(first, self.ends[k], 0) > self.caps[k]:
                 # The nearest point lowers the whole run by one amount, and then clips it.
-                outside, low, high = True, 0, 0
+                outside = True
+                low = 0
+                high = 0
                 for m in range(first, self.ends[k]):
                     high = max(high, self.proposal[m] - self.lower[m])
                 for _halving in range(64):
@@ -133,16 +140,18 @@ cdef class GradientAscent(Online):
         return outside
 
     cdef void set_raw(self) noexcept nogil:
-        cdef Py_ssize_t e, width = self.estimate.width
-        cdef double* raw = self.estimate.raw.data
+        """Set the raw table from the proposal."""
+        cdef Py_ssize_t row, i
+        cdef double proposed
         cdef Term term
-        memcpy(raw, self.raw_origin.data, self.raw_origin.size * sizeof(double))
-        for e in range(self.n_terms):
-            term = self.terms[e]
+        copy_table(self.raw_origin, self.estimate.raw)
+        for term in self.terms[:self.n_terms]:
+            proposed = self.proposal[term.parameter]
             if term.coefficient > 0:
-                raw[term.row * width + term.state] = self.proposal[term.parameter]
+                self.estimate.raw[term.row, term.state] = proposed
             else:
-                raw[term.row * width + term.state] -= self.proposal[term.parameter] - self.origin[term.parameter]
+                self.estimate.raw[term.row, term.state] -= proposed - self.origin[term.parameter]
         # An implied probability is a difference, and rounding could take it to zero.
-        for e in range(self.raw_origin.size):
-            raw[e] = max(raw[e], self.estimate.floors.data[e])
+        for row in range(self.estimate.n_rows):
+            for i in range(self.n_states):
+                self.estimate.raw[row, i] = max(self.estimate.raw[row, i], self.estimate.floors[row, i])

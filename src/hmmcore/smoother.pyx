@@ -71,7 +71,8 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     cdef vd* weights
     cdef vd* posterior
     cdef vd inverse, link, weight
-    cdef int k, t = job.remaining - 1
+    cdef int k
+    cdef int t = job.remaining - 1
     if layout.fixed:
         copy_row(layout, work.second_vector.mantissa, ratio)
     while t >= 0 and not work.saved.is_wide[work.step + t]:
@@ -104,7 +105,8 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     """Go back to the start of the block, or to a step that the filter took in plain numbers."""
     cdef BackwardBlock* job = <BackwardBlock*>argument
     cdef Work* work = job.work
-    cdef WideRow ratio = work.second_vector, filtered, weights, posterior
+    cdef WideRow filtered, weights, posterior
+    cdef WideRow ratio = work.second_vector
     cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
     cdef vd* posterior_exponents = work.wide_density.exponent
@@ -253,7 +255,8 @@ cdef class Smoother(Filter):
         cdef double* first_states = work.statistics + self.transition.n_statistics * self.emission.width
         cdef double* emission_statistics = first_states + self.emission.width
         cdef double opens[LANES]
-        cdef Py_ssize_t p, k, at = work.step * layout.stride
+        cdef Py_ssize_t p, k
+        cdef Py_ssize_t at = work.step * layout.stride
         self.transition.accumulate(&work.transitions, work.saved.filtered.mantissa + at,
                                    work.saved.scaled_density.mantissa + at, work.statistics)
         if not all_less(splat(0), inside):
@@ -273,7 +276,8 @@ def smooth(Chain chain, Emission emission, observations, offsets, int workers, p
     """Fill `posterior`, of shape (T, N). Returns the log-likelihood of each sequence."""
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
-    recursion.posterior, recursion.takes_epsilon = rows_of(recursion, posterior), True
+    recursion.posterior = rows_of(recursion, posterior)
+    recursion.takes_epsilon = True
     return run_sequences(recursion, offsets, NULL, workers)
 
 
@@ -287,14 +291,17 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     cdef Smoother recursion = Smoother.__new__(Smoother)
     recursion.bind(chain, emission, observations)
     recursion.posterior = rows_of(recursion, posterior)
-    cdef Py_ssize_t t, count = predicted.shape[0], length = recursion.observations.length
+    cdef Py_ssize_t t
+    cdef Py_ssize_t count = predicted.shape[0]
+    cdef Py_ssize_t length = recursion.observations.length
     if count > length or predicted.shape[1] != 2 * chain.n_states or lag < 0:
         raise ValueError("the predicted laws do not match the observations, or the lag is negative")
     cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
     for t in range(count):
         pieces[t] = recursion.whole(t, t + 1)
-        pieces[t].entry, pieces[t].look_ahead = given(&predicted[t, 0]), min(lag, length - 1 - t)
+        pieces[t].entry = given(&predicted[t, 0])
+        pieces[t].look_ahead = min(lag, length - 1 - t)
     cdef double work = count * (min(lag, length) + PIECE_OVERHEAD) * recursion.step_cost(True) / LANES
     tasks_for(recursion, pieces, count, True, NULL).launch(work, workers)
 

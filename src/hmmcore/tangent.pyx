@@ -45,7 +45,8 @@ cdef inline void join(int n_states, int n_vectors, WideRow filtered, bint is_wid
     cdef vd total, top, exponent, term
     cdef Py_ssize_t i, k
     for k in range(n_vectors):
-        total, top = splat(0), splat(LOWEST)
+        total = splat(0)
+        top = splat(LOWEST)
         if is_wide:
             for i in range(n_states):
                 wide_joint(filtered, i, transition[i * n_vectors + k], &exponent)
@@ -70,14 +71,19 @@ cdef class Tangent(Filter):
 
         The raw numbers are the transition's parameters and then the emission's, flattened; `rows` must be in rising order.
         """
-        cdef const int64_t[::1] raw = rows, theta = parameters
+        cdef const int64_t[::1] raw = rows
+        cdef const int64_t[::1] theta = parameters
         cdef const double[::1] values = coefficients
         cdef const double[:, ::1] first = start
-        cdef Py_ssize_t e, row, state, n = self.n_states, width = self.emission.width
+        cdef Py_ssize_t e, row, state
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t width = self.emission.width
         cdef Py_ssize_t n_numbers = (self.transition.n_parameters + self.emission.n_parameters) * n
         if not raw.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
             raise ValueError("the Jacobian's arrays do not match each other or the chain")
-        self.n_terms, self.n_parameters, self.n_transition_terms = raw.shape[0], first.shape[1], 0
+        self.n_terms = raw.shape[0]
+        self.n_parameters = first.shape[1]
+        self.n_transition_terms = 0
         self.n_chunks = padded(self.n_parameters) // LANES
         self.term_storage = zeros(self.n_terms * (sizeof(Term) // sizeof(double)))
         self.terms = <Term*>self.term_storage.data
@@ -101,12 +107,15 @@ cdef class Tangent(Filter):
 
     cdef int group_by_row(self) except -1:
         """Where each parameter moves one row of Q, as the usual ones do, its terms can be added a chunk at a time."""
-        cdef Py_ssize_t m, n = self.n_states, n_chunks = 0
+        cdef Py_ssize_t m
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n_chunks = 0
         cdef Term term
         if self.transition.parameters_are_entries:
             for term in self.terms[:self.n_transition_terms]:
                 n_chunks = max(n_chunks, term.parameter // LANES + 1)
-        self.by_row, self.n_row_chunks = zeros(n_chunks * (n + 1) * LANES), 0
+        self.by_row = zeros(n_chunks * (n + 1) * LANES)
+        self.n_row_chunks = 0
         if n_chunks == 0:
             return 0
         cdef int* rows = <int*>(self.by_row.data + n_chunks * n * LANES)
@@ -127,12 +136,13 @@ cdef class Tangent(Filter):
         cdef vd* log_slopes = <vd*>work.extra
         cdef vd* score = log_slopes + self.n_chunks * self.n_states
         cdef double* joint = <double*>(score + self.n_chunks + self.n_states)
-        return Derivative(self.n_chunks, log_slopes, score, score + self.n_chunks, joint,
-                          joint + self.n_states * self.emission.width)
+        return Derivative(end_chunk=self.n_chunks, log_slopes=log_slopes, score=score, ahead=score + self.n_chunks,
+                          joint=joint, emission_slopes=joint + self.n_states * self.emission.width)
 
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil:
-        """From an (N, r) array to chunks."""
-        cdef Py_ssize_t i, m, r = self.n_parameters
+        """Copy an (N, r) array into chunks of LANES parameters."""
+        cdef Py_ssize_t i, m
+        cdef Py_ssize_t r = self.n_parameters
         for i in range(self.n_states):
             for m in range(self.n_chunks * LANES):
                 (<double*>chunks)[position(self.n_states, i, m)] = log_slopes[i * r + m] if m < r else 0
@@ -156,7 +166,9 @@ cdef class Tangent(Filter):
 
 cdef void add_patch_slopes(Tangent recursion, const double* row, Derivative derivative) noexcept nogil:
     """At an autoregression's gap step, each state's log-density depends on every number of the model."""
-    cdef Py_ssize_t j, i, chunk, n = recursion.n_states, slot = recursion.patches.slot_of(row, 1)
+    cdef Py_ssize_t j, i, chunk
+    cdef Py_ssize_t n = recursion.n_states
+    cdef Py_ssize_t slot = recursion.patches.slot_of(row, 1)
     if slot < 0 or recursion.patches.slopes is None:
         return
     cdef Py_ssize_t initial = recursion.patches.slopes.shape[2] - n
@@ -176,7 +188,8 @@ cdef void add_patch_slopes(Tangent recursion, const double* row, Derivative deri
 
 cdef void centre_slopes(Derivative derivative, int n, const double* law) noexcept nogil:
     """Take the likeliest state's D + s off every state's, which leaves D' as it is, and put it in the score."""
-    cdef Py_ssize_t i, chunk, likeliest = 0
+    cdef Py_ssize_t i, chunk
+    cdef Py_ssize_t likeliest = 0
     for i in range(n):
         if law[i] > law[likeliest]:
             likeliest = i
@@ -188,9 +201,12 @@ cdef void centre_slopes(Derivative derivative, int n, const double* law) noexcep
 
 cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivative, int n,
                         bint is_wide) noexcept nogil:
+    """One step of the formula above. A constant `n` gives a copy whose loops are unrolled."""
     cdef Layout layout = layout_of(n, False)
-    cdef Py_ssize_t e, i, chunk, width = padded(n)
-    cdef WideRow filtered = row_of(layout, work.saved.filtered, t), inverse = WideRow(work.spare, work.spare + layout.stride)
+    cdef Py_ssize_t e, i, chunk
+    cdef Py_ssize_t width = padded(n)
+    cdef WideRow filtered = row_of(layout, work.saved.filtered, t)
+    cdef WideRow inverse = WideRow(work.spare, work.spare + layout.stride)
     cdef double* law = <double*>filtered.mantissa
     cdef double* log_slopes = <double*>derivative.log_slopes
     cdef const double* inverses = <double*>inverse.mantissa

@@ -45,7 +45,8 @@ cdef struct Ends:
 
 cdef inline void write_chunks(const vd* chunks, Py_ssize_t stride, double factor, Py_ssize_t n_parameters,
                               double* out) noexcept nogil:
-    cdef Py_ssize_t chunk, m, n_whole = n_parameters // LANES
+    cdef Py_ssize_t chunk, m
+    cdef Py_ssize_t n_whole = n_parameters // LANES
     for chunk in range(n_whole):
         (<vd*>out)[chunk] = chunks[chunk * stride] * factor
     for m in range(n_parameters - n_whole * LANES):
@@ -66,7 +67,10 @@ cdef class TangentRecorder(Tangent):
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.derivative_of(work)
         cdef const Piece* piece = work.pieces
-        cdef Py_ssize_t i, n = self.n_states, r = self.n_parameters, size = self.n_chunks * n * sizeof(vd)
+        cdef Py_ssize_t i
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t r = self.n_parameters
+        cdef Py_ssize_t size = self.n_chunks * n * sizeof(vd)
         cdef Py_ssize_t time = self.first_time(work, 0)
         cdef int t
         cdef const double* predicted
@@ -118,7 +122,8 @@ cdef class TangentRecorder(Tangent):
         cdef double work = whole.length * self.step_cost(False)
         cdef double most = min(<double>MOST_PIECES, work / WORTH_A_PIECE,
                                whole.length / <double>(OVERLAPS_IN_A_PIECE * overlap))
-        cdef Py_ssize_t index, count = 2
+        cdef Py_ssize_t index
+        cdef Py_ssize_t count = 2
         while 2 * count <= most:
             count *= 2
         cdef TangentPartition partition = TangentPartition.__new__(TangentPartition)
@@ -171,15 +176,18 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
     recursion.bind(chain, emission, observations)
     rows, parameters, coefficients, start = jacobian
     recursion.set_jacobian(rows, parameters, coefficients, start)
-    length, r = recursion.observations.length, recursion.n_parameters
+    length = recursion.observations.length
+    r = recursion.n_parameters
     if ((derivatives.shape[0], derivatives.shape[1], derivatives.shape[2], scores.shape[0], scores.shape[1])
             != (length, chain.n_states, r, length, r)):
         raise ValueError(f"the results must have shapes ({length}, {chain.n_states}, {r}) and ({length}, {r})")
     recursion.predicted = rows_of(recursion, predicted)
-    recursion.derivatives, recursion.scores = &derivatives[0, 0, 0], &scores[0, 0]
+    recursion.derivatives = &derivatives[0, 0, 0]
+    recursion.scores = &scores[0, 0]
 
     cdef const int64_t[::1] bounds = checked_offsets(recursion, offsets)
-    cdef Py_ssize_t index, overlap, count = bounds.shape[0] - 1
+    cdef Py_ssize_t index, overlap
+    cdef Py_ssize_t count = bounds.shape[0] - 1
     cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
     log_likelihoods = np.zeros(count)

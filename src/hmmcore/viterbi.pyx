@@ -78,7 +78,9 @@ cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
     cdef vd* scores
     cdef vd top, other
     cdef vd level = splat(0)  # which is yet to be taken off the future
-    cdef Py_ssize_t i, k, t = job.first, n_steps = job.work.block.n_steps
+    cdef Py_ssize_t i, k
+    cdef Py_ssize_t t = job.first
+    cdef Py_ssize_t n_steps = job.work.block.n_steps
     if layout.fixed:
         copy_row(layout, job.work.first_vector.mantissa, future)
     for i in range(n_steps):
@@ -106,7 +108,9 @@ cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexce
     """Fill job.path, and return its log-probability."""
     cdef vd* spelt_scores = job.work.spare
     cdef vd* spelt_logs = job.work.spare + layout.stride
-    cdef int _i, k, previous = <int>lane(job.work.second_vector.mantissa[0], 0), state, n_steps = job.work.block.n_steps
+    cdef int _i, k, state
+    cdef int previous = <int>lane(job.work.second_vector.mantissa[0], 0)
+    cdef int n_steps = job.work.block.n_steps
     cdef int t = n_steps - 1 - job.first
     cdef unsigned equal
     cdef const vd* scores
@@ -116,9 +120,11 @@ cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexce
     cdef bint takes_last
     cdef vd best
     for _i in range(n_steps):
-        scores, takes_last = job.scores + t * layout.stride, job.prefers_last and previous < layout.n_states
+        scores = job.scores + t * layout.stride
+        takes_last = job.prefers_last and previous < layout.n_states
         if spell_moves(layout, &job.moves, t, splat(previous), spelt_scores, spelt_logs):
-            moves, logs = spelt_scores, <const double*>spelt_logs
+            moves = spelt_scores
+            logs = <const double*>spelt_logs
         else:
             moves = <const vd*>(job.moves.scores.rows.values + previous * job.moves.scores.rows.pitch)
             logs = job.moves.logs.rows.values + previous * job.moves.logs.rows.pitch
@@ -145,7 +151,10 @@ cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexce
 cdef inline vd choose(Layout layout, bint takes_last, double least_score, const vd* moves, const vd* scores,
                       const vd* logs, const vd* log_density, vd* term) noexcept nogil:
     """The best state plus INDEXER. `term` is -inf if its score is too low; for a fixed size, the state's own."""
-    cdef vd best = moves[0] + scores[0], state = splat(INDEXER), candidate, chosen = splat(0)
+    cdef vd candidate
+    cdef vd best = moves[0] + scores[0]
+    cdef vd state = splat(INDEXER)
+    cdef vd chosen = splat(0)
     cdef int k
     if layout.fixed:
         chosen = logs[0] + log_density[0]
@@ -171,7 +180,8 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
     cdef double best, candidate
     cdef Py_ssize_t previous[LANES]
     cdef Py_ssize_t p, k, chosen
-    cdef unsigned movers = 0, others
+    cdef unsigned others
+    cdef unsigned movers = 0
     for p in range(LANES):
         previous[p] = <Py_ssize_t>states[p]
         candidate = scores[min(previous[p], layout.n_states - 1) * LANES + p] + job.moves.margins[previous[p]]
@@ -180,11 +190,15 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
     if others & (others - 1):
         return False
     while movers:
-        p, movers = first_lane(movers), movers & (movers - 1)
-        moves, best, chosen = job.moves.scores.rows.values + previous[p] * job.moves.scores.rows.pitch, -INFINITY, 0
+        p = first_lane(movers)
+        movers &= (movers - 1)
+        moves = job.moves.scores.rows.values + previous[p] * job.moves.scores.rows.pitch
+        best = -INFINITY
+        chosen = 0
         for k in range(layout.n_states):
             candidate = moves[k] + scores[k * LANES + p]
-            chosen, best = k if candidate > best else chosen, max(best, candidate)
+            chosen = k if candidate > best else chosen
+            best = max(best, candidate)
         states[p] = chosen
         if best < job.least_score:
             (<double*>log_prob)[p] = -INFINITY
@@ -201,26 +215,34 @@ cdef inline vd backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noex
     cdef vd registers[2][MAX_FIXED]
     cdef vd* moves = &registers[0][0] if layout.fixed else job.work.spare
     cdef vd* logs = &registers[1][0] if layout.fixed else job.work.spare + layout.stride
-    cdef vd previous = job.work.second_vector.mantissa[0], index = previous + INDEXER, log_prob = splat(0), state, term, other
+    cdef vd state, term, other
+    cdef vd previous = job.work.second_vector.mantissa[0]
+    cdef vd index = previous + INDEXER
+    cdef vd log_prob = splat(0)
     cdef double terms[LANES]
     cdef const vd* scores
     cdef const vd* log_density
-    cdef int i, p, chosen, n_steps = job.work.block.n_steps
+    cdef int i, p, chosen
+    cdef int n_steps = job.work.block.n_steps
     cdef Py_ssize_t t = n_steps - 1 - job.first
     cdef bint is_spelt
     cdef int done = 0
     cdef double states[LANES]
     cdef double totals[LANES]
     if not layout.fixed and job.moves.margins != NULL:
-        (<vd*>states)[0], (<vd*>totals)[0] = previous, log_prob
+        (<vd*>states)[0] = previous
+        (<vd*>totals)[0] = log_prob
         while done < n_steps and stay(layout, shared, t, states, <vd*>totals):
             for p in range(LANES):
                 (<double*>(job.path + t))[p] = states[p]
-            done, t = done + 1, t - job.increment
-        previous, log_prob = (<vd*>states)[0], (<vd*>totals)[0]
+            done += 1
+            t = t - job.increment
+        previous = (<vd*>states)[0]
+        log_prob = (<vd*>totals)[0]
         index = previous + INDEXER
     for i in range(done, n_steps):
-        scores, log_density = job.scores + t * layout.stride, job.log_density + t * layout.stride
+        scores = job.scores + t * layout.stride
+        log_density = job.log_density + t * layout.stride
         is_spelt = spell_moves(layout, &shared.moves, t, previous, moves, logs)
         if not is_spelt:
             take_indexed_row(layout, job.moves.scores.rows, previous, index, moves)
@@ -282,7 +304,8 @@ cdef class Viterbi(Recursion):
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
-        self.runs_backward, self.overlap_margin = True, 2.5
+        self.runs_backward = True
+        self.overlap_margin = 2.5
         self.maximises = self.leaves_rows = True
         self.least_score = LEAST_PRECISE_SCORE
         self.reachable = None
@@ -313,7 +336,8 @@ cdef class Viterbi(Recursion):
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef ViterbiBlock job
-        cdef Py_ssize_t t, stride = work.block.layout.stride
+        cdef Py_ssize_t t
+        cdef Py_ssize_t stride = work.block.layout.stride
         describe_block(self, work, &job)
         self.emission.log_density(work.block, job.log_density)
         if self.reachable is not None:
@@ -393,7 +417,8 @@ def viterbi_forward(log_transition, log_initial, Emission emission, observations
     That step takes the first of its best states, and so do the others unless `prefers_last`. Unless a sequence is long
     enough to split, the scores are added as such a decoder adds them, so that even its rounding is the same.
     """
-    log_transition, log_initial = np.ascontiguousarray(log_transition, float), np.asarray(log_initial, float)
+    log_transition = np.ascontiguousarray(log_transition, float)
+    log_initial = np.asarray(log_initial, float)
     cdef Py_ssize_t n = len(log_initial)
     if log_transition.shape != (n, n) or log_initial.shape != (n,):
         raise ValueError(f"log_transition has shape {log_transition.shape}, but log_initial has {log_initial.shape}")

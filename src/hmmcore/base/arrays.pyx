@@ -54,7 +54,8 @@ cdef Buffer zeros(Py_ssize_t size):
         view = buffer.owner
         memory = <char*>&view[0]
     buffer.offset = -<uintptr_t>memory % CACHE_LINE
-    buffer.data, buffer.size = <double*>(memory + buffer.offset), size
+    buffer.data = <double*>(memory + buffer.offset)
+    buffer.size = size
     return buffer
 
 
@@ -71,7 +72,8 @@ cdef int give_back(Buffer buffer) except -1:
 
 
 cdef inline void widen(Series series, const number* source, int count, double* out) noexcept nogil:
-    cdef Py_ssize_t i, column, n_columns = series.n_columns
+    cdef Py_ssize_t i, column
+    cdef Py_ssize_t n_columns = series.n_columns
     cdef const char* entry
     if series.contiguous:
         for i in range(count * n_columns):
@@ -176,9 +178,12 @@ cdef Series series_of(array, bint writable):
             raise ValueError("an array that is not aligned cannot be written in place")
         return series_of(array.copy(), False)
     series.kind = ord(kind[0])
-    series.length, series.row_stride = series.view.shape[0], series.view.strides[0]
-    series.n_columns, series.column_stride = 1, size
+    series.length = series.view.shape[0]
+    series.row_stride = series.view.strides[0]
+    series.n_columns = 1
+    series.column_stride = size
     if series.view.ndim == 2 and series.view.shape[1] != 1:
-        series.n_columns, series.column_stride = series.view.shape[1], series.view.strides[1]
+        series.n_columns = series.view.shape[1]
+        series.column_stride = series.view.strides[1]
     series.contiguous = series.column_stride == size and series.row_stride == size * series.n_columns
     return series

@@ -28,7 +28,12 @@ cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
 cdef inline Layout layout_of(int n_states, bint by_lane) noexcept nogil:
     cdef int n_vectors = n_states if by_lane else padded(n_states) // LANES
     # Rows a large power of two apart would all compete for a few sets of the cache.
-    return Layout(by_lane, False, n_states, n_vectors, n_vectors + (n_vectors % 16 == 0))
+    cdef Py_ssize_t stride = n_vectors + 1 if n_vectors % 16 == 0 else n_vectors
+    return Layout(by_lane=by_lane, fixed=False, n_states=n_states, n_vectors=n_vectors, stride=stride)
+
+
+cdef inline Layout fixed_by_lane(int n_states) noexcept nogil:
+    return Layout(by_lane=True, fixed=True, n_states=n_states, n_vectors=n_states, stride=n_states)
 
 
 cdef inline void specialise_for(bint any_size, int most, Kernel kernel, Layout layout, void* argument) noexcept nogil:
@@ -38,25 +43,27 @@ cdef inline void specialise_for(bint any_size, int most, Kernel kernel, Layout l
     """
     cdef int n = layout.n_states if layout.by_lane and not any_size else 0
     if n == 2 and most >= 2:
-        kernel(Layout(True, True, 2, 2, 2), argument)
+        kernel(fixed_by_lane(2), argument)
     elif n == 3 and most >= 3:
-        kernel(Layout(True, True, 3, 3, 3), argument)
+        kernel(fixed_by_lane(3), argument)
     elif n == 4 and most >= 4:
-        kernel(Layout(True, True, 4, 4, 4), argument)
+        kernel(fixed_by_lane(4), argument)
     elif n == 5 and most >= 5:
-        kernel(Layout(True, True, 5, 5, 5), argument)
+        kernel(fixed_by_lane(5), argument)
     elif n == 6 and most >= 6:
-        kernel(Layout(True, True, 6, 6, 6), argument)
+        kernel(fixed_by_lane(6), argument)
     elif n == 7 and most >= 7:
-        kernel(Layout(True, True, 7, 7, 7), argument)
+        kernel(fixed_by_lane(7), argument)
     elif n == 8 and most >= 8:
-        kernel(Layout(True, True, 8, 8, 8), argument)
+        kernel(fixed_by_lane(8), argument)
     elif layout.by_lane:
-        kernel(Layout(True, False, layout.n_states, layout.n_states, layout.stride), argument)
+        kernel(Layout(by_lane=True, fixed=False, n_states=layout.n_states, n_vectors=layout.n_states,
+                      stride=layout.stride), argument)
     elif layout.n_vectors == 1 and not any_size:
-        kernel(Layout(False, True, layout.n_states, 1, 1), argument)
+        kernel(Layout(by_lane=False, fixed=True, n_states=layout.n_states, n_vectors=1, stride=1), argument)
     else:
-        kernel(Layout(False, False, layout.n_states, layout.n_vectors, layout.stride), argument)
+        kernel(Layout(by_lane=False, fixed=False, n_states=layout.n_states, n_vectors=layout.n_vectors,
+                      stride=layout.stride), argument)
 
 
 cdef inline void specialise_briefly(Kernel kernel, Layout layout, void* argument) noexcept nogil:
@@ -92,27 +99,36 @@ cdef inline vd max_states(Layout layout, vd partial) noexcept nogil:
 
 
 cdef inline vd largest(Layout layout, const vd* row) noexcept nogil:
-    """Over the states; LOWEST if all are -inf."""
-    cdef vd even = vmax(row[layout.n_vectors - 1], splat(LOWEST)), odd = even
+    """Each piece's largest entry of a row; LOWEST if all are -inf."""
+    cdef vd even = vmax(row[layout.n_vectors - 1], splat(LOWEST))
+    cdef vd odd = even
     cdef Py_ssize_t k
     for k in range(layout.n_vectors // 2):
-        even, odd = vmax(row[2 * k], even), vmax(row[2 * k + 1], odd)
+        even = vmax(row[2 * k], even)
+        odd = vmax(row[2 * k + 1], odd)
     return max_states(layout, vmax(even, odd))
 
 
 cdef inline vd weigh(Layout layout, const vd* left, const vd* right, vd* out) noexcept nogil:
     """out = left * right. Returns its sum over the vectors, kept in two halves so that each add need not wait."""
     cdef Py_ssize_t k
-    cdef vd even = left[0] * right[0], odd, first, second
+    cdef vd odd, first, second
+    cdef vd even = left[0] * right[0]
     out[0] = even
     if layout.n_vectors == 1:
         return even
-    out[1] = odd = left[1] * right[1]
+    odd = left[1] * right[1]
+    out[1] = odd
     for k in range(1, layout.n_vectors // 2):
-        first, second = left[2 * k] * right[2 * k], left[2 * k + 1] * right[2 * k + 1]
-        out[2 * k], out[2 * k + 1], even, odd = first, second, even + first, odd + second
+        first = left[2 * k] * right[2 * k]
+        second = left[2 * k + 1] * right[2 * k + 1]
+        out[2 * k] = first
+        out[2 * k + 1] = second
+        even += first
+        odd += second
     if layout.n_vectors % 2:
-        out[layout.n_vectors - 1] = first = left[layout.n_vectors - 1] * right[layout.n_vectors - 1]
+        first = left[layout.n_vectors - 1] * right[layout.n_vectors - 1]
+        out[layout.n_vectors - 1] = first
         even += first
     return even + odd
 

@@ -98,7 +98,8 @@ cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
         return exp_near_zero(r)
     # With a table of sixteen in two registers, n is a multiple of 1/16 and a shorter series will do. Its terms are
     # taken in pairs, since a long chain of them would fill the processor's queues.
-    cdef vd square = r * r, root = lookup_by_low_bits(ROOTS_OF_TWO, shifted)
+    cdef vd square = r * r
+    cdef vd root = lookup_by_low_bits(ROOTS_OF_TWO, shifted)
     cdef vd high = vfma(splat(0.008333449934107185), r, splat(0.04166666666495362))
     high = vfma(splat(0.0013889034639665864), square, high)
     cdef vd total = vfma(vfma(high, square, vfma(splat(0.16666666665296223), r, splat(0.5))), square, r)
@@ -107,7 +108,8 @@ cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
 
 cdef inline vd vexp(vd x) noexcept nogil:
     """exp(x) for x < 709; zero, or subnormal, below about -709."""
-    cdef vd n, mantissa = exp_parts(vmax(x, splat(-750)), True, &n)
+    cdef vd n
+    cdef vd mantissa = exp_parts(vmax(x, splat(-750)), True, &n)
     return times_power_of_two(mantissa, n)
 
 

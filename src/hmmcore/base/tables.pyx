@@ -25,9 +25,10 @@ cdef Table blank_table(Py_ssize_t n_rows, Py_ssize_t n_columns):
     cdef Table table = Table.__new__(Table)
     cdef Py_ssize_t pitch = padded(n_columns)
     cdef bint is_short = n_rows <= 2 * LANES
-    table.n_rows, table.n_columns = n_rows, n_columns
-    table.storage = zeros(n_rows * pitch + is_short * 2 * LANES * n_columns)
-    table.rows = Rows(table.storage.data, NULL, pitch)
+    table.n_rows = n_rows
+    table.n_columns = n_columns
+    table.storage = zeros(n_rows * pitch + (2 * LANES * n_columns if is_short else 0))
+    table.rows = Rows(values=table.storage.data, columns=NULL, pitch=pitch)
     if is_short:
         table.rows.columns = table.storage.data + n_rows * pitch
     return table
@@ -35,7 +36,8 @@ cdef Table blank_table(Py_ssize_t n_rows, Py_ssize_t n_columns):
 
 cdef Table table_of(const double[:, :] values, double padding):
     cdef Table table = blank_table(values.shape[0], values.shape[1])
-    cdef Py_ssize_t row, column, pitch = table.rows.pitch
+    cdef Py_ssize_t row, column
+    cdef Py_ssize_t pitch = table.rows.pitch
     for row in range(table.n_rows):
         for column in range(pitch):
             table.rows.values[row * pitch + column] = values[row, column] if column < table.n_columns else padding
@@ -77,12 +79,14 @@ cdef vd path_score(vd probability, vd logarithm) noexcept nogil:
     A simple fraction is scored by its prime factors, so that products that are equal on paper, such as 0.9 * 0.4
     and 0.6 * 0.6, tie exactly here too.
     """
-    cdef vd score = on_grid(logarithm * LOG2_E), numerator = vmin(probability, splat(2)) * DENOMINATOR
+    cdef vd score = on_grid(logarithm * LOG2_E)
+    cdef vd numerator = vmin(probability, splat(2)) * DENOMINATOR
     cdef vd whole = vround(numerator)
     cdef unsigned simple = lanes_less(vabs(numerator - whole), 1e-15 * whole) & lanes_less(probability, splat(2))
     cdef int index
     while simple:
-        index, simple = first_lane(simple), simple & (simple - 1)
+        index = first_lane(simple)
+        simple &= (simple - 1)
         (<double*>&score)[index] = factored_log(<uint64_t>lane(whole, index)) - LOG_DENOMINATOR
     return score
 

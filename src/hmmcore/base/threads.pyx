@@ -154,7 +154,8 @@ cdef Helper* hire() noexcept:
         return helper
     helper = <Helper*>calloc(1, sizeof(Helper))
     if helper != NULL:
-        helper.alarm, helper.never = PyThread_allocate_lock(), PyThread_allocate_lock()
+        helper.alarm = PyThread_allocate_lock()
+        helper.never = PyThread_allocate_lock()
         if helper.alarm != NULL and helper.never != NULL:
             PyThread_acquire_lock(helper.alarm, WAIT_LOCK)
             PyThread_acquire_lock(helper.never, WAIT_LOCK)
@@ -197,17 +198,21 @@ cdef class Tasks:
         """Perform tasks 0 to count - 1. The caller is worker 0; `workers` of 0 uses as many as `work` repays."""
         global unemployed
         cdef Helper* helpers[MAX_WORKERS]
-        cdef int index, n_helpers = 0
+        cdef int index
+        cdef int n_helpers = 0
         if workers == 0 and count > 1 and work >= 2 * WORK_PER_THREAD:
             workers = <int>min(<double>default_workers(), work / WORK_PER_THREAD)
         workers = max(1, min(workers, count, <int>MAX_WORKERS))
         self.reserve(workers)
-        self.count, self.next_task, self.stopped = count, 0, False
+        self.count = count
+        self.next_task = 0
+        self.stopped = False
         while n_helpers + 1 < workers:
             helpers[n_helpers] = hire()
             if helpers[n_helpers] == NULL:
                 break
-            helpers[n_helpers].tasks, helpers[n_helpers].worker = <void*>self, n_helpers + 1
+            helpers[n_helpers].tasks = <void*>self
+            helpers[n_helpers].worker = n_helpers + 1
             n_helpers += 1
         with nogil:
             for index in range(n_helpers):
@@ -216,9 +221,11 @@ cdef class Tasks:
             for index in range(n_helpers):
                 dismiss(helpers[index], self)
         for index in reversed(range(n_helpers)):
-            helpers[index].next, unemployed = unemployed, helpers[index]
+            helpers[index].next = unemployed
+            unemployed = helpers[index]
         if self.interruption is not None:
-            interruption, self.interruption = self.interruption, None
+            interruption = self.interruption
+            self.interruption = None
             raise interruption
         return 0
 

@@ -46,10 +46,11 @@ cdef inline void normalise(Layout layout, WideRow row) noexcept nogil:
 
 
 cdef inline void split_number(vd x, vd* mantissa, vd* exponent) noexcept nogil:
-    """Exactly, even if it is subnormal."""
+    """Turn a plain number into a wide one exactly, even if it is subnormal."""
     cdef vd boost = if_less(x, splat(TINY), splat(64), splat(0))
     x = x * power_of_two(boost)
-    mantissa[0], exponent[0] = mantissa_of(x), if_equal(x, splat(0), splat(-INFINITY), exponent_of(x) - boost)
+    mantissa[0] = mantissa_of(x)
+    exponent[0] = if_equal(x, splat(0), splat(-INFINITY), exponent_of(x) - boost)
 
 
 cdef inline vd plain(WideRow row, int k) noexcept nogil:
@@ -79,7 +80,8 @@ cdef inline void multiply(Layout layout, WideRow left, WideRow right, WideRow ou
 
 cdef inline vd wide_sum(Layout layout, WideRow row, vd* exponent) noexcept nogil:
     """The sum over states: returns its mantissa, which is positive even if the row is all zero."""
-    cdef vd top = largest(layout, row.exponent), total = splat(0)
+    cdef vd top = largest(layout, row.exponent)
+    cdef vd total = splat(0)
     cdef int k
     for k in range(layout.n_vectors):
         total += times_power_of_two(row.mantissa[k], row.exponent[k] - top)

@@ -5,7 +5,8 @@ from libc.math cimport INFINITY, fabs
 
 def are_within(const double[::1] values not None, double least):
     """Whether every value is finite and at least `least`."""
-    cdef Py_ssize_t i, n_within = 0
+    cdef Py_ssize_t i
+    cdef Py_ssize_t n_within = 0
     for i in range(values.shape[0]):
         n_within += (values[i] >= least) & (fabs(values[i]) < INFINITY)
     return n_within == values.shape[0]

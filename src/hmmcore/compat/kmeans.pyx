@@ -52,16 +52,19 @@ cdef class Points:
     cdef Buffer storage  # for each tile, D rows of coordinates and then one of squared norms
 
     def __init__(self, const double[:, ::1] points not None, const double[::1] origin not None):
-        self.count, self.n_columns = points.shape[0], points.shape[1]
+        self.count = points.shape[0]
+        self.n_columns = points.shape[1]
         if self.count == 0 or origin.shape[0] != self.n_columns:
             raise ValueError("there are no points, or the origin does not match them")
         self.n_tiles = (self.count + SPAN - 1) // SPAN
         self.storage = zeros(self.n_tiles * (self.n_columns + 1) * SPAN)
         cdef Py_ssize_t i, column
         cdef double* point
-        cdef double norm, x, spread = 0
+        cdef double norm, x
+        cdef double spread = 0
         for i in range(self.n_tiles * SPAN):  # the padding repeats the last point
-            point, norm = self.point(i), 0
+            point = self.point(i)
+            norm = 0
             for column in range(self.n_columns):
                 x = points[min(i, self.count - 1), column] - origin[column]
                 point[column * SPAN] = x
@@ -114,7 +117,9 @@ cdef class Points:
         cdef Py_ssize_t centre
         cdef int k
         for k in range(TILE):
-            labels[k], nearest[k], second[k] = splat(0), splat(INFINITY), splat(INFINITY)
+            labels[k] = splat(0)
+            nearest[k] = splat(INFINITY)
+            second[k] = splat(INFINITY)
         for centre in range(n_centres):
             self.distances(tile, centres + centre * self.n_columns, 1, norms[centre], distances)
             for k in range(TILE):
@@ -183,7 +188,8 @@ cdef class Seeding(Restarts):
         return lane(sum_lanes(total), 0)
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t i, index, candidate, n_tiles = self.points.n_tiles
+        cdef Py_ssize_t i, index, candidate
+        cdef Py_ssize_t n_tiles = self.points.n_tiles
         cdef double* nearest = self.scratch.data + worker * self.scratch_size
         cdef double* totals = nearest + n_tiles * SPAN
         cdef int64_t* seeds = &self.seeds[task, 0]
@@ -192,7 +198,8 @@ cdef class Seeding(Restarts):
         for i in range(n_tiles * SPAN):
             nearest[i] = INFINITY if i < self.points.count else 0
         for index in range(self.draws.shape[1]):
-            total, best = 0, INFINITY
+            total = 0
+            best = INFINITY
             for i in range(n_tiles):
                 row = <vd*>nearest + i * TILE
                 total += lane(sum_lanes(self.points.shortened(i, seeds[index], row, row)), 0)
@@ -209,7 +216,8 @@ cdef class Seeding(Restarts):
                         seeds[0] = -1
                         return
                 elif potential < best:
-                    best, seeds[index + 1] = potential, candidate
+                    best = potential
+                    seeds[index + 1] = candidate
 
 
 cdef class Lloyd(Restarts):
@@ -223,7 +231,8 @@ cdef class Lloyd(Restarts):
 
     cdef inline void transfer(self, Py_ssize_t index, Py_ssize_t cluster, int sign, double* sums,
                               uint64_t* fingerprints) noexcept nogil:
-        cdef Py_ssize_t column, n_columns = self.points.n_columns
+        cdef Py_ssize_t column
+        cdef Py_ssize_t n_columns = self.points.n_columns
         cdef const double* point = self.points.point(index)
         sums += cluster * (n_columns + 1)
         for column in range(n_columns):
@@ -233,7 +242,9 @@ cdef class Lloyd(Restarts):
 
     cdef double assign(self, Py_ssize_t task, double* assigned, double* sums, double* norms) noexcept nogil:
         """Move each point to its nearest centre. Returns the inertia, or NaN after a tie."""
-        cdef Py_ssize_t tile, i, n_centres = self.centres.shape[1], count = self.points.count
+        cdef Py_ssize_t tile, i
+        cdef Py_ssize_t n_centres = self.centres.shape[1]
+        cdef Py_ssize_t count = self.points.count
         cdef uint64_t* fingerprints = &self.fingerprints[task, 0]
         cdef vd labels[TILE]
         cdef vd nearest[TILE]
@@ -262,18 +273,22 @@ cdef class Lloyd(Restarts):
         return lane(sum_lanes(total), 0) - (self.points.n_tiles * SPAN - count) * lane(nearest[TILE - 1], LANES - 1)
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t step, i, column, n_centres = self.centres.shape[1], n_columns = self.points.n_columns
+        cdef Py_ssize_t step, i, column
+        cdef Py_ssize_t n_centres = self.centres.shape[1]
+        cdef Py_ssize_t n_columns = self.points.n_columns
         cdef double* assigned = self.scratch.data + worker * self.scratch_size
         cdef double* norms = assigned + self.points.n_tiles * SPAN
         cdef double* sums = norms + n_centres
         cdef double* centre
-        cdef double size, mean, shift = INFINITY
+        cdef double size, mean
+        cdef double shift = INFINITY
         for i in range(self.points.n_tiles * SPAN):
             assigned[i] = -1
         memset(sums, 0, n_centres * (n_columns + 1) * sizeof(double))
         for step in range(self.n_steps[task] + 1):
             for i in range(n_centres):
-                centre, norms[i] = &self.centres[task, i, 0], 0
+                centre = &self.centres[task, i, 0]
+                norms[i] = 0
                 for column in range(n_columns):
                     norms[i] += centre[column] * centre[column]
             self.inertias[task] = self.assign(task, assigned, sums, norms)
@@ -285,7 +300,8 @@ cdef class Lloyd(Restarts):
                 return
             shift = 0
             for i in range(n_centres):
-                centre, size = &self.centres[task, i, 0], sums[i * (n_columns + 1) + n_columns]
+                centre = &self.centres[task, i, 0]
+                size = sums[i * (n_columns + 1) + n_columns]
                 for column in range(n_columns):
                     mean = sums[i * (n_columns + 1) + column] / size
                     shift += (mean - centre[column]) * (mean - centre[column])
@@ -305,7 +321,10 @@ def choose_seeds(Points points not None, first, const double[:, :, ::1] draws no
     if seeds.min() < 0 or seeds.max() >= points.count:
         raise ValueError("a first seed is not one of the points")
     cdef Seeding job = Seeding.__new__(Seeding)
-    job.points, job.seeds, job.draws, job.scratch_size = points, seeds, draws, points.n_tiles * (SPAN + 1)
+    job.points = points
+    job.seeds = seeds
+    job.draws = draws
+    job.scratch_size = points.n_tiles * (SPAN + 1)
     job.run(len(seeds), job.pass_cost(seeds.size * (draws.shape[2] + 1)), workers)
     give_back(job.scratch)
     return seeds
@@ -317,13 +336,19 @@ def refine(Points points not None, double[:, :, ::1] centres not None, const int
 
     Returns each restart's inertia, which is NaN after a tie or an empty cluster, and a hash of each cluster's members.
     """
-    cdef Py_ssize_t n_restarts = centres.shape[0], n_centres = centres.shape[1]
+    cdef Py_ssize_t n_restarts = centres.shape[0]
+    cdef Py_ssize_t n_centres = centres.shape[1]
     if n_centres == 0 or centres.shape[2] != points.n_columns or n_steps.shape[0] != n_restarts:
         raise ValueError("the centres do not match the points or the numbers of steps")
-    inertias, fingerprints = np.full(n_restarts, np.nan), np.zeros((n_restarts, n_centres), np.uint64)
+    inertias = np.full(n_restarts, np.nan)
+    fingerprints = np.zeros((n_restarts, n_centres), np.uint64)
     cdef Lloyd job = Lloyd.__new__(Lloyd)
-    job.points, job.centres, job.n_steps, job.tolerance = points, centres, n_steps, tolerance
-    job.inertias, job.fingerprints = inertias, fingerprints
+    job.points = points
+    job.centres = centres
+    job.n_steps = n_steps
+    job.tolerance = tolerance
+    job.inertias = inertias
+    job.fingerprints = fingerprints
     job.scratch_size = points.n_tiles * SPAN + n_centres * (points.n_columns + 2)
     job.run(n_restarts, job.pass_cost(10 * n_restarts * n_centres), workers)
     give_back(job.scratch)

@@ -81,7 +81,9 @@ def propagate(log_first, matrix, const double[:, :] log_density not None, double
 
     With Q this is log alpha, less the densities. With its transpose, on reversed views, it is log beta.
     """
-    cdef Py_ssize_t t, i, j, n = log_density.shape[1], length = log_density.shape[0]
+    cdef Py_ssize_t t, i, j
+    cdef Py_ssize_t n = log_density.shape[1]
+    cdef Py_ssize_t length = log_density.shape[0]
     if length == 0 or matrix.shape != (n, n) or out.shape[0] != length or out.shape[1] != n:
         raise ValueError("the matrix, the densities and the lattice do not match")
     cdef Layout layout = layout_of(n, False)
@@ -108,13 +110,15 @@ def propagate(log_first, matrix, const double[:, :] log_density not None, double
                 (<vd*>joint)[j] = (<vd*>current)[j] + (<vd*>density)[j]
             for j in range(n):
                 # A step ahead, so that the stores have settled by the time that a vector loads them.
-                out[t, j], density[j] = current[j], log_density[min(t + 1, length - 1), j]
+                out[t, j] = current[j]
+                density[j] = log_density[min(t + 1, length - 1), j]
             top = scale(layout, <vd*>joint, <vd*>scaled)
             for j in range(layout.n_vectors):
                 total = splat(0)
                 for i in range(n):
                     total = vfma((<vd*>(table.rows.values + i * width))[j], splat(scaled[i]), total)
-                (<vd*>sums)[j], (<vd*>current)[j] = total, vlog(total) + top
+                (<vd*>sums)[j] = total
+                (<vd*>current)[j] = vlog(total) + top
             for j in range(n):
                 if sums[j] < TRUSTED:
                     terms = LogSum(-INFINITY, 0)
@@ -126,11 +130,14 @@ def propagate(log_first, matrix, const double[:, :] log_density not None, double
 
 def log_sums(const double[:, :] logs not None):
     """(T,): the logarithm of the sum of each row's exponentials."""
-    cdef Py_ssize_t group, first, i, p, length = logs.shape[0], n = logs.shape[1]
+    cdef Py_ssize_t group, first, i, p
+    cdef Py_ssize_t length = logs.shape[0]
+    cdef Py_ssize_t n = logs.shape[1]
     if n == 0:
         raise ValueError("the rows are empty")
     cdef Layout layout = layout_of(n, True)
-    cdef Buffer rows = zeros(n * LANES), result = zeros(length + LANES)
+    cdef Buffer rows = zeros(n * LANES)
+    cdef Buffer result = zeros(length + LANES)
     cdef vd top, total
     with nogil:
         for group in range((length + LANES - 1) // LANES):
@@ -138,7 +145,8 @@ def log_sums(const double[:, :] logs not None):
             for p in range(min(<Py_ssize_t>LANES, length - first)):
                 for i in range(n):
                     rows.data[i * LANES + p] = logs[first + p, i]
-            top, total = largest(layout, <vd*>rows.data), splat(0)
+            top = largest(layout, <vd*>rows.data)
+            total = splat(0)
             for i in range(n):
                 total += vexp(vmax((<vd*>rows.data)[i] - top, splat(-700)))
             (<vd*>(result.data + first))[0] = if_less(splat(LOWEST), top, vlog(total) + top, splat(-INFINITY))
@@ -150,12 +158,15 @@ def log_counts(const double[:, :] log_alpha not None, transition, const double[:
 
     It is quickest if the terms of each step sum to about one.
     """
-    cdef Py_ssize_t t, i, j, length = log_alpha.shape[0], n = log_alpha.shape[1]
+    cdef Py_ssize_t t, i, j
+    cdef Py_ssize_t length = log_alpha.shape[0]
+    cdef Py_ssize_t n = log_alpha.shape[1]
     if n == 0 or transition.shape != (n, n) or log_future.shape[0] != length or log_future.shape[1] != n:
         raise ValueError("the transitions and the lattices do not match")
     cdef Layout layout = layout_of(n, False)
     cdef Table sums = blank_table(n, n)
-    cdef Py_ssize_t width = sums.rows.pitch, n_lopsided = 0
+    cdef Py_ssize_t width = sums.rows.pitch
+    cdef Py_ssize_t n_lopsided = 0
     cdef Buffer rows = blank_rows(layout, 4)
     cdef double* logs = rows.data
     cdef double* scaled = logs + 2 * width
@@ -169,7 +180,8 @@ def log_counts(const double[:, :] log_alpha not None, transition, const double[:
         mode = flush_subnormals()
         for t in range(length):
             for i in range(n):
-                logs[i], logs[width + i] = log_alpha[t, i], log_future[t, i]
+                logs[i] = log_alpha[t, i]
+                logs[width + i] = log_future[t, i]
             log_weight = scale(layout, <vd*>logs, <vd*>scaled)
             log_weight += scale(layout, <vd*>(logs + width), <vd*>(scaled + width))
             if log_weight > LARGEST_LOG_WEIGHT:

@@ -21,7 +21,8 @@ cdef struct LookupBlock:
 
 cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
     cdef LookupBlock job = (<LookupBlock*>argument)[0]
-    cdef vd y, invalid = splat(job.n_values)
+    cdef vd y
+    cdef vd invalid = splat(job.n_values)
     cdef int t
     for t in range(job.block.n_steps):
         y = per_piece(layout, job.block.observed, t * job.block.n_columns)
@@ -38,8 +39,10 @@ cdef class Lookup(Emission):
     def __init__(self, logs):
         self.configure(np.empty((0, logs.shape[1])), 1, 0)
         self.values = np.empty((len(logs) + 1, self.n_states))
-        self.values[:len(logs)], self.values[len(logs)] = logs, -INFINITY
-        self.logs, self.cost = table_of(self.values, -INFINITY), 0.25
+        self.values[:len(logs)] = logs
+        self.values[len(logs)] = -INFINITY
+        self.logs = table_of(self.values, -INFINITY)
+        self.cost = 0.25
 
     cdef int prepare_viterbi_weights(self) except -1:
         if self.scores is None:
@@ -50,7 +53,7 @@ cdef class Lookup(Emission):
         return 0
 
     cdef void take_rows(self, Block block, Rows rows, vd* out) noexcept nogil:
-        cdef LookupBlock job = LookupBlock(block, self.logs.n_rows - 1, rows, out)
+        cdef LookupBlock job = LookupBlock(block=block, n_values=self.logs.n_rows - 1, rows=rows, out=out)
         specialise(look_up, block.layout, &job)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:

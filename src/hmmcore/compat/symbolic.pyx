@@ -1,10 +1,12 @@
 """viterbi_forward(prefers_last=True) for one long run of symbols and a few states, at about half its cost.
 
-There the densities are free, and the general trace costs more than the sweep. Here scores are whole numbers, with the
-source state in the bits below the grid, so one maximum finds the best score and its last source together. A step's
-back-pointers fill one word, and the trace is one shift a step.
+There the densities are free, and the general backtrack costs more than the first pass. Here scores are whole numbers,
+with the source state in the bits below the grid, so one maximum finds the best score and its last source together. A
+step's back-pointers fill one word, and the backtrack is one shift a step.
 
-Each piece starts early and looks ahead. SymbolTasks whose scores or states differ at a seam run again with more overlap.
+Each piece starts early and looks ahead. Pieces whose scores or states differ at a seam run again with more overlap.
+That cannot go through hmmcore.engine.seams, which repairs a piece from its neighbour's true vector: this kernel can
+only start from a guess, and only with all its lanes.
 """
 
 import numpy as np
@@ -82,7 +84,16 @@ cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
         job.scores[j] = scores[j] - best
 
 
+cdef inline Py_ssize_t next_break(Py_ssize_t time, Py_ssize_t total) noexcept nogil:
+    """Where a block that begins at this time must end: the sequence's first step is a block by itself."""
+    if time < 0:
+        return 0
+    return 1 if time == 0 else total
+
+
 cdef class SymbolTasks(Tasks):
+    """A task is a group of LANES pending pieces."""
+
     cdef const int64_t[::1] symbols
     cdef int64_t[::1] states
     cdef Py_ssize_t[::1] pending
@@ -96,12 +107,23 @@ cdef class SymbolTasks(Tasks):
     cdef Py_ssize_t window(self) noexcept nogil:
         return self.length + 2 * self.overlap
 
+    cdef inline Py_ssize_t next_seam(self, Py_ssize_t step) noexcept nogil:
+        """The step of the window at which the burn-in, the piece or the look-ahead ends next."""
+        if step < self.overlap:
+            return self.overlap
+        if step < self.overlap + self.length:
+            return self.overlap + self.length
+        return self.window()
+
     cdef int reserve(self, int n_workers) except -1:
         self.scratch = borrow(n_workers * LANES * self.window())
         return 0
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t p, t, step = 0, stop, total = self.symbols.shape[0], window = self.window()
+        cdef Py_ssize_t p, t, stop
+        cdef Py_ssize_t step = 0
+        cdef Py_ssize_t total = self.symbols.shape[0]
+        cdef Py_ssize_t window = self.window()
         cdef Py_ssize_t index[LANES]
         cdef Py_ssize_t origin[LANES]
         cdef int64_t closing[LANES]
@@ -113,20 +135,22 @@ cdef class SymbolTasks(Tasks):
         cdef double* score = <double*>&scores[0]
         cdef const int64_t* symbols = &self.symbols[0]
         cdef uint64_t invalid = self.emissions.n_rows - 1
-        cdef int i, n = self.n_states
-        cdef SymbolBlock job = SymbolBlock(0, self.emissions.rows, &self.scores[0, 0], &scores[0], &words[0])
+        cdef int i
+        cdef int n = self.n_states
+        cdef SymbolBlock job = SymbolBlock(count=0, emissions=self.emissions.rows, moves=&self.scores[0, 0],
+                                           scores=&scores[0], words=&words[0])
         for p in range(LANES):
             index[p] = self.pending[min(task * LANES + p, self.n_pending - 1)]
             origin[p] = index[p] * self.length - self.overlap
-            rows[p], pointers[p] = staged[p], self.scratch.data + (worker * LANES + p) * window
+            rows[p] = staged[p]
+            pointers[p] = self.scratch.data + (worker * LANES + p) * window
         for i in range(n):
             scores[i] = splat(0)
         while step < window:
-            stop = min(step + BLOCK, self.overlap if step < self.overlap else
-                       window - self.overlap if step < window - self.overlap else window)
+            stop = min(step + BLOCK, self.next_seam(step))
             for p in range(LANES):
                 if origin[p] + step < total:
-                    stop = min(stop, (0 if origin[p] + step < 0 else 1 if origin[p] + step == 0 else total) - origin[p])
+                    stop = min(stop, next_break(origin[p] + step, total) - origin[p])
             job.count = stop - step
             for p in range(LANES):
                 t = min(max(origin[p] + step, 0), total - job.count)  # what lies beyond the ends is not used
@@ -153,9 +177,12 @@ cdef class SymbolTasks(Tasks):
         self.interrupted(worker, 2.0 * LANES * window)
 
     cdef void backtrack(self, Py_ssize_t index, const uint64_t* words, int64_t state) noexcept nogil:
-        cdef Py_ssize_t t, n = self.n_states, first = index * self.length
+        cdef Py_ssize_t t
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t first = index * self.length
         cdef Py_ssize_t end = min(first + self.length, self.symbols.shape[0])
-        cdef uint64_t shift = FIELD * state, invalid = self.emissions.n_rows - 1
+        cdef uint64_t shift = FIELD * state
+        cdef uint64_t invalid = self.emissions.n_rows - 1
         cdef const int64_t* symbols = &self.symbols[0]
         cdef int64_t* states = &self.states[0]
         cdef const double* moves = &self.logs[0, 0]
@@ -167,13 +194,15 @@ cdef class SymbolTasks(Tasks):
         self.pieces[index].last = state = STATE_AT[shift & 63]
         for t in range(end - 1, max(first, 1) - 1, -1):
             shift = words[t] >> (shift & 63)
-            states[t], previous = state, STATE_AT[shift & 63]
+            states[t] = state
+            previous = STATE_AT[shift & 63]
             log_prob += moves[state * n + previous] + densities[min(<uint64_t>symbols[t], invalid) * n + state]
             state = previous
         if first == 0:
             states[0] = state
             log_prob += self.logs[n, state] + densities[min(<uint64_t>symbols[0], invalid) * n + state]
-        self.pieces[index].before, self.pieces[index].log_prob = state, log_prob
+        self.pieces[index].before = state
+        self.pieces[index].log_prob = log_prob
 
     cdef bint fits(self, Py_ssize_t index) noexcept nogil:
         """Whether a piece agrees with the one before it."""
@@ -191,7 +220,9 @@ def decode_symbols(log_transition, log_initial, log_table, const int64_t[::1] sy
 
     That is -inf, and the path undefined, if the data are all but impossible or the chain is slow to forget.
     """
-    cdef Py_ssize_t i, j, n = len(log_initial), total = symbols.shape[0]
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n = len(log_initial)
+    cdef Py_ssize_t total = symbols.shape[0]
     if not 0 < n <= MAX_FIXED or log_transition.shape != (n, n) or total < BLOCK or states.shape[0] != total:
         raise ValueError(f"there must be at most {MAX_STATES} states, and a state for each of {BLOCK} symbols or more")
     table = np.vstack([log_transition.T, log_initial, log_table, np.full(n, -INFINITY)], dtype=float)
@@ -205,8 +236,13 @@ def decode_symbols(log_transition, log_initial, log_table, const int64_t[::1] sy
             scores[i, j] = scores[i, j] * UNITS + (j if i < n else 0)
 
     cdef SymbolTasks job = SymbolTasks.__new__(SymbolTasks)
-    job.symbols, job.states, job.logs, job.scores, job.n_states = symbols, states, logs, scores, n
-    job.emissions, job.overlap = table_of(scores[n + 1:], 0), FIRST_OVERLAP
+    job.symbols = symbols
+    job.states = states
+    job.logs = logs
+    job.scores = scores
+    job.n_states = n
+    job.emissions = table_of(scores[n + 1:], 0)
+    job.overlap = FIRST_OVERLAP
     cdef Py_ssize_t count = 2 * LANES * (1 + total // (2 * LANES * LONGEST_PIECE))
     job.length = max(total // count + 1, <Py_ssize_t>BLOCK)
     job.n_pending = count = (total + job.length - 1) // job.length
@@ -218,7 +254,8 @@ def decode_symbols(log_transition, log_initial, log_table, const int64_t[::1] sy
             return -INFINITY
         job.run((job.n_pending + LANES - 1) // LANES, job.n_pending * job.window() * (1 + 0.04 * n * n), workers)
         give_back(job.scratch)
-        job.n_pending, job.overlap = 0, 4 * job.overlap
+        job.n_pending = 0
+        job.overlap = 4 * job.overlap
         for i in range(count):
             if i > 0 and not job.fits(i) or i + 1 < count and not job.fits(i + 1):
                 job.pending[job.n_pending] = i

@@ -28,7 +28,9 @@ cdef class Batch(PieceTasks):
 
     cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil:
         cdef Piece pieces[LANES]
-        cdef Py_ssize_t p, first = self.group_starts[group], count = self.group_starts[group + 1] - first
+        cdef Py_ssize_t p
+        cdef Py_ssize_t first = self.group_starts[group]
+        cdef Py_ssize_t count = self.group_starts[group + 1] - first
         for p in range(count):
             pieces[p] = self.piece(first + p)
         self.run_pieces(pieces, count, count > 1, statistics, worker)
@@ -37,7 +39,8 @@ cdef class Batch(PieceTasks):
 
     cdef int run_window(self, Py_ssize_t first, Py_ssize_t end, double* statistics, int workers) except -1:
         """Run sequences first to end - 1."""
-        cdef Py_ssize_t rank = 0, count = end - first
+        cdef Py_ssize_t rank = 0
+        cdef Py_ssize_t count = end - first
         cdef Py_ssize_t total = self.offsets[end] - self.offsets[first]
         cdef Piece piece
         self.order = longest_first(self.offsets, first, end)
@@ -56,7 +59,8 @@ cdef class Batch(PieceTasks):
 
     cdef int run_in_groups(self, Py_ssize_t rank, Py_ssize_t end, double* statistics, int workers) except -1:
         """Run the sequences of these ranks whole."""
-        cdef Py_ssize_t p, size, total, n_groups = 0
+        cdef Py_ssize_t p, size, total
+        cdef Py_ssize_t n_groups = 0
         cdef double work = 0
         cdef bint by_lane
         cdef bint[2] allowed = [False, False]
@@ -94,7 +98,8 @@ cdef object longest_first(const int64_t[::1] offsets, Py_ssize_t first, Py_ssize
 
 cdef const int64_t[::1] checked_offsets(Recursion recursion, offsets):
     cdef const int64_t[::1] bounds = np.array([0, recursion.observations.length]) if offsets is None else offsets
-    cdef Py_ssize_t i, last = bounds.shape[0] - 1
+    cdef Py_ssize_t i
+    cdef Py_ssize_t last = bounds.shape[0] - 1
     if last < 0 or bounds[0] != 0 or bounds[last] != recursion.observations.length:
         raise ValueError(f"offsets must run from 0 to the number of observations, {recursion.observations.length}")
     for i in range(last):
@@ -115,8 +120,10 @@ cdef object run_sequences(Recursion recursion, offsets, double* statistics, int 
             solve(recursion, &piece, statistics, workers)
         return value_of(piece.log_prob)
     cdef Batch batch = Batch.__new__(Batch)
-    batch.recursion, batch.offsets = recursion, checked_offsets(recursion, offsets)
-    cdef Py_ssize_t first, count = batch.offsets.shape[0] - 1
+    batch.recursion = recursion
+    batch.offsets = checked_offsets(recursion, offsets)
+    cdef Py_ssize_t first
+    cdef Py_ssize_t count = batch.offsets.shape[0] - 1
     log_probs = np.zeros(count)
     batch.log_probs = log_probs
     for first in range(0, count, WINDOW):

@@ -15,7 +15,8 @@ cdef Py_ssize_t steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t li
     """Run the pairs of probes in `tasks`, `stage` steps at first, until each pair agrees. Zero if not by `limit`."""
     cdef Recursion recursion = tasks.recursion
     cdef Piece* probes = tasks.pieces
-    cdef Py_ssize_t index, done = 0
+    cdef Py_ssize_t index
+    cdef Py_ssize_t done = 0
     cdef bint merged = False
     while not merged:
         stage = min(max(stage, <Py_ssize_t>SHORTEST_PROBE), limit - done)
@@ -42,7 +43,8 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     if limit == 0:
         return 0
     cdef int n_probes = count_probes(whole.length)
-    cdef Py_ssize_t index, start, room = seams_size(recursion.n_states)
+    cdef Py_ssize_t index, start
+    cdef Py_ssize_t room = seams_size(recursion.n_states)
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
     cdef Buffer seams = zeros(n_probes * room)
     cdef Piece probes[MANY_PROBES]

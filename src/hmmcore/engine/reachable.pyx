@@ -48,7 +48,8 @@ cdef class Reachable(Recursion):
             step(layout, MAX_PLUS, &matrix, t, row, work.first_vector.mantissa)
 
     cdef void record(self, const Work* work, int t, const double* row) noexcept nogil:
-        cdef Py_ssize_t time, state, pitch = n_pieces(work.block.layout)
+        cdef Py_ssize_t time, state
+        cdef Py_ssize_t pitch = n_pieces(work.block.layout)
         cdef int piece
         for piece in range(pitch):
             if in_body(work, piece):
@@ -79,7 +80,9 @@ cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* r
                    vd* log_density) noexcept nogil:
     """Give -inf to the block's log-densities wherever the (T, N) flags are off. Its pieces must not overlap."""
     cdef Layout layout = work.block.layout
-    cdef Py_ssize_t t, state, n = recursion.n_states, pitch = n_pieces(layout)
+    cdef Py_ssize_t t, state
+    cdef Py_ssize_t n = recursion.n_states
+    cdef Py_ssize_t pitch = n_pieces(layout)
     cdef const unsigned char* flags
     cdef int piece
     for piece in range(pitch):
@@ -95,7 +98,8 @@ cdef void rule_out(Recursion recursion, const Work* work, const unsigned char* r
 cdef void rule_out_rivals(Recursion recursion, const Work* work, const int* path, vd* log_density) noexcept nogil:
     """Give -inf to each state that fits far better than the one on this (T,) path, which found no way to use it."""
     cdef Layout layout = work.block.layout
-    cdef Py_ssize_t t, state, pitch = n_pieces(layout)
+    cdef Py_ssize_t t, state
+    cdef Py_ssize_t pitch = n_pieces(layout)
     cdef double* row
     cdef double ceiling
     cdef int piece

@@ -55,7 +55,8 @@ cdef struct Carver:
 
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil:
     """Set one piece's entries of a row, from N values and their N exponents."""
-    cdef int i, pitch = n_pieces(layout)
+    cdef int i
+    cdef int pitch = n_pieces(layout)
     if not layout.by_lane:
         row.mantissa[layout.n_vectors - 1] = row.exponent[layout.n_vectors - 1] = splat(0)
     for i in range(layout.n_states):
@@ -65,7 +66,8 @@ cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector
 
 cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noexcept nogil:
     """Copy out one piece's entries of a row, as N values and their N exponents."""
-    cdef int i, pitch = n_pieces(layout)
+    cdef int i
+    cdef int pitch = n_pieces(layout)
     for i in range(layout.n_states):
         vector[i] = (<double*>row.mantissa)[i * pitch + piece]
         vector[layout.n_states + i] = (<double*>row.exponent)[i * pitch + piece]
@@ -73,7 +75,8 @@ cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noex
 
 cdef inline void widen(Layout layout, void* argument) noexcept nogil:
     cdef Work* work = (<Widening*>argument).work
-    cdef WideRow rows = work.wide_density, row
+    cdef WideRow row
+    cdef WideRow rows = work.wide_density
     cdef vd* log_scales = work.wide_log_scale
     cdef vd top
     cdef int t, k
@@ -273,8 +276,10 @@ cdef class Recursion:
         cdef const double* rows[LANES]
         cdef const double* busy = NULL
         cdef double* staging
-        cdef int p, n_steps = work.block.n_steps
-        cdef Py_ssize_t i, first, size = n_steps * self.observations.n_columns
+        cdef int p
+        cdef int n_steps = work.block.n_steps
+        cdef Py_ssize_t i, first
+        cdef Py_ssize_t size = n_steps * self.observations.n_columns
         cdef Piece* piece
         for p in range(n_pieces(work.block.layout)):
             piece = work.pieces + min(p, work.n_pieces - 1)
@@ -303,7 +308,9 @@ cdef class Recursion:
     cdef void store(self, const Work* work, const vd* rows, double* out) noexcept nogil:
         """Copy the block's rows into `out`, of shape (T, N). Overwrites work.discarded."""
         cdef Layout layout = work.block.layout
-        cdef Py_ssize_t t, k, n = self.n_states, n_steps = work.block.n_steps
+        cdef Py_ssize_t t, k
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n_steps = work.block.n_steps
         cdef double* targets[LANES]
         cdef int p
         for p in range(n_pieces(layout)):
@@ -326,7 +333,8 @@ cdef class Recursion:
         """Run work.pieces. All have a second pass or none does, and all burn-ins that are not zero are equal."""
         cdef Layout layout = work.block.layout
         cdef unsigned float_mode = flush_subnormals()
-        cdef Py_ssize_t burn_in = 0, end = 0
+        cdef Py_ssize_t burn_in = 0
+        cdef Py_ssize_t end = 0
         cdef Piece* piece
         cdef int p
         for p in range(work.n_pieces):
@@ -359,7 +367,8 @@ cdef class Recursion:
     cdef bint run_first_pass(self, Work* work, Py_ssize_t end, Tasks tasks, int worker) noexcept nogil:
         """Go up to step `end`, breaking the blocks wherever a piece or its look-ahead ends. False if interrupted."""
         cdef double cost = self.step_cost(work.block.layout.by_lane)
-        cdef Py_ssize_t stop, block = block_length(work.block.layout)
+        cdef Py_ssize_t stop
+        cdef Py_ssize_t block = block_length(work.block.layout)
         cdef Piece* piece
         cdef int p
         block = <Py_ssize_t>max(1.0, min(COSTLIEST_BLOCK / cost, <double>block))
@@ -387,7 +396,8 @@ cdef class Recursion:
         """Go back to step 0. Each piece joins in where its look-ahead ends."""
         cdef Layout layout = work.block.layout
         cdef double cost = self.step_cost(layout.by_lane)
-        cdef Py_ssize_t stop, end, block = block_length(layout)
+        cdef Py_ssize_t stop, end
+        cdef Py_ssize_t block = block_length(layout)
         cdef Piece* piece
         cdef int p
         for p in range(n_pieces(layout)):

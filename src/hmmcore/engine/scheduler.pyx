@@ -35,7 +35,9 @@ cdef class PieceTasks(Tasks):
     cdef int divide(self, Py_ssize_t n_groups, double* statistics) except -1:
         """Share the groups among tasks. collect() will add their statistics to `statistics`, unless it is NULL."""
         cdef Py_ssize_t size = self.recursion.n_statistics
-        self.n_groups, self.n_tasks, self.destination = n_groups, min(n_groups, <int>MAX_TASKS), statistics
+        self.n_groups = n_groups
+        self.n_tasks = min(n_groups, <int>MAX_TASKS)
+        self.destination = statistics
         if statistics != NULL:
             self.n_tasks = min(self.n_tasks, max(4, MAX_STATISTICS // size))
             self.statistics = zeros(self.n_tasks * size)
@@ -61,8 +63,10 @@ cdef class PieceTasks(Tasks):
         return 0
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t group, size = self.recursion.n_statistics
-        cdef Py_ssize_t first = task * self.n_groups // self.n_tasks, end = (task + 1) * self.n_groups // self.n_tasks
+        cdef Py_ssize_t group
+        cdef Py_ssize_t size = self.recursion.n_statistics
+        cdef Py_ssize_t first = task * self.n_groups // self.n_tasks
+        cdef Py_ssize_t end = (task + 1) * self.n_groups // self.n_tasks
         cdef double* statistics = NULL
         if self.selected != NULL and not any_set(self.selected, first * LANES, min(end * LANES, self.n_pieces)):
             return
@@ -74,7 +78,8 @@ cdef class PieceTasks(Tasks):
                 self.run_group(group, statistics, worker)
 
     cdef void collect(self) noexcept nogil:
-        cdef Py_ssize_t task, size = self.recursion.n_statistics
+        cdef Py_ssize_t task
+        cdef Py_ssize_t size = self.recursion.n_statistics
         if self.destination != NULL:
             for task in range(self.n_tasks):
                 add_to(self.destination, self.statistics.data + task * size, size)
@@ -87,7 +92,9 @@ cdef class PieceTasks(Tasks):
     cdef void run_pieces(self, Piece* pieces, int count, bint by_lane, double* statistics, int worker) noexcept nogil:
         cdef Work work
         self.recursion.arrange(&work, by_lane, most_saved_steps(pieces, count), self.scratch[worker])
-        work.pieces, work.n_pieces, work.statistics = pieces, count, statistics
+        work.pieces = pieces
+        work.n_pieces = count
+        work.statistics = statistics
         self.recursion.run(&work, self, worker)
 
 
@@ -100,7 +107,8 @@ cdef bint any_set(const char* flags, Py_ssize_t first, Py_ssize_t end) noexcept 
 
 
 cdef Py_ssize_t most_saved_steps(const Piece* pieces, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i, longest = 0
+    cdef Py_ssize_t i
+    cdef Py_ssize_t longest = 0
     for i in range(count):
         if has_second_pass(pieces + i):
             longest = max(longest, pieces[i].length + pieces[i].look_ahead)
@@ -110,7 +118,10 @@ cdef Py_ssize_t most_saved_steps(const Piece* pieces, Py_ssize_t count) noexcept
 cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics):
     """Tasks that run these pieces in order: LANES to a group if `by_lane`, or else one."""
     cdef PieceTasks tasks = PieceTasks.__new__(PieceTasks)
-    tasks.recursion, tasks.pieces, tasks.n_pieces, tasks.by_lane = recursion, pieces, n_pieces, by_lane
+    tasks.recursion = recursion
+    tasks.pieces = pieces
+    tasks.n_pieces = n_pieces
+    tasks.by_lane = by_lane
     tasks.allow(by_lane, most_saved_steps(pieces, n_pieces))
     tasks.divide((n_pieces + LANES - 1) // LANES if by_lane else n_pieces, statistics)
     return tasks

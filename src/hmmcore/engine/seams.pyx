@@ -37,7 +37,8 @@ cdef class Partition:
 
         All have the entry of `whole`. The last has its closing, and the others a guessed one if it has any.
         """
-        cdef Py_ssize_t index, room = seams_size(recursion.n_states) + n_extra
+        cdef Py_ssize_t index
+        cdef Py_ssize_t room = seams_size(recursion.n_states) + n_extra
         self.recursion = recursion
         self.whole = whole
         self.count = count
@@ -94,7 +95,8 @@ cdef class Partition:
         return run_alone(self.recursion, self.pieces + index, NULL)
 
     cdef Py_ssize_t count_misfits(self) noexcept:
-        cdef Py_ssize_t index, misfits = 0
+        cdef Py_ssize_t index
+        cdef Py_ssize_t misfits = 0
         for index in range(self.count):
             if not (self.first_pass_fits(index) and self.second_pass_fits(index)):
                 misfits += 1
@@ -115,7 +117,8 @@ cdef class Partition:
 
         False if the first pass finds the data impossible, and then the later pieces are left as they are.
         """
-        cdef Py_ssize_t index, last = self.count - 1
+        cdef Py_ssize_t index
+        cdef Py_ssize_t last = self.count - 1
         for index in range(self.count):
             if not self.first_pass_fits(index):
                 self.repair(index)

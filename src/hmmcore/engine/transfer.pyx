@@ -96,7 +96,8 @@ cdef double apply(bint maximises, int n, const Piece* piece, bint against, const
     cdef double levels[MOST_LISTED]
     cdef double factors[MOST_LISTED]
     cdef double* out_levels = out if maximises else out + n
-    cdef double top, total, highest = -INFINITY
+    cdef double top, total
+    cdef double highest = -INFINITY
     cdef const double* row
     cdef int i, j, column, exponent
     for j in range(n):
@@ -128,7 +129,9 @@ cdef inline double weighted_level(int n, const double* weights, const double* ve
 
 cdef double divide_by_sum(int n, const double* weights, double* vector) noexcept nogil:
     """Scale wide numbers so that their sum, weighted if there are weights, is one. Returns the divisor's logarithm."""
-    cdef double level, top = -INFINITY, total = 0
+    cdef double level
+    cdef double top = -INFINITY
+    cdef double total = 0
     cdef int i
     for i in range(n):
         top = max(top, weighted_level(n, weights, vector, i))
@@ -145,7 +148,8 @@ cdef double divide_by_sum(int n, const double* weights, double* vector) noexcept
 
 cdef int best_state(int n, const double* scores, const double* others) noexcept nogil:
     """The first state with the highest sum of the two scores."""
-    cdef int state, best = 0
+    cdef int state
+    cdef int best = 0
     for state in range(n):
         if scores[state] + others[state] > scores[best] + others[best]:
             best = state
@@ -172,7 +176,9 @@ cdef class Connected(Partition):
         """Fill the seams of `along` and `against`. False if they are not exact."""
         cdef Recursion recursion = self.recursion
         cdef int n = recursion.n_states
-        cdef Py_ssize_t index, last = self.count - 1, n_against = 0
+        cdef Py_ssize_t index
+        cdef Py_ssize_t last = self.count - 1
+        cdef Py_ssize_t n_against = 0
         if has_second_pass(self.whole):
             n_against = 1 if self.by_matrices else last  # the matrices serve both ways
         cdef Py_ssize_t n_twins = last + n_against
@@ -221,7 +227,8 @@ cdef class Connected(Partition):
         cdef Py_ssize_t index
         cdef Piece* twin
         cdef double* entry
-        cdef double level, log_sum = 0
+        cdef double level
+        cdef double log_sum = 0
         for index in range(self.count - 1):
             twin = self.along + index
             entry = self.seam(index + 1, FIRST_IN)
@@ -242,7 +249,8 @@ cdef class Connected(Partition):
     cdef bint set_closings(self) noexcept:
         """After set_entries(). False if they are not exact."""
         cdef int n = self.recursion.n_states
-        cdef Py_ssize_t index, last = self.count - 1
+        cdef Py_ssize_t index
+        cdef Py_ssize_t last = self.count - 1
         cdef const double* carried = seam_of(self.against, FIRST_OUT, n)
         cdef const double* entry
         cdef double* closing
@@ -271,7 +279,8 @@ cdef bint solve_by_transfer(Recursion recursion, Piece* whole, bint by_matrices,
                             int workers) except -1:
     """By matrices, which need listed transitions, or else by relays. False if the seams would not be exact."""
     cdef Py_ssize_t length = connected_length(recursion, whole.length)
-    cdef Py_ssize_t index, covered = whole.length - 1
+    cdef Py_ssize_t index
+    cdef Py_ssize_t covered = whole.length - 1
     cdef Py_ssize_t last = (covered + length - 1) // length
     cdef Connected partition = Connected.__new__(Connected)
     partition.by_matrices = by_matrices

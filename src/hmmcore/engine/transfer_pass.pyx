@@ -33,17 +33,23 @@ cdef inline void carry(Layout layout, bint maximises, const TransferBlock* share
     cdef TransferBlock job = shared[0]
     cdef Work* work = job.work
     cdef vd registers[4]
-    cdef WideRow carried = work.first_vector, moved = WideRow(work.spare, work.spare + layout.stride), density
+    cdef WideRow density
+    cdef WideRow carried = work.first_vector
+    cdef WideRow moved = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow densities = work.wide_density
-    cdef int i, k, t = job.first, n_steps = work.block.n_steps
+    cdef int i, k
+    cdef int t = job.first
+    cdef int n_steps = work.block.n_steps
     if layout.fixed:
-        carried, moved = WideRow(&registers[0], &registers[1]), WideRow(&registers[2], &registers[3])
+        carried = WideRow(&registers[0], &registers[1])
+        moved = WideRow(&registers[2], &registers[3])
         registers[0] = registers[2] = work.first_vector.mantissa[0]
         registers[1] = registers[3] = work.first_vector.exponent[0]
     for i in range(n_steps + 1):
         if i == 0 and not job.steps_before or i == n_steps and not job.steps_after:
             for k in range(layout.n_vectors):
-                moved.mantissa[k], moved.exponent[k] = carried.mantissa[k], carried.exponent[k]
+                moved.mantissa[k] = carried.mantissa[k]
+                moved.exponent[k] = carried.exponent[k]
         elif maximises:
             step(layout, MAX_PLUS, &job.matrix, t, carried.mantissa, moved.mantissa)
         else:
@@ -58,7 +64,8 @@ cdef inline void carry(Layout layout, bint maximises, const TransferBlock* share
                     carried.exponent[k] = moved.exponent[k] + density.exponent[k]
             t += job.increment
     for k in range(layout.n_vectors):
-        work.first_vector.mantissa[k], work.first_vector.exponent[k] = moved.mantissa[k], moved.exponent[k]
+        work.first_vector.mantissa[k] = moved.mantissa[k]
+        work.first_vector.exponent[k] = moved.exponent[k]
 
 
 cdef inline void carry_sums(Layout layout, void* argument) noexcept nogil:
@@ -74,7 +81,8 @@ cdef inline void carry_maxima(Layout layout, void* argument) noexcept nogil:
 cdef inline void carry_rows(Semiring semiring, int n_rows, const TransferBlock* job, WideRow rows,
                             WideRow spare) noexcept nogil:
     cdef Layout layout = job.work.block.layout
-    cdef int _i, k, t = job.first
+    cdef int _i, k
+    cdef int t = job.first
     for _i in range(job.work.block.n_steps):
         listed_step(semiring, layout.n_states, n_rows, layout.stride, job.matrix.listed,
                     row_of(layout, job.work.wide_density, t), rows, spare)
@@ -126,7 +134,8 @@ cdef void set_identity(Layout layout, bint maximises, WideRow rows) noexcept nog
 cdef void carry_matrix(TransferPass recursion, Work* work, const TransferBlock* job) noexcept nogil:
     """work.extra holds a level for each state, then the mantissas and the exponents of N rows and MOST_ROWS spare."""
     cdef Layout layout = work.block.layout
-    cdef int p, part, state, first, count, n = layout.n_states
+    cdef int p, part, state, first, count
+    cdef int n = layout.n_states
     cdef int n_parts = (n + MOST_ROWS - 1) // MOST_ROWS
     cdef vd* levels = <vd*>work.extra
     cdef WideRow rows = WideRow(levels + n, levels + n + (n + MOST_ROWS) * layout.stride)
@@ -166,7 +175,8 @@ cdef class TransferPass(Recursion):
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Layout layout = work.block.layout
-        cdef int t, n_steps = work.block.n_steps
+        cdef int t
+        cdef int n_steps = work.block.n_steps
         cdef TransferBlock job
         job.work = work
         job.first = n_steps - 1 if self.runs_backward else 0

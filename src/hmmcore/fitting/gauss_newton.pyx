@@ -16,7 +16,7 @@ from hmmcore.base.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.base.threads cimport Tasks
 from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span, part_of
 from hmmcore.engine.recursion cimport Work
-from hmmcore.fitting.mutable_model cimport owner
+from hmmcore.fitting.mutable_model cimport clear_table, copy_table, owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
 from hmmcore.tangent cimport Derivative, position
 from hmmcore.transitions.step cimport dense_step
@@ -24,7 +24,8 @@ from hmmcore.transitions.views cimport Term
 
 
 cdef struct Coordinate:
-    int slot  # in the raw table; the first, if several share it
+    int row  # of its number in the raw table; of the first, if several share it
+    int state  # the column there
     int owner  # -1 if several states share it
     int law  # the first coordinate of the probability vector that it belongs to, or -1
     int copies
@@ -45,6 +46,8 @@ cdef double LARGEST_SCORE = 6  # natural units, in R
 cdef double OVERDISPERSED = 3  # times the variance that the model gives a score
 cdef double LEAST_DAMPING = 0.01
 cdef double LEAST_PIVOT = 1e-13
+cdef double LONGEST_PERIOD = 64
+cdef double PERIODS_IN_MEMORY = 32
 
 
 cdef class GaussNewton(Online):
@@ -57,81 +60,111 @@ cdef class GaussNewton(Online):
     cdef Coordinate* coordinates
     cdef Py_ssize_t pitch
     cdef Clock* clock
-    cdef double* information  # R, unweighted by visits
-    cdef double* inverse
+    cdef double[:, ::1] information  # R, unweighted by visits
+    cdef double[:, ::1] inverse
     cdef double* spread  # R's diagonal, were the scores not clipped
-    cdef double* scores  # of this period
-    cdef double* visits  # three rows: the weighted total behind the estimate, the mean behind R, this period's
-    cdef double* statistics  # of this period, if the emission has design to follow; else NULL
-    cdef Buffer storage, scratch, totals, roots, design
+    cdef double* scores  # of this period: a row of `pitch` for each step
+    # Visits to each state, and then starts of sequences.
+    cdef double[::1] visits  # the weighted total behind the estimate
+    cdef double[::1] mean_visits  # in a step, over those behind R
+    cdef double[::1] period_visits
+    # Only if the emission has a design to follow.
+    cdef bint has_design
+    cdef double[:, ::1] statistics  # of this period
+    cdef double[:, ::1] design  # the M-step's parameters
+    cdef double[:, ::1] design_prior_counts
+    cdef Buffer storage, scratch, totals, roots
 
     def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
-        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / 32, 64.0)))
-        cdef Py_ssize_t e, m, n = self.n_states, r = self.n_parameters, last = self.estimate.n_rows - 1
+        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
+        cdef Py_ssize_t e, i, m
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t r = self.n_parameters
         if visits.shape[0] != n + 1 or r < n:
             raise ValueError("visits and the Jacobian must cover the states and the initial law")
-        self.memory, self.pitch = memory, self.n_chunks * LANES
+        self.memory = memory
+        self.pitch = self.n_chunks * LANES
         self.storage = zeros(r * sizeof(Coordinate) // sizeof(double) + 1)
         self.coordinates = <Coordinate*>self.storage.data
         for e in range(self.n_terms):
-            self.describe(self.terms[e])
-        for m in range(n):
-            self.describe(Term(last, m, r - n + m, 0, 1))
+            self.describe(self.terms[e].parameter, self.terms[e].row, self.terms[e].state)
+        for i in range(n):
+            self.describe(r - n + i, self.estimate.initial_row, i)
         self.link_spans()
-        if any([self.emission.kind(m) == DESIGN for m in range(self.emission.n_parameters)]):
-            self.statistics = self.variable("statistics", self.emission.n_statistics, n, self.estimate.width)
-            self.design = zeros((self.emission.n_parameters + self.emission.n_columns) * self.estimate.width)
-        self.clock = <Clock*>self.variable("clock", 1, 5, 5)
-        self.information = self.variable("information", r, r, self.pitch)
-        self.inverse = self.variable("inverse", r, r, self.pitch)
-        self.spread = self.variable("spread", 1, r, self.pitch)
-        self.scores = self.variable("scores", self.period, r, self.pitch)
-        self.visits = self.variable("visits", 3, n + 1, n + 1)
+
+        self.has_design = any([self.emission.kind(m) == DESIGN for m in range(self.emission.n_parameters)])
+        if self.has_design:
+            self.statistics = self.table("statistics", self.emission.n_statistics, n, self.estimate.width)
+            self.design = self.estimate.new_table(self.emission.n_parameters)
+            self.design_prior_counts = self.estimate.new_table(self.emission.n_columns)
+        self.clock = <Clock*>self.record("clock", sizeof(Clock))
+        self.information = self.table("information", r, r, self.pitch)
+        self.inverse = self.table("inverse", r, r, self.pitch)
+        self.spread = self.variable("spread", 1, r, self.pitch).data
+        self.scores = self.variable("scores", self.period, r, self.pitch).data
+        cdef double[:, ::1] all_visits = self.table("visits", 3, n + 1, n + 1)
+        self.visits = all_visits[0]
+        self.mean_visits = all_visits[1]
+        self.period_visits = all_visits[2]
         self.scratch = zeros((self.period + r) * LANES + 4 * self.pitch + (r + 1) * self.period)
         self.totals = zeros(self.pitch)
+
         for m in range(r):
-            self.inverse[m * self.pitch + m] = 1
-        for m in range(n + 1):
-            self.visits[m] = visits[m] / GAIN
-            self.clock.time += visits[m] if m < n else 0
+            self.inverse[m, m] = 1
+        for i in range(n + 1):
+            self.visits[i] = visits[i] / GAIN
+        for i in range(n):
+            self.clock.time += visits[i]
         self.clock.variance = 1 / self.clock.time
 
-    cdef void describe(self, Term term) noexcept:
-        cdef Coordinate* coordinate = self.coordinates + term.parameter
-        cdef int state = owner(self.estimate, term.row, term.state)
-        cdef Kind kind = self.estimate.kind(term.row)
+    cdef void describe(self, Py_ssize_t parameter, int row, int state) noexcept:
+        """Note that a coordinate moves this number of the raw table."""
+        cdef Coordinate* coordinate = self.coordinates + parameter
+        cdef int informant = owner(self.estimate, row, state)
         if coordinate.copies == 0:
-            coordinate[0] = Coordinate(term.row * self.estimate.width + term.state, state, -1, 0, kind, 1, -1, NULL)
-        if coordinate.owner != state:
+            coordinate[0] = Coordinate(row=row, state=state, owner=informant, law=-1, copies=0,
+                                       kind=self.estimate.kind(row), n_coupled=1, following=-1, root=NULL)
+        if coordinate.owner != informant:
             coordinate.owner = -1
         coordinate.copies += 1
 
     cdef int link_spans(self) except -1:
-        cdef Py_ssize_t m, row, n = self.n_states, width = self.estimate.width, used = 0
+        """Give each coordinate its law, or its place in a coupled span."""
+        cdef Py_ssize_t m
+        cdef Py_ssize_t used = 0
         cdef Coordinate* coordinate
         cdef Span span
-        by_slot, laws, places = {self.coordinates[m].slot: m for m in range(self.n_parameters)}, {}, {}
+        by_number = {(self.coordinates[m].row, self.coordinates[m].state): m for m in range(self.n_parameters)}
+        laws = {}
+        places = {}
         for m in range(self.n_parameters):
             coordinate = self.coordinates + m
-            row = coordinate.slot // width - n
-            span = self.emission.span(row) if 0 <= row < self.emission.n_parameters else Span(row, row + 1)
+            span = self.estimate.span(coordinate.row)
             if coordinate.kind == PROBABILITY:
                 coordinate.law = laws.setdefault((span.first, coordinate.owner), m)
             elif span.end - span.first > 1:
-                coordinate.n_coupled = span.end - span.first if row == span.first else 0
-                coordinate.following = by_slot[coordinate.slot + width] if row + 1 < span.end else -1
+                coordinate.n_coupled = span.end - span.first if coordinate.row == span.first else 0
+                if coordinate.row + 1 < span.end:
+                    coordinate.following = by_number[coordinate.row + 1, coordinate.state]
                 places[m] = used
-                used += row - span.first + 1
+                used += coordinate.row - span.first + 1
         self.roots = zeros(used)
         for m, used in places.items():
             self.coordinates[m].root = self.roots.data + used
         return 0
 
+    cdef inline double value(self, Coordinate coordinate) noexcept nogil:
+        return self.estimate.raw[coordinate.row, coordinate.state]
+
+    cdef inline double unit(self, Coordinate coordinate) noexcept nogil:
+        return self.estimate.units[coordinate.row, coordinate.state]
+
     cdef inline Py_ssize_t n_active(self) noexcept nogil:
         """The initial law is left out until a second sequence comes."""
         return self.n_parameters - (self.n_states if self.n_sequences[0] < 2 else 0)
 
-    cdef inline double exposure(self, const double* visits, Coordinate coordinate) noexcept nogil:
+    cdef inline double exposure(self, const double[::1] visits, Coordinate coordinate) noexcept nogil:
+        """The visits that inform a coordinate."""
         cdef double total = 0
         cdef int i
         if coordinate.owner >= 0:
@@ -141,81 +174,87 @@ cdef class GaussNewton(Online):
         return total * coordinate.copies / self.n_states
 
     cdef inline double n_trials(self, Coordinate coordinate) noexcept nogil:
-        cdef Py_ssize_t row = coordinate.slot // self.estimate.width - self.n_states
-        if not 0 <= row < self.emission.n_parameters:
-            return 1
-        return self.emission.n_trials(row, coordinate.slot % self.estimate.width)
+        return self.estimate.n_trials(coordinate.row, coordinate.state)
 
     cdef void begin_sequence(self) noexcept nogil:
-        cdef const double* initial = self.estimate.raw.data + (self.estimate.n_rows - 1) * self.estimate.width
-        cdef int i, n = self.n_states
+        cdef int i
+        cdef int n = self.n_states
+        cdef double initial
         Online.begin_sequence(self)
         if self.n_sequences[0] >= 2:
-            self.visits[3 * n + 2] += 1
+            self.period_visits[n] += 1
             for i in range(n):
-                if initial[i] > 0:
-                    self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial[i]
+                initial = self.estimate.raw[self.estimate.initial_row, i]
+                if initial > 0:
+                    self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.carried(work)
-        cdef Py_ssize_t t, i, n = self.n_states
-        cdef const double* filtered
+        cdef Py_ssize_t t, i
+        cdef const vd* filtered
         cdef bint is_observed
         derivative.end_chunk = (self.n_active() + LANES - 1) // LANES
         for t in range(work.block.n_steps):
             is_observed = self.take_observation(work, t)
             self.guard(1)
             self.differentiate(work, t, derivative)
-            if self.statistics != NULL:
-                self.emission.accumulate(part_of(work.block, t, 1), work.saved.filtered.mantissa + t * work.block.layout.stride,
-                                         self.statistics)
+            filtered = work.saved.filtered.mantissa + t * work.block.layout.stride
+            if self.has_design:
+                self.emission.accumulate(part_of(work.block, t, 1), filtered, &self.statistics[0, 0])
             if is_observed and 0 <= self.clock.n_batched < self.period:
                 memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
                        derivative.end_chunk * sizeof(vd))
                 self.clock.n_batched += 1
-                filtered = <double*>(work.saved.filtered.mantissa + t * work.block.layout.stride)
-                for i in range(n):
-                    self.visits[2 * (n + 1) + i] += filtered[i]
+                for i in range(self.n_states):
+                    self.period_visits[i] += (<const double*>filtered)[i]
         if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:
-            if self.statistics != NULL:
-                self.follow_design()
-            self.standardise()
-            self.sum_scores()
-            self.decouple_point_masses()
-            self.average()
-            if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
-                self.clock.last_inversion = self.clock.n_averaged
-                self.invert(<Tasks>work.tasks)
-            self.move()
-            self.clock.n_batched = 0
-            memset(self.scores, 0, self.period * self.pitch * sizeof(double))
-            memset(self.visits + 2 * (n + 1), 0, (n + 1) * sizeof(double))
+            self.finish_period(<Tasks>work.tasks)
+
+    cdef void finish_period(self, Tasks tasks) noexcept nogil:
+        """Move the estimate by this period's scores, and clear them."""
+        if self.has_design:
+            self.follow_design()
+        self.standardise()
+        self.sum_scores()
+        self.decouple_point_masses()
+        self.average()
+        if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
+            self.clock.last_inversion = self.clock.n_averaged
+            self.invert(tasks)
+        self.move()
+        self.clock.n_batched = 0
+        memset(self.scores, 0, self.period * self.pitch * sizeof(double))
+        memset(&self.period_visits[0], 0, self.period_visits.shape[0] * sizeof(double))
 
     cdef void follow_design(self) noexcept nogil:
-        """It has no scores, so it moves by the M-step. The start's, which may be a mere guess, counts for little."""
-        cdef Py_ssize_t row, i, n = self.n_states, width = self.estimate.width
-        cdef double* prior_count = self.design.data + self.emission.n_parameters * width
+        """A design has no scores, so it moves by the M-step. The start's, which may be a guess, counts for little."""
+        cdef Py_ssize_t row, column, i
+        cdef Py_ssize_t first = self.estimate.emission_row
         cdef double steps = min(self.clock.n_averaged, self.memory) / GAIN
-        for row in range(self.emission.n_columns):
-            for i in range(n):
-                prior_count[row * width + i] = PRIOR_EVENTS + steps * self.visits[n + 1 + i]
-        self.emission.maximise(self.statistics, prior_count, self.estimate.is_free.data + n * width, self.design.data)
+        for column in range(self.emission.n_columns):
+            for i in range(self.n_states):
+                self.design_prior_counts[column, i] = PRIOR_EVENTS + steps * self.mean_visits[i]
+        self.emission.maximise(&self.statistics[0, 0], &self.design_prior_counts[0, 0],
+                               &self.estimate.is_free[first, 0], &self.design[0, 0])
         for row in range(self.emission.n_parameters):
             if self.emission.kind(row) == DESIGN:
-                memcpy(self.estimate.raw.data + (n + row) * width, self.design.data + row * width, n * sizeof(double))
-        memset(self.statistics, 0, self.emission.n_statistics * width * sizeof(double))
+                for i in range(self.n_states):
+                    self.estimate.raw[first + row, i] = self.design[row, i]
+        clear_table(self.statistics)
         self.estimate.adopt()
 
     cdef void whiten(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         """Factorise the couplings of the span that starts at a coordinate, and divide `count` scores by the factor."""
-        cdef Py_ssize_t i, j, k, t, earlier, m = first, width = self.estimate.width
-        cdef Py_ssize_t row = self.coordinates[first].slot // width - self.n_states
+        cdef Py_ssize_t i, j, k, t, earlier
+        cdef Py_ssize_t m = first
+        cdef Py_ssize_t row = self.coordinates[first].row - self.estimate.emission_row
         cdef double* root
         cdef double rest
         for i in range(self.coordinates[first].n_coupled):
-            root, earlier = self.coordinates[m].root, first
+            root = self.coordinates[m].root
+            earlier = first
             for j in range(i + 1):
-                rest = self.emission.coupling(row + i, row + j, self.coordinates[first].slot % width)
+                rest = self.emission.coupling(row + i, row + j, self.coordinates[first].state)
                 for k in range(j):
                     rest -= root[k] * self.coordinates[earlier].root[k]
                 root[j] = rest / self.coordinates[earlier].root[j] if j < i else sqrt(max(rest, LEAST_PIVOT))
@@ -229,11 +268,15 @@ cdef class GaussNewton(Online):
 
     cdef void unwhiten(self, Py_ssize_t first, double* steps) noexcept nogil:
         """Keep a span's step to half a unit in all, which leaves a covariance definite, and undo the whitening."""
-        cdef Py_ssize_t i, j, m = first, size = self.coordinates[first].n_coupled
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t m = first
+        cdef Py_ssize_t size = self.coordinates[first].n_coupled
         cdef Py_ssize_t* members = <Py_ssize_t*>(steps + 2 * self.pitch)
         cdef double length = 0
         for i in range(size):
-            members[i], length, m = m, length + steps[m] * steps[m], self.coordinates[m].following
+            members[i] = m
+            length = length + steps[m] * steps[m]
+            m = self.coordinates[m].following
         for i in range(size):
             steps[members[i]] /= max(2 * sqrt(length), 1.0)
         for i in reversed(range(size)):
@@ -243,7 +286,10 @@ cdef class GaussNewton(Online):
 
     cdef void standardise(self) noexcept nogil:
         """Keep of each score what moves a law along its simplex, and put it in natural units."""
-        cdef Py_ssize_t t, m, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched, pitch = self.pitch
+        cdef Py_ssize_t t, m
+        cdef Py_ssize_t r = self.n_active()
+        cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
+        cdef Py_ssize_t pitch = self.pitch
         cdef double limit = 10 * sqrt(self.clock.time)  # only a start with a probability far below its floor gets here
         cdef double* scores = self.scores
         cdef double* means
@@ -253,12 +299,12 @@ cdef class GaussNewton(Online):
         for m in range(r):
             if self.coordinates[m].law >= 0:
                 means = self.scratch.data + (self.coordinates[m].law + 1) * count
-                factor = self.estimate.raw.data[self.coordinates[m].slot]
+                factor = self.value(self.coordinates[m])
                 for t in range(count):
                     means[t] += factor * scores[t * pitch + m]
         for m in range(r):
             means = self.scratch.data + (self.coordinates[m].law + 1) * count
-            factor = self.estimate.units.data[self.coordinates[m].slot]
+            factor = self.unit(self.coordinates[m])
             for t in range(count):
                 scores[t * pitch + m] = (scores[t * pitch + m] - means[t]) * factor
         for m in range(r):
@@ -272,7 +318,8 @@ cdef class GaussNewton(Online):
 
         R only shapes the step, so that biases nothing. Unclipped, one far observation would set its correlations.
         """
-        cdef Py_ssize_t t, m, k, count = <Py_ssize_t>self.clock.n_batched
+        cdef Py_ssize_t t, m, k
+        cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
         cdef double rate = self.averaging_rate(self.clock.n_averaged + count)
         cdef double* limits = self.scratch.data
         cdef vd total, squares
@@ -283,7 +330,7 @@ cdef class GaussNewton(Online):
             coordinate = self.coordinates[m]
             limits[m] = (2 if coordinate.kind == SCALE else 1) * LARGEST_SCORE
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
-                limits[m] *= sqrt(self.n_trials(coordinate)) + 1 / self.estimate.units.data[coordinate.slot]
+                limits[m] *= sqrt(self.n_trials(coordinate)) + 1 / self.unit(coordinate)
         for k in range(self.n_chunks):
             total = squares = splat(0)
             for t in range(count):
@@ -304,7 +351,8 @@ cdef class GaussNewton(Online):
         Those of a state that reads one value do so for ever. R would take that for a link with the state's transitions,
         which would then be pushed aside for ever. This way its diagonal is kept, and its links cancel.
         """
-        cdef Py_ssize_t t, m, count = <Py_ssize_t>self.clock.n_batched
+        cdef Py_ssize_t t, m
+        cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
         cdef double largest
         for m in range(self.n_active()):
             if self.coordinates[m].kind == SCALE and self.totals.data[m] < -2:
@@ -317,7 +365,10 @@ cdef class GaussNewton(Online):
 
     cdef void average(self) noexcept nogil:
         """Take the period into the clock, the visits and R."""
-        cdef Py_ssize_t t, m, chunk, n = self.n_states, r = self.n_active(), count = <Py_ssize_t>self.clock.n_batched
+        cdef Py_ssize_t t, m, chunk
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t r = self.n_active()
+        cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
         cdef vd* column = <vd*>self.scratch.data
         cdef vd* products = column + self.period
         cdef vd* target
@@ -330,17 +381,17 @@ cdef class GaussNewton(Online):
         for m in range(n + 1):
             # Old visits fade as the gain has it: by the memory, or so that they count for 1 / GAIN each.
             if self.clock.time > self.memory:
-                self.visits[m] = fade(self.visits[m], gain, self.memory, n) + self.visits[2 * (n + 1) + m]
+                self.visits[m] = fade(self.visits[m], gain, self.memory, n) + self.period_visits[m]
             else:
-                self.visits[m] += self.visits[2 * (n + 1) + m] / GAIN
-            self.visits[n + 1 + m] += rate * (self.visits[2 * (n + 1) + m] / count - self.visits[n + 1 + m])
+                self.visits[m] += self.period_visits[m] / GAIN
+            self.mean_visits[m] += rate * (self.period_visits[m] / count - self.mean_visits[m])
         for chunk in range((r + LANES - 1) // LANES):
             for t in range(count):
                 column[t] = (<vd*>(self.scores + t * self.pitch))[chunk]
             # Only the lower triangle is kept.
             dense_step(count, r - chunk * LANES, self.scores + chunk * LANES, self.pitch, column, products)
             for m in range(chunk * LANES, r):
-                target = <vd*>(self.information + m * self.pitch) + chunk
+                target = <vd*>&self.information[m, 0] + chunk
                 target[0] = vfma(products[m - chunk * LANES], splat(rate / count), (1 - rate) * target[0])
 
     cdef inline double damping(self) noexcept nogil:
@@ -348,42 +399,48 @@ cdef class GaussNewton(Online):
         return 1 if self.clock.time > self.memory else LEAST_DAMPING
 
     cdef void invert(self, Tasks tasks) noexcept nogil:
-        cdef Py_ssize_t m, k, r = self.n_active(), pitch = self.pitch
+        """Set `inverse` from R, with each coordinate shrunk to the identity as far as it is in doubt."""
+        cdef Py_ssize_t m, k
+        cdef Py_ssize_t r = self.n_active()
         cdef double* scales = self.scratch.data
-        cdef double* matrix = self.inverse
-        cdef double steps = min(self.clock.n_averaged, 4 * self.memory), share, events, doubt
+        cdef double share, events, doubt
+        cdef double steps = min(self.clock.n_averaged, 4 * self.memory)
         cdef Coordinate coordinate
         for m in range(r):
             coordinate = self.coordinates[m]
-            share = self.exposure(self.visits + self.n_states + 1, coordinate)
+            share = self.exposure(self.mean_visits, coordinate)
             events = steps * share
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
-                events *= min(self.estimate.raw.data[coordinate.slot] * self.n_trials(coordinate), 1.0)
+                events *= min(self.value(coordinate) * self.n_trials(coordinate), 1.0)
             doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
             # Scores that vary more than the model allows would pass that noise on to every coordinate coupled to them.
             if self.spread[m] > OVERDISPERSED * share:
                 doubt = 1 - (1 - doubt) * (OVERDISPERSED * share / self.spread[m]) ** 2
             # Hiding the states cannot add information, so a diagonal entry above its share is noise.
-            scales[m] = sqrt((1 - doubt) / max(self.information[m * pitch + m], share)) if doubt < 1 else 0
+            scales[m] = sqrt((1 - doubt) / max(self.information[m, m], share)) if doubt < 1 else 0
             for k in range(m + 1):
-                matrix[m * pitch + k] = matrix[k * pitch + m] = self.information[m * pitch + k] * scales[m] * scales[k]
-            matrix[m * pitch + m] += doubt + self.damping()
-        invert_in_place(matrix, r, pitch, tasks)
+                self.inverse[m, k] = self.inverse[k, m] = self.information[m, k] * scales[m] * scales[k]
+            self.inverse[m, m] += doubt + self.damping()
+        invert_in_place(&self.inverse[0, 0], r, self.pitch, tasks)
 
     cdef void move(self) noexcept nogil:
-        cdef Py_ssize_t m, k, e, r = self.n_active(), width = self.estimate.width
+        """Take the step, with a limit on how far each number goes."""
+        cdef Py_ssize_t m, k
+        cdef Py_ssize_t r = self.n_active()
         cdef const double* total = self.totals.data
         cdef double* direction = self.scratch.data
         cdef double* roots = direction + self.pitch
-        cdef double* raw = self.estimate.raw.data
+        cdef const vd* row
         cdef double unit, value, step
         cdef Coordinate coordinate
+        cdef Term term
         memset(direction, 0, self.pitch * sizeof(double))
         for m in range(r):
             roots[m] = 1 / sqrt(self.exposure(self.visits, self.coordinates[m]))
+            row = <const vd*>&self.inverse[m, 0]
             for k in range(self.n_chunks):
-                (<vd*>direction)[k] += (<vd*>(self.inverse + m * self.pitch))[k] * (total[m] * roots[m])
-        memcpy(self.estimate.previous.data, raw, self.estimate.raw.size * sizeof(double))
+                (<vd*>direction)[k] += row[k] * (total[m] * roots[m])
+        copy_table(self.estimate.raw, self.estimate.previous)
         for m in range(r):
             direction[m] *= roots[m]
         for m in range(r):
@@ -391,37 +448,41 @@ cdef class GaussNewton(Online):
                 self.unwhiten(m, direction)
         for m in range(r):
             coordinate = self.coordinates[m]
-            unit, value = self.estimate.units.data[coordinate.slot], raw[coordinate.slot]
+            unit = self.unit(coordinate)
+            value = self.value(coordinate)
             step = direction[m] * unit
             if coordinate.n_coupled == 1 and coordinate.kind == LOCATION:
                 step = min(max(step, -unit / 2), unit / 2)
             elif coordinate.n_coupled == 1:
                 # A count may also grow by what two events would give it.
                 step = min(max(step, -value / 2), value + (0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]))
-            raw[coordinate.slot] = value + step
-        for e in range(self.n_transition_terms, self.n_terms):
-            raw[self.terms[e].row * width + self.terms[e].state] = raw[self.coordinates[self.terms[e].parameter].slot]
+            self.estimate.raw[coordinate.row, coordinate.state] = value + step
+        for term in self.terms[self.n_transition_terms:self.n_terms]:  # a shared number goes to all its copies
+            self.estimate.raw[term.row, term.state] = self.value(self.coordinates[term.parameter])
         if self.clock.time > self.memory:
-            self.hold_scales_if_stuck(self.estimate.previous.data, 1)
+            self.hold_scales_if_stuck(self.estimate.previous, 1)
         self.settle(self.visits)
 
 
 cdef void invert_in_place(double* matrix, Py_ssize_t size, Py_ssize_t pitch, Tasks tasks) noexcept nogil:
     """Gauss-Jordan elimination, which needs no pivoting on a positive definite matrix. Other columns are zero."""
-    cdef Py_ssize_t pivot, row, k, n_vectors = (size + LANES - 1) // LANES
+    cdef Py_ssize_t pivot, row, k
+    cdef Py_ssize_t n_vectors = (size + LANES - 1) // LANES
     cdef vd* source
     cdef vd* target
     cdef double factor
     for pivot in range(size):
         if tasks.interrupted(0, size * size / 4.0):
             return
-        source, factor = <vd*>(matrix + pivot * pitch), 1 / matrix[pivot * pitch + pivot]
+        source = <vd*>(matrix + pivot * pitch)
+        factor = 1 / matrix[pivot * pitch + pivot]
         matrix[pivot * pitch + pivot] = 1
         for k in range(n_vectors):
             source[k] = source[k] * factor
         for row in range(size):
             if row != pivot:
-                target, factor = <vd*>(matrix + row * pitch), -matrix[row * pitch + pivot]
+                target = <vd*>(matrix + row * pitch)
+                factor = -matrix[row * pitch + pivot]
                 matrix[row * pitch + pivot] = 0
                 for k in range(n_vectors):
                     target[k] = vfma(source[k], splat(factor), target[k])

@@ -1,29 +1,66 @@
-from hmmcore.base.arrays cimport Buffer
-from hmmcore.emissions.base cimport Emission, Kind
+from libc.string cimport memcpy, memset
+
+from hmmcore.emissions.base cimport Emission, Kind, Span
+from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.chain cimport Chain
 
 
 cdef class MutableModel:
     cdef Chain chain
+    cdef Transition transition  # the chain's
     cdef Emission emission
-    cdef Py_ssize_t n_states, n_rows, width
-    cdef Buffer raw, is_free, floors, units, previous, column_prior_counts
+    cdef Py_ssize_t n_states
+    cdef Py_ssize_t width  # n_states, padded
 
-    cdef object view(self, Buffer table)
-    cdef int read(self, table, double* out) except -1
-    cdef object written(self, const double* table)
+    # The parts of a table of parameters. The transition's rows come first.
+    cdef Py_ssize_t emission_row
+    cdef Py_ssize_t initial_row
+    cdef Py_ssize_t n_rows
+
+    # The parts of a table of statistics, in the smoother's order. Again the transition's rows come first.
+    cdef Py_ssize_t first_states_row
+    cdef Py_ssize_t emission_statistics_row
+    cdef Py_ssize_t n_statistic_rows
+
+    # Tables of parameters, each (n_rows, width).
+    cdef double[:, ::1] raw
+    cdef double[:, ::1] previous  # raw before the step in progress
+    cdef double[:, ::1] is_free
+    cdef double[:, ::1] floors
+    cdef double[:, ::1] units  # see measure()
+
+    cdef double[:, ::1] column_prior_counts  # scratch for maximise()
+
+    cdef double[:, ::1] new_table(self, Py_ssize_t n_rows)
+    cdef object view(self, double[:, ::1] table)
+    cdef int read(self, table, double[:, ::1] out) except -1
+    cdef object written(self, double[:, ::1] table)
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil
+    cdef Span span(self, Py_ssize_t row) noexcept nogil
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
     cdef void adopt(self) noexcept nogil
     cdef void measure(self) noexcept nogil
     cdef void project(self) noexcept nogil
     cdef bint constrain(self) noexcept nogil
-    cdef void raise_counts(self, const double* exposures, bint with_initial) noexcept nogil
-    cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil
-    cdef void maximise(self, const double* counts, const double* prior_count, const double* shares) noexcept nogil
+    cdef void raise_counts(self, const double[::1] exposures, bint with_initial) noexcept nogil
+    cdef void count_transitions(self, double[:, ::1] statistics, double[::1] occupancy) noexcept nogil
+    cdef void maximise(self, double[:, ::1] counts, const double[::1] prior_count, const double* shares) noexcept nogil
+
+
+cdef inline bint is_emission_row(MutableModel estimate, Py_ssize_t row) noexcept nogil:
+    return estimate.emission_row <= row < estimate.initial_row
 
 
 cdef inline Py_ssize_t owner(MutableModel estimate, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     """The state whose visits inform a raw number; N stands for the starts of sequences."""
-    if row < estimate.n_states:
+    if row < estimate.emission_row:
         return row
-    return column if row < estimate.n_rows - 1 else estimate.n_states
+    return column if row < estimate.initial_row else estimate.n_states
+
+
+cdef inline void copy_table(double[:, ::1] source, double[:, ::1] target) noexcept nogil:
+    memcpy(&target[0, 0], &source[0, 0], source.shape[0] * source.shape[1] * sizeof(double))
+
+
+cdef inline void clear_table(double[:, ::1] table) noexcept nogil:
+    memset(&table[0, 0], 0, table.shape[0] * table.shape[1] * sizeof(double))

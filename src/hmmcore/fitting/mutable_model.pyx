@@ -1,51 +1,18 @@
 """A model whose numbers an estimator changes in place.
 
-The *raw* table has N columns and these rows: N of Q, the emission's parameters, and the initial law.
+The *raw* table has N columns, and its rows are those of the transition matrix, then the emission's parameters, and
+last the initial law.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
-from libc.string cimport memcpy
+from libc.math cimport INFINITY, isfinite, sqrt
 
-from hmmcore.base.arrays cimport zeros
-from hmmcore.base.laws cimport blend_counts
-from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE, Span
+from hmmcore.base.laws cimport blend_counts, hold_floors, renormalise
+from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1
-
-
-cdef inline void renormalise(Py_ssize_t size, Py_ssize_t stride, const double* is_free, double* law) noexcept nogil:
-    """Scale the free entries to fill what the others leave."""
-    cdef double free = 0, room = 1
-    cdef Py_ssize_t i
-    for i in range(size):
-        if is_free[i * stride]:
-            free += law[i * stride]
-        else:
-            room -= law[i * stride]
-    for i in range(size):
-        if is_free[i * stride] and room > 0:
-            law[i * stride] *= room / free
-
-
-cdef inline void hold_floors(Py_ssize_t size, const double* is_free, const double* floors, double* law) noexcept nogil:
-    """Normalise a law with no free entry below its floor. On the M-step's law, that is the constrained maximum."""
-    cdef double above, room
-    cdef bint has_sunk = True
-    cdef Py_ssize_t i
-    while has_sunk:
-        above, room, has_sunk = 0, 1, False
-        for i in range(size):
-            if is_free[i] and law[i] > floors[i]:
-                above += law[i]
-            else:
-                room -= law[i]
-        for i in range(size):
-            if is_free[i] and law[i] > floors[i] and room > 0:
-                law[i] = max(law[i] * (room / above), floors[i])
-                has_sunk |= law[i] == floors[i]
 
 
 cdef class MutableModel:
@@ -56,141 +23,176 @@ cdef class MutableModel:
     """
 
     def __init__(self, Emission emission not None, raw, is_free, floors):
-        self.emission, self.n_states, self.width = emission, emission.n_states, emission.width
-        self.n_rows = emission.n_states + emission.n_parameters + 1
-        self.raw, self.is_free, self.floors, self.units, self.previous = [
-            zeros(self.n_rows * self.width) for _ in range(5)]
-        self.column_prior_counts = zeros(emission.n_columns * self.width)
-        self.read(raw, self.raw.data)
-        self.read(np.asarray(is_free, np.float64), self.is_free.data)
-        self.read(floors, self.floors.data)
-        cdef Py_ssize_t at
-        for at in range(self.raw.size):
-            if self.raw.data[at] == 0 and self.kind(at // self.width) not in (LOCATION, DESIGN):
-                self.is_free.data[at] = 0
-        self.chain = Chain(np.array(raw[:self.n_states]), raw[self.n_rows - 1], changes=True)
+        self.emission = emission
+        self.n_states = emission.n_states
+        self.width = emission.width
+        self.emission_row = emission.n_states
+        self.initial_row = self.emission_row + emission.n_parameters
+        self.n_rows = self.initial_row + 1
+        self.raw = self.new_table(self.n_rows)
+        self.previous = self.new_table(self.n_rows)
+        self.is_free = self.new_table(self.n_rows)
+        self.floors = self.new_table(self.n_rows)
+        self.units = self.new_table(self.n_rows)
+        self.column_prior_counts = self.new_table(emission.n_columns)
+        self.read(raw, self.raw)
+        self.read(np.asarray(is_free, np.float64), self.is_free)
+        self.read(floors, self.floors)
+        cdef Py_ssize_t row, i
+        for row in range(self.n_rows):
+            if self.kind(row) not in (LOCATION, DESIGN):
+                for i in range(self.n_states):
+                    if self.raw[row, i] == 0:
+                        self.is_free[row, i] = 0
+
+        self.chain = Chain(np.array(raw[:self.emission_row]), raw[self.initial_row], changes=True)
+        self.transition = self.chain.kernel
+        self.first_states_row = self.transition.n_statistics
+        self.emission_statistics_row = self.first_states_row + 1
+        self.n_statistic_rows = self.emission_statistics_row + emission.n_statistics
         self.adopt()
 
-    cdef object view(self, Buffer table):
-        return table.array.reshape(-1, self.width)[:, :self.n_states]
+    cdef double[:, ::1] new_table(self, Py_ssize_t n_rows):
+        """Padded rows of zeros."""
+        return np.zeros((n_rows, self.width))
 
-    cdef int read(self, table, double* out) except -1:
+    cdef object view(self, double[:, ::1] table):
+        """The same memory as an array, without its padding."""
+        return np.asarray(table)[:, :self.n_states]
+
+    cdef int read(self, table, double[:, ::1] out) except -1:
+        """Copy an array of the raw table's shape into padded rows."""
         cdef const double[:, :] values = table
         cdef Py_ssize_t row, i
         if values is None or values.shape[0] != self.n_rows or values.shape[1] != self.n_states:
             raise ValueError(f"the raw table must have shape ({self.n_rows}, {self.n_states})")
         for row in range(self.n_rows):
             for i in range(self.n_states):
-                out[row * self.width + i] = values[row, i]
+                out[row, i] = values[row, i]
         return 0
 
-    cdef object written(self, const double* table):
+    cdef object written(self, double[:, ::1] table):
+        """A copy of padded rows, as an array of the raw table's shape."""
         result = np.empty((self.n_rows, self.n_states))
         cdef double[:, ::1] values = result
-        cdef Py_ssize_t row
-        for row in range(self.n_rows):
-            memcpy(&values[row, 0], table + row * self.width, self.n_states * sizeof(double))
+        values[:, :] = table[:, :self.n_states]
         return result
 
     def natural_units(self):
         """For each raw number, the inverse root of the information in one visit to its state."""
         self.measure()
-        return self.written(self.units.data)
+        return self.written(self.units)
 
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
-        return self.emission.kind(row - self.n_states) if self.n_states <= row < self.n_rows - 1 else PROBABILITY
+        return self.emission.kind(row - self.emission_row) if is_emission_row(self, row) else PROBABILITY
+
+    cdef Span span(self, Py_ssize_t row) noexcept nogil:
+        """The rows of the table that go with this one, as Emission.span has it. One of the chain's stands alone."""
+        if not is_emission_row(self, row):
+            return Span(row, row + 1)
+        cdef Span span = self.emission.span(row - self.emission_row)
+        return Span(self.emission_row + span.first, self.emission_row + span.end)
+
+    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        """How many draws from a probability's law one visit to its owner holds."""
+        return self.emission.n_trials(row - self.emission_row, state) if is_emission_row(self, row) else 1
 
     cdef void adopt(self) noexcept nogil:
         """Make the chain and the emission run on `raw`."""
-        memcpy(self.chain.kernel.parameters.data, self.raw.data, self.chain.kernel.parameters.size * sizeof(double))
-        self.chain.kernel.refresh()
-        self.chain.set_initial(self.raw.data + (self.n_rows - 1) * self.width)
-        memcpy(self.emission.parameters.data, self.raw.data + self.n_states * self.width,
+        memcpy(self.transition.parameters.data, &self.raw[0, 0], self.transition.parameters.size * sizeof(double))
+        self.transition.refresh()
+        memcpy(self.emission.parameters.data, &self.raw[self.emission_row, 0],
                self.emission.parameters.size * sizeof(double))
         self.emission.refresh()
+        self.chain.set_initial(&self.raw[self.initial_row, 0])
 
     cdef void measure(self) noexcept nogil:
-        """Set `units` for the adopted numbers."""
-        cdef Py_ssize_t at, row, last = (self.n_rows - 1) * self.width
-        for at in range(self.n_states * self.width):
-            self.units.data[at] = sqrt(self.raw.data[at])
-        for at in range(last, last + self.width):
-            self.units.data[at] = sqrt(self.raw.data[at])
-        self.emission.measure(self.units.data + self.n_states * self.width)
-        for row in range(self.n_states, self.n_rows - 1):
-            if self.kind(row) == DESIGN:
-                for at in range(row * self.width, (row + 1) * self.width):
-                    self.units.data[at] = INFINITY
+        """Set `units` to the natural units of the adopted numbers."""
+        cdef Py_ssize_t row, i
+        self.emission.measure(&self.units[self.emission_row, 0])
+        for row in range(self.n_rows):
+            if not is_emission_row(self, row):
+                for i in range(self.n_states):
+                    self.units[row, i] = sqrt(self.raw[row, i])
+            elif self.kind(row) == DESIGN:
+                for i in range(self.n_states):
+                    self.units[row, i] = INFINITY
 
     cdef void project(self) noexcept nogil:
         """Make `raw` a valid model after a step from `previous`: fixed numbers fixed, floors kept, laws normalised."""
-        cdef double* raw = self.raw.data
-        cdef const double* is_free = self.is_free.data
-        cdef Py_ssize_t at, i, n = self.n_states, width = self.width, last = (self.n_rows - 1) * width
-        for at in range(self.raw.size):
-            # A number that has overflowed stays where it was.
-            if is_free[at] and raw[at] - raw[at] == 0:
-                raw[at] = max(raw[at], self.floors.data[at])
-            else:
-                raw[at] = self.previous.data[at]
-        for i in range(n):
-            renormalise(n, 1, is_free + i * width, raw + i * width)
-        hold_floors(n, is_free + last, self.floors.data + last, raw + last)
-        renormalise(n, 1, is_free + last, raw + last)
-        cdef Span span = Span(0, 0)
-        while span.end < self.emission.n_parameters:
-            span = self.emission.span(span.end)
-            at = (n + span.first) * width
-            for i in range(n if self.emission.kind(span.first) == PROBABILITY else 0):
-                renormalise(span.end - span.first, width, is_free + at + i, raw + at + i)
+        cdef Py_ssize_t row, i
+        cdef Py_ssize_t n = self.n_states
+        for row in range(self.n_rows):
+            for i in range(self.width):  # an M-step may have written in the padding
+                # A number that has overflowed stays where it was.
+                if self.is_free[row, i] and isfinite(self.raw[row, i]):
+                    self.raw[row, i] = max(self.raw[row, i], self.floors[row, i])
+                else:
+                    self.raw[row, i] = self.previous[row, i]
+        for row in range(self.emission_row):
+            renormalise(n, 1, &self.is_free[row, 0], &self.raw[row, 0])
+
+        cdef Span span
+        row = self.emission_row
+        while row < self.initial_row:
+            span = self.span(row)
+            if self.kind(span.first) == PROBABILITY:
+                for i in range(n):
+                    renormalise(span.end - span.first, self.width, &self.is_free[span.first, i],
+                                &self.raw[span.first, i])
+            row = span.end
+
+        row = self.initial_row
+        hold_floors(n, &self.is_free[row, 0], &self.floors[row, 0], &self.raw[row, 0])
+        renormalise(n, 1, &self.is_free[row, 0], &self.raw[row, 0])
         self.constrain()
 
     cdef bint constrain(self) noexcept nogil:
         """Enforce the emission's own conditions, after a step from `previous`. Returns whether it had to."""
-        cdef Py_ssize_t at = self.n_states * self.width
-        return self.emission.constrain(self.raw.data + at, self.previous.data + at, self.is_free.data + at,
-                                       self.floors.data + at)
+        cdef Py_ssize_t row = self.emission_row
+        return self.emission.constrain(&self.raw[row, 0], &self.previous[row, 0], &self.is_free[row, 0],
+                                       &self.floors[row, 0])
 
-    cdef void raise_counts(self, const double* exposures, bint with_initial) noexcept nogil:
+    cdef void raise_counts(self, const double[::1] exposures, bint with_initial) noexcept nogil:
         """Keep each probability and rate above a fraction of one event in its owner's exposure. Call project() next."""
-        cdef Py_ssize_t row, i, at
+        cdef Py_ssize_t row, i
+        cdef Py_ssize_t end = self.n_rows if with_initial else self.initial_row
         cdef double outcomes, exposure
-        cdef bint is_emitted
         cdef Span span
-        for row in range(self.n_rows - 1 + with_initial):
-            if self.kind(row) == PROBABILITY or self.kind(row) == RATE:
-                is_emitted = self.n_states <= row < self.n_rows - 1
-                span = self.emission.span(row - self.n_states) if is_emitted else Span(0, self.n_states)
-                outcomes = span.end - span.first
-                for i in range(self.n_states):
-                    at, exposure = row * self.width + i, exposures[owner(self, row, i)]
-                    if is_emitted:
-                        exposure *= self.emission.n_trials(row - self.n_states, i)
-                    self.raw.data[at] = max(self.raw.data[at], UNSEEN_COUNT / max(exposure, outcomes))
+        for row in range(end):
+            if self.kind(row) not in (PROBABILITY, RATE):
+                continue
+            span = self.span(row)
+            outcomes = span.end - span.first if is_emission_row(self, row) else self.n_states
+            for i in range(self.n_states):
+                exposure = exposures[owner(self, row, i)] * MutableModel.n_trials(self, row, i)
+                self.raw[row, i] = max(self.raw[row, i], UNSEEN_COUNT / max(exposure, outcomes))
 
-    cdef void count_transitions(self, double* statistics, double* occupancy) noexcept nogil:
-        """Turn the smoother's dL/dQ into expected transitions, and sum the visits to each state and the starts."""
-        cdef Py_ssize_t i, n = self.n_states
-        memcpy(occupancy, statistics + n * self.width, n * sizeof(double))
+    cdef void count_transitions(self, double[:, ::1] statistics, double[::1] occupancy) noexcept nogil:
+        """Turn the smoother's statistics into counts. `occupancy` gets the visits to each state, then the starts."""
+        cdef Py_ssize_t i
+        cdef Py_ssize_t n = self.n_states
         occupancy[n] = 0
         for i in range(n):
-            occupancy[n] += statistics[n * self.width + i]
-        self.chain.kernel.count(statistics, occupancy)
+            occupancy[i] = statistics[self.first_states_row, i]
+            occupancy[n] += occupancy[i]
+        self.transition.count(&statistics[0, 0], &occupancy[0])
 
-    cdef void maximise(self, const double* counts, const double* prior_count, const double* shares) noexcept nogil:
+    cdef void maximise(self, double[:, ::1] counts, const double[::1] prior_count, const double* shares) noexcept nogil:
         """The M-step from the adopted numbers, with a prior count for each owner. Call project() next.
 
         Each column of the observations has its share of that prior count, or all of it if `shares` is NULL.
         """
-        cdef double* column_prior_counts = self.column_prior_counts.data
-        cdef Py_ssize_t i, column, n = self.n_states, width = self.width
-        cdef double* raw = self.raw.data
-        cdef double* initial = raw + (self.n_rows - 1) * width
-        memcpy(self.previous.data, raw, self.raw.size * sizeof(double))
-        self.chain.kernel.maximise(counts, prior_count, raw)
-        blend_counts(n, 1, counts + n * width, prior_count[n], initial, initial)
+        cdef Py_ssize_t i, column
+        cdef Py_ssize_t n = self.n_states
+        cdef double* initial = &self.raw[self.initial_row, 0]
+        copy_table(self.raw, self.previous)
+        self.transition.maximise(&counts[0, 0], &prior_count[0], &self.raw[0, 0])
+        blend_counts(n, 1, &counts[self.first_states_row, 0], prior_count[n], initial, initial)
         for column in range(self.emission.n_columns):
             for i in range(n):
-                column_prior_counts[column * width + i] = prior_count[i] * (shares[column] if shares != NULL else 1)
-        self.emission.maximise(counts + (n + 1) * width, column_prior_counts, self.is_free.data + n * width,
-                               raw + n * width)
+                self.column_prior_counts[column, i] = prior_count[i] * (shares[column] if shares != NULL else 1)
+        # An emission may have no statistics, and then there is no such row to index.
+        cdef const double* statistics = &counts[0, 0] + self.emission_statistics_row * self.width
+        self.emission.maximise(statistics, &self.column_prior_counts[0, 0], &self.is_free[self.emission_row, 0],
+                               &self.raw[self.emission_row, 0])

@@ -19,24 +19,28 @@ cdef struct Tails:
 cdef class Online(Tangent):
     cdef MutableModel estimate
     cdef Buffer log_slopes
-    cdef Py_ssize_t n_seen, period
+    cdef Py_ssize_t n_seen
+    cdef Py_ssize_t period  # steps between changes of the estimate
     cdef double* n_sequences
-    cdef double* repeats  # how many observations in a row have been equal, and then that observation
+    cdef double[::1] repeats  # how many observations in a row have been equal, and then that observation
     cdef Tails* tails
     cdef double memory
     cdef dict variables
     cdef MovingPatches gaps  # of the chunk, if it is an autoregression's and has any
 
     cdef int open(self, MutableModel estimate, jacobian, Py_ssize_t period) except -1
-    cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL
+    cdef Buffer variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch)
+    cdef double[:, ::1] table(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch)
+    cdef double[::1] vector(self, str name, Py_ssize_t size)
+    cdef void* record(self, str name, size_t n_bytes) except NULL
     cdef Derivative carried(self, Work* work) noexcept nogil
     cdef void begin_sequence(self) noexcept nogil
     cdef void learn(self, Work* work) noexcept nogil
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil
     cdef void guard(self, Py_ssize_t n_steps) noexcept nogil
     cdef void count_repeats(self, Block block) noexcept nogil
-    cdef void hold_scales_if_stuck(self, const double* reference, double share) noexcept nogil
-    cdef void settle(self, const double* exposures) noexcept nogil
+    cdef void hold_scales_if_stuck(self, double[:, ::1] reference, double share) noexcept nogil
+    cdef void settle(self, const double[::1] exposures) noexcept nogil
     cdef dict snapshot(self, filter_state)
 
 

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.base.simd cimport LANES, vd
+from hmmcore.base.simd cimport LANES, lane, vd
 from hmmcore.emissions.base cimport SCALE, Span
 from hmmcore.filter cimport LAWS, resume_with, rows_of
 
@@ -22,6 +22,7 @@ cdef double CLIP = 6  # deviations, for a wild observation
 cdef double WILD = 16  # times the reach, which grows as the square of a deviation
 cdef double LEAST_REACH = 8  # four deviations
 cdef double N_UNJUDGED = 16  # the first observations, of which any may be wild
+cdef Py_ssize_t SHORTEST_STUCK = 16  # equal readings in a row
 
 
 def tails_after(double n_observed, double highest, double lowest):
@@ -39,20 +40,34 @@ cdef class Online(Tangent):
         self.bind(estimate.chain, estimate.emission, np.empty((0, estimate.emission.n_columns)))
         rows, parameters, coefficients, start = jacobian
         self.set_jacobian(rows, parameters, coefficients, start)
-        self.estimate, self.period = estimate, period
+        self.estimate = estimate
+        self.period = period
         self.log_slopes = zeros(self.start.size)
         memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
         self.variables = {"raw": estimate.view(estimate.raw), "floors": estimate.view(estimate.floors)}
-        self.n_sequences = self.variable("n_sequences", 1, 1, 1)
-        self.repeats = self.variable("repeats", 1, 1 + self.emission.n_columns, 1 + self.emission.n_columns)
-        self.tails, self.memory = <Tails*>self.variable("tails", 1, 4, 4), INFINITY
+        self.n_sequences = <double*>self.record("n_sequences", sizeof(double))
+        self.repeats = self.vector("repeats", 1 + self.emission.n_columns)
+        self.tails = <Tails*>self.record("tails", sizeof(Tails))
+        self.memory = INFINITY
         return 0
 
-    cdef double* variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch) except NULL:
-        """A table of zeros that is part of the state, where it appears without its padding."""
-        cdef Buffer table = zeros(n_rows * pitch)
-        self.variables[name] = table.array.reshape(n_rows, pitch)[:, :n_columns]
-        return table.data
+    cdef Buffer variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch):
+        """Rows of zeros, `pitch` apart, that are part of the state, where they appear without their padding."""
+        cdef Buffer rows = zeros(n_rows * pitch)
+        self.variables[name] = rows.array.reshape(n_rows, pitch)[:, :n_columns]
+        return rows
+
+    cdef double[:, ::1] table(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch):
+        """A new variable, with its padding."""
+        return self.variable(name, n_rows, n_columns, pitch).array.reshape(n_rows, pitch)
+
+    cdef double[::1] vector(self, str name, Py_ssize_t size):
+        """A new variable of one row."""
+        return self.variable(name, 1, size, size).array
+
+    cdef void* record(self, str name, size_t n_bytes) except NULL:
+        """A new variable of one row, which holds a struct of doubles."""
+        return self.variable(name, 1, n_bytes // sizeof(double), n_bytes // sizeof(double)).data
 
     cdef Derivative carried(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.derivative_of(work)
@@ -68,18 +83,21 @@ cdef class Online(Tangent):
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil:
         """Enter step t of the block that has just been filtered in `tails`. Returns False if it is wholly missing."""
         cdef Tails* tails = self.tails
-        cdef Py_ssize_t column = 0, n_columns = work.block.n_columns
+        cdef Py_ssize_t column = 0
+        cdef Py_ssize_t n_columns = work.block.n_columns
         tails.n_since_wild += 1
         while column < n_columns and isnan(work.block.observed[t * n_columns + column]):
             column += 1
         if column == n_columns:
             return False
-        cdef double log_density = (<double*>((work.wide_log_scale if work.saved.is_wide[t] else work.log_scale) + t))[0]
+        cdef double log_density = lane(work.wide_log_scale[t] if work.saved.is_wide[t] else work.log_scale[t], 0)
         tails.best = max(tails.best, log_density) if tails.n_observed > 0 else log_density
         tails.n_observed += 1
-        cdef double shortfall = tails.best - log_density, reach = max(tails.reach, LEAST_REACH)
+        cdef double shortfall = tails.best - log_density
+        cdef double reach = max(tails.reach, LEAST_REACH)
         if shortfall > WILD * reach:
-            tails.reach, tails.n_since_wild = 4 * reach, 0
+            tails.reach = 4 * reach
+            tails.n_since_wild = 0
         elif tails.n_observed <= N_UNJUDGED:
             tails.n_since_wild = 0
         else:
@@ -91,36 +109,38 @@ cdef class Online(Tangent):
         self.emission.clip = CLIP if self.tails.n_since_wild < n_steps + self.emission.n_columns - 1 else INFINITY
 
     cdef void count_repeats(self, Block block) noexcept nogil:
-        cdef Py_ssize_t t = block.n_steps - 1, size = block.n_columns * sizeof(double)
+        cdef Py_ssize_t t = block.n_steps - 1
+        cdef Py_ssize_t size = block.n_columns * sizeof(double)
         cdef const double* last = block.observed + t * block.n_columns
         while t >= 0 and memcmp(block.observed + t * block.n_columns, last, size) == 0:
             t -= 1
-        if t >= 0 or memcmp(self.repeats + 1, last, size) != 0:
+        if t >= 0 or memcmp(&self.repeats[1], last, size) != 0:
             self.repeats[0] = 0
         self.repeats[0] += block.n_steps - 1 - t
-        memcpy(self.repeats + 1, last, size)
+        memcpy(&self.repeats[1], last, size)
 
-    cdef void hold_scales_if_stuck(self, const double* reference, double share) noexcept nogil:
+    cdef void hold_scales_if_stuck(self, double[:, ::1] reference, double share) noexcept nogil:
         """On a long run of one reading, let no variance fall below a share of its value in the `reference` table.
 
         Under a short memory the run would shrink a state until no later observation could reach it.
         """
-        cdef Py_ssize_t at, first = self.n_states * self.estimate.width
-        cdef double* raw = self.estimate.raw.data + first
-        cdef const double* previous = self.estimate.previous.data + first
+        cdef Py_ssize_t row, i
+        cdef double previous
         cdef Span span
-        if self.repeats[0] < max(self.period, 16):
+        if self.repeats[0] < max(self.period, SHORTEST_STUCK):
             return
-        for at in range(self.emission.parameters.size):
-            span = self.emission.span(at // self.estimate.width)
-            if self.emission.kind(span.first) != SCALE:
+        for row in range(self.estimate.emission_row, self.estimate.initial_row):
+            span = self.estimate.span(row)
+            if self.estimate.kind(span.first) != SCALE:
                 continue
-            if span.end - span.first > 1:
-                raw[at] = previous[at]
-            else:
-                raw[at] = max(raw[at], min(previous[at], share * reference[first + at]))
+            for i in range(self.n_states):
+                previous = self.estimate.previous[row, i]
+                if span.end - span.first > 1:
+                    self.estimate.raw[row, i] = previous
+                else:
+                    self.estimate.raw[row, i] = max(self.estimate.raw[row, i], min(previous, share * reference[row, i]))
 
-    cdef void settle(self, const double* exposures) noexcept nogil:
+    cdef void settle(self, const double[::1] exposures) noexcept nogil:
         """Finish a step of the estimate, from estimate.previous."""
         # One sequence says next to nothing about the initial law.
         self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
@@ -129,19 +149,22 @@ cdef class Online(Tangent):
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Block block = work.block
-        cdef Py_ssize_t done = 0, first_step = work.step
+        cdef Py_ssize_t done = 0
+        cdef Py_ssize_t first_step = work.step
         while done < block.n_steps:
-            work.step, work.block.observed = first_step + done, block.observed + done * block.n_columns
+            work.step = first_step + done
+            work.block.observed = block.observed + done * block.n_columns
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
             if self.gaps is not None:
-                self.gaps.prepare(work.block, self.estimate.raw.data, self.estimate.width)
+                self.gaps.prepare(work.block, &self.estimate.raw[0, 0], self.estimate.width)
             self.advance(work, LAWS)
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)
             self.learn(work)
             self.store_law(work, work.saved.filtered, self.filtered, NULL)
             done += work.block.n_steps
-        work.step, work.block = first_step, block
+        work.step = first_step
+        work.block = block
 
     cdef dict snapshot(self, filter_state):
         cdef Py_ssize_t n = self.n_states
@@ -165,7 +188,9 @@ cdef class Online(Tangent):
         self.bind(self.chain, self.emission, observations)
         self.effort = effort
         if gaps is not None or self.gaps is not None:
-            self.emission.patches = self.patches = self.gaps = gaps
+            self.gaps = gaps
+            self.patches = gaps
+            self.emission.patches = gaps
         if gaps is not None:
             gaps.time -= self.observations.length  # the chunk is the end of their series
         self.filtered = rows_of(self, filtered)
@@ -174,11 +199,14 @@ cdef class Online(Tangent):
         for name, table in self.variables.items():
             table[...] = state[name]
         self.estimate.adopt()
-        self.n_seen, filter_state = state["n_seen"], state["filter"]
+        self.n_seen = state["n_seen"]
+        filter_state = state["filter"]
         if self.n_seen < 0:
             raise ValueError("n_seen is negative")
 
-        cdef Py_ssize_t s, first = 0, end, length = self.observations.length
+        cdef Py_ssize_t s, end
+        cdef Py_ssize_t first = 0
+        cdef Py_ssize_t length = self.observations.length
         result = np.zeros(starts.shape[0] + 1)
         cdef double[::1] log_likelihoods = result
         for s in range(starts.shape[0] + 1):
@@ -207,11 +235,12 @@ cdef class Scores(Online):
     def __init__(self, estimate, jacobian, Py_ssize_t period, bint is_guarded):
         self.open(estimate, jacobian, period)
         self.is_guarded = is_guarded
-        self.scores = self.variable("scores", period, self.n_parameters, self.n_chunks * LANES)
+        self.scores = self.variable("scores", period, self.n_parameters, self.n_chunks * LANES).data
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.carried(work)
-        cdef Py_ssize_t t, first = (self.n_seen - work.block.n_steps) % self.period
+        cdef Py_ssize_t t
+        cdef Py_ssize_t first = (self.n_seen - work.block.n_steps) % self.period
         for t in range(work.block.n_steps):
             if self.is_guarded:
                 self.take_observation(work, t)

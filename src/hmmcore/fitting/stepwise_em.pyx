@@ -1,20 +1,20 @@
 """Stepwise EM on blocks, for models too large for the derivative recursion. A step costs O(N^2).
 
 Each block is smoothed from the filter that held at its start, and its counts pull the numbers against a prior count.
-A state's prior_count is less than its visits, the more so the more switches it has seen, which lets the directions that
+A state's prior count is less than its visits, the more so the more switches it has seen, which lets the directions that
 EM finds slow converge too; the estimate is the average of the iterates, which takes the noise back out.
 """
 
 import numpy as np
 
 from libc.math cimport fabs, isnan, pow
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.threads cimport Tasks
 from hmmcore.engine.pieces cimport Piece, given
 from hmmcore.engine.recursion cimport Work, get_vector
-from hmmcore.fitting.mutable_model cimport owner
+from hmmcore.fitting.mutable_model cimport clear_table, copy_table, owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
 from hmmcore.smoother cimport Smoother
 
@@ -25,90 +25,116 @@ cdef struct Clock:
     double n_waiting  # steps filtered and not yet smoothed
     double opens  # whether those begin a sequence
 
+cdef double LONGEST_PERIOD = 256
+cdef double PERIODS_IN_MEMORY = 8
+cdef double LEAST_SHARE = 1e-3  # of the steps, at which a column is taken to be observed
+cdef double LARGEST_PULL = 1e100  # so that its square is finite
+
 
 cdef class StepwiseEM(Online):
     """StepwiseEM(estimate, visits, memory). `visits` is what the start is worth, for each state and the initial law."""
 
     cdef Smoother smoother
     cdef Tasks unwatched
+    cdef Buffer scratch
     cdef Clock* clock
-    cdef double* waiting
-    cdef double* entry
-    cdef double* statistics
-    cdef double* visits
-    cdef double* shares  # of recent steps at which each column was observed
-    cdef double* average
-    cdef double* pulls  # of each number: the mean square of a block's pull on it, in natural units for each visit
-    cdef Buffer scratch, occupancy, prior_count
+    cdef double[:, ::1] waiting  # the observations that are yet to be smoothed
+    cdef double[:, ::1] entry  # the predicted law at the first of them: mantissas, then exponents
+    cdef double[:, ::1] statistics
+    cdef double[:, ::1] average  # of the raw table's iterates
+    cdef double[:, ::1] pulls  # the mean square of a block's pull on each number, in natural units for each visit
+    cdef double[::1] shares  # of recent steps at which each column was observed
+    cdef double[::1] visits  # these three are for each state, and then for the initial law
+    cdef double[::1] occupancy
+    cdef double[::1] prior_count
 
     def __init__(self, estimate, const double[::1] visits not None, double memory):
         no_terms = np.empty(0, np.int64)
-        self.open(estimate, (no_terms, no_terms, np.empty(0), np.empty((max(visits.shape[0] - 1, 0), 0))),
-                  <Py_ssize_t>max(2.0, min(memory / 8, 256.0)))
-        cdef Py_ssize_t i, n = self.n_states, width = self.estimate.width
+        no_jacobian = no_terms, no_terms, np.empty(0), np.empty((max(visits.shape[0] - 1, 0), 0))
+        self.open(estimate, no_jacobian, <Py_ssize_t>max(2.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
+        cdef Py_ssize_t i
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t width = self.estimate.width
+        cdef Py_ssize_t n_columns = self.emission.n_columns
         cdef Work work
-        self.memory, self.unwatched = memory, Tasks()
-        self.clock = <Clock*>self.variable("clock", 1, 4, 4)
-        self.waiting = self.variable("waiting", self.period, self.emission.n_columns, self.emission.n_columns)
-        self.entry = self.variable("entry", 2, n, n)
-        self.statistics = self.variable("statistics", n + 1 + self.emission.n_statistics, n, width)
-        self.visits = self.variable("visits", 1, n + 1, n + 1)
-        self.average = self.variable("average", self.estimate.n_rows, n, width)
-        self.pulls = self.variable("spread", self.estimate.n_rows, n, width)
-        self.shares = self.variable("shares", 1, self.emission.n_columns, self.emission.n_columns)
-        self.variables["shares"][:] = 1
+        self.memory = memory
+        self.clock = <Clock*>self.record("clock", sizeof(Clock))
+        self.waiting = self.table("waiting", self.period, n_columns, n_columns)
+        self.entry = self.table("entry", 2, n, n)
+        self.statistics = self.table("statistics", self.estimate.n_statistic_rows, n, width)
+        self.visits = self.vector("visits", n + 1)
+        self.average = self.table("average", self.estimate.n_rows, n, width)
+        self.pulls = self.table("spread", self.estimate.n_rows, n, width)
+        self.shares = self.vector("shares", n_columns)
+        self.occupancy = np.zeros(n + 1)
+        self.prior_count = np.zeros(n + 1)
+
+        self.unwatched = Tasks()
         self.smoother = Smoother.__new__(Smoother)
         self.smoother.bind(self.chain, self.emission, self.variables["waiting"])
         self.smoother.prepare(False)
         self.scratch = zeros(self.smoother.arrange(&work, False, self.period, NULL))
-        self.occupancy, self.prior_count = zeros(n + 1), zeros(n + 1)
-        for i in range(n + 1):
-            self.visits[i] = visits[i]
-            self.clock.time += visits[i] if i < n else 0
+
+        self.shares[:] = 1
+        self.visits[:] = visits
+        for i in range(n):
+            self.clock.time += visits[i]
         self.clock.variance = 1 / self.clock.time
-        memcpy(self.average, self.estimate.raw.data, self.estimate.raw.size * sizeof(double))
+        copy_table(self.estimate.raw, self.average)
 
     cdef void begin_sequence(self) noexcept nogil:
         self.smooth_waiting()
         self.clock.opens = self.n_sequences[0] >= 2
 
     cdef void learn(self, Work* work) noexcept nogil:
-        cdef Py_ssize_t i, n_columns = work.block.n_columns, n_waiting = <Py_ssize_t>self.clock.n_waiting
+        cdef Py_ssize_t i, t
+        cdef Py_ssize_t n_waiting = <Py_ssize_t>self.clock.n_waiting
         if not 0 <= n_waiting <= self.period - work.block.n_steps:
             n_waiting = 0
         if n_waiting == 0:
-            get_vector(work.block.layout, work.saved.predicted, 0, self.entry)
+            get_vector(work.block.layout, work.saved.predicted, 0, &self.entry[0, 0])
             if not work.saved.is_wide[0]:
                 for i in range(self.n_states):
-                    self.entry[self.n_states + i] = 0
-        for i in range(work.block.n_steps):
-            self.take_observation(work, i)
-        memcpy(self.waiting + n_waiting * n_columns, work.block.observed,
-               work.block.n_steps * n_columns * sizeof(double))
+                    self.entry[1, i] = 0
+        for t in range(work.block.n_steps):
+            self.take_observation(work, t)
+        memcpy(&self.waiting[n_waiting, 0], work.block.observed,
+               work.block.n_steps * work.block.n_columns * sizeof(double))
         self.clock.n_waiting = n_waiting + work.block.n_steps
         if self.n_seen % self.period == 0:
             self.smooth_waiting()
             self.move()
 
+    cdef bint is_missing(self, Py_ssize_t t) noexcept nogil:
+        """Whether a waiting step has no column at all."""
+        cdef Py_ssize_t column
+        for column in range(self.waiting.shape[1]):
+            if not isnan(self.waiting[t, column]):
+                return False
+        return True
+
     cdef void smooth_waiting(self) noexcept nogil:
-        cdef Py_ssize_t i, n_columns = self.emission.n_columns, end = <Py_ssize_t>self.clock.n_waiting
+        """Add the statistics of the steps that wait."""
+        cdef Py_ssize_t end = <Py_ssize_t>self.clock.n_waiting
         self.clock.n_waiting = 0
         if not 0 < end <= self.period:
             return
         # Missing steps at the end say nothing, and would only add to the prior count.
-        i = end * n_columns
-        while i > 0 and isnan(self.waiting[i - 1]):
-            i -= 1
-        cdef Piece piece = self.smoother.whole(0, (i + n_columns - 1) // n_columns)
+        cdef Py_ssize_t length = end
+        while length > 0 and self.is_missing(length - 1):
+            length -= 1
+        cdef Piece piece = self.smoother.whole(0, length)
         cdef Work work
-        self.note_shares(piece.length)
+        self.note_shares(length)
         if not self.clock.opens:
-            piece.entry = given(self.entry)
+            piece.entry = given(&self.entry[0, 0])
         cdef bint has_gaps = self.gaps is not None and self.mark_gaps(end)
         self.clock.opens = False
         self.guard(end)
         self.smoother.arrange(&work, False, self.period, self.scratch.data)
-        work.pieces, work.n_pieces, work.statistics = &piece, 1, self.statistics
+        work.pieces = &piece
+        work.n_pieces = 1
+        work.statistics = &self.statistics[0, 0]
         self.smoother.run(&work, self.unwatched, 1)
         if has_gaps:
             self.count_gaps()
@@ -134,59 +160,70 @@ cdef class StepwiseEM(Online):
             self.gaps.error = error
 
     cdef void note_shares(self, Py_ssize_t n_steps) noexcept nogil:
-        cdef Py_ssize_t t, column, present, n_columns = self.emission.n_columns
-        cdef double* shares = self.shares
-        for column in range(n_columns):
+        cdef Py_ssize_t t, column, present
+        cdef double share
+        for column in range(self.shares.shape[0]):
             present = 0
             for t in range(n_steps):
-                present += not isnan(self.waiting[t * n_columns + column])
-            shares[column] = max(shares[column] + (present - n_steps * shares[column]) / (8 * self.period), 1e-3)
+                present += not isnan(self.waiting[t, column])
+            share = self.shares[column]
+            share += (present - n_steps * share) / (PERIODS_IN_MEMORY * self.period)
+            self.shares[column] = max(share, LEAST_SHARE)
 
     cdef void move(self) noexcept nogil:
-        cdef Py_ssize_t row, i, at, n = self.n_states, width = self.estimate.width
-        cdef double* occupancy = self.occupancy.data
-        cdef double* raw = self.estimate.raw.data
-        cdef double count = 0, switches, gain
-        self.estimate.count_transitions(self.statistics, occupancy)
-        for i in range(n):
-            count += occupancy[i]
+        """Take an M-step on the statistics, and clear them."""
+        cdef Py_ssize_t i
+        cdef double count = 0
+        self.estimate.count_transitions(self.statistics, self.occupancy)
+        for i in range(self.n_states):
+            count += self.occupancy[i]
         self.clock.time += count
         cdef bint tracks = self.clock.time > self.memory
         if count > 0:
-            gain = min(count / self.memory if tracks else GAIN * count / self.clock.time, 1.0)
-            self.clock.variance = (1 - gain) * (1 - gain) * self.clock.variance + gain * gain / count
-            for i in range(n + 1):
-                if tracks:
-                    self.prior_count.data[i] = self.visits[i] = fade(self.visits[i], gain, self.memory, n)
-                else:
-                    switches = self.visits[i] * (1 - self.average[i * width + i]) / n if i < n else 0
-                    self.prior_count.data[i] = self.visits[i] / max(GAIN, pow(switches, 0.4))
-                self.visits[i] += occupancy[i]
+            self.set_prior_counts(count, tracks)
             self.estimate.measure()
-            self.estimate.maximise(self.statistics, self.prior_count.data, self.shares)
+            self.estimate.maximise(self.statistics, self.prior_count, &self.shares[0])
             self.note_spread()
             # The iterate's memory is always short. Half the average still lets that follow a true point mass down.
             self.hold_scales_if_stuck(self.average, 1 if tracks else 0.5)
             self.settle(self.visits)
-            for row in range(self.estimate.n_rows):
-                for i in range(n):
-                    at = row * width + i
-                    gain = 1 if tracks else self.averaging_gain(owner(self.estimate, row, i))
-                    self.average[at] += gain * (raw[at] - self.average[at])
-        memset(self.statistics, 0, (n + 1 + self.emission.n_statistics) * width * sizeof(double))
+            self.update_average(tracks)
+        clear_table(self.statistics)
+
+    cdef void set_prior_counts(self, double count, bint tracks) noexcept nogil:
+        """For a period of `count` steps, which then joins the visits and the clock's variance."""
+        cdef Py_ssize_t i
+        cdef Py_ssize_t n = self.n_states
+        cdef double switches
+        cdef double gain = min(count / self.memory if tracks else GAIN * count / self.clock.time, 1.0)
+        self.clock.variance = (1 - gain) * (1 - gain) * self.clock.variance + gain * gain / count
+        for i in range(n + 1):
+            if tracks:
+                self.visits[i] = fade(self.visits[i], gain, self.memory, n)
+                self.prior_count[i] = self.visits[i]
+            else:
+                switches = self.visits[i] * (1 - self.average[i, i]) / n if i < n else 0
+                self.prior_count[i] = self.visits[i] / max(GAIN, pow(switches, 0.4))
+            self.visits[i] += self.occupancy[i]
 
     cdef void note_spread(self) noexcept nogil:
-        """After an M-step. Standard errors compare it with the same on data from the model."""
-        cdef Py_ssize_t row, i, at, n = self.n_states
-        cdef const double* units = self.estimate.units.data
-        cdef double count, pull
-        for row in range(n, self.estimate.n_rows - 1):
-            for i in range(n):
-                at, count = row * self.estimate.width + i, self.occupancy.data[i]
-                if units[at] > 0:
-                    pull = (self.estimate.raw.data[at] - self.estimate.previous.data[at]) / units[at]
-                    pull = min(fabs(pull) * (count + self.prior_count.data[i]), 1e100)
-                    self.pulls[at] += GAIN * (pull * pull - count * self.pulls[at]) / (self.visits[i] + count)
+        """Take an M-step into `pulls`. Standard errors compare those with the same on data from the model."""
+        cdef Py_ssize_t row, i
+        cdef double count, pull, unit
+        for row in range(self.estimate.emission_row, self.estimate.initial_row):
+            for i in range(self.n_states):
+                count = self.occupancy[i]
+                unit = self.estimate.units[row, i]
+                if unit > 0:
+                    pull = (self.estimate.raw[row, i] - self.estimate.previous[row, i]) / unit
+                    pull = min(fabs(pull) * (count + self.prior_count[i]), LARGEST_PULL)
+                    self.pulls[row, i] += GAIN * (pull * pull - count * self.pulls[row, i]) / (self.visits[i] + count)
 
-    cdef inline double averaging_gain(self, Py_ssize_t state) noexcept nogil:
-        return min(GAIN * self.occupancy.data[state] / self.visits[state], 1.0)
+    cdef void update_average(self, bint tracks) noexcept nogil:
+        cdef Py_ssize_t row, i, state
+        cdef double gain
+        for row in range(self.estimate.n_rows):
+            for i in range(self.n_states):
+                state = owner(self.estimate, row, i)
+                gain = 1 if tracks else min(GAIN * self.occupancy[state] / self.visits[state], 1.0)
+                self.average[row, i] += gain * (self.estimate.raw[row, i] - self.average[row, i])

@@ -1,4 +1,4 @@
-"""One stretch of a longer sequence, for a caller that holds the others elsewhere and joins the seams itself."""
+"""One chunk of a longer sequence, for a caller that holds the others elsewhere and joins the seams itself."""
 
 import numpy as np
 
@@ -7,14 +7,16 @@ from libc.math cimport INFINITY
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.pieces cimport (
-    ABSENT,
     FIRST_OUT,
     N_SEAMS,
     OUTERMOST,
     SECOND_OUT,
     Piece,
     given,
+    has_second_pass,
     no_second_pass,
+    seam_of,
+    seams_size,
     value_of,
 )
 from hmmcore.engine.plans cimport solve
@@ -29,7 +31,7 @@ RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
 
 
 def states_ever_reached(Chain chain):
-    """(N,) flags."""
+    """(N,) flags for the states that some path from the initial law can reach."""
     reached = newly_reached = chain.initial > 0
     while newly_reached.any():
         newly_reached = chain.transition[newly_reached].any(axis=0) & ~reached
@@ -39,7 +41,7 @@ def states_ever_reached(Chain chain):
 
 cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
     """Whether Viterbi gave up its path, or left some state's score too far below the best to be precise."""
-    cdef const double* scores = piece.seams + <int>FIRST_OUT * 2 * recursion.n_states
+    cdef const double* scores = seam_of(piece, FIRST_OUT, recursion.n_states)
     cdef Py_ssize_t state
     for state in range(recursion.n_states):
         if -INFINITY < scores[state] < LEAST_PRECISE_SCORE:
@@ -50,8 +52,8 @@ cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
 cdef class ChunkSolver:
     """ChunkSolver(name, chain, emission), for one of RECURSIONS. Safe to share between threads.
 
-    A sweep starts from an *entry* and ends with an *exit*; the trace comes back from a *closing* and ends with an
-    *opening*. Each is a vector of 2 N doubles, and None stands for the one at the sequence's own end.
+    The first pass starts from an *entry* and ends with an *exit*; the second comes back from a *closing* and ends with
+    an *opening*. Each is a vector of 2 N doubles, and None stands for the one at the sequence's own end.
     """
 
     cdef Recursion idle
@@ -64,7 +66,8 @@ cdef class ChunkSolver:
         self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
         if isinstance(self.idle, Smoother):
             (<Smoother>self.idle).heed_tiny_probabilities()
-        self.runs_backward, self.has_second_pass = self.idle.runs_backward, has_two_passes(self.idle)
+        self.runs_backward = self.idle.runs_backward
+        self.has_second_pass = has_two_passes(self.idle)
         self.guessed_entry = np.array(<double[:size]><double*>self.idle.guessed_entry.vector)
         if self.has_second_pass:
             self.guessed_closing = np.array(<double[:size]><double*>self.idle.guessed_closing.vector)
@@ -78,29 +81,35 @@ cdef class ChunkSolver:
         return copy
 
     def first_passes_agree(self, left, right):
-        cdef Buffer first = self.vector(left), second = self.vector(right)
+        cdef Buffer first = self.vector(left)
+        cdef Buffer second = self.vector(right)
         return self.idle.first_passes_agree(first.data, second.data)
 
     def second_passes_agree(self, left, right, swept):
-        """`swept` is the sweep's vector at the same seam."""
-        cdef Buffer first = self.vector(left), second = self.vector(right), weights = self.vector(swept)
+        """`swept` is the first pass's vector at the same seam."""
+        cdef Buffer first = self.vector(left)
+        cdef Buffer second = self.vector(right)
+        cdef Buffer weights = self.vector(swept)
         return self.idle.second_passes_agree(first.data, second.data, weights.data)
 
     def solve(self, observations, entry, closing, bint with_second_pass):
-        """On one thread. Returns the log-probability, the exit, the opening and the trace's result.
+        """On one thread. Returns the log-probability, the exit, the opening and the second pass's result.
 
         That result is the path, in the smallest type that holds it, or the statistics of hmmcore.smoother.expect as
-        one table. Viterbi's log-probability comes from its trace. If it is -inf, the rest means nothing.
+        one table. Viterbi's log-probability comes from its backtrack. If it is -inf, the rest means nothing.
         """
         cdef Recursion recursion = type(self.idle)()
         recursion.bind(self.idle.chain, self.idle.emission, observations)
-        cdef Py_ssize_t n = recursion.n_states, length = recursion.observations.length
-        cdef Buffer seams = zeros(N_SEAMS * 2 * n), statistics, entering, ending
+        cdef Py_ssize_t n = recursion.n_states
+        cdef Py_ssize_t length = recursion.observations.length
+        cdef Buffer seams = zeros(seams_size(n))
+        cdef Buffer statistics, entering, ending
         cdef double* totals = NULL
         cdef Piece piece = recursion.whole(0, length)
         if length == 0:
-            raise ValueError("a stretch needs at least one observation")
-        piece.seams, result = seams.data, None
+            raise ValueError("a chunk needs at least one observation")
+        piece.seams = seams.data
+        result = None
         if entry is not None:
             entering = self.vector(entry)
             piece.entry = given(entering.data)
@@ -109,10 +118,10 @@ cdef class ChunkSolver:
         elif closing is not None:
             ending = self.vector(closing)
             piece.closing = given(ending.data)
-        if piece.closing.mark != ABSENT and isinstance(recursion, Viterbi):
+        if has_second_pass(&piece) and isinstance(recursion, Viterbi):
             result = np.empty(length, np.min_scalar_type(n - 1))
             (<Viterbi>recursion).states = series_of(result, True)
-        elif piece.closing.mark != ABSENT:
+        elif has_second_pass(&piece):
             (<Smoother>recursion).heed_tiny_probabilities()
             statistics = (<Smoother>recursion).new_statistics()
             totals = statistics.data

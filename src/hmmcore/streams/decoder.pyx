@@ -1,7 +1,7 @@
 """Viterbi's path as a stream.
 
 Short chunks advance the survivors step by step. A long one does so only at its two ends. Its head runs until a state
-inside the chunk is settled. Its tail is swept backward from every possible last state, and if those sweeps merge, no
+inside the chunk is settled. Its tail is scored backward from every possible last state, and if those passes merge, no
 future can change the path before the tail: the offline kernel then decodes all that lies between.
 """
 
@@ -14,7 +14,7 @@ from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, Piece, given, no_second_pass, seam_of, value_of
+from hmmcore.engine.pieces cimport FIRST_OUT, Piece, given, no_second_pass, pieces_size, seam_of, seams_size, value_of
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.streams.survivors cimport Frontier, Survivors
@@ -26,6 +26,7 @@ cdef enum:
     N_COUNTERS = 5  # the fields that open a Frontier
     SHORTEST_BULK = 1024
     SHORTEST_END = 24
+    SPARE_ROWS = 256  # of back-pointers, whenever they are regrown
     LONGEST_RUN = 1 << 16  # steps between releases of settled back-pointers, and between checks for Ctrl-C
 
 
@@ -39,13 +40,16 @@ cdef class Decoding:
     cdef Frontier frontier
     # Rows `first_row` onward hold the pending steps. Later moments only append, so they can share the array.
     cdef object pointers
-    cdef uint16_t* rows
+    cdef uint16_t[:, ::1] rows  # the same
     cdef Py_ssize_t first_row, n_rows
 
     def __init__(self, Chain chain not None, Emission emission not None, max_lag=None):
         if chain.n_states > 1 << 16 or max_lag is not None and max_lag < 0:
             raise ValueError("a decoder takes at most 65,536 states, and no negative lag")
-        self.chain, self.emission, self.max_lag = chain, emission, INT64_MAX if max_lag is None else max_lag
+        self.chain = chain
+        self.emission = emission
+        self.max_lag = INT64_MAX if max_lag is None else max_lag
+        self.rows = None
         self.allocate()
         cdef Survivors survivors = self.survivors(np.empty((0, emission.n_columns)))
         survivors.enter(chain.n_states)
@@ -61,8 +65,14 @@ cdef class Decoding:
 
     cdef Decoding copy(self):
         cdef Decoding twin = Decoding.__new__(Decoding)
-        twin.chain, twin.emission, twin.max_lag, twin.frontier = self.chain, self.emission, self.max_lag, self.frontier
-        twin.pointers, twin.rows, twin.first_row, twin.n_rows = self.pointers, self.rows, self.first_row, self.n_rows
+        twin.chain = self.chain
+        twin.emission = self.emission
+        twin.max_lag = self.max_lag
+        twin.frontier = self.frontier
+        twin.pointers = self.pointers
+        twin.rows = self.rows
+        twin.first_row = self.first_row
+        twin.n_rows = self.n_rows
         twin.allocate()
         memcpy(twin.storage.data, self.storage.data, self.storage.size * sizeof(double))
         return twin
@@ -70,7 +80,8 @@ cdef class Decoding:
     cdef Survivors survivors(self, observations):
         cdef Survivors recursion = Survivors.__new__(Survivors)
         recursion.bind(self.chain, self.emission, observations)
-        recursion.frontier, recursion.max_lag = self.frontier, self.max_lag
+        recursion.frontier = self.frontier
+        recursion.max_lag = self.max_lag
         return recursion
 
     @property
@@ -87,35 +98,39 @@ cdef class Decoding:
 
     cdef int make_room(self, Py_ssize_t n_steps) except -1:
         """Regrow when full or mostly idle, so that memory follows the pending steps at a constant cost for each."""
-        cdef Py_ssize_t n = self.chain.n_states, pending = self.frontier.n_seen - self.frontier.n_settled
-        cdef uint16_t[:, ::1] pointers
-        if self.first_row + pending + n_steps > self.n_rows or self.n_rows > 8 * (pending + n_steps) + LONGEST_RUN:
-            array = np.empty((2 * pending + n_steps + 256, n), np.uint16)
-            pointers = array
+        cdef Py_ssize_t n = self.chain.n_states
+        cdef Py_ssize_t pending = self.frontier.n_seen - self.frontier.n_settled
+        cdef bint is_full = self.first_row + pending + n_steps > self.n_rows
+        if is_full or self.n_rows > 8 * (pending + n_steps) + LONGEST_RUN:
+            array = np.empty((2 * pending + n_steps + SPARE_ROWS, n), np.uint16)
             if pending > 0:
-                memcpy(&pointers[0, 0], self.rows + self.first_row * n, pending * n * sizeof(uint16_t))
-            self.pointers, self.rows, self.first_row, self.n_rows = array, &pointers[0, 0], 0, pointers.shape[0]
+                array[:pending] = self.pointers[self.first_row:self.first_row + pending]
+            self.pointers = array
+            self.rows = array
+            self.first_row = 0
+            self.n_rows = len(array)
         return 0
 
-    cdef object trace_back(self, Py_ssize_t n_steps, Py_ssize_t n_wanted):
+    cdef object backtrack(self, Py_ssize_t n_steps, Py_ssize_t n_wanted):
         """The first `n_wanted` states of the best path, over the last `n_steps` steps."""
         result = np.empty(n_wanted, np.int32)
         if n_wanted == 0:
             return result
         cdef int32_t[::1] states = result
-        cdef Py_ssize_t t, n = self.chain.n_states, state = self.frontier.best
+        cdef Py_ssize_t t
+        cdef Py_ssize_t state = self.frontier.best
         for t in reversed(range(n_steps)):
             if t % LONGEST_RUN == 0:
                 PyErr_CheckSignals()
             if t < n_steps - 1:
-                state = self.rows[(self.first_row + t) * n + state]
+                state = self.rows[self.first_row + t, state]
             if t < n_wanted:
                 states[t] = state
         return result
 
     def provisional(self):
         """The pending states of the best path so far."""
-        return self.trace_back(self.pending, self.pending)
+        return self.backtrack(self.pending, self.pending)
 
     cdef bint step(self, Survivors survivors, Py_ssize_t first, Py_ssize_t end, list settled) except -1:
         """Advance the survivors, and add the newly settled states to `settled`. False if the data is impossible."""
@@ -123,14 +138,15 @@ cdef class Decoding:
         cdef Piece piece
         for start in range(first, end, LONGEST_RUN):
             PyErr_CheckSignals()
-            piece, before = survivors.whole(start, min(start + LONGEST_RUN, end)), self.frontier.n_settled
+            piece = survivors.whole(start, min(start + LONGEST_RUN, end))
+            before = self.frontier.n_settled
             self.make_room(piece.length)
-            survivors.pointers = self.rows + (self.first_row + self.frontier.n_seen - before) * self.chain.n_states
+            survivors.pointers = &self.rows[self.first_row + self.frontier.n_seen - before, 0]
             run_alone(survivors, &piece, NULL)
             if survivors.failed:
                 return False
             self.frontier = survivors.frontier
-            settled.append(self.trace_back(self.frontier.n_seen - before, self.frontier.n_settled - before))
+            settled.append(self.backtrack(self.frontier.n_seen - before, self.frontier.n_settled - before))
             self.first_row += self.frontier.n_settled - before
         return True
 
@@ -141,10 +157,10 @@ cdef class Decoding:
         """
         cdef Decoding after = self.copy()
         cdef Survivors survivors = after.survivors(observations)
-        cdef Py_ssize_t length = survivors.observations.length, done = 0, head = SHORTEST_END, tail
+        cdef Py_ssize_t length = survivors.observations.length
+        cdef Py_ssize_t done = 0
+        cdef Py_ssize_t head = SHORTEST_END
         cdef list settled = []
-        cdef Viterbi offline
-        cdef Buffer future
         if settled_counts is not None:
             if settled_counts.shape[0] != length:
                 raise ValueError(f"settled_counts has length {settled_counts.shape[0]}, not {length}")
@@ -153,29 +169,31 @@ cdef class Decoding:
             while length - done >= SHORTEST_BULK and after.frontier.n_settled <= self.frontier.n_seen:
                 if not after.step(survivors, done, min(done + head, length), settled):
                     return None
-                done, head = min(done + head, length), 4 * head
+                done = min(done + head, length)
+                head = 4 * head
             if length - done >= SHORTEST_BULK:
-                offline = Viterbi.__new__(Viterbi)
-                offline.bind(self.chain, self.emission, observations)
-                future = zeros(2 * self.chain.n_states)
-                tail = merging_tail(offline, length - done, future.data)
-                if tail > 0:
-                    bridged = after.copy().bridge(observations, offline, self.frontier.n_seen, tail, future.data,
-                                                  settled, workers)
-                    if bridged is not None:
-                        return bridged
+                bridged = after.copy().bridge(observations, self.frontier.n_seen, length - done, settled, workers)
+                if bridged is not None:
+                    return bridged
         if not after.step(survivors, done, length, settled):
             return None
         return after, settled[0] if len(settled) == 1 else np.concatenate([np.empty(0, np.int32), *settled])
 
-    cdef object bridge(self, observations, Viterbi offline, Py_ssize_t n_before, Py_ssize_t tail,
-                       const double* future, list settled, int workers):
-        """Finish a chunk that began after `n_before` steps, from its last settled state.
+    cdef object bridge(self, observations, Py_ssize_t n_before, Py_ssize_t n_left, list settled, int workers):
+        """Finish a chunk that began after `n_before` steps, and has `n_left` to go, from its last settled state.
 
-        None if the chunk is impossible, or if the backward sweeps may have lost their digits to an unreachable state.
+        None if its tail does not merge, if it is impossible, or if the backward passes may have lost their digits to an
+        unreachable state.
         """
+        cdef Viterbi offline = Viterbi.__new__(Viterbi)
+        offline.bind(self.chain, self.emission, observations)
+        cdef Buffer future = zeros(2 * self.chain.n_states)
+        cdef Py_ssize_t tail = merging_tail(offline, n_left, future.data)
+        if tail == 0:
+            return None
         cdef Survivors survivors = self.survivors(observations)
-        cdef Py_ssize_t length = offline.observations.length, first = self.frontier.n_settled - n_before
+        cdef Py_ssize_t length = offline.observations.length
+        cdef Py_ssize_t first = self.frontier.n_settled - n_before
         head = np.concatenate(settled)
         cdef Py_ssize_t offset = len(head) - first  # of the chunk's first step in the result
         states = np.empty(offset + length, np.int32)
@@ -184,7 +202,8 @@ cdef class Decoding:
         cdef Buffer previous = zeros(2 * self.chain.n_states)
         previous.data[0] = head[len(head) - 1]
         cdef Piece piece = offline.whole(first, length - tail)
-        piece.entry, piece.closing = given(future), given(previous.data)
+        piece.entry = given(future.data)
+        piece.closing = given(previous.data)
         solve(offline, &piece, NULL, workers)
         if value_of(piece.log_prob) == -INFINITY:
             return None
@@ -192,7 +211,8 @@ cdef class Decoding:
         self.first_row += self.frontier.n_seen - self.frontier.n_settled
         survivors.frontier.n_seen = n_before + length - tail
         survivors.enter(states[offset + length - tail - 1])
-        self.frontier, settled = survivors.frontier, []
+        self.frontier = survivors.frontier
+        settled = []
         if not self.step(survivors, length - tail, length, settled) or survivors.has_rescored:
             return None
         states = states[:offset + self.frontier.n_settled - n_before]
@@ -201,7 +221,8 @@ cdef class Decoding:
 
     def state(self):
         """Arrays from which `restored` rebuilds this moment."""
-        cdef Py_ssize_t count = self.frontier.n_paths, n = self.chain.n_states
+        cdef Py_ssize_t count = self.frontier.n_paths
+        cdef Py_ssize_t n = self.chain.n_states
         whole = self.storage.array.view(np.int64).reshape(3, -1)
         return {
             "counters": np.array(<int64_t[:N_COUNTERS]>&self.frontier.n_seen),
@@ -215,22 +236,35 @@ cdef class Decoding:
         """The moment that `state` described, with every index checked."""
         n = self.chain.n_states
         n_seen, n_settled, n_forced, n_paths, best = (int(counter) for counter in counters)
-        scores, order, shared = np.array(scores, float), np.array(order, np.int64), np.array(shared, np.int64)
+        scores = np.array(scores, float)
+        order = np.array(order, np.int64)
+        shared = np.array(shared, np.int64)
         pointers = np.array(pointers, np.int64).reshape(-1, n)
-        if not (0 <= n_forced <= n_settled <= n_seen < 2 ** 62 and 0 <= best < n and scores.shape == (n,)
-                and (scores < INFINITY).all() and order.shape == (n_paths,) and shared.shape == (n_paths - 1,)
-                and np.array_equal(np.sort(order), np.flatnonzero(scores > -INFINITY))
-                and ((n_settled <= shared) & (shared <= n_seen)).all()
-                and len(pointers) == n_seen - n_settled and ((0 <= pointers) & (pointers < n)).all()):
+        is_consistent = (
+            0 <= n_forced <= n_settled <= n_seen < 2 ** 62
+            and 0 <= best < n
+            and (scores.shape, order.shape, shared.shape) == ((n,), (n_paths,), (n_paths - 1,))
+            and (scores < INFINITY).all()
+            and np.array_equal(np.sort(order), np.flatnonzero(scores > -INFINITY))
+            and ((n_settled <= shared) & (shared <= n_seen)).all()
+            and len(pointers) == n_seen - n_settled
+            and ((0 <= pointers) & (pointers < n)).all()
+        )
+        if not is_consistent:
             raise ValueError("the decoder's state is not consistent")
         cdef Decoding moment = self.copy()
         moment.frontier.n_seen = moment.frontier.n_settled = moment.n_rows = 0
         moment.make_room(len(pointers) + 1)
         moment.pointers[:len(pointers)] = pointers
-        moment.frontier.n_seen, moment.frontier.n_settled, moment.frontier.n_forced = n_seen, n_settled, n_forced
-        moment.frontier.n_paths, moment.frontier.best = n_paths, best
+        moment.frontier.n_seen = n_seen
+        moment.frontier.n_settled = n_settled
+        moment.frontier.n_forced = n_forced
+        moment.frontier.n_paths = n_paths
+        moment.frontier.best = best
         whole = moment.storage.array.view(np.int64).reshape(3, -1)
-        moment.storage.array[:n], whole[1, :n_paths], whole[2, :n_paths - 1] = scores, order, shared
+        moment.storage.array[:n] = scores
+        whole[1, :n_paths] = order
+        whole[2, :n_paths - 1] = shared
         return moment
 
 
@@ -239,27 +273,35 @@ cdef Py_ssize_t merging_tail(Viterbi offline, Py_ssize_t available, double* futu
 
     That score goes to `future`. Returns zero if no tail that is cheap enough to test will do.
     """
-    cdef Py_ssize_t state, i, n = offline.n_states, size = 2 * n, end = offline.observations.length
-    cdef Py_ssize_t tail = 0, stage = SHORTEST_END
+    cdef Py_ssize_t state, i
+    cdef Py_ssize_t n = offline.n_states
+    cdef Py_ssize_t room = seams_size(n)
+    cdef Py_ssize_t end = offline.observations.length
+    cdef Py_ssize_t tail = 0
+    cdef Py_ssize_t stage = SHORTEST_END
     if n * stage > available // 2:
         return 0
-    cdef Buffer storage = zeros(n * (N_SEAMS * size + <Py_ssize_t>(sizeof(Piece) // sizeof(double))))
-    cdef Piece* pieces = <Piece*>(storage.data + n * N_SEAMS * size)
+    cdef Buffer storage = zeros(n * room + pieces_size(n))
+    cdef Piece* pieces = <Piece*>(storage.data + n * room)
     cdef double* scores
     cdef const double* first
     cdef bint merged, is_possible
     for state in range(n):
-        scores = storage.data + (state * N_SEAMS + <int>FIRST_OUT) * size
+        pieces[state].seams = storage.data + state * room
+        scores = seam_of(pieces + state, FIRST_OUT, n)
         for i in range(n):
             scores[i] = 0 if i == state else -INFINITY
     while max(n, 4) * (tail + stage) <= available // 2:
         for state in range(n):
             pieces[state] = offline.whole(end - tail - stage, end - tail)
-            pieces[state].seams, pieces[state].closing = storage.data + state * N_SEAMS * size, no_second_pass()
+            pieces[state].seams = storage.data + state * room
+            pieces[state].closing = no_second_pass()
             pieces[state].entry = given(seam_of(pieces + state, FIRST_OUT, n))
         tasks_for(offline, pieces, n, True, NULL).launch(0, 1)
-        tail, stage = tail + stage, tail + stage
-        first, merged = NULL, True
+        tail += stage
+        stage = tail
+        first = NULL
+        merged = True
         for state in range(n):
             is_possible = False
             for i in range(n):

@@ -9,12 +9,13 @@ from libc.string cimport memcpy
 from hmmcore.base.arrays cimport Buffer, Series, series_of, zeros
 from hmmcore.base.threads cimport Tasks
 from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.pieces cimport FIRST_OUT, N_SEAMS, LogProb, Piece, given
+from hmmcore.engine.pieces cimport LogProb, Piece, given, new_piece, seams_size
 from hmmcore.engine.recursion cimport Work
-from hmmcore.filter cimport Filter, gain_of
+from hmmcore.filter cimport LOG_PROB_SIZE, Filter, gain_of, write_state
 from hmmcore.transitions.chain cimport Chain
 
-cdef object empty = np.empty, ndarray = np.ndarray
+cdef object empty = np.empty
+cdef object ndarray = np.ndarray
 cdef frozenset NUMBERS = frozenset([float, int, *(np.dtype(code).type for code in "bhilqBHILQfd")])
 
 
@@ -41,13 +42,16 @@ cdef class FilterStep:
     cdef tuple shape
 
     def __init__(self, Chain chain not None, Emission emission not None, dict codes):
-        self.observation, self.codes, self.shape = zeros(emission.n_columns), codes, (1, chain.n_states)
-        self.recursion, self.tasks = Filter.__new__(Filter), Tasks.__new__(Tasks)
+        self.observation = zeros(emission.n_columns)
+        self.codes = codes
+        self.shape = (1, chain.n_states)
+        self.recursion = Filter.__new__(Filter)
+        self.tasks = Tasks.__new__(Tasks)
         self.recursion.bind(chain, emission, self.observation.array[None])
         self.recursion.prepare(False)
         self.scratch = zeros(self.recursion.arrange(&self.work, False, 0, NULL))
         self.recursion.arrange(&self.work, False, 0, self.scratch.data)
-        self.seams = zeros(N_SEAMS * 2 * chain.n_states)
+        self.seams = zeros(seams_size(chain.n_states))
 
     cdef bint take(self, chunk) except -1:
         """False unless the chunk is plainly one observation."""
@@ -77,18 +81,21 @@ cdef class FilterStep:
         """As hmmcore.filter.resume, returning its laws too. None for any other chunk, or an impossible one."""
         if not self.take(chunk):
             return None
-        cdef Py_ssize_t n = self.recursion.n_states, size = 2 * n
-        cdef Piece piece = self.recursion.whole(0, 1)
-        piece.entry, piece.seams = given(memory_of(state, size + 4)), self.seams.data
-        cdef LogProb before = (<const LogProb*>(piece.entry.vector + size))[0]
-        after, filtered, predicted = empty(size + 4), empty(self.shape), empty(self.shape)
-        self.recursion.filtered, self.recursion.predicted = memory_of(filtered, n), memory_of(predicted, n)
-        piece.log_prob, self.work.pieces, self.work.n_pieces = before, &piece, 1
+        cdef Py_ssize_t n = self.recursion.n_states
+        cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
+        cdef Piece piece = new_piece(0, 1, given(memory_of(state, size)), self.seams.data)
+        cdef LogProb before = (<const LogProb*>(piece.entry.vector + 2 * n))[0]
+        after = empty(size)
+        filtered = empty(self.shape)
+        predicted = empty(self.shape)
+        self.recursion.filtered = memory_of(filtered, n)
+        self.recursion.predicted = memory_of(predicted, n)
+        piece.log_prob = before
+        self.work.pieces = &piece
+        self.work.n_pieces = 1
         self.recursion.run(&self.work, self.tasks, 1)
         cdef double log_likelihood = gain_of(before, piece.log_prob)
         if log_likelihood == -INFINITY:
             return None
-        cdef double* out = memory_of(after, size + 4)
-        memcpy(out, self.seams.data + <int>FIRST_OUT * size, size * sizeof(double))
-        memcpy(out + size, &piece.log_prob, sizeof(LogProb))
+        write_state(&piece, n, memory_of(after, size))
         return after, log_likelihood, filtered, predicted

@@ -32,10 +32,16 @@ cdef struct Candidates:
 
 
 cdef inline double gather(const Frontier* frontier, const double* emitted, Candidates* live) noexcept nogil:
-    """Returns the best score, which is taken off them all, or -inf if none is possible."""
-    cdef int64_t state, shared = frontier.n_seen + 1
-    cdef double score, top = -INFINITY
-    cdef int rank, count = 0
+    """Fill `live` with the survivors that these emission scores allow.
+
+    Returns the best score, which is taken off them all, or -inf if none is possible.
+    """
+    cdef int64_t state
+    cdef int64_t shared = frontier.n_seen + 1
+    cdef double score
+    cdef double top = -INFINITY
+    cdef int rank
+    cdef int count = 0
     for rank in range(frontier.n_paths):
         state = frontier.order[rank]
         score = frontier.scores[state] + emitted[state]
@@ -43,8 +49,11 @@ cdef inline double gather(const Frontier* frontier, const double* emitted, Candi
             if count > 0:
                 live.shared[count - 1] = shared
             if score > top:
-                top, live.best = score, count
-            live.states[count], live.scores[count], shared = state, score, frontier.n_seen + 1
+                top = score
+                live.best = count
+            live.states[count] = state
+            live.scores[count] = score
+            shared = frontier.n_seen + 1
             count += 1
         shared = min(shared, frontier.shared[rank])
     for rank in range(count):
@@ -55,7 +64,8 @@ cdef inline double gather(const Frontier* frontier, const double* emitted, Candi
 
 cdef void rescore(Survivors survivors, Work* work, int t, const Frontier* frontier) noexcept nogil:
     """Measure the scores of step t from the best state that a survivor leads to, and not from the best of all."""
-    cdef Py_ssize_t state, at = t * work.block.layout.stride
+    cdef Py_ssize_t state
+    cdef Py_ssize_t at = t * work.block.layout.stride
     for state in range(survivors.n_states):
         if frontier.scores[state] == -INFINITY:
             (<double*>(work.log_density + at))[state] = -INFINITY
@@ -70,31 +80,39 @@ cdef inline void choose_tile(Rows moves, const Candidates* live, int first, int 
     cdef vd candidate
     cdef int rank, k
     for k in range(width):
-        best[k], chosen[k] = splat(-INFINITY), splat(-1)
+        best[k] = splat(-INFINITY)
+        chosen[k] = splat(-1)
     for rank in range(first, end):
         for k in range(width):
             candidate = (<const vd*>(moves.values + live.states[rank] * moves.pitch))[at + k] + live.scores[rank]
             chosen[k] = if_less(best[k], candidate, splat(rank), chosen[k])
             best[k] = vmax(candidate, best[k])
     for k in range(width):
-        (<vd*>scores)[at + k], (<vd*>live.chosen)[at + k] = best[k], chosen[k]
+        (<vd*>scores)[at + k] = best[k]
+        (<vd*>live.chosen)[at + k] = chosen[k]
 
 
 cdef void choose_listed(Entries moves, const Candidates* live, int first, int end, double* scores) noexcept nogil:
-    cdef double candidate, background = -INFINITY
-    cdef int rank, state, over_background = -1
+    cdef double candidate
+    cdef double background = -INFINITY
+    cdef int rank, state
+    cdef int over_background = -1
     cdef Py_ssize_t at
     for rank in range(first, end):
         candidate = live.scores[rank] + moves.row_backgrounds[live.states[rank]]
         if candidate > background:
-            background, over_background = candidate, rank
+            background = candidate
+            over_background = rank
     for state in range(moves.size):
-        scores[state], live.chosen[state] = background, over_background
+        scores[state] = background
+        live.chosen[state] = over_background
     for rank in range(first, end):
         for at in range(moves.starts[live.states[rank]], moves.starts[live.states[rank] + 1]):
-            candidate, state = live.scores[rank] + moves.values[at], moves.columns[at]
+            candidate = live.scores[rank] + moves.values[at]
+            state = moves.columns[at]
             if candidate > scores[state] or candidate == scores[state] and rank < live.chosen[state]:
-                scores[state], live.chosen[state] = candidate, rank
+                scores[state] = candidate
+                live.chosen[state] = rank
 
 
 cdef inline void choose(const Choices* choices, const Candidates* live, int first, int end,
@@ -104,7 +122,8 @@ cdef inline void choose(const Choices* choices, const Candidates* live, int firs
         choose_listed(choices.listed, live, first, end, scores)
         return
     cdef Rows moves = choices.rows
-    cdef int at = 0, n_vectors = moves.pitch // LANES
+    cdef int at = 0
+    cdef int n_vectors = moves.pitch // LANES
     while at + 4 <= n_vectors:
         choose_tile(moves, live, first, end, at, 4, scores)
         at += 4
@@ -122,11 +141,14 @@ cdef inline int64_t common_prefix(const Candidates* live, int first, int last, i
 
 cdef inline int64_t settled_length(const Candidates* live, int n_states, int64_t length) noexcept nogil:
     """A survivor matters only if a next state takes it, or if it would win were the stream to end now."""
-    cdef int state, rank, first = live.best, last = live.best
+    cdef int state, rank
+    cdef int first = live.best
+    cdef int last = live.best
     for state in range(n_states):
         rank = <int>live.chosen[state]
         if rank >= 0:
-            first, last = min(first, rank), max(last, rank)
+            first = min(first, rank)
+            last = max(last, rank)
     return common_prefix(live, first, last, length)
 
 
@@ -147,7 +169,8 @@ cdef inline void extend(Frontier* frontier, const Candidates* live, int n_states
             frontier.order[live.slots[rank + 1]] = state
             live.slots[rank + 1] += 1
     for position in range(1, frontier.n_paths):
-        previous, rank = <int>live.chosen[frontier.order[position - 1]], <int>live.chosen[frontier.order[position]]
+        previous = <int>live.chosen[frontier.order[position - 1]]
+        rank = <int>live.chosen[frontier.order[position]]
         frontier.shared[position - 1] = common_prefix(live, previous, rank, frontier.n_seen)
 
 
@@ -158,7 +181,8 @@ cdef class Survivors(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.start_entry = outermost(chain.boundary(NO_SCORE))
         self.guessed_entry = guessed(chain.boundary(NO_SCORE))
-        self.n_extra, self.effort = 5 * emission.width + 2, 3
+        self.n_extra = 5 * emission.width + 2
+        self.effort = 3
         return self.prepare(False)
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -169,17 +193,21 @@ cdef class Survivors(Recursion):
         """Start from one settled path, which ends in state `row`; or from the initial law, if `row` is N."""
         cdef Frontier* frontier = &self.frontier
         cdef int state
-        frontier.n_paths, frontier.n_settled = 0, frontier.n_seen
+        frontier.n_paths = 0
+        frontier.n_settled = frontier.n_seen
         take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(row), <vd*>frontier.scores)
         for state in range(self.n_states):
-            frontier.order[frontier.n_paths], frontier.shared[state] = state, frontier.n_seen
+            frontier.order[frontier.n_paths] = state
+            frontier.shared[state] = frontier.n_seen
             frontier.n_paths += frontier.scores[state] > -INFINITY
 
     cdef void first_pass(self, Work* work) noexcept nogil:
-        cdef Py_ssize_t width = self.emission.width, n = self.n_states
-        cdef Candidates live = Candidates(0, 0, work.extra, <int64_t*>work.extra + width,
-                                          <int64_t*>work.extra + 2 * width, work.extra + 3 * width,
-                                          <int64_t*>work.extra + 4 * width)
+        cdef Py_ssize_t width = self.emission.width
+        cdef Py_ssize_t n = self.n_states
+        cdef int64_t* integers = <int64_t*>work.extra
+        cdef Candidates live = Candidates(count=0, best=0, scores=work.extra, states=integers + width,
+                                          shared=integers + 2 * width, chosen=work.extra + 3 * width,
+                                          slots=integers + 4 * width)
         cdef Frontier frontier = self.frontier
         cdef const Choices* moves = &self.moves.scores
         cdef const double* emitted
@@ -198,7 +226,8 @@ cdef class Survivors(Recursion):
             if top == -INFINITY:
                 self.failed = True
                 break
-            frontier.n_seen, frontier.best = frontier.n_seen + 1, live.states[live.best]
+            frontier.n_seen += 1
+            frontier.best = live.states[live.best]
             choose(moves, &live, 0, live.count, frontier.scores)
             frontier.n_settled = settled_length(&live, n, frontier.n_seen)
             if frontier.n_seen - frontier.n_settled > self.max_lag:

@@ -160,7 +160,9 @@ cdef class Transition:
 cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil:
     """For transitions that have no tables, the rows of Moves at step t for each piece's previous state."""
     cdef Layout layout = block.layout
-    cdef Py_ssize_t i, p, pieces = n_pieces(layout), n = layout.n_states
+    cdef Py_ssize_t i, p
+    cdef Py_ssize_t pieces = n_pieces(layout)
+    cdef Py_ssize_t n = layout.n_states
     cdef const double* initial = &(<Transition>block.transition).initial[0]
     scores[layout.n_vectors - 1] = splat(0)
     (<Transition>block.transition).fill_rows(block, t, vmin(previous, splat(n - 1)), scores)

@@ -31,7 +31,8 @@ cdef class Chain:
         return chain_of(per_step_transition(transitions, initial))
 
     cdef int adopt(self, Transition kernel) except -1:
-        cdef int i, n = kernel.n_states
+        cdef int i
+        cdef int n = kernel.n_states
         self.kernel = kernel
         self.n_states = n
         self.boundaries = zeros(N_BOUNDARIES * 2 * n)

@@ -163,7 +163,8 @@ cdef class ConstantTransition(PackedTransition):
     cdef void refresh(self) noexcept nogil:
         """For the filter and the smoother only: Viterbi's tables stay as they were."""
         cdef const double* rows = self.parameters.data
-        cdef Py_ssize_t i, j, n_small = 0
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t n_small = 0
         cdef int direction, by_lane
         cdef void* form
         for i in range(self.n_states):
@@ -202,7 +203,8 @@ cdef class ConstantTransition(PackedTransition):
 
     cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil:
         cdef const Entries* rows = &self.sparse.entries
-        cdef Py_ssize_t first = rows.starts[state], count = rows.starts[state + 1] - first
+        cdef Py_ssize_t first = rows.starts[state]
+        cdef Py_ssize_t count = rows.starts[state + 1] - first
         if count == 0:
             return state
         return column_of(rows[0], state, first + drawn(rows.values + first, count, uniform))

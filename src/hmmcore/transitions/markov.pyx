@@ -17,19 +17,25 @@ cdef inline int answer_signals(Py_ssize_t step, Py_ssize_t period) except -1 nog
 
 def distances(const double[:, :] transition not None, Py_ssize_t origin):
     """The fewest steps from `origin` to each state, or -1."""
-    cdef Py_ssize_t n = transition.shape[0], source, target, head = 0, tail = 1
+    cdef Py_ssize_t source, target
+    cdef Py_ssize_t n = transition.shape[0]
+    cdef Py_ssize_t head = 0
+    cdef Py_ssize_t tail = 1
     if transition.shape[1] != n or not 0 <= origin < n:
         raise ValueError("the transition matrix must be square, and hold the origin")
     result = np.full(n, -1, np.int64)
-    cdef int64_t[::1] steps = result, queue = np.empty(n, np.int64)
-    steps[origin], queue[0] = 0, origin
+    cdef int64_t[::1] steps = result
+    cdef int64_t[::1] queue = np.empty(n, np.int64)
+    steps[origin] = 0
+    queue[0] = origin
     while head < tail < n:
         answer_signals(head, 64)
         source = queue[head]
         head += 1
         for target in range(n):
             if steps[target] < 0 and transition[source, target] > 0:
-                steps[target], queue[tail] = steps[source] + 1, target
+                steps[target] = steps[source] + 1
+                queue[tail] = target
                 tail += 1
     return result
 
@@ -40,11 +46,13 @@ def stationary_law(transition):
     It never subtracts, so each entry is accurate however rare the switches are.
     """
     cdef double[:, ::1] q = np.array(transition, dtype=np.float64, order="C")
-    cdef Py_ssize_t n = q.shape[0], last, i, j
+    cdef Py_ssize_t last, i, j
+    cdef Py_ssize_t n = q.shape[0]
     if n == 0 or q.shape[1] != n:
         raise ValueError("the transition matrix must be square")
     result = np.zeros(n)
-    cdef double[::1] law = result, outflow = np.zeros(n)
+    cdef double[::1] law = result
+    cdef double[::1] outflow = np.zeros(n)
     cdef double inflow, weight
     for last in reversed(range(1, n)):
         PyErr_CheckSignals()
@@ -73,7 +81,8 @@ def stationary_law(transition):
 
 cdef inline int32_t choose(const double* cumulative, Py_ssize_t count, double uniform) noexcept nogil:
     """The first index whose cumulative probability exceeds `uniform`."""
-    cdef Py_ssize_t first = 0, half
+    cdef Py_ssize_t half
+    cdef Py_ssize_t first = 0
     while count > 1:
         half = count // 2
         first += half * (cumulative[first + half - 1] <= uniform)
@@ -83,7 +92,8 @@ cdef inline int32_t choose(const double* cumulative, Py_ssize_t count, double un
 
 def walk(const double[:, ::1] cumulative not None, Py_ssize_t row, const double[::1] uniforms not None):
     """A path from the rows of a chain's cumulative probabilities. The first state is drawn from `row`."""
-    cdef Py_ssize_t t, n = cumulative.shape[1]
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n = cumulative.shape[1]
     if not (0 < n <= cumulative.shape[0] and 0 <= row < cumulative.shape[0]):
         raise ValueError("the table must have a row for each state, and for the start")
     result = np.empty(uniforms.shape[0], np.int32)
@@ -91,7 +101,8 @@ def walk(const double[:, ::1] cumulative not None, Py_ssize_t row, const double[
     with nogil:
         for t in range(uniforms.shape[0]):
             answer_signals(t, 1 << 20)
-            states[t] = row = choose(&cumulative[row, 0], n, uniforms[t])
+            row = choose(&cumulative[row, 0], n, uniforms[t])
+            states[t] = row
     return result
 
 
@@ -118,30 +129,37 @@ def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] f
 
     transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and exponents.
     """
-    cdef Py_ssize_t t, i, length = filtered.shape[0], n = filtered.shape[1]
+    cdef Py_ssize_t t, i
+    cdef Py_ssize_t length = filtered.shape[0]
+    cdef Py_ssize_t n = filtered.shape[1]
     if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1]
             and length == transitions.shape[0] == exponents.shape[0] == opens.shape[0] == uniforms.shape[0]):
         raise ValueError("the chain, the filter and the uniform numbers do not match")
     result = np.empty(length, np.int32)
     cdef int32_t[::1] states = result
-    cdef double[::1] cumulative = np.empty(n), onward = np.ones(n)
+    cdef double[::1] cumulative = np.empty(n)
+    cdef double[::1] onward = np.ones(n)
     cdef double total, top
     cdef bint is_wide
     cdef Py_ssize_t period = 1 << max(22 - int(n).bit_length(), 0)
     with nogil:
         for t in reversed(range(length)):
             answer_signals(t, period)
-            total, is_wide = 0, False
+            total = 0
+            is_wide = False
             for i in range(n):
-                cumulative[i] = total = total + filtered[t, i] * onward[i]
+                total += filtered[t, i] * onward[i]
+                cumulative[i] = total
                 is_wide |= exponents[t, i] != 0
             if is_wide:
-                total, top = 0, -INFINITY
+                total = 0
+                top = -INFINITY
                 for i in range(n):
                     cumulative[i] = log2(filtered[t, i]) + log2(onward[i]) + exponents[t, i]
                     top = max(top, cumulative[i])
                 for i in range(n):
-                    cumulative[i] = total = total + exp2(cumulative[i] - top)
+                    total += exp2(cumulative[i] - top)
+                    cumulative[i] = total
             states[t] = choose(&cumulative[0], n, uniforms[t] * total)
             for i in range(n):
                 onward[i] = 1 if opens[t] else transitions[t, i, states[t]]

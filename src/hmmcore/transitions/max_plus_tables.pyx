@@ -74,7 +74,9 @@ cdef MaxPlusTables tables_of(Sparse scores, Sparse logs, first_scores, first_log
 cdef void spell_out(Layout layout, const Choices* choices, vd previous, vd* out) noexcept nogil:
     """Write each piece's listed choices as a whole row."""
     cdef Entries listed = choices.listed
-    cdef Py_ssize_t at, p, row, pieces = n_pieces(layout), n = layout.n_states
+    cdef Py_ssize_t at, p, row
+    cdef Py_ssize_t pieces = n_pieces(layout)
+    cdef Py_ssize_t n = layout.n_states
     cdef double backgrounds[LANES]
     for p in range(pieces):
         backgrounds[p] = listed.row_backgrounds[min(<Py_ssize_t>lane(previous, p), n - 1)]

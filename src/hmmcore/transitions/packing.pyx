@@ -1,10 +1,13 @@
 """A transition matrix laid out in tiles, as the steps of the chain read it."""
 
+import numpy as np
+
 from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport MAX_FIXED, Layout, layout_of, padded
-from hmmcore.base.simd cimport LANES, splat, vd
+from hmmcore.base.simd cimport LANES, lane, splat, vd
 from hmmcore.base.wide cimport split_number
 from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
 from hmmcore.transitions.sparse cimport Entries, column_of
@@ -44,22 +47,24 @@ cdef class Packed:
 
 
 cdef Py_ssize_t count_sources(Entries entries, double absent, int span, bint with_zeros, int* counts) noexcept nogil:
-    """In all, for tiles of `span` targets; and for each tile, if there are `counts` to add to."""
-    cdef Py_ssize_t at, total = 0
+    """The sources that tiles of `span` targets list in all. Each tile's are added to `counts`, unless that is NULL."""
+    cdef Py_ssize_t at
+    cdef Py_ssize_t total = 0
     cdef int source, target, end
     for source in range(entries.size):
         end = 0
         for at in range(entries.starts[source], entries.starts[source + 1]):
             target = column_of(entries, source, at)
             if target >= end and (entries.values[at] != absent or with_zeros):
-                total, end = total + 1, (target // span + 1) * span
+                total += 1
+                end = (target // span + 1) * span
                 if counts != NULL:
                     counts[target // span] += 1
     return total
 
 
 cdef double rough_cycles(Layout layout, int width, Py_ssize_t n_entries) noexcept nogil:
-    """By state, the weights come no faster than a vector a cycle."""
+    """The time of a step. By state, the weights come no faster than a vector a cycle."""
     return max(width / 2.0 if layout.by_lane else width, 2.0) * n_entries + 8 * count_tiles(layout, width)
 
 
@@ -68,9 +73,11 @@ cdef double cycles_of(const Matrix* matrix) noexcept nogil:
 
 
 cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogil:
-    """Wide tiles keep the arithmetic busy; narrow ones hold fewer zeros."""
-    cdef int width, best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
-    cdef double cycles, fewest = INFINITY
+    """The width of a tile, in vectors. Wide tiles keep the arithmetic busy; narrow ones hold fewer zeros."""
+    cdef int width
+    cdef int best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
+    cdef double cycles
+    cdef double fewest = INFINITY
     cdef int rest = layout.n_vectors % (2 * TILE)
     if LANES == 8 and layout.by_lane and entries.columns == NULL and layout.n_vectors >= 2 * TILE:
         return 2 * TILE if rest == 0 or TILE // 2 < rest <= TILE else best  # the last tile must be a good one too
@@ -78,14 +85,16 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
     while width > 0 and entries.columns != NULL:
         cycles = rough_cycles(layout, width, count_sources(entries, absent, pitch_of(layout, width), False, NULL))
         if cycles < fewest:
-            best, fewest = width, cycles
+            best = width
+            fewest = cycles
         width //= 2
     return best
 
 
 cdef Py_ssize_t count_listed(Sparse sparse) noexcept:
     """The entries of Matrix.listed, which is made only where it beats wide tiles."""
-    cdef Py_ssize_t count, n = sparse.entries.size
+    cdef Py_ssize_t count
+    cdef Py_ssize_t n = sparse.entries.size
     if n > MOST_LISTED or sparse.entries.has_background:
         return 0
     count = count_sources(sparse.entries, sparse.absent, 1, False, NULL)
@@ -115,22 +124,27 @@ cdef Packed pack(Sparse sparse, bint by_lane):
 
 
 cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
+    """In tiles of `width` vectors of targets. Unless `with_zeros`, each lists only the sources that lead into it."""
     cdef Packed packed = Packed.__new__(Packed)
     cdef Entries entries = sparse.entries
-    cdef double absent = sparse.absent, value
+    cdef double value
+    cdef double absent = sparse.absent
     cdef int index, source, target, end
-    cdef int n_tiles = count_tiles(layout, width), span = pitch_of(layout, width)
-    cdef Py_ssize_t at, slot, size, row = padded(entries.size)
+    cdef int n_tiles = count_tiles(layout, width)
+    cdef int span = pitch_of(layout, width)
+    cdef Py_ssize_t at, slot, size
+    cdef Py_ssize_t row = padded(entries.size)
     cdef Buffer cursors = zeros(n_tiles // 2 + 1)
-    cdef int* following = <int*>cursors.data
+    cdef int* following = <int*>cursors.data  # each tile's number of sources, and then the place of its next one
     packed.indices = zeros((count_sources(entries, absent, span, with_zeros, following) + n_tiles) // 2 + 1)
     cdef int* starts = <int*>packed.indices.data
     cdef int* sources = starts + n_tiles + 1
     for index in range(n_tiles):
-        starts[index + 1], following[index] = starts[index] + following[index], starts[index]
+        starts[index + 1] = starts[index] + following[index]
+        following[index] = starts[index]
     cdef Py_ssize_t last_pitch = pitch_of(layout, tile_width(layout, width, n_tiles - 1))
     size = padded(<Py_ssize_t>starts[n_tiles - 1] * span + (starts[n_tiles] - starts[n_tiles - 1]) * last_pitch)
-    packed.size = size + 2 * row * entries.has_background
+    packed.size = size + 2 * row if entries.has_background else size
     packed.storage = zeros(3 * packed.size if absent == 0 else packed.size)
     cdef double* weights = packed.storage.data
     packed.matrix.layout = layout
@@ -140,26 +154,31 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
     packed.matrix.sources = sources
     packed.matrix.weights = weights
     packed.matrix.background = size if entries.has_background else -1
-    for at in range(size if absent != 0 else 0):
-        weights[at] = absent
-    for at in range(row * entries.has_background):
-        weights[size + at], weights[size + row + at] = entries.row_backgrounds[at], entries.column_backgrounds[at]
+    if absent != 0:
+        for at in range(size):
+            weights[at] = absent
+    if entries.has_background:
+        memcpy(weights + size, entries.row_backgrounds, row * sizeof(double))
+        memcpy(weights + size + row, entries.column_backgrounds, row * sizeof(double))
     for source in range(entries.size):
         end = slot = 0
         for at in range(entries.starts[source], entries.starts[source + 1]):
-            target, value = column_of(entries, source, at), entries.values[at]
+            target = column_of(entries, source, at)
+            value = entries.values[at]
             if target >= end and (value != absent or with_zeros):
                 index = target // span
                 slot = (following[index] - starts[index]) * (last_pitch if index == n_tiles - 1 else span)
                 slot += (<Py_ssize_t>starts[index] - index) * span
-                sources[following[index]], end = source, (index + 1) * span
+                sources[following[index]] = source
+                end = (index + 1) * span
                 following[index] += 1
             if absent == 0 and entries.has_background:
                 value -= entries.row_backgrounds[source] * entries.column_backgrounds[target]
             if target < end:
                 weights[slot + target] = value
     if absent == 0:
-        packed.matrix.mantissas, packed.matrix.exponents = weights + packed.size, weights + 2 * packed.size
+        packed.matrix.mantissas = weights + packed.size
+        packed.matrix.exponents = weights + 2 * packed.size
         packed.split()
     return packed
 
@@ -167,32 +186,45 @@ cdef Packed tiled(Sparse sparse, Layout layout, int width, bint with_zeros):
 cdef Packed by_diagonals(Packed packed, double absent):
     """Rewrite each tile of one vector by its diagonals, where they are fewer than its sources and lie inside a row."""
     cdef Matrix matrix = packed.matrix
-    cdef Py_ssize_t n = matrix.layout.n_states, index, entry, i, at, count, first, end = 0, done = 0
-    cdef Buffer room = zeros((n + LANES) * (LANES + 2))
-    cdef double* diagonals = room.data  # by the source of their first lane, from 1 - LANES
-    cdef double* is_used = diagonals + (n + LANES) * LANES
-    cdef double* used = is_used + n + LANES
+    cdef Py_ssize_t n = matrix.layout.n_states
+    cdef Py_ssize_t index, entry, i, at, count, first
+    cdef Py_ssize_t end = 0
+    cdef Py_ssize_t done = 0
+    cdef Buffer room = zeros((n + LANES) * LANES)
+    cdef vd* diagonals = <vd*>room.data  # by the source of their first lane, plus LANES
+    cdef vd* weights = <vd*>matrix.weights
+    cdef unsigned char[::1] is_used = np.zeros(n + LANES, np.uint8)
+    cdef Py_ssize_t[::1] used = np.empty(n + LANES, np.intp)
     cdef bint is_inside
     for index in range(matrix.n_tiles):
-        first, end, count, is_inside = end, matrix.tile_starts[index + 1], 0, True
+        first = end
+        end = matrix.tile_starts[index + 1]
+        count = 0
+        is_inside = True
         for entry in range(first, end):
             for i in reversed(range(LANES)):
                 at = matrix.sources[entry] - i + LANES
-                if matrix.weights[entry * LANES + i] == absent:
+                if lane(weights[entry], i) == absent:
                     continue
                 if not is_used[at]:
-                    is_used[at], used[count], count = True, at, count + 1
-                    (<vd*>diagonals)[at] = splat(absent)
+                    is_used[at] = True
+                    used[count] = at
+                    count += 1
+                    diagonals[at] = splat(absent)
                     is_inside &= LANES <= at <= n
-                diagonals[at * LANES + i] = matrix.weights[entry * LANES + i]
+                (<double*>(diagonals + at))[i] = lane(weights[entry], i)
         for entry in range(count):
-            is_used[<Py_ssize_t>used[entry]] = False
-        is_inside &= count < end - first
-        for entry in range(count if is_inside else end - first):
-            at = <Py_ssize_t>used[entry] if is_inside else first + entry
-            matrix.sources[done] = ~(at - LANES) if is_inside else matrix.sources[at]
-            (<vd*>matrix.weights)[done] = (<vd*>(diagonals if is_inside else matrix.weights))[at]
-            done += 1
+            is_used[used[entry]] = False
+        if is_inside and count < end - first:
+            for entry in range(count):
+                matrix.sources[done] = ~(used[entry] - LANES)
+                weights[done] = diagonals[used[entry]]
+                done += 1
+        else:
+            for entry in range(first, end):
+                matrix.sources[done] = matrix.sources[entry]
+                weights[done] = weights[entry]
+                done += 1
         matrix.tile_starts[index + 1] = done
     if absent == 0:
         packed.split()

@@ -34,7 +34,9 @@ cdef class PerStepTransition(Transition):
             gather_by_state(self, block, t, direction)
 
     cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil:
-        cdef Py_ssize_t i, p, pieces = n_pieces(block.layout), n = self.n_states
+        cdef Py_ssize_t i, p
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
+        cdef Py_ssize_t n = self.n_states
         cdef const double* row
         for p in range(pieces):
             row = matrix_at(self, block.times[p] + t) + <Py_ssize_t>lane(sources, p) * n
@@ -64,7 +66,8 @@ cdef inline const double* matrix_at(PerStepTransition transition, Py_ssize_t tim
 cdef inline void gather_by_lane(PerStepTransition transition, const TransitionBlock* block, int t,
                                 Direction direction) noexcept nogil:
     cdef const double* matrices[LANES]
-    cdef Py_ssize_t p, i, j, n = transition.n_states
+    cdef Py_ssize_t p, i, j
+    cdef Py_ssize_t n = transition.n_states
     cdef vd* rows = block.rows
     # Whole vectors are quicker, where the next matrix is there to be read into.
     cdef Py_ssize_t count = padded(n * n) if n > 1 else 1
@@ -83,7 +86,9 @@ cdef inline void gather_by_lane(PerStepTransition transition, const TransitionBl
 cdef inline void gather_by_state(PerStepTransition transition, const TransitionBlock* block, int t,
                                  Direction direction) noexcept nogil:
     cdef const double* matrix = matrix_at(transition, block.times[0] + t)
-    cdef Py_ssize_t i, j, n = transition.n_states, n_vectors = block.layout.n_vectors
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n = transition.n_states
+    cdef Py_ssize_t n_vectors = block.layout.n_vectors
     cdef vd* rows = block.rows
     cdef double* row
     for i in range(n):
@@ -97,7 +102,8 @@ cdef inline void gather_by_state(PerStepTransition transition, const TransitionB
 
 
 cdef inline bint are_laws(const double* rows, Py_ssize_t n_rows, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t row, j, faults = 0
+    cdef Py_ssize_t row, j
+    cdef Py_ssize_t faults = 0
     cdef double total
     for row in range(n_rows):
         total = 0
@@ -110,7 +116,8 @@ cdef inline bint are_laws(const double* rows, Py_ssize_t n_rows, Py_ssize_t n) n
 
 def are_stochastic(const double[:, ::1] rows not None):
     """Whether every row is a law, to within rounding."""
-    cdef Py_ssize_t n_rows = rows.shape[0], n = rows.shape[1]
+    cdef Py_ssize_t n_rows = rows.shape[0]
+    cdef Py_ssize_t n = rows.shape[1]
     cdef const double* first = &rows[0, 0]
     # A constant size lets the compiler unroll the short rows.
     if n == 2:

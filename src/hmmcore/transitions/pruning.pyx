@@ -32,23 +32,29 @@ cdef struct Sources:
 
 
 cdef Buffer room_to_prune(Layout layout, bint maximises, Pruning* pruning):
-    """None if pruning could not repay, by a rough count of cycles."""
-    cdef Py_ssize_t n = layout.n_states, row = padded(n), pitch = (row + WIDTH * LANES - 1) // (WIDTH * LANES)
+    """Lay out `pruning`, and return its memory; or None if it could not repay, by a rough count of cycles."""
+    cdef Py_ssize_t n = layout.n_states
+    cdef Py_ssize_t row = padded(n)
+    cdef Py_ssize_t pitch = (row + WIDTH * LANES - 1) // (WIDTH * LANES)
     cdef double saved = n * layout.n_vectors * (0.8 if maximises or not layout.by_lane else 0.5)
     saved -= 6 * layout.n_vectors + (24 * LANES if layout.by_lane else 60)
     pruning.most_sources = <int>(saved / (pitch * WIDTH * (4 if n > CACHED_STATES and layout.by_lane else 1) + 2))
     if n > MOST_STATES or pruning.most_sources < 3 * n_pieces(layout):
         return None
-    pruning.pitch = pitch = pitch * WIDTH * LANES + LANES  # odd, for the cache
+    pitch = pitch * WIDTH * LANES + LANES  # an odd number of vectors, for the cache
+    pruning.pitch = pitch
     cdef Buffer room = zeros(3 * row + n * pitch)
-    pruning.lows, pruning.highs, pruning.diagonal = room.data, room.data + row, room.data + 2 * row
+    pruning.lows = room.data
+    pruning.highs = room.data + row
+    pruning.diagonal = room.data + 2 * row
     pruning.rows = room.data + 3 * row
     return room
 
 
 cdef void set_pruning(Pruning* pruning, int n_states, bint maximises, const double* values, Py_ssize_t source_stride,
                       Py_ssize_t target_stride) noexcept nogil:
-    cdef double absent = -INFINITY if maximises else 0, low, high
+    cdef double low, high
+    cdef double absent = -INFINITY if maximises else 0
     cdef double* row
     cdef Py_ssize_t source, target
     for source in range(n_states, padded(n_states)):
@@ -62,8 +68,10 @@ cdef void set_pruning(Pruning* pruning, int n_states, bint maximises, const doub
         low = pruning.diagonal[source] = row[source]
         high = row[source] = absent
         for target in range(n_states):
-            low, high = min(low, row[target] if target != source else low), max(high, row[target])
-        pruning.lows[source], pruning.highs[source] = low if maximises else low * 2.0 ** -54 / n_states, high
+            low = min(low, row[target] if target != source else low)
+            high = max(high, row[target])
+        pruning.lows[source] = low if maximises else low * 2.0 ** -54 / n_states
+        pruning.highs[source] = high
 
 
 cdef inline vd times(bint maximises, vd left, vd right) noexcept nogil:
@@ -75,8 +83,10 @@ cdef inline vd plus_times(bint maximises, vd total, vd left, vd right) noexcept 
 
 
 cdef inline int find_sources(Layout layout, const uint8_t* masks, int piece, Sources* sources) noexcept nogil:
-    """From a mask of lanes for each vector, with zeros after the last. Returns their number."""
-    cdef Py_ssize_t first, part, count = 0, total = 0
+    """List a piece's sources from a mask of lanes for each vector, with zeros after the last. Returns their number."""
+    cdef Py_ssize_t first, part
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t total = 0
     cdef uint64_t word
     for first in range(0, layout.n_states, 64):
         word = 0
@@ -85,8 +95,10 @@ cdef inline int find_sources(Layout layout, const uint8_t* masks, int piece, Sou
         else:
             for part in range(64 // LANES):
                 word |= <uint64_t>masks[first // LANES + part] << LANES * part
-        sources.firsts[count], sources.words[count] = first, word
-        count, total = count + (word != 0), total + count_bits(word)
+        sources.firsts[count] = first
+        sources.words[count] = word
+        count = count + (word != 0)
+        total += count_bits(word)
     sources.count = count
     return total
 
@@ -103,8 +115,10 @@ cdef inline void from_sources(Layout layout, bint maximises, const Sources* sour
     for index in range(sources.count):
         word = sources.words[index]
         while word:
-            source, word = sources.firsts[index] + lowest_bit(word), word & (word - 1)
-            value, row = splat(values[source * n_pieces(layout)]), <const vd*>(rows + source * pitch)
+            source = sources.firsts[index] + lowest_bit(word)
+            word &= (word - 1)
+            value = splat(values[source * n_pieces(layout)])
+            row = <const vd*>(rows + source * pitch)
             for k in range(WIDTH):
                 total[k] = plus_times(maximises, total[k], value, row[k])
     for k in range(WIDTH):
@@ -112,13 +126,18 @@ cdef inline void from_sources(Layout layout, bint maximises, const Sources* sour
 
 
 cdef inline bint pruned(Layout layout, bint maximises, Pruning pruning, const vd* values, vd* out) noexcept nogil:
-    """False, with nothing done, if too many sources matter."""
+    """One step from the sources that matter. False, with nothing done, if there are too many."""
     cdef uint8_t masks[MOST_STATES + 64]
     cdef Sources sources[LANES]
     cdef vd totals[WIDTH * LANES]
     cdef vd square[LANES]
-    cdef vd bound = splat(-INFINITY), other = bound, total
-    cdef Py_ssize_t k, p, tile, first, part, count = 0, pieces = n_pieces(layout), n_vectors = layout.n_vectors
+    cdef vd total
+    cdef vd bound = splat(-INFINITY)
+    cdef vd other = bound
+    cdef Py_ssize_t k, p, tile, first, part
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t pieces = n_pieces(layout)
+    cdef Py_ssize_t n_vectors = layout.n_vectors
     for k in range(0, n_vectors, 2):
         part = min(k + 1, n_vectors - 1)
         bound = vmax(times(maximises, values[k], per_state(layout, pruning.lows, k)), bound)

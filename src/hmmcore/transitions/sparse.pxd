@@ -4,8 +4,8 @@ from hmmcore.base.tables cimport Table
 
 
 cdef struct Entries:
-    # A square matrix by rows. An entry that is not listed is at its background, which is the product (for logarithms, the
-    # sum) of its row's number and its column's. A listed entry is above that.
+    # A square matrix by rows. An entry that is not listed is at its background, which is the product (for logarithms,
+    # the sum) of its row's number and its column's. A listed entry is above that.
     int size
     const int64_t* starts
     const int32_t* columns  # NULL if every entry is listed

@@ -61,7 +61,7 @@ cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
 
 
 cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t source) noexcept nogil:
-    """A row of one vector need not go through memory."""
+    """A source's entry of a row, in each piece's lanes. A row of one vector need not go through memory."""
     if layout.fixed and not layout.by_lane:
         return spread_lane(row[0], source)
     if not layout.by_lane and width == 1 and source < 0:
@@ -71,8 +71,10 @@ cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t sou
 
 cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                             Py_ssize_t entry, vd* total) noexcept nogil:
-    cdef Py_ssize_t k, source = entry if x.sources == NULL else x.sources[entry]
-    cdef vd value = source_of(layout, width, x.values, source), weight, exponent
+    cdef Py_ssize_t k
+    cdef Py_ssize_t source = entry if x.sources == NULL else x.sources[entry]
+    cdef vd weight, exponent
+    cdef vd value = source_of(layout, width, x.values, source)
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
         if semiring == MAX_PLUS:
@@ -86,30 +88,40 @@ cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring,
             total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])
 
 
+cdef inline int count_sums(Layout layout, int width) noexcept nogil:
+    """A narrow tile keeps several sums, so that each term need not wait for the one before."""
+    if width > 4 or layout.fixed and layout.by_lane and width < 4:
+        return 1
+    return 2 if width > 1 else 4
+
+
 cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                          vd* out) noexcept nogil:
     """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
     cdef vd total[2 * TILE]
-    # A narrow tile keeps several sums, so that each term need not wait for the one before.
-    cdef int n_sums = 1 if width > 4 or layout.fixed and layout.by_lane and width < 4 else 2 if width > 1 else 4
-    cdef Py_ssize_t entry = 0, part, k
+    cdef int n_sums = count_sums(layout, width)
+    cdef bint is_one_vector = layout.fixed and not layout.by_lane  # whose lanes must be picked by constants
+    cdef int most_left = LANES if is_one_vector else n_sums - 1
+    cdef Py_ssize_t part, k
+    cdef Py_ssize_t entry = 0
     for k in range(n_sums * width):
         total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
-    while not (layout.fixed and not layout.by_lane) and entry + n_sums <= x.n_sources:
+    while not is_one_vector and entry + n_sums <= x.n_sources:
         for part in range(n_sums):
             add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
         entry += n_sums
-    for part in range(LANES if layout.fixed and not layout.by_lane else n_sums - 1):
+    for part in range(most_left):
         if entry + part < x.n_sources:
             add_source(layout, of_weights, semiring, width, x, entry + part, total + part % n_sums * width)
     for k in range(width):
         if n_sums == 4:
-            total[0], total[1] = either(semiring, total[0], total[2]), either(semiring, total[1], total[3])
+            total[0] = either(semiring, total[0], total[2])
+            total[1] = either(semiring, total[1], total[3])
         out[k] = either(semiring, total[k], total[width + k]) if n_sums > 1 else total[k]
 
 
 cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
-    """With weights that all pieces share."""
+    """One tile of a step, with weights that all pieces share."""
     tile_of(layout, layout, semiring, width, x, out)
 
 
@@ -160,28 +172,34 @@ cdef inline void listed_step(Semiring semiring, int n_states, int n_rows, Py_ssi
     cdef const double* mantissas = matrix.mantissas
     cdef const vd* factor_levels = factors.mantissa if semiring == MAX_PLUS else factors.exponent
     cdef const vd* levels = values.mantissa if semiring == MAX_PLUS else values.exponent
+    cdef vd* out_levels = out.mantissa if semiring == MAX_PLUS else out.exponent
     cdef vd top[MOST_ROWS]
     cdef vd total[MOST_ROWS]
     cdef vd level, weight
     cdef Py_ssize_t target, entry, source, row
     for target in range(n_states):
         for row in range(n_rows):
-            top[row], total[row] = splat(-INFINITY), splat(0)
+            top[row] = splat(-INFINITY)
+            total[row] = splat(0)
         for entry in range(starts[target], starts[target + 1]):
-            source, level = sources[entry], splat(weight_levels[entry])
+            source = sources[entry]
+            level = splat(weight_levels[entry])
             if factors.mantissa != NULL:
                 level += factor_levels[source]
             for row in range(n_rows):
                 top[row] = vmax(levels[row * stride + source] + level, top[row])
         for row in range(n_rows):
-            (out.mantissa if semiring == MAX_PLUS else out.exponent)[row * stride + target] = top[row]
+            out_levels[row * stride + target] = top[row]
             top[row] = vmax(top[row], splat(LOWEST))
         if semiring == MAX_PLUS:
             continue
         for entry in range(starts[target], starts[target + 1]):
-            source, level, weight = sources[entry], splat(weight_levels[entry]), splat(mantissas[entry])
+            source = sources[entry]
+            level = splat(weight_levels[entry])
+            weight = splat(mantissas[entry])
             if factors.mantissa != NULL:
-                level, weight = level + factor_levels[source], weight * factors.mantissa[source]
+                level = level + factor_levels[source]
+                weight = weight * factors.mantissa[source]
             for row in range(n_rows):
                 total[row] = vfma(values.mantissa[row * stride + source],
                                   times_power_of_two(weight, levels[row * stride + source] + level - top[row]),

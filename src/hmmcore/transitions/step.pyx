@@ -18,7 +18,8 @@ cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands 
         tile(layout, semiring, 2 * TILE, x, out)
     elif LANES == 8 and layout.by_lane and semiring == WIDE_SUM_PRODUCT and width == 2 * TILE:
         tile(layout, semiring, TILE, x, out)
-        x.weights, x.weight_exponents = x.weights + TILE, x.weight_exponents + TILE
+        x.weights += TILE
+        x.weight_exponents += TILE
         x.out_exponents += TILE
         tile(layout, semiring, TILE, x, out + TILE)
     elif width == TILE:
@@ -45,7 +46,8 @@ cdef inline void each_tile(Layout layout, Semiring semiring, const Matrix* matri
     cdef const int* sources = matrix.sources
     cdef int index
     for index in range(matrix.n_tiles):
-        x.sources, x.n_sources = sources + starts[index], starts[index + 1] - starts[index]
+        x.sources = sources + starts[index]
+        x.n_sources = starts[index + 1] - starts[index]
         if x.sources == NULL:
             unreachable()
         x.pitch = pitch_of(layout, 1 if width == 1 else tile_width(layout, width, index))
@@ -71,7 +73,8 @@ cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matri
 cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
     """Over a matrix that was filled for one step, in which each piece has weights of its own."""
     cdef int k
-    x.n_sources, x.pitch = layout.n_states, layout.n_vectors * LANES
+    x.n_sources = layout.n_states
+    x.pitch = layout.n_vectors * LANES
     for k in range(layout.n_vectors):
         x.weights = <const double*>(weights + k)
         tile_of(layout, layout_of(layout.n_states, False), semiring, 1, x, out + k)
@@ -97,7 +100,8 @@ cdef inline void plain_step(Layout layout, Semiring semiring, const Matrix* matr
     all_tiles(layout, semiring, matrix, plain_operands(weights, values), out)
     if matrix.background < 0:
         return
-    cdef vd hub = through_background(layout, semiring, weights + matrix.background, values), weight
+    cdef vd weight
+    cdef vd hub = through_background(layout, semiring, weights + matrix.background, values)
     cdef int k
     for k in range(layout.n_vectors):
         weight = per_state(layout, weights + matrix.background + padded(layout.n_states), k)
@@ -154,7 +158,8 @@ cdef inline void filled_max_plus(Layout layout, vd* rows, const vd* values, vd* 
 
 
 cdef inline void filled_wide_step(Layout layout, vd* rows, WideRow values, WideRow out) noexcept nogil:
-    cdef Py_ssize_t k, size = <Py_ssize_t>layout.n_states * layout.n_vectors
+    cdef Py_ssize_t k
+    cdef Py_ssize_t size = <Py_ssize_t>layout.n_states * layout.n_vectors
     cdef vd* exponents = rows + size
     for k in range(size):
         split_number(rows[k], rows + k, exponents + k)
@@ -184,8 +189,10 @@ cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow 
 
 cdef void add_wide_background(Layout layout, const double* mantissas, const double* exponents, WideRow values,
                               WideRow out) noexcept nogil:
-    cdef vd top = through_background(layout, MAX_PLUS, exponents, values.exponent), hub = splat(0)
-    cdef Py_ssize_t k, row = padded(layout.n_states)
+    cdef vd top = through_background(layout, MAX_PLUS, exponents, values.exponent)
+    cdef vd hub = splat(0)
+    cdef Py_ssize_t k
+    cdef Py_ssize_t row = padded(layout.n_states)
     for k in range(layout.n_vectors):
         hub = vfma(values.mantissa[k] * per_state(layout, mantissas, k),
                    power_of_two(values.exponent[k] + per_state(layout, exponents, k) - top), hub)
