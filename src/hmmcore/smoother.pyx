@@ -1,13 +1,11 @@
 """The smoother, or forward-backward algorithm, and the expected counts that Baum-Welch and the gradient need.
 
-The filter saves its law f and the scaled densities u = b / c. Going back, with r the ratio of posterior to predicted law:
+The filter saves its law f and the scaled densities u = b / c. Going back, with r the posterior over the predicted law:
 
     beta = Q r'        posterior = f * beta        r = u * beta        dL/dQ += f r'^T
 
 Where the filter's step was plain, r is at most 1 / SAFE and plain numbers do here too.
 """
-
-import numpy as np
 
 from libc.math cimport log2
 from libc.string cimport memset

@@ -69,7 +69,7 @@ cdef class Tangent(Filter):
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
         """Raw number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
 
-        The raw numbers are the transition's parameters and then the emission's, flattened; `rows` must be in rising order.
+        The raw numbers are the transition's parameters and then the emission's, flattened. `rows` must rise.
         """
         cdef const int64_t[::1] raw = rows
         cdef const int64_t[::1] theta = parameters

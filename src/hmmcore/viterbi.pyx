@@ -5,8 +5,8 @@ The first pass runs from the last observation to the first. With v the best scor
     s = v + log b        v'[i] = max over j of (log Q[i, j] + s[j])
 
 The backtrack then runs forward in time, and takes the first j that maximises log Q[previous, j] + s[j]. It needs no
-back-pointers, so the first pass is two operations for each transition. Scores are multiples of 2^-30 bits, so their sums
-are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
+back-pointers, so the first pass is two operations for each transition. Scores are multiples of 2^-30 bits, so their
+sums are exact: ties stay ties, and seams match bit for bit. The log-probability is summed from the unrounded values.
 
 Scores are measured from the best state's. If the path falls so far below that state that they lose their digits, the
 backtrack gives up, and the sequence is decoded again without the states that it cannot use.
@@ -142,7 +142,8 @@ cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexce
         log_prob += logs[state] + (<double*>(job.log_density + t * layout.stride))[state]
         if lane(best, 0) < job.least_score:
             log_prob = -INFINITY
-        (<double*>job.path)[t] = previous = state
+        (<double*>job.path)[t] = state
+        previous = state
         t -= job.increment
     job.work.second_vector.mantissa[0] = splat(previous)
     return splat(log_prob)
@@ -150,7 +151,10 @@ cdef inline vd backtrack_by_state(Layout layout, const ViterbiBlock* job) noexce
 
 cdef inline vd choose(Layout layout, bint takes_last, double least_score, const vd* moves, const vd* scores,
                       const vd* logs, const vd* log_density, vd* term) noexcept nogil:
-    """The best state plus INDEXER. `term` is -inf if its score is too low; for a fixed size, the state's own."""
+    """Returns each lane's best next state, plus INDEXER.
+
+    `term` gets -inf where its score is too low, and elsewhere the step's log-probability if the size is fixed, or 0.
+    """
     cdef vd candidate
     cdef vd best = moves[0] + scores[0]
     cdef vd state = splat(INDEXER)
@@ -173,8 +177,12 @@ cdef inline vd replace(bint takes_last, vd best, vd candidate, vd taken, vd kept
     return if_less(candidate, best, kept, taken) if takes_last else if_less(best, candidate, taken, kept)
 
 
-cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, double* states, vd* log_prob) noexcept nogil:
-    """A step at which most lanes stay by a margin that no other state's score can make up. False if too many do not."""
+cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, double* states,
+                      vd* log_prob) noexcept nogil:
+    """A step of the backtrack at which most lanes stay, by a margin that no other state's score can make up.
+
+    False, with nothing done, if more than two lanes may move.
+    """
     cdef const double* scores = <const double*>(job.scores + t * layout.stride)
     cdef const double* moves
     cdef double best, candidate
@@ -191,7 +199,7 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
         return False
     while movers:
         p = first_lane(movers)
-        movers &= (movers - 1)
+        movers &= movers - 1
         moves = job.moves.scores.rows.values + previous[p] * job.moves.scores.rows.pitch
         best = -INFINITY
         chosen = 0
@@ -236,7 +244,7 @@ cdef inline vd backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noex
             for p in range(LANES):
                 (<double*>(job.path + t))[p] = states[p]
             done += 1
-            t = t - job.increment
+            t -= job.increment
         previous = (<vd*>states)[0]
         log_prob = (<vd*>totals)[0]
         index = previous + INDEXER
@@ -260,12 +268,15 @@ cdef inline vd backtrack_by_lane(Layout layout, const ViterbiBlock* shared) noex
         if not layout.fixed:
             for p in range(LANES):
                 chosen = <int>lane(state, p)
-                terms[p] = (<const double*>(log_density + chosen))[p] + (
-                    (<const double*>(logs + chosen))[p] if is_spelt
-                    else job.moves.logs.rows.values[<int>lane(previous, p) * job.moves.logs.rows.pitch + chosen])
+                if is_spelt:
+                    terms[p] = (<const double*>(logs + chosen))[p]
+                else:
+                    terms[p] = job.moves.logs.rows.values[<int>lane(previous, p) * job.moves.logs.rows.pitch + chosen]
+                terms[p] += (<const double*>(log_density + chosen))[p]
             term += (<vd*>terms)[0]
         log_prob += term
-        job.path[t] = previous = state
+        job.path[t] = state
+        previous = state
         t -= job.increment
     job.work.second_vector.mantissa[0] = previous
     return log_prob
@@ -306,7 +317,8 @@ cdef class Viterbi(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.runs_backward = True
         self.overlap_margin = 2.5
-        self.maximises = self.leaves_rows = True
+        self.maximises = True
+        self.leaves_rows = True
         self.least_score = LEAST_PRECISE_SCORE
         self.reachable = None
         self.rough_path = None

@@ -86,7 +86,7 @@ cdef vd path_score(vd probability, vd logarithm) noexcept nogil:
     cdef int index
     while simple:
         index = first_lane(simple)
-        simple &= (simple - 1)
+        simple &= simple - 1
         (<double*>&score)[index] = factored_log(<uint64_t>lane(whole, index)) - LOG_DENOMINATOR
     return score
 

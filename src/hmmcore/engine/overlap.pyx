@@ -87,15 +87,15 @@ cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers, bin
     cdef Piece fine = whole[0]
     coarse.closing = no_second_pass()
     try:
-        recursion.transition = exact.with_epsilon(COARSE_EPSILON)
+        recursion.use_transition(exact.with_epsilon(COARSE_EPSILON))
         if not solve_by_overlap(recursion, &coarse, NULL, workers, insists):
             return False
-        recursion.transition = exact.with_epsilon(FINE_EPSILON)
+        recursion.use_transition(exact.with_epsilon(FINE_EPSILON))
         recursion.negligible = FINE_EPSILON / COARSE_EPSILON
         if not solve_by_overlap(recursion, &fine, NULL, workers, insists):
             return False
     finally:
-        recursion.transition = exact
+        recursion.use_transition(exact)
         recursion.negligible = 0
     # A wild observation makes both so large that rounding would hide any difference.
     cdef double rounding = 4 * DBL_EPSILON * fabs(value_of(fine.log_prob))

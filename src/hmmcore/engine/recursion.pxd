@@ -86,6 +86,7 @@ cdef class Recursion:
     cdef Py_ssize_t n_statistics  # doubles
     cdef Py_ssize_t n_extra
     cdef double effort  # the cost of a step, relative to the filter's
+    cdef double filter_costs[2]  # of the filter's step, by state and by lane
     cdef double overlap_margin  # how much longer than a sample of them the slowest merges take
 
     # For a subclass to implement.
@@ -98,6 +99,7 @@ cdef class Recursion:
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *
 
     cdef void share_inputs(self, Recursion other) noexcept
+    cdef void use_transition(self, Transition transition) noexcept
     cdef double step_cost(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t staging_size(self) noexcept nogil

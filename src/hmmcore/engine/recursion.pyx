@@ -141,7 +141,6 @@ cdef class Recursion:
         if chain is None or emission is None:
             raise TypeError("a recursion needs a chain and an emission")
         self.chain = chain
-        self.transition = chain.kernel
         self.emission = emission
         self.n_states = chain.n_states
         self.observations = series_of(observations, False)
@@ -151,6 +150,7 @@ cdef class Recursion:
             raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
         if self.observations.n_columns != emission.n_columns:
             raise ValueError(f"the observations have {self.observations.n_columns} columns, not {emission.n_columns}")
+        self.use_transition(chain.kernel)
         return self.transition.check_length(self.observations.length)
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -172,26 +172,31 @@ cdef class Recursion:
         return False
 
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
-        """Write the weights that a closing gives the states into `vector`, and return that as a transfer pass's entry."""
+        """Write the weights that a closing gives the states to `vector`, and return it as a transfer pass's entry."""
         memcpy(vector, closing.vector, 2 * self.n_states * sizeof(double))
         return Edge(STEPPED if closing.mark == OUTERMOST else GIVEN, vector)
 
     cdef void share_inputs(self, Recursion other) noexcept:
         """Take the model and the data of another recursion, in place of bind()."""
         self.chain = other.chain
-        self.transition = other.transition
         self.emission = other.emission
         self.observations = other.observations
         self.n_states = other.n_states
+        self.use_transition(other.transition)
+
+    cdef void use_transition(self, Transition transition) noexcept:
+        """Run on these transitions. Their cost is worked out here, since every group of short sequences asks for it."""
+        cdef Layout by_state = layout_of(self.n_states, False)
+        cdef Layout by_lane = layout_of(self.n_states, True)
+        self.transition = transition
+        self.filter_costs[False] = (STEP_COST_BY_STATE + DENSITY_COST * by_state.n_vectors * self.emission.cost
+                                    + TERM_COST_BY_STATE * transition.cost(by_state))
+        self.filter_costs[True] = (STEP_COST_BY_LANE + DENSITY_COST * by_lane.n_vectors * self.emission.cost
+                                   + TERM_COST_BY_LANE * transition.cost(by_lane))
 
     cdef double step_cost(self, bint by_lane) noexcept nogil:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""
-        cdef Layout layout = layout_of(self.n_states, by_lane)
-        cdef double n_terms = self.transition.cost(layout)
-        cdef double densities = DENSITY_COST * layout.n_vectors * self.emission.cost
-        if by_lane:
-            return self.effort * (STEP_COST_BY_LANE + densities + TERM_COST_BY_LANE * n_terms)
-        return self.effort * (STEP_COST_BY_STATE + densities + TERM_COST_BY_STATE * n_terms)
+        return self.effort * self.filter_costs[by_lane]
 
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
         """What one step of a group saves for the second pass, in plain numbers."""
@@ -350,7 +355,8 @@ cdef class Recursion:
         work.saves_rows = False
         work.first_is_wide = True
         work.log_prob[0] = LaneLogProbs(total=splat(0), error=splat(0), product=splat(1), exponent=splat(0))
-        self.run_first_pass(work, 0, tasks, worker)
+        if burn_in > 0:
+            self.run_first_pass(work, 0, tasks, worker)
 
         for p in range(work.n_pieces):
             piece = work.pieces + p

@@ -30,6 +30,7 @@ cdef struct TransferBlock:
 
 
 cdef inline void carry(Layout layout, bint maximises, const TransferBlock* shared) noexcept nogil:
+    """By state, take work.first_vector over the block: the chain's steps, with an observation between each two."""
     cdef TransferBlock job = shared[0]
     cdef Work* work = job.work
     cdef vd registers[4]
@@ -80,6 +81,7 @@ cdef inline void carry_maxima(Layout layout, void* argument) noexcept nogil:
 
 cdef inline void carry_rows(Semiring semiring, int n_rows, const TransferBlock* job, WideRow rows,
                             WideRow spare) noexcept nogil:
+    """By lane, take a few rows of each piece's matrix over the block."""
     cdef Layout layout = job.work.block.layout
     cdef int _i, k
     cdef int t = job.first

@@ -118,7 +118,7 @@ cdef class Transition:
 
     cdef void accumulate_wide(self, const TransitionBlock* block, int t, WideRow filtered, WideRow ratio,
                               double* statistics) noexcept nogil:
-        """Add the statistics of one step whose ratios are too large for plain numbers. accumulate() sees zeros there."""
+        """Add the statistics of a step whose ratios are too large for plain numbers. accumulate() sees zeros there."""
 
     cdef int finish_statistics(self, statistics) except -1:
         """Put an (n_statistics, N) array of totals, in place, in the form that Python is given."""
@@ -140,7 +140,7 @@ cdef class Transition:
         """Recompute whatever is derived from `parameters`, which an estimator has overwritten."""
 
     cdef void count(self, double* statistics, double* arrivals) noexcept nogil:
-        """Turn totals into what maximise() takes, in place, and add the expected moves into each state to `arrivals`."""
+        """Turn totals into what maximise() takes, in place. Add the expected moves into each state to `arrivals`."""
 
     cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil:
         """The M-step, as if each state had also made `prior_count` moves typical of the present parameters.

@@ -116,7 +116,7 @@ cdef inline void from_sources(Layout layout, bint maximises, const Sources* sour
         word = sources.words[index]
         while word:
             source = sources.firsts[index] + lowest_bit(word)
-            word &= (word - 1)
+            word &= word - 1
             value = splat(values[source * n_pieces(layout)])
             row = <const vd*>(rows + source * pitch)
             for k in range(WIDTH):

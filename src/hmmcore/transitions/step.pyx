@@ -83,7 +83,8 @@ cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, 
             x.out_exponents += 1
 
 
-cdef inline vd through_background(Layout layout, Semiring semiring, const double* weights, const vd* values) noexcept nogil:
+cdef inline vd through_background(Layout layout, Semiring semiring, const double* weights,
+                                  const vd* values) noexcept nogil:
     """A background acts as one more state, which every source leads into and which leads into every target."""
     cdef vd total = splat(-INFINITY if semiring == MAX_PLUS else 0)
     cdef int k
