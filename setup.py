@@ -74,7 +74,7 @@ def translated_modules() -> list[Extension]:
 
 
 def variants(module: Extension) -> list[Extension]:
-    """hmmcore.filter becomes hmmcore._avx2.filter and so on; hmmcore.base.isa puts one such folder on the import path."""
+    """hmmcore.filter becomes hmmcore._avx2.filter and so on; hmmcore.base.isa puts one such folder on the path."""
     translated = Path(module.sources[0])
     common = {
         "include_dirs": [str(HEADER.parent)],

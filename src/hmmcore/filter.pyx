@@ -34,7 +34,7 @@ from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, 
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport given, guessed, log_prob_of, outermost, seams_size
-from hmmcore.engine.recursion cimport LaneLogProbs, widen_densities
+from hmmcore.engine.recursion cimport LaneLogProbs, whole_sequence, widen_densities
 from hmmcore.engine.scheduler cimport run_alone
 from hmmcore.transitions.chain cimport INITIAL, UNIFORM, Chain
 from hmmcore.transitions.step cimport specialise_steps, step, wide_step
@@ -375,7 +375,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
     cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
     if state is None or state.shape[0] != size:
         raise ValueError(f"the state of this stream must have {size} entries")
-    cdef Piece piece = recursion.whole(first, end)
+    cdef Piece piece = whole_sequence(recursion, first, end)
     cdef LogProb before = (<const LogProb*>&state[2 * n])[0]
     cdef Buffer seams = zeros(seams_size(n))
     piece.log_prob = before

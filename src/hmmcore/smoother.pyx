@@ -17,7 +17,7 @@ from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multipl
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport OUTERMOST, Piece, given, guessed, outermost, pieces_size
-from hmmcore.engine.recursion cimport in_body
+from hmmcore.engine.recursion cimport in_body, whole_sequence
 from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.filter cimport FOR_SMOOTHER, NOTHING, proportional, rows_of
 from hmmcore.transitions.base cimport Transition
@@ -297,7 +297,7 @@ def smooth_at_lag(Chain chain, Emission emission, observations, const double[:, 
     cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
     for t in range(count):
-        pieces[t] = recursion.whole(t, t + 1)
+        pieces[t] = whole_sequence(recursion, t, t + 1)
         pieces[t].entry = given(&predicted[t, 0])
         pieces[t].look_ahead = min(lag, length - 1 - t)
     cdef double work = count * (min(lag, length) + PIECE_OVERHEAD) * recursion.step_cost(True) / LANES

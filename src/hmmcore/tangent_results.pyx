@@ -17,7 +17,7 @@ from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport checked_offsets
 from hmmcore.engine.pieces cimport OUTERMOST, Piece, pieces_size, seams_size, value_of
 from hmmcore.engine.probes cimport measure_overlap
-from hmmcore.engine.recursion cimport Work
+from hmmcore.engine.recursion cimport Work, whole_sequence
 from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.engine.seams cimport Partition
 from hmmcore.filter cimport LAWS, Filter, rows_of
@@ -193,7 +193,7 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
     log_likelihoods = np.zeros(count)
     cdef double[::1] totals = log_likelihoods
     for index in range(count):
-        pieces[index] = recursion.whole(bounds[index], bounds[index + 1])
+        pieces[index] = whole_sequence(recursion, bounds[index], bounds[index + 1])
         overlap = recursion.overlap_for(pieces[index])
         if overlap > 0:
             totals[index] = recursion.run_split(pieces[index], overlap, workers)

@@ -6,7 +6,7 @@ from hmmcore.base.simd cimport LANES
 from hmmcore.engine.costs cimport is_better_by_lane
 from hmmcore.engine.pieces cimport Piece, value_of
 from hmmcore.engine.plans cimport BATCH, leaves_batch, note, solve
-from hmmcore.engine.recursion cimport has_two_passes
+from hmmcore.engine.recursion cimport has_two_passes, whole_sequence
 from hmmcore.engine.scheduler cimport PieceTasks
 
 
@@ -24,7 +24,7 @@ cdef class Batch(PieceTasks):
         return self.offsets[self.order[rank] + 1] - self.offsets[self.order[rank]]
 
     cdef inline Piece piece(self, Py_ssize_t rank) noexcept nogil:
-        return self.recursion.whole(self.offsets[self.order[rank]], self.offsets[self.order[rank] + 1])
+        return whole_sequence(self.recursion, self.offsets[self.order[rank]], self.offsets[self.order[rank] + 1])
 
     cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil:
         cdef Piece pieces[LANES]
@@ -115,7 +115,7 @@ cdef object run_sequences(Recursion recursion, offsets, double* statistics, int 
     """
     cdef Piece piece
     if offsets is None:
-        piece = recursion.whole(0, recursion.observations.length)
+        piece = whole_sequence(recursion, 0, recursion.observations.length)
         if piece.length > 0:
             solve(recursion, &piece, statistics, workers)
         return value_of(piece.log_prob)

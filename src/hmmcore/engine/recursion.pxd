@@ -4,7 +4,7 @@ from hmmcore.base.simd cimport vd
 from hmmcore.base.threads cimport Tasks
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Block, Emission
-from hmmcore.engine.pieces cimport ABSENT, Edge, Piece
+from hmmcore.engine.pieces cimport ABSENT, Edge, Piece, new_piece
 from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.chain cimport Chain
 from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, Matrix, Semiring, TransitionBlock
@@ -104,7 +104,6 @@ cdef class Recursion:
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t staging_size(self) noexcept nogil
     cdef Py_ssize_t arrange(self, Work* work, bint by_lane, Py_ssize_t n_steps, double* scratch) noexcept nogil
-    cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil
     cdef void view_chain(self, Work* work, Semiring semiring, Direction direction, int shift,
                          Matrix* out) noexcept nogil
@@ -122,6 +121,13 @@ cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noex
 cdef inline bint in_body(const Work* work, int piece) noexcept nogil:
     """Whether the block belongs to the piece, rather than to its burn-in or look-ahead, or to an idle lane."""
     return piece < work.n_pieces and 0 <= work.step < work.pieces[piece].length
+
+
+cdef inline Piece whole_sequence(Recursion recursion, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """The piece that is the whole sequence of times first to end - 1."""
+    cdef Piece piece = new_piece(-end if recursion.runs_backward else first, end - first, recursion.start_entry, NULL)
+    piece.closing = recursion.final_closing
+    return piece
 
 
 cdef inline Direction first_direction(Recursion recursion) noexcept nogil:

@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport series_of
 from hmmcore.base.layout cimport BLOCK, deinterleave, interleave, largest, layout_of, n_pieces, padded, specialise_for
-from hmmcore.base.simd cimport LANES, flush_subnormals, lane, restore_float_mode, splat
+from hmmcore.base.simd cimport LANES, flush_subnormals, restore_float_mode, splat
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
 from hmmcore.engine.pieces cimport (
     FIRST_IN,
@@ -23,7 +23,6 @@ from hmmcore.engine.pieces cimport (
     LogProb,
     Seam,
     has_second_pass,
-    new_piece,
     seam_of,
 )
 
@@ -114,8 +113,12 @@ cdef inline void put_log_prob(LaneLogProbs* lanes, int piece, LogProb log_prob) 
 
 
 cdef inline LogProb get_log_prob(const LaneLogProbs* lanes, int piece) noexcept nogil:
-    return LogProb(total=lane(lanes.total, piece), error=lane(lanes.error, piece), product=lane(lanes.product, piece),
-                   exponent=lane(lanes.exponent, piece))
+    cdef LogProb log_prob
+    log_prob.total = (<const double*>&lanes.total)[piece]
+    log_prob.error = (<const double*>&lanes.error)[piece]
+    log_prob.product = (<const double*>&lanes.product)[piece]
+    log_prob.exponent = (<const double*>&lanes.exponent)[piece]
+    return log_prob
 
 
 cdef inline vd* carve(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
@@ -251,12 +254,6 @@ cdef class Recursion:
         saved.scores = saved.filtered.mantissa
         saved.log_density = saved.predicted.mantissa
         return carver.used
-
-    cdef Piece whole(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-        """The piece that is the whole sequence of times first to end - 1."""
-        cdef Piece piece = new_piece(-end if self.runs_backward else first, end - first, self.start_entry, NULL)
-        piece.closing = self.final_closing
-        return piece
 
     cdef Py_ssize_t first_time(self, const Work* work, int piece) noexcept nogil:
         """The earliest time in the block. A block's rows are in order of time, whichever way a pass runs."""

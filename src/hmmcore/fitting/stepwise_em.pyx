@@ -13,7 +13,7 @@ from libc.string cimport memcpy
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.threads cimport Tasks
 from hmmcore.engine.pieces cimport Piece, given
-from hmmcore.engine.recursion cimport Work, get_vector
+from hmmcore.engine.recursion cimport Work, get_vector, whole_sequence
 from hmmcore.fitting.mutable_model cimport clear_table, copy_table, owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
 from hmmcore.smoother cimport Smoother
@@ -123,7 +123,7 @@ cdef class StepwiseEM(Online):
         cdef Py_ssize_t length = end
         while length > 0 and self.is_missing(length - 1):
             length -= 1
-        cdef Piece piece = self.smoother.whole(0, length)
+        cdef Piece piece = whole_sequence(self.smoother, 0, length)
         cdef Work work
         self.note_shares(length)
         if not self.clock.opens:

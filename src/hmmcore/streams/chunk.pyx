@@ -21,7 +21,7 @@ from hmmcore.engine.pieces cimport (
 )
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.reachable cimport reachable_states
-from hmmcore.engine.recursion cimport Recursion, has_two_passes
+from hmmcore.engine.recursion cimport Recursion, has_two_passes, whole_sequence
 from hmmcore.filter cimport Filter
 from hmmcore.smoother cimport Smoother
 from hmmcore.transitions.chain cimport Chain
@@ -105,7 +105,7 @@ cdef class ChunkSolver:
         cdef Buffer seams = zeros(seams_size(n))
         cdef Buffer statistics, entering, ending
         cdef double* totals = NULL
-        cdef Piece piece = recursion.whole(0, length)
+        cdef Piece piece = whole_sequence(recursion, 0, length)
         if length == 0:
             raise ValueError("a chunk needs at least one observation")
         piece.seams = seams.data

@@ -16,6 +16,7 @@ from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.pieces cimport FIRST_OUT, Piece, given, no_second_pass, pieces_size, seam_of, seams_size, value_of
 from hmmcore.engine.plans cimport solve
+from hmmcore.engine.recursion cimport whole_sequence
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.streams.survivors cimport Frontier, Survivors
 from hmmcore.transitions.chain cimport Chain
@@ -138,7 +139,7 @@ cdef class Decoding:
         cdef Piece piece
         for start in range(first, end, LONGEST_RUN):
             PyErr_CheckSignals()
-            piece = survivors.whole(start, min(start + LONGEST_RUN, end))
+            piece = whole_sequence(survivors, start, min(start + LONGEST_RUN, end))
             before = self.frontier.n_settled
             self.make_room(piece.length)
             survivors.pointers = &self.rows[self.first_row + self.frontier.n_seen - before, 0]
@@ -201,7 +202,7 @@ cdef class Decoding:
         offline.states = series_of(states[offset:], True)
         cdef Buffer previous = zeros(2 * self.chain.n_states)
         previous.data[0] = head[len(head) - 1]
-        cdef Piece piece = offline.whole(first, length - tail)
+        cdef Piece piece = whole_sequence(offline, first, length - tail)
         piece.entry = given(future.data)
         piece.closing = given(previous.data)
         solve(offline, &piece, NULL, workers)
@@ -293,7 +294,7 @@ cdef Py_ssize_t merging_tail(Viterbi offline, Py_ssize_t available, double* futu
             scores[i] = 0 if i == state else -INFINITY
     while max(n, 4) * (tail + stage) <= available // 2:
         for state in range(n):
-            pieces[state] = offline.whole(end - tail - stage, end - tail)
+            pieces[state] = whole_sequence(offline, end - tail - stage, end - tail)
             pieces[state].seams = storage.data + state * room
             pieces[state].closing = no_second_pass()
             pieces[state].entry = given(seam_of(pieces + state, FIRST_OUT, n))
