@@ -53,7 +53,11 @@ cdef class Lookup(Emission):
         return 0
 
     cdef void take_rows(self, Block block, Rows rows, vd* out) noexcept nogil:
-        cdef LookupBlock job = LookupBlock(block=block, n_values=self.logs.n_rows - 1, rows=rows, out=out)
+        cdef LookupBlock job
+        job.block = block
+        job.n_values = self.logs.n_rows - 1
+        job.rows = rows
+        job.out = out
         specialise(look_up, block.layout, &job)
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:

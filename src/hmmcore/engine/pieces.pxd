@@ -82,8 +82,16 @@ cdef inline double value_of(LogProb log_prob) noexcept nogil:
 
 cdef inline Piece new_piece(Py_ssize_t start, Py_ssize_t length, Edge entry, double* seams) noexcept nogil:
     """With no burn-in and no second pass."""
-    return Piece(start=start, length=length, burn_in=0, look_ahead=0, entry=entry, closing=no_second_pass(),
-                 seams=seams, log_prob=log_prob_of(0))
+    cdef Piece piece
+    piece.start = start
+    piece.length = length
+    piece.burn_in = 0
+    piece.look_ahead = 0
+    piece.entry = entry
+    piece.closing = no_second_pass()
+    piece.seams = seams
+    piece.log_prob = log_prob_of(0)
+    return piece
 
 
 cdef inline bint has_second_pass(const Piece* piece) noexcept nogil:
