@@ -2,82 +2,83 @@
 
 import numpy as np
 
-from hmmcore.engine.plans cimport solve
-from hmmcore.engine.recursion cimport Piece, value_of
-from hmmcore.engine.scheduler cimport CACHED_TRAIL, MAX_TRAIL, Round
 from hmmcore.base.simd cimport LANES
+from hmmcore.engine.costs cimport is_better_by_lane
+from hmmcore.engine.pieces cimport Piece, value_of
+from hmmcore.engine.plans cimport BATCH, leaves_batch, note, solve
+from hmmcore.engine.recursion cimport has_two_passes, whole_sequence
+from hmmcore.engine.scheduler cimport PieceTasks
 
 
 cdef enum:
     WINDOW = 1 << 16  # sequences planned at a time
-    LONGEST_TRACED = 1 << 15  # beyond this, pieces that stay in cache beat a whole trail
-
-cdef double WORTH_THREADS = 2e6  # nanoseconds of a group
 
 
-cdef class Batch(Round):
+cdef class Batch(PieceTasks):
     cdef const int64_t[::1] offsets
-    cdef const int64_t[::1] order
-    cdef int64_t[::1] group_starts
+    cdef const int64_t[::1] order  # the window's sequences by rank, longest first
+    cdef int64_t[::1] group_starts  # ranks
     cdef double[::1] log_probs
 
     cdef inline Py_ssize_t length(self, Py_ssize_t rank) noexcept nogil:
         return self.offsets[self.order[rank] + 1] - self.offsets[self.order[rank]]
 
     cdef inline Piece piece(self, Py_ssize_t rank) noexcept nogil:
-        return self.recursion.whole(self.offsets[self.order[rank]], self.offsets[self.order[rank] + 1])
+        return whole_sequence(self.recursion, self.offsets[self.order[rank]], self.offsets[self.order[rank] + 1])
 
     cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil:
         cdef Piece pieces[LANES]
-        cdef Py_ssize_t p, first = self.group_starts[group], count = self.group_starts[group + 1] - first
+        cdef Py_ssize_t p
+        cdef Py_ssize_t first = self.group_starts[group]
+        cdef Py_ssize_t count = self.group_starts[group + 1] - first
         for p in range(count):
             pieces[p] = self.piece(first + p)
         self.run_pieces(pieces, count, count > 1, statistics, worker)
         for p in range(count):
-            self.log_probs[self.order[first + p]] = value_of(pieces[p].tally)
-
-    cdef bint is_better_split(self, Py_ssize_t length, Py_ssize_t total) noexcept nogil:
-        """For a sequence among others, none longer, that have `total` steps with it."""
-        cdef Py_ssize_t trail = self.recursion.trail_size(True)
-        if trail and length > min(<Py_ssize_t>LONGEST_TRACED, MAX_TRAIL // trail):
-            return True
-        if self.recursion.chain.is_mixing and length > 4096 and length * trail > 8 * CACHED_TRAIL:
-            return True
-        if length * self.recursion.step_cost(True) > WORTH_THREADS:
-            return total < 4 * LANES * length
-        return length > 1024 and 2 * total <= LANES * length
+            self.log_probs[self.order[first + p]] = value_of(pieces[p].log_prob)
 
     cdef int run_window(self, Py_ssize_t first, Py_ssize_t end, double* statistics, int workers) except -1:
-        cdef Py_ssize_t rank = 0, n_groups = 0, count, in_group, p, total = self.offsets[end] - self.offsets[first]
-        cdef double by_lane_cost = self.recursion.step_cost(True), alone_cost = self.recursion.step_cost(False)
-        cdef double work = 0
-        cdef bint by_lane
+        """Run sequences first to end - 1."""
+        cdef Py_ssize_t rank = 0
+        cdef Py_ssize_t count = end - first
+        cdef Py_ssize_t total = self.offsets[end] - self.offsets[first]
         cdef Piece piece
         self.order = longest_first(self.offsets, first, end)
-        count = end - first
         while count > 0 and self.length(count - 1) == 0:
             count -= 1
-        while rank < count and self.is_better_split(self.length(rank), total):
+        while rank < count and leaves_batch(self.recursion, self.length(rank), total):
             piece = self.piece(rank)
             solve(self.recursion, &piece, statistics, workers)
-            self.log_probs[self.order[rank]] = value_of(piece.tally)
+            self.log_probs[self.order[rank]] = value_of(piece.log_prob)
             total -= piece.length
             rank += 1
+        if rank < count:
+            self.run_in_groups(rank, count, statistics, workers)
+            note(BATCH)
+        return 0
 
-        self.group_starts = np.empty(count - rank + 1, np.int64)
+    cdef int run_in_groups(self, Py_ssize_t rank, Py_ssize_t end, double* statistics, int workers) except -1:
+        """Run the sequences of these ranks whole."""
+        cdef Py_ssize_t p, size, total
+        cdef Py_ssize_t n_groups = 0
+        cdef double work = 0
+        cdef bint by_lane
         cdef bint[2] allowed = [False, False]
-        while rank < count:
-            in_group, total = min(<Py_ssize_t>LANES, count - rank), 0
-            for p in range(in_group):
+        cdef double[2] step_costs = [self.recursion.step_cost(False), self.recursion.step_cost(True)]
+        self.group_starts = np.empty(end - rank + 1, np.int64)
+        while rank < end:
+            size = min(<Py_ssize_t>LANES, end - rank)
+            total = 0
+            for p in range(size):
                 total += self.length(rank + p)
-            by_lane = in_group > 1 and self.length(rank) * by_lane_cost < total * alone_cost
+            by_lane = size > 1 and is_better_by_lane(self.recursion, self.length(rank), total)
             if not allowed[by_lane]:
                 allowed[by_lane] = True
-                self.allow(by_lane, self.length(rank) if self.recursion.final_closing != NULL else 0)
-            work += self.length(rank) * (by_lane_cost if by_lane else alone_cost)
+                self.allow(by_lane, self.length(rank) if has_two_passes(self.recursion) else 0)
+            work += self.length(rank) * step_costs[by_lane]
             self.group_starts[n_groups] = rank
             n_groups += 1
-            rank += in_group if by_lane else 1
+            rank += size if by_lane else 1
         self.group_starts[n_groups] = rank
         self.divide(n_groups, statistics)
         self.launch(work, workers)
@@ -97,7 +98,8 @@ cdef object longest_first(const int64_t[::1] offsets, Py_ssize_t first, Py_ssize
 
 cdef const int64_t[::1] checked_offsets(Recursion recursion, offsets):
     cdef const int64_t[::1] bounds = np.array([0, recursion.observations.length]) if offsets is None else offsets
-    cdef Py_ssize_t i, last = bounds.shape[0] - 1
+    cdef Py_ssize_t i
+    cdef Py_ssize_t last = bounds.shape[0] - 1
     if last < 0 or bounds[0] != 0 or bounds[last] != recursion.observations.length:
         raise ValueError(f"offsets must run from 0 to the number of observations, {recursion.observations.length}")
     for i in range(last):
@@ -113,13 +115,15 @@ cdef object run_sequences(Recursion recursion, offsets, double* statistics, int 
     """
     cdef Piece piece
     if offsets is None:
-        piece = recursion.whole(0, recursion.observations.length)
+        piece = whole_sequence(recursion, 0, recursion.observations.length)
         if piece.length > 0:
             solve(recursion, &piece, statistics, workers)
-        return value_of(piece.tally)
+        return value_of(piece.log_prob)
     cdef Batch batch = Batch.__new__(Batch)
-    batch.recursion, batch.offsets = recursion, checked_offsets(recursion, offsets)
-    cdef Py_ssize_t first, count = batch.offsets.shape[0] - 1
+    batch.recursion = recursion
+    batch.offsets = checked_offsets(recursion, offsets)
+    cdef Py_ssize_t first
+    cdef Py_ssize_t count = batch.offsets.shape[0] - 1
     log_probs = np.zeros(count)
     batch.log_probs = log_probs
     for first in range(0, count, WINDOW):

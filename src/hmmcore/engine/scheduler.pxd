@@ -1,16 +1,14 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.engine.recursion cimport Piece, Recursion
 from hmmcore.base.threads cimport MAX_WORKERS, Tasks
+from hmmcore.engine.pieces cimport Piece
+from hmmcore.engine.recursion cimport Recursion
 
 
-cdef enum:
-    MAX_TRAIL = 1 << 27  # bytes that one worker's trail may take
-    CACHED_TRAIL = 1 << 19  # and what it should take, to stay in cache
-
-cdef class Round(Tasks):
+cdef class PieceTasks(Tasks):
     cdef Recursion recursion
     cdef Piece* pieces
-    cdef Py_ssize_t n_pieces, n_groups, n_tasks, scratch_size
+    cdef Py_ssize_t n_pieces, n_groups, n_tasks
+    cdef Py_ssize_t scratch_size  # doubles, for each worker
     cdef bint by_lane
     cdef const char* selected
     cdef list buffers
@@ -25,6 +23,6 @@ cdef class Round(Tasks):
     cdef void run_group(self, Py_ssize_t group, double* statistics, int worker) noexcept nogil
     cdef void run_pieces(self, Piece* pieces, int count, bint by_lane, double* statistics, int worker) noexcept nogil
 
-cdef Round round_of(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics)
+cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_pieces, bint by_lane, double* statistics)
 cdef int run_alone(Recursion recursion, Piece* piece, double* statistics) except -1
 cdef void add_to(double* totals, const double* amounts, Py_ssize_t count) noexcept nogil

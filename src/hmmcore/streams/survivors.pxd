@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint16_t
 
-from hmmcore.transitions.max_plus_tables cimport Moves
 from hmmcore.engine.recursion cimport Recursion
+from hmmcore.transitions.views cimport Moves
 
 
 cdef struct Frontier:

@@ -1,37 +1,15 @@
 from libc.math cimport INFINITY
 
-from hmmcore.base.layout cimport MAX_FIXED, Layout, n_pieces, per_piece, per_state
-from hmmcore.transitions.pruning cimport Pruning
+from hmmcore.base.layout cimport MAX_FIXED, Kernel, Layout, n_pieces, per_piece, per_state, specialise_for
 from hmmcore.base.simd cimport LANES, LOWEST, add_beside, splat, spread_lane, times_power_of_two, vd, vfma, vmax
-from hmmcore.transitions.per_step cimport Varying
 from hmmcore.base.wide cimport WideRow
+from hmmcore.transitions.views cimport MAX_PLUS, SUM_PRODUCT, WIDE_SUM_PRODUCT, Matrix, Semiring
 
 
 cdef enum:
     TILE = MAX_FIXED  # output vectors that are accumulated together, in registers; or twice as many if there are 32
     MOST_ROWS = 4  # that listed_step takes at once
     MOST_LISTED = 64  # states
-
-cdef enum Semiring:
-    SUM_PRODUCT
-    MAX_PLUS
-    WIDE_SUM_PRODUCT  # each term scaled by 2^(its exponent - the output's)
-
-cdef struct Matrix:
-    # A tile lists only the sources that lead into it, so a banded or sparse chain costs what its non-zeros do.
-    Layout layout  # here, since passing it by value would cost a small step dearly
-    int width  # of a tile, in vectors
-    int n_tiles
-    int* tile_starts
-    int* sources  # ~s, in a tile of one vector by state, is a diagonal: lane k comes from source s + k
-    double* weights
-    double* mantissas
-    double* exponents
-    Py_ssize_t floor  # among the weights: a padded row for the floor's sources, then one for its targets; or -1
-    const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
-    const Pruning* pruning  # for a large dense chain; or NULL
-    const Varying* varying  # if set, it stands for all of the above
-    bint transposed
 
 cdef struct Operands:
     const int* sources  # NULL for 0, 1, 2, ...
@@ -50,12 +28,40 @@ cdef void dense_step(int n_sources, int n_targets, const double* weights, Py_ssi
                      vd* out) noexcept nogil
 
 
+cdef inline void specialise_steps(const Matrix* matrix, int most, Kernel kernel, void* argument) noexcept nogil:
+    """Call an inline kernel that steps through this matrix. Only one in tiles can have copies of a fixed size."""
+    specialise_for(matrix.block != NULL, most, kernel, matrix.layout, argument)
+
+
+cdef inline Operands plain_operands(const double* weights, const vd* values) noexcept nogil:
+    """For tiles that will each set their own sources and pitch."""
+    return Operands(sources=NULL, n_sources=0, pitch=0, weights=weights, weight_exponents=NULL, values=values,
+                    exponents=NULL, out_exponents=NULL)
+
+
+cdef inline Operands dense_operands(Py_ssize_t n_sources, const double* weights, Py_ssize_t pitch,
+                                    const vd* values) noexcept nogil:
+    """For a tile that reads every source."""
+    cdef Operands x = plain_operands(weights, values)
+    x.n_sources = n_sources
+    x.pitch = pitch
+    return x
+
+
+cdef inline Operands with_exponents(Operands x, const double* of_weights, const vd* of_values,
+                                    const vd* of_out) noexcept nogil:
+    x.weight_exponents = of_weights
+    x.exponents = of_values
+    x.out_exponents = of_out
+    return x
+
+
 cdef inline vd either(Semiring semiring, vd left, vd right) noexcept nogil:
     return vmax(left, right) if semiring == MAX_PLUS else left + right
 
 
 cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t source) noexcept nogil:
-    """A row of one vector need not go through memory."""
+    """A source's entry of a row, in each piece's lanes. A row of one vector need not go through memory."""
     if layout.fixed and not layout.by_lane:
         return spread_lane(row[0], source)
     if not layout.by_lane and width == 1 and source < 0:
@@ -65,8 +71,10 @@ cdef inline vd source_of(Layout layout, int width, const vd* row, Py_ssize_t sou
 
 cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                             Py_ssize_t entry, vd* total) noexcept nogil:
-    cdef Py_ssize_t k, source = entry if x.sources == NULL else x.sources[entry]
-    cdef vd value = source_of(layout, width, x.values, source), weight, exponent
+    cdef Py_ssize_t k
+    cdef Py_ssize_t source = entry if x.sources == NULL else x.sources[entry]
+    cdef vd weight, exponent
+    cdef vd value = source_of(layout, width, x.values, source)
     for k in range(width):
         weight = per_state(of_weights, x.weights + entry * x.pitch, k)
         if semiring == MAX_PLUS:
@@ -80,30 +88,40 @@ cdef inline void add_source(Layout layout, Layout of_weights, Semiring semiring,
             total[k] = vfma(value, times_power_of_two(weight, exponent), total[k])
 
 
+cdef inline int count_sums(Layout layout, int width) noexcept nogil:
+    """A narrow tile keeps several sums, so that each term need not wait for the one before."""
+    if width > 4 or layout.fixed and layout.by_lane and width < 4:
+        return 1
+    return 2 if width > 1 else 4
+
+
 cdef inline void tile_of(Layout layout, Layout of_weights, Semiring semiring, int width, Operands x,
                          vd* out) noexcept nogil:
     """out[k] = the sum over sources i of values[i] * weights[i][k], for k < width, in the given semiring."""
     cdef vd total[2 * TILE]
-    # A narrow tile keeps several sums, so that each term need not wait for the one before.
-    cdef int n_sums = 1 if width > 4 or layout.fixed and layout.by_lane and width < 4 else 2 if width > 1 else 4
-    cdef Py_ssize_t entry = 0, part, k
+    cdef int n_sums = count_sums(layout, width)
+    cdef bint is_one_vector = layout.fixed and not layout.by_lane  # whose lanes must be picked by constants
+    cdef int most_left = LANES if is_one_vector else n_sums - 1
+    cdef Py_ssize_t part, k
+    cdef Py_ssize_t entry = 0
     for k in range(n_sums * width):
         total[k] = splat(-INFINITY if semiring == MAX_PLUS else 0)
-    while not (layout.fixed and not layout.by_lane) and entry + n_sums <= x.n_sources:
+    while not is_one_vector and entry + n_sums <= x.n_sources:
         for part in range(n_sums):
             add_source(layout, of_weights, semiring, width, x, entry + part, total + part * width)
         entry += n_sums
-    for part in range(LANES if layout.fixed and not layout.by_lane else n_sums - 1):
+    for part in range(most_left):
         if entry + part < x.n_sources:
             add_source(layout, of_weights, semiring, width, x, entry + part, total + part % n_sums * width)
     for k in range(width):
         if n_sums == 4:
-            total[0], total[1] = either(semiring, total[0], total[2]), either(semiring, total[1], total[3])
+            total[0] = either(semiring, total[0], total[2])
+            total[1] = either(semiring, total[1], total[3])
         out[k] = either(semiring, total[k], total[width + k]) if n_sums > 1 else total[k]
 
 
 cdef inline void tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
-    """With weights that all pieces share."""
+    """One tile of a step, with weights that all pieces share."""
     tile_of(layout, layout, semiring, width, x, out)
 
 
@@ -124,8 +142,7 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, in
     """One step of the chain, in plain numbers: the one that leads into step t of the block, or back out of it."""
     cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
     if layout.fixed:
-        tile(layout, semiring, layout.n_vectors,
-             Operands(NULL, layout.n_states, pitch, matrix.weights, NULL, values, NULL, NULL), out)
+        tile(layout, semiring, layout.n_vectors, dense_operands(layout.n_states, matrix.weights, pitch, values), out)
     elif semiring == MAX_PLUS:
         max_plus(matrix, t, values, out)
     else:
@@ -133,12 +150,14 @@ cdef inline void step(Layout layout, Semiring semiring, const Matrix* matrix, in
 
 
 cdef inline void wide_step(Layout layout, const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
-    """The same in wide numbers: each output takes the largest exponent among its terms."""
-    cdef Operands x = Operands(NULL, layout.n_states, pitch_of(layout, layout.n_vectors), matrix.exponents,
-                               matrix.exponents, values.exponent, values.exponent, out.exponent)
+    """One step of the chain in wide numbers: each output takes the largest exponent among its terms."""
+    cdef Py_ssize_t pitch = pitch_of(layout, layout.n_vectors)
+    cdef Operands x
     if layout.fixed:
+        x = dense_operands(layout.n_states, matrix.exponents, pitch, values.exponent)
         tile(layout, MAX_PLUS, layout.n_vectors, x, out.exponent)
-        x.weights, x.values = matrix.mantissas, values.mantissa
+        x = dense_operands(layout.n_states, matrix.mantissas, pitch, values.mantissa)
+        x = with_exponents(x, matrix.exponents, values.exponent, out.exponent)
         tile(layout, WIDE_SUM_PRODUCT, layout.n_vectors, x, out.mantissa)
     else:
         wide_sum_product(matrix, t, values, out)
@@ -153,28 +172,34 @@ cdef inline void listed_step(Semiring semiring, int n_states, int n_rows, Py_ssi
     cdef const double* mantissas = matrix.mantissas
     cdef const vd* factor_levels = factors.mantissa if semiring == MAX_PLUS else factors.exponent
     cdef const vd* levels = values.mantissa if semiring == MAX_PLUS else values.exponent
+    cdef vd* out_levels = out.mantissa if semiring == MAX_PLUS else out.exponent
     cdef vd top[MOST_ROWS]
     cdef vd total[MOST_ROWS]
     cdef vd level, weight
     cdef Py_ssize_t target, entry, source, row
     for target in range(n_states):
         for row in range(n_rows):
-            top[row], total[row] = splat(-INFINITY), splat(0)
+            top[row] = splat(-INFINITY)
+            total[row] = splat(0)
         for entry in range(starts[target], starts[target + 1]):
-            source, level = sources[entry], splat(weight_levels[entry])
+            source = sources[entry]
+            level = splat(weight_levels[entry])
             if factors.mantissa != NULL:
                 level += factor_levels[source]
             for row in range(n_rows):
                 top[row] = vmax(levels[row * stride + source] + level, top[row])
         for row in range(n_rows):
-            (out.mantissa if semiring == MAX_PLUS else out.exponent)[row * stride + target] = top[row]
+            out_levels[row * stride + target] = top[row]
             top[row] = vmax(top[row], splat(LOWEST))
         if semiring == MAX_PLUS:
             continue
         for entry in range(starts[target], starts[target + 1]):
-            source, level, weight = sources[entry], splat(weight_levels[entry]), splat(mantissas[entry])
+            source = sources[entry]
+            level = splat(weight_levels[entry])
+            weight = splat(mantissas[entry])
             if factors.mantissa != NULL:
-                level, weight = level + factor_levels[source], weight * factors.mantissa[source]
+                level = level + factor_levels[source]
+                weight = weight * factors.mantissa[source]
             for row in range(n_rows):
                 total[row] = vfma(values.mantissa[row * stride + source],
                                   times_power_of_two(weight, levels[row * stride + source] + level - top[row]),
