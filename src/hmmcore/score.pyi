@@ -5,7 +5,7 @@ from hmmcore.fitting.online import Online
 class GradientAscent(Online):
     def __init__(
         self,
-        estimate: MutableModel,
+        model: MutableModel,
         jacobian: Jacobian,
         theta: Floats,
         gain: tuple[float, float, float],

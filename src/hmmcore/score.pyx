@@ -24,7 +24,7 @@ cdef struct Exits:
 
 
 cdef class GradientAscent(Online):
-    """GradientAscent(estimate, jacobian, theta, gain, domain, max_step, remedy).
+    """GradientAscent(model, jacobian, theta, gain, domain, max_step, remedy).
 
     `gain` is (scale, offset, power). `domain` is (lower, upper, ends, caps): theta lies in a box, and the run of
     parameters from ends[k - 1] (or 0) to ends[k] sums to at most caps[k]. `remedy`, for a step that leaves the
@@ -36,12 +36,12 @@ cdef class GradientAscent(Online):
     cdef double[::1] proposal
     cdef double* theta
     cdef Exits* exits
-    cdef double[:, ::1] raw_origin
+    cdef double[:, ::1] table_origin
     cdef double scale, offset, power, max_step
     cdef Remedy remedy
 
-    def __init__(self, estimate, jacobian, theta, gain, domain, double max_step, str remedy):
-        self.open(estimate, jacobian, 1)
+    def __init__(self, model, jacobian, theta, gain, domain, double max_step, str remedy):
+        self.open(model, jacobian, 1)
         self.origin = theta
         self.proposal = np.empty(self.n_parameters)
         self.scale, self.offset, self.power = gain
@@ -52,8 +52,8 @@ cdef class GradientAscent(Online):
             raise ValueError("the domain does not match the parameters")
         self.max_step = max_step
         self.remedy = <Remedy><int>("stop", "project", "reset").index(remedy)
-        self.raw_origin = self.estimate.new_table(self.estimate.n_rows)
-        copy_table(self.estimate.raw, self.raw_origin)
+        self.table_origin = self.model.new_table(self.model.n_rows)
+        copy_table(self.model.table, self.table_origin)
         self.theta = self.variable("theta", 1, self.n_parameters, self.n_parameters).data
         self.exits = <Exits*>self.record("exits", sizeof(Exits))
         self.variables["theta"][:] = theta
@@ -77,32 +77,32 @@ cdef class GradientAscent(Online):
         for m in range(self.n_parameters):
             self.proposal[m] = self.theta[m] + (gain * score[m] if length < INFINITY else 0)
         cdef bint is_outside = self.project()
-        copy_table(self.estimate.raw, self.estimate.previous)
-        self.set_raw()
-        if self.estimate.constrain():
+        copy_table(self.model.table, self.model.previous)
+        self.set_table()
+        if self.model.constrain():
             is_outside = True
-            self.read_raw()
+            self.read_table()
         if is_outside or is_too_long:
             self.exits.count += 1
             if self.exits.count == 1:
                 self.exits.first = self.n_seen
             if self.remedy == RESET:
                 memcpy(&self.proposal[0], &self.origin[0], self.n_parameters * sizeof(double))
-                self.set_raw()
+                self.set_table()
             if self.remedy != PROJECT or not length < INFINITY:
                 memset(self.log_slopes.data, 0, self.log_slopes.size * sizeof(double))
             if self.remedy == STOP:
-                copy_table(self.estimate.previous, self.estimate.raw)
+                copy_table(self.model.previous, self.model.table)
                 return
         memcpy(self.theta, &self.proposal[0], self.n_parameters * sizeof(double))
-        self.estimate.adopt()
+        self.model.adopt()
 
-    cdef void read_raw(self) noexcept nogil:
-        """Set the proposal from the raw table."""
+    cdef void read_table(self) noexcept nogil:
+        """Set the proposal from the parameter table."""
         cdef Term term
         for term in self.terms[:self.n_terms]:
             if term.coefficient > 0:
-                self.proposal[term.parameter] = self.estimate.raw[term.row, term.state]
+                self.proposal[term.parameter] = self.model.table[term.row, term.state]
 
     cdef double clipped_sum(self, Py_ssize_t first, Py_ssize_t end, double shift) noexcept nogil:
         cdef double total = 0
@@ -139,19 +139,19 @@ cdef class GradientAscent(Online):
             self.proposal[m] = clipped
         return outside
 
-    cdef void set_raw(self) noexcept nogil:
-        """Set the raw table from the proposal."""
+    cdef void set_table(self) noexcept nogil:
+        """Set the parameter table from the proposal."""
         cdef Py_ssize_t row, i
         cdef double proposed
         cdef Term term
-        copy_table(self.raw_origin, self.estimate.raw)
+        copy_table(self.table_origin, self.model.table)
         for term in self.terms[:self.n_terms]:
             proposed = self.proposal[term.parameter]
             if term.coefficient > 0:
-                self.estimate.raw[term.row, term.state] = proposed
+                self.model.table[term.row, term.state] = proposed
             else:
-                self.estimate.raw[term.row, term.state] -= proposed - self.origin[term.parameter]
+                self.model.table[term.row, term.state] -= proposed - self.origin[term.parameter]
         # An implied probability is a difference, and rounding could take it to zero.
-        for row in range(self.estimate.n_rows):
+        for row in range(self.model.n_rows):
             for i in range(self.n_states):
-                self.estimate.raw[row, i] = max(self.estimate.raw[row, i], self.estimate.floors[row, i])
+                self.model.table[row, i] = max(self.model.table[row, i], self.model.floors[row, i])

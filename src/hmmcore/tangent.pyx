@@ -69,9 +69,9 @@ cdef class Tangent(Filter):
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
         """Raw number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
 
-        The raw numbers are the transition's parameters and then the emission's, flattened. `rows` must rise.
+        The numbers are the transition's parameters and then the emission's, flattened. `rows` must rise.
         """
-        cdef const int64_t[::1] raw = rows
+        cdef const int64_t[::1] numbers = rows
         cdef const int64_t[::1] theta = parameters
         cdef const double[::1] values = coefficients
         cdef const double[:, ::1] first = start
@@ -79,19 +79,19 @@ cdef class Tangent(Filter):
         cdef Py_ssize_t n = self.n_states
         cdef Py_ssize_t width = self.emission.width
         cdef Py_ssize_t n_numbers = (self.transition.n_parameters + self.emission.n_parameters) * n
-        if not raw.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
+        if not numbers.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
             raise ValueError("the Jacobian's arrays do not match each other or the chain")
-        self.n_terms = raw.shape[0]
+        self.n_terms = numbers.shape[0]
         self.n_parameters = first.shape[1]
         self.n_transition_terms = 0
         self.n_chunks = padded(self.n_parameters) // LANES
         self.term_storage = zeros(self.n_terms * (sizeof(Term) // sizeof(double)))
         self.terms = <Term*>self.term_storage.data
         for e in range(self.n_terms):
-            if not ((raw[e - 1] if e else 0) <= raw[e] < n_numbers and 0 <= theta[e] < self.n_parameters):
+            if not ((numbers[e - 1] if e else 0) <= numbers[e] < n_numbers and 0 <= theta[e] < self.n_parameters):
                 raise ValueError(f"entry {e} of the Jacobian is out of range or out of order")
-            row = raw[e] // n
-            state = raw[e] % n
+            row = numbers[e] // n
+            state = numbers[e] % n
             self.terms[e] = Term(row=row, state=state, parameter=theta[e], target=position(n, state, theta[e]),
                                  coefficient=values[e])
             if row < self.transition.n_parameters:

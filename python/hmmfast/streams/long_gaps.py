@@ -76,12 +76,4 @@ def long_gaps(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
 
 def only_repeats(before: Decoding, after: Decoding) -> bool:
     """Whether, after this missing step, every later one will settle nothing and leave each survivor where it is."""
-    if after.pending < PROBE_STEPS:
-        return False
-    earlier = before.state()
-    later = after.state()
-    if not all(np.array_equal(earlier[key], later[key]) for key in ("scores", "order")):
-        return False
-    pointers = later["pointers"][-1]
-    sources = pointers[later["order"]]
-    return bool((pointers[sources] == sources).all())
+    return after.pending >= PROBE_STEPS and after.only_repeats(before)

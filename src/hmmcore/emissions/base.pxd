@@ -48,17 +48,6 @@ cdef class Emission:
                        double* out) noexcept nogil
 
 
-cdef inline void blend_counts(Py_ssize_t size, Py_ssize_t stride, const double* counts, double prior_count,
-                              const double* law, double* out) noexcept nogil:
-    """The M-step for one probability vector. `out` may be `law`."""
-    cdef Py_ssize_t i
-    cdef double total = prior_count
-    for i in range(size):
-        total += counts[i * stride]
-    for i in range(size):
-        out[i * stride] = (counts[i * stride] + prior_count * law[i * stride]) / total
-
-
 cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:
     """Up to `n_steps` steps, from step `first`."""
     block.n_steps = min(n_steps, block.n_steps - first)

@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, Span, blend_counts, count_present, part_of
+from hmmcore.base.laws cimport blend_counts
+from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, Span, count_present, part_of
 from hmmcore.emissions.scratch cimport Scratch, claim, release
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, LOWEST, if_equal, if_less, splat, vabs, vd, vexp, vfma, vlog, vmax, vsqrt

@@ -1,6 +1,6 @@
 """The Gauss-Newton score update: theta' = theta + gain * R^-1 g, with R the running mean of g g^T.
 
-Every raw number is a coordinate, measured in its natural unit and weighted by the visits to its state. In those
+Every table number is a coordinate, measured in its natural unit and weighted by the visits to its state. In those
 coordinates R is the identity when the states are as good as observed, and the step is then online EM's; R^-1
 lengthens it in the directions that hiding the states has made weak. Each coordinate of R is shrunk to the identity
 until enough of its events have been seen, which is what keeps rare switches stable.
@@ -24,7 +24,7 @@ from hmmcore.transitions.views cimport Term
 
 
 cdef struct Coordinate:
-    int row  # of its number in the raw table; of the first, if several share it
+    int row  # of its number in the parameter table; of the first, if several share it
     int state  # the column there
     int owner  # -1 if several states share it
     int law  # the first coordinate of the probability vector that it belongs to, or -1
@@ -51,9 +51,9 @@ cdef double PERIODS_IN_MEMORY = 32
 
 
 cdef class GaussNewton(Online):
-    """GaussNewton(estimate, jacobian, visits, memory).
+    """GaussNewton(model, jacobian, visits, memory).
 
-    `jacobian` gives each coordinate its raw numbers, with coefficient one; the last N coordinates, which have none,
+    `jacobian` gives each coordinate its table numbers, with coefficient one; the last N coordinates, which have none,
     are the initial law. `visits` is what the start is worth, for each state and then for the initial law.
     """
 
@@ -75,8 +75,8 @@ cdef class GaussNewton(Online):
     cdef double[:, ::1] design_prior_counts
     cdef Buffer storage, scratch, totals, roots
 
-    def __init__(self, estimate, jacobian, const double[::1] visits not None, double memory):
-        self.open(estimate, jacobian, <Py_ssize_t>max(1.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
+    def __init__(self, model, jacobian, const double[::1] visits not None, double memory):
+        self.open(model, jacobian, <Py_ssize_t>max(1.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
         cdef Py_ssize_t e, i, m
         cdef Py_ssize_t n = self.n_states
         cdef Py_ssize_t r = self.n_parameters
@@ -89,14 +89,14 @@ cdef class GaussNewton(Online):
         for e in range(self.n_terms):
             self.describe(self.terms[e].parameter, self.terms[e].row, self.terms[e].state)
         for i in range(n):
-            self.describe(r - n + i, self.estimate.initial_row, i)
+            self.describe(r - n + i, self.model.initial_row, i)
         self.link_spans()
 
         self.has_design = any([self.emission.kind(m) == DESIGN for m in range(self.emission.n_parameters)])
         if self.has_design:
-            self.statistics = self.table("statistics", self.emission.n_statistics, n, self.estimate.width)
-            self.design = self.estimate.new_table(self.emission.n_parameters)
-            self.design_prior_counts = self.estimate.new_table(self.emission.n_columns)
+            self.statistics = self.table("statistics", self.emission.n_statistics, n, self.model.width)
+            self.design = self.model.new_table(self.emission.n_parameters)
+            self.design_prior_counts = self.model.new_table(self.emission.n_columns)
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
         self.information = self.table("information", r, r, self.pitch)
         self.inverse = self.table("inverse", r, r, self.pitch)
@@ -118,12 +118,12 @@ cdef class GaussNewton(Online):
         self.clock.variance = 1 / self.clock.time
 
     cdef void describe(self, Py_ssize_t parameter, int row, int state) noexcept:
-        """Note that a coordinate moves this number of the raw table."""
+        """Note that a coordinate moves this number of the parameter table."""
         cdef Coordinate* coordinate = self.coordinates + parameter
-        cdef int informant = owner(self.estimate, row, state)
+        cdef int informant = owner(self.model, row, state)
         if coordinate.copies == 0:
             coordinate[0] = Coordinate(row=row, state=state, owner=informant, law=-1, copies=0,
-                                       kind=self.estimate.kind(row), n_coupled=1, following=-1, root=NULL)
+                                       kind=self.model.kind(row), n_coupled=1, following=-1, root=NULL)
         if coordinate.owner != informant:
             coordinate.owner = -1
         coordinate.copies += 1
@@ -139,7 +139,7 @@ cdef class GaussNewton(Online):
         places = {}
         for m in range(self.n_parameters):
             coordinate = self.coordinates + m
-            span = self.estimate.span(coordinate.row)
+            span = self.model.span(coordinate.row)
             if coordinate.kind == PROBABILITY:
                 coordinate.law = laws.setdefault((span.first, coordinate.owner), m)
             elif span.end - span.first > 1:
@@ -154,10 +154,10 @@ cdef class GaussNewton(Online):
         return 0
 
     cdef inline double value(self, Coordinate coordinate) noexcept nogil:
-        return self.estimate.raw[coordinate.row, coordinate.state]
+        return self.model.table[coordinate.row, coordinate.state]
 
     cdef inline double unit(self, Coordinate coordinate) noexcept nogil:
-        return self.estimate.units[coordinate.row, coordinate.state]
+        return self.model.units[coordinate.row, coordinate.state]
 
     cdef inline Py_ssize_t n_active(self) noexcept nogil:
         """The initial law is left out until a second sequence comes."""
@@ -174,7 +174,7 @@ cdef class GaussNewton(Online):
         return total * coordinate.copies / self.n_states
 
     cdef inline double n_trials(self, Coordinate coordinate) noexcept nogil:
-        return self.estimate.n_trials(coordinate.row, coordinate.state)
+        return self.model.n_trials(coordinate.row, coordinate.state)
 
     cdef void begin_sequence(self) noexcept nogil:
         cdef int i
@@ -184,7 +184,7 @@ cdef class GaussNewton(Online):
         if self.n_sequences[0] >= 2:
             self.period_visits[n] += 1
             for i in range(n):
-                initial = self.estimate.raw[self.estimate.initial_row, i]
+                initial = self.model.table[self.model.initial_row, i]
                 if initial > 0:
                     self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial
 
@@ -229,25 +229,25 @@ cdef class GaussNewton(Online):
     cdef void follow_design(self) noexcept nogil:
         """A design has no scores, so it moves by the M-step. The start's, which may be a guess, counts for little."""
         cdef Py_ssize_t row, column, i
-        cdef Py_ssize_t first = self.estimate.emission_row
+        cdef Py_ssize_t first = self.model.emission_row
         cdef double steps = min(self.clock.n_averaged, self.memory) / GAIN
         for column in range(self.emission.n_columns):
             for i in range(self.n_states):
                 self.design_prior_counts[column, i] = PRIOR_EVENTS + steps * self.mean_visits[i]
         self.emission.maximise(&self.statistics[0, 0], &self.design_prior_counts[0, 0],
-                               &self.estimate.is_free[first, 0], &self.design[0, 0])
+                               &self.model.is_free[first, 0], &self.design[0, 0])
         for row in range(self.emission.n_parameters):
             if self.emission.kind(row) == DESIGN:
                 for i in range(self.n_states):
-                    self.estimate.raw[first + row, i] = self.design[row, i]
+                    self.model.table[first + row, i] = self.design[row, i]
         clear_table(self.statistics)
-        self.estimate.adopt()
+        self.model.adopt()
 
     cdef void whiten(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         """Factorise the couplings of the span that starts at a coordinate, and divide `count` scores by the factor."""
         cdef Py_ssize_t i, j, k, t, earlier
         cdef Py_ssize_t m = first
-        cdef Py_ssize_t row = self.coordinates[first].row - self.estimate.emission_row
+        cdef Py_ssize_t row = self.coordinates[first].row - self.model.emission_row
         cdef double* root
         cdef double rest
         for i in range(self.coordinates[first].n_coupled):
@@ -294,7 +294,7 @@ cdef class GaussNewton(Online):
         cdef double* scores = self.scores
         cdef double* means
         cdef double factor
-        self.estimate.measure()
+        self.model.measure()
         memset(self.scratch.data, 0, (r + 1) * count * sizeof(double))
         for m in range(r):
             if self.coordinates[m].law >= 0:
@@ -440,7 +440,7 @@ cdef class GaussNewton(Online):
             row = <const vd*>&self.inverse[m, 0]
             for k in range(self.n_chunks):
                 (<vd*>direction)[k] += row[k] * (total[m] * roots[m])
-        copy_table(self.estimate.raw, self.estimate.previous)
+        copy_table(self.model.table, self.model.previous)
         for m in range(r):
             direction[m] *= roots[m]
         for m in range(r):
@@ -456,11 +456,11 @@ cdef class GaussNewton(Online):
             elif coordinate.n_coupled == 1:
                 # A count may also grow by what two events would give it.
                 step = min(max(step, -value / 2), value + (0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]))
-            self.estimate.raw[coordinate.row, coordinate.state] = value + step
+            self.model.table[coordinate.row, coordinate.state] = value + step
         for term in self.terms[self.n_transition_terms:self.n_terms]:  # a shared number goes to all its copies
-            self.estimate.raw[term.row, term.state] = self.value(self.coordinates[term.parameter])
+            self.model.table[term.row, term.state] = self.value(self.coordinates[term.parameter])
         if self.clock.time > self.memory:
-            self.hold_scales_if_stuck(self.estimate.previous, 1)
+            self.hold_scales_if_stuck(self.model.previous, 1)
         self.settle(self.visits)
 
 

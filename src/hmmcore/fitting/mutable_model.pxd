@@ -23,8 +23,8 @@ cdef class MutableModel:
     cdef Py_ssize_t n_statistic_rows
 
     # Tables of parameters, each (n_rows, width).
-    cdef double[:, ::1] raw
-    cdef double[:, ::1] previous  # raw before the step in progress
+    cdef double[:, ::1] table
+    cdef double[:, ::1] previous  # the table before the step in progress
     cdef double[:, ::1] is_free
     cdef double[:, ::1] floors
     cdef double[:, ::1] units  # see measure()
@@ -47,15 +47,15 @@ cdef class MutableModel:
     cdef void maximise(self, double[:, ::1] counts, const double[::1] prior_count, const double* shares) noexcept nogil
 
 
-cdef inline bint is_emission_row(MutableModel estimate, Py_ssize_t row) noexcept nogil:
-    return estimate.emission_row <= row < estimate.initial_row
+cdef inline bint is_emission_row(MutableModel model, Py_ssize_t row) noexcept nogil:
+    return model.emission_row <= row < model.initial_row
 
 
-cdef inline Py_ssize_t owner(MutableModel estimate, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    """The state whose visits inform a raw number; N stands for the starts of sequences."""
-    if row < estimate.emission_row:
+cdef inline Py_ssize_t owner(MutableModel model, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    """The state whose visits inform a number of the table; N stands for the starts of sequences."""
+    if row < model.emission_row:
         return row
-    return column if row < estimate.initial_row else estimate.n_states
+    return column if row < model.initial_row else model.n_states
 
 
 cdef inline void copy_table(double[:, ::1] source, double[:, ::1] target) noexcept nogil:

@@ -1,7 +1,7 @@
 """A model whose numbers an estimator changes in place.
 
-The *raw* table has N columns, and its rows are those of the transition matrix, then the emission's parameters, and
-last the initial law.
+The *parameter table* has N columns, and its rows are those of the transition matrix, then the emission's parameters,
+and last the initial law.
 """
 
 import numpy as np
@@ -16,36 +16,36 @@ cdef double UNSEEN_COUNT = 0.1
 
 
 cdef class MutableModel:
-    """MutableModel(emission, raw, is_free, floors), all but the first of the raw table's shape.
+    """MutableModel(emission, table, is_free, floors), all but the first of the parameter table's shape.
 
     The emission kernel must not be shared. A zero probability or rate is never free, and the floor of a free one
     must be positive.
     """
 
-    def __init__(self, Emission emission not None, raw, is_free, floors):
+    def __init__(self, Emission emission not None, table, is_free, floors):
         self.emission = emission
         self.n_states = emission.n_states
         self.width = emission.width
         self.emission_row = emission.n_states
         self.initial_row = self.emission_row + emission.n_parameters
         self.n_rows = self.initial_row + 1
-        self.raw = self.new_table(self.n_rows)
+        self.table = self.new_table(self.n_rows)
         self.previous = self.new_table(self.n_rows)
         self.is_free = self.new_table(self.n_rows)
         self.floors = self.new_table(self.n_rows)
         self.units = self.new_table(self.n_rows)
         self.column_prior_counts = self.new_table(emission.n_columns)
-        self.read(raw, self.raw)
+        self.read(table, self.table)
         self.read(np.asarray(is_free, np.float64), self.is_free)
         self.read(floors, self.floors)
         cdef Py_ssize_t row, i
         for row in range(self.n_rows):
             if self.kind(row) not in (LOCATION, DESIGN):
                 for i in range(self.n_states):
-                    if self.raw[row, i] == 0:
+                    if self.table[row, i] == 0:
                         self.is_free[row, i] = 0
 
-        self.chain = Chain(np.array(raw[:self.emission_row]), raw[self.initial_row], changes=True)
+        self.chain = Chain(np.array(table[:self.emission_row]), table[self.initial_row], changes=True)
         self.transition = self.chain.kernel
         self.first_states_row = self.transition.n_statistics
         self.emission_statistics_row = self.first_states_row + 1
@@ -61,25 +61,25 @@ cdef class MutableModel:
         return np.asarray(table)[:, :self.n_states]
 
     cdef int read(self, table, double[:, ::1] out) except -1:
-        """Copy an array of the raw table's shape into padded rows."""
+        """Copy an array of the parameter table's shape into padded rows."""
         cdef const double[:, :] values = table
         cdef Py_ssize_t row, i
         if values is None or values.shape[0] != self.n_rows or values.shape[1] != self.n_states:
-            raise ValueError(f"the raw table must have shape ({self.n_rows}, {self.n_states})")
+            raise ValueError(f"the parameter table must have shape ({self.n_rows}, {self.n_states})")
         for row in range(self.n_rows):
             for i in range(self.n_states):
                 out[row, i] = values[row, i]
         return 0
 
     cdef object written(self, double[:, ::1] table):
-        """A copy of padded rows, as an array of the raw table's shape."""
+        """A copy of padded rows, as an array of the parameter table's shape."""
         result = np.empty((self.n_rows, self.n_states))
         cdef double[:, ::1] values = result
         values[:, :] = table[:, :self.n_states]
         return result
 
     def natural_units(self):
-        """For each raw number, the inverse root of the information in one visit to its state."""
+        """For each number of the table, the inverse root of the information in one visit to its state."""
         self.measure()
         return self.written(self.units)
 
@@ -98,13 +98,13 @@ cdef class MutableModel:
         return self.emission.n_trials(row - self.emission_row, state) if is_emission_row(self, row) else 1
 
     cdef void adopt(self) noexcept nogil:
-        """Make the chain and the emission run on `raw`."""
-        memcpy(self.transition.parameters.data, &self.raw[0, 0], self.transition.parameters.size * sizeof(double))
+        """Make the chain and the emission run on `table`."""
+        memcpy(self.transition.parameters.data, &self.table[0, 0], self.transition.parameters.size * sizeof(double))
         self.transition.refresh()
-        memcpy(self.emission.parameters.data, &self.raw[self.emission_row, 0],
+        memcpy(self.emission.parameters.data, &self.table[self.emission_row, 0],
                self.emission.parameters.size * sizeof(double))
         self.emission.refresh()
-        self.chain.set_initial(&self.raw[self.initial_row, 0])
+        self.chain.set_initial(&self.table[self.initial_row, 0])
 
     cdef void measure(self) noexcept nogil:
         """Set `units` to the natural units of the adopted numbers."""
@@ -113,24 +113,24 @@ cdef class MutableModel:
         for row in range(self.n_rows):
             if not is_emission_row(self, row):
                 for i in range(self.n_states):
-                    self.units[row, i] = sqrt(self.raw[row, i])
+                    self.units[row, i] = sqrt(self.table[row, i])
             elif self.kind(row) == DESIGN:
                 for i in range(self.n_states):
                     self.units[row, i] = INFINITY
 
     cdef void project(self) noexcept nogil:
-        """Make `raw` a valid model after a step from `previous`: fixed numbers fixed, floors kept, laws normalised."""
+        """Make `table` valid after a step from `previous`: fixed numbers fixed, floors kept, laws normalised."""
         cdef Py_ssize_t row, i
         cdef Py_ssize_t n = self.n_states
         for row in range(self.n_rows):
             for i in range(self.width):  # an M-step may have written in the padding
                 # A number that has overflowed stays where it was.
-                if self.is_free[row, i] and isfinite(self.raw[row, i]):
-                    self.raw[row, i] = max(self.raw[row, i], self.floors[row, i])
+                if self.is_free[row, i] and isfinite(self.table[row, i]):
+                    self.table[row, i] = max(self.table[row, i], self.floors[row, i])
                 else:
-                    self.raw[row, i] = self.previous[row, i]
+                    self.table[row, i] = self.previous[row, i]
         for row in range(self.emission_row):
-            renormalise(n, 1, &self.is_free[row, 0], &self.raw[row, 0])
+            renormalise(n, 1, &self.is_free[row, 0], &self.table[row, 0])
 
         cdef Span span
         row = self.emission_row
@@ -139,18 +139,18 @@ cdef class MutableModel:
             if self.kind(span.first) == PROBABILITY:
                 for i in range(n):
                     renormalise(span.end - span.first, self.width, &self.is_free[span.first, i],
-                                &self.raw[span.first, i])
+                                &self.table[span.first, i])
             row = span.end
 
         row = self.initial_row
-        hold_floors(n, &self.is_free[row, 0], &self.floors[row, 0], &self.raw[row, 0])
-        renormalise(n, 1, &self.is_free[row, 0], &self.raw[row, 0])
+        hold_floors(n, &self.is_free[row, 0], &self.floors[row, 0], &self.table[row, 0])
+        renormalise(n, 1, &self.is_free[row, 0], &self.table[row, 0])
         self.constrain()
 
     cdef bint constrain(self) noexcept nogil:
         """Enforce the emission's own conditions, after a step from `previous`. Returns whether it had to."""
         cdef Py_ssize_t row = self.emission_row
-        return self.emission.constrain(&self.raw[row, 0], &self.previous[row, 0], &self.is_free[row, 0],
+        return self.emission.constrain(&self.table[row, 0], &self.previous[row, 0], &self.is_free[row, 0],
                                        &self.floors[row, 0])
 
     cdef void raise_counts(self, const double[::1] exposures, bint with_initial) noexcept nogil:
@@ -166,7 +166,7 @@ cdef class MutableModel:
             outcomes = span.end - span.first if is_emission_row(self, row) else self.n_states
             for i in range(self.n_states):
                 exposure = exposures[owner(self, row, i)] * MutableModel.n_trials(self, row, i)
-                self.raw[row, i] = max(self.raw[row, i], UNSEEN_COUNT / max(exposure, outcomes))
+                self.table[row, i] = max(self.table[row, i], UNSEEN_COUNT / max(exposure, outcomes))
 
     cdef void count_transitions(self, double[:, ::1] statistics, double[::1] occupancy) noexcept nogil:
         """Turn the smoother's statistics into counts. `occupancy` gets the visits to each state, then the starts."""
@@ -185,9 +185,9 @@ cdef class MutableModel:
         """
         cdef Py_ssize_t i, column
         cdef Py_ssize_t n = self.n_states
-        cdef double* initial = &self.raw[self.initial_row, 0]
-        copy_table(self.raw, self.previous)
-        self.transition.maximise(&counts[0, 0], &prior_count[0], &self.raw[0, 0])
+        cdef double* initial = &self.table[self.initial_row, 0]
+        copy_table(self.table, self.previous)
+        self.transition.maximise(&counts[0, 0], &prior_count[0], &self.table[0, 0])
         blend_counts(n, 1, &counts[self.first_states_row, 0], prior_count[n], initial, initial)
         for column in range(self.emission.n_columns):
             for i in range(n):
@@ -195,4 +195,4 @@ cdef class MutableModel:
         # An emission may have no statistics, and then there is no such row to index.
         cdef const double* statistics = &counts[0, 0] + self.emission_statistics_row * self.width
         self.emission.maximise(statistics, &self.column_prior_counts[0, 0], &self.is_free[self.emission_row, 0],
-                               &self.raw[self.emission_row, 0])
+                               &self.table[self.emission_row, 0])

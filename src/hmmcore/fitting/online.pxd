@@ -17,7 +17,7 @@ cdef struct Tails:
     double n_since_wild
 
 cdef class Online(Tangent):
-    cdef MutableModel estimate
+    cdef MutableModel model
     cdef Buffer log_slopes
     cdef Py_ssize_t n_seen
     cdef Py_ssize_t period  # steps between changes of the estimate
@@ -28,7 +28,7 @@ cdef class Online(Tangent):
     cdef dict variables
     cdef MovingPatches gaps  # of the chunk, if it is an autoregression's and has any
 
-    cdef int open(self, MutableModel estimate, jacobian, Py_ssize_t period) except -1
+    cdef int open(self, MutableModel model, jacobian, Py_ssize_t period) except -1
     cdef Buffer variable(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch)
     cdef double[:, ::1] table(self, str name, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t pitch)
     cdef double[::1] vector(self, str name, Py_ssize_t size)

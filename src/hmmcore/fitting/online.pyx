@@ -33,18 +33,19 @@ def tails_after(double n_observed, double highest, double lowest):
 cdef class Online(Tangent):
     """All that changes is copied in from a state, and out to the next. For one thread at a time."""
 
-    cdef int open(self, MutableModel estimate, jacobian, Py_ssize_t period) except -1:
+    cdef int open(self, MutableModel model, jacobian, Py_ssize_t period) except -1:
         """learn() may change the estimate when n_seen is a multiple of `period`."""
-        if estimate is None or period < 1:
-            raise ValueError("an estimator needs an estimate and a positive period")
-        self.bind(estimate.chain, estimate.emission, np.empty((0, estimate.emission.n_columns)))
+        if model is None or period < 1:
+            raise ValueError("an estimator needs a model and a positive period")
+        self.bind(model.chain, model.emission, np.empty((0, model.emission.n_columns)))
         rows, parameters, coefficients, start = jacobian
         self.set_jacobian(rows, parameters, coefficients, start)
-        self.estimate = estimate
+        self.model = model
         self.period = period
         self.log_slopes = zeros(self.start.size)
         memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
-        self.variables = {"raw": estimate.view(estimate.raw), "floors": estimate.view(estimate.floors)}
+        # Checkpoints know the parameter table as "raw".
+        self.variables = {"raw": model.view(model.table), "floors": model.view(model.floors)}
         self.n_sequences = <double*>self.record("n_sequences", sizeof(double))
         self.repeats = self.vector("repeats", 1 + self.emission.n_columns)
         self.tails = <Tails*>self.record("tails", sizeof(Tails))
@@ -129,23 +130,23 @@ cdef class Online(Tangent):
         cdef Span span
         if self.repeats[0] < max(self.period, SHORTEST_STUCK):
             return
-        for row in range(self.estimate.emission_row, self.estimate.initial_row):
-            span = self.estimate.span(row)
-            if self.estimate.kind(span.first) != SCALE:
+        for row in range(self.model.emission_row, self.model.initial_row):
+            span = self.model.span(row)
+            if self.model.kind(span.first) != SCALE:
                 continue
             for i in range(self.n_states):
-                previous = self.estimate.previous[row, i]
+                previous = self.model.previous[row, i]
                 if span.end - span.first > 1:
-                    self.estimate.raw[row, i] = previous
+                    self.model.table[row, i] = previous
                 else:
-                    self.estimate.raw[row, i] = max(self.estimate.raw[row, i], min(previous, share * reference[row, i]))
+                    self.model.table[row, i] = max(self.model.table[row, i], min(previous, share * reference[row, i]))
 
     cdef void settle(self, const double[::1] exposures) noexcept nogil:
-        """Finish a step of the estimate, from estimate.previous."""
+        """Finish a step of the estimate, from model.previous."""
         # One sequence says next to nothing about the initial law.
-        self.estimate.raise_counts(exposures, self.n_sequences[0] >= 2)
-        self.estimate.project()
-        self.estimate.adopt()
+        self.model.raise_counts(exposures, self.n_sequences[0] >= 2)
+        self.model.project()
+        self.model.adopt()
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Block block = work.block
@@ -156,7 +157,7 @@ cdef class Online(Tangent):
             work.block.observed = block.observed + done * block.n_columns
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
             if self.gaps is not None:
-                self.gaps.prepare(work.block, &self.estimate.raw[0, 0], self.estimate.width)
+                self.gaps.prepare(work.block, &self.model.table[0, 0], self.model.width)
             self.advance(work, LAWS)
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)
@@ -198,7 +199,7 @@ cdef class Online(Tangent):
         self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)
         for name, table in self.variables.items():
             table[...] = state[name]
-        self.estimate.adopt()
+        self.model.adopt()
         self.n_seen = state["n_seen"]
         filter_state = state["filter"]
         if self.n_seen < 0:
@@ -227,13 +228,13 @@ cdef class Online(Tangent):
 
 
 cdef class Scores(Online):
-    """Scores(estimate, jacobian, period, is_guarded): learns nothing, but keeps this period's scores in the state."""
+    """Scores(model, jacobian, period, is_guarded): learns nothing, but keeps this period's scores in the state."""
 
     cdef double* scores
     cdef bint is_guarded
 
-    def __init__(self, estimate, jacobian, Py_ssize_t period, bint is_guarded):
-        self.open(estimate, jacobian, period)
+    def __init__(self, model, jacobian, Py_ssize_t period, bint is_guarded):
+        self.open(model, jacobian, period)
         self.is_guarded = is_guarded
         self.scores = self.variable("scores", period, self.n_parameters, self.n_chunks * LANES).data
 

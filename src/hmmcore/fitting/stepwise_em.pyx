@@ -32,7 +32,7 @@ cdef double LARGEST_PULL = 1e100  # so that its square is finite
 
 
 cdef class StepwiseEM(Online):
-    """StepwiseEM(estimate, visits, memory). `visits` is what the start is worth, for each state and the initial law."""
+    """StepwiseEM(model, visits, memory). `visits` is what the start is worth, for each state and the initial law."""
 
     cdef Smoother smoother
     cdef Tasks unwatched
@@ -41,30 +41,30 @@ cdef class StepwiseEM(Online):
     cdef double[:, ::1] waiting  # the observations that are yet to be smoothed
     cdef double[:, ::1] entry  # the predicted law at the first of them: mantissas, then exponents
     cdef double[:, ::1] statistics
-    cdef double[:, ::1] average  # of the raw table's iterates
+    cdef double[:, ::1] average  # of the parameter table's iterates
     cdef double[:, ::1] pulls  # the mean square of a block's pull on each number, in natural units for each visit
     cdef double[::1] shares  # of recent steps at which each column was observed
     cdef double[::1] visits  # these three are for each state, and then for the initial law
     cdef double[::1] occupancy
     cdef double[::1] prior_count
 
-    def __init__(self, estimate, const double[::1] visits not None, double memory):
+    def __init__(self, model, const double[::1] visits not None, double memory):
         no_terms = np.empty(0, np.int64)
         no_jacobian = no_terms, no_terms, np.empty(0), np.empty((max(visits.shape[0] - 1, 0), 0))
-        self.open(estimate, no_jacobian, <Py_ssize_t>max(2.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
+        self.open(model, no_jacobian, <Py_ssize_t>max(2.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
         cdef Py_ssize_t i
         cdef Py_ssize_t n = self.n_states
-        cdef Py_ssize_t width = self.estimate.width
+        cdef Py_ssize_t width = self.model.width
         cdef Py_ssize_t n_columns = self.emission.n_columns
         cdef Work work
         self.memory = memory
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
         self.waiting = self.table("waiting", self.period, n_columns, n_columns)
         self.entry = self.table("entry", 2, n, n)
-        self.statistics = self.table("statistics", self.estimate.n_statistic_rows, n, width)
+        self.statistics = self.table("statistics", self.model.n_statistic_rows, n, width)
         self.visits = self.vector("visits", n + 1)
-        self.average = self.table("average", self.estimate.n_rows, n, width)
-        self.pulls = self.table("spread", self.estimate.n_rows, n, width)
+        self.average = self.table("average", self.model.n_rows, n, width)
+        self.pulls = self.table("spread", self.model.n_rows, n, width)
         self.shares = self.vector("shares", n_columns)
         self.occupancy = np.zeros(n + 1)
         self.prior_count = np.zeros(n + 1)
@@ -80,7 +80,7 @@ cdef class StepwiseEM(Online):
         for i in range(n):
             self.clock.time += visits[i]
         self.clock.variance = 1 / self.clock.time
-        copy_table(self.estimate.raw, self.average)
+        copy_table(self.model.table, self.average)
 
     cdef void begin_sequence(self) noexcept nogil:
         self.smooth_waiting()
@@ -174,15 +174,15 @@ cdef class StepwiseEM(Online):
         """Take an M-step on the statistics, and clear them."""
         cdef Py_ssize_t i
         cdef double count = 0
-        self.estimate.count_transitions(self.statistics, self.occupancy)
+        self.model.count_transitions(self.statistics, self.occupancy)
         for i in range(self.n_states):
             count += self.occupancy[i]
         self.clock.time += count
         cdef bint tracks = self.clock.time > self.memory
         if count > 0:
             self.set_prior_counts(count, tracks)
-            self.estimate.measure()
-            self.estimate.maximise(self.statistics, self.prior_count, &self.shares[0])
+            self.model.measure()
+            self.model.maximise(self.statistics, self.prior_count, &self.shares[0])
             self.note_spread()
             # The iterate's memory is always short. Half the average still lets that follow a true point mass down.
             self.hold_scales_if_stuck(self.average, 1 if tracks else 0.5)
@@ -210,20 +210,20 @@ cdef class StepwiseEM(Online):
         """Take an M-step into `pulls`. Standard errors compare those with the same on data from the model."""
         cdef Py_ssize_t row, i
         cdef double count, pull, unit
-        for row in range(self.estimate.emission_row, self.estimate.initial_row):
+        for row in range(self.model.emission_row, self.model.initial_row):
             for i in range(self.n_states):
                 count = self.occupancy[i]
-                unit = self.estimate.units[row, i]
+                unit = self.model.units[row, i]
                 if unit > 0:
-                    pull = (self.estimate.raw[row, i] - self.estimate.previous[row, i]) / unit
+                    pull = (self.model.table[row, i] - self.model.previous[row, i]) / unit
                     pull = min(fabs(pull) * (count + self.prior_count[i]), LARGEST_PULL)
                     self.pulls[row, i] += GAIN * (pull * pull - count * self.pulls[row, i]) / (self.visits[i] + count)
 
     cdef void update_average(self, bint tracks) noexcept nogil:
         cdef Py_ssize_t row, i, state
         cdef double gain
-        for row in range(self.estimate.n_rows):
+        for row in range(self.model.n_rows):
             for i in range(self.n_states):
-                state = owner(self.estimate, row, i)
+                state = owner(self.model, row, i)
                 gain = 1 if tracks else min(GAIN * self.occupancy[state] / self.visits[state], 1.0)
-                self.average[row, i] += gain * (self.estimate.raw[row, i] - self.average[row, i])
+                self.average[row, i] += gain * (self.model.table[row, i] - self.average[row, i])

@@ -5,7 +5,7 @@ from libc.math cimport isnan
 cdef struct Design:
     # Each pointer is to rows with an entry for each state, `width` apart.
     Py_ssize_t n_states, order, width
-    const double* variances  # and then the p rows of the lags' centres, as in a raw table
+    const double* variances  # and then the p rows of the lags' centres, as in a parameter table
     double* moments  # the lower triangle of the weighted sum of u u^T, for u = (1, the lags less their centres)
 
 

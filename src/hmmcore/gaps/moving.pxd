@@ -12,11 +12,11 @@ cdef class MovingPatches(Patches):
     # Of the latest block.
     cdef Block block
     cdef bint is_gap_step[BLOCK]
-    cdef const double* raw
+    cdef const double* table
     cdef Py_ssize_t width
     cdef double[:, ::1] own_log_densities
     cdef double[:, :, ::1] own_slopes
     cdef object counter, error
 
-    cdef void prepare(self, Block block, const double* raw, Py_ssize_t width) noexcept nogil
+    cdef void prepare(self, Block block, const double* table, Py_ssize_t width) noexcept nogil
     cdef void fill(self) noexcept with gil

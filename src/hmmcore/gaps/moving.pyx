@@ -29,14 +29,14 @@ cdef class Pass:
         self.recursion, self.frames, self.first_slope = recursion, recursion.new_frames(2), first_slope
         self.cursor = recursion.enter(self.frames, first_slope)
 
-    cdef void adopt(self, const double* raw, Py_ssize_t width) noexcept nogil:
-        """Take the numbers of an estimate's raw table. What is impossible stays so."""
+    cdef void adopt(self, const double* table, Py_ssize_t width) noexcept nogil:
+        """Take the numbers of a model's parameter table. What is impossible stays so."""
         cdef Py_ssize_t row, j, n = self.recursion.n_states, p = self.recursion.gaps.order
         cdef const double* source
         cdef double* target = <double*>self.recursion.model.log_transition
         cdef double variance = 0
         for row in range(n + p + 3):
-            source = raw + (row if row < n + p + 2 else row + p + triangle(p)) * width
+            source = table + (row if row < n + p + 2 else row + p + triangle(p)) * width
             for j in range(n):
                 if target[0] > -INFINITY:
                     target[0] = source[j] if n <= row < n + p + 2 else log(source[j])
@@ -71,10 +71,12 @@ cdef class MovingPatches(Patches):
             self.passes += [Pass(new_filter(), at, 1 + N_SLOPES) for at in range(N_SLOPES, first.n_numbers, N_SLOPES)]
             self.slopes = self.own_slopes = np.zeros((BLOCK, first.n_states, first.n_numbers))
 
-    cdef void prepare(self, Block block, const double* raw, Py_ssize_t width) noexcept nogil:
+    cdef void prepare(self, Block block, const double* table, Py_ssize_t width) noexcept nogil:
         """Work out the gap steps among the next rows, which have the states in the lanes."""
         cdef Py_ssize_t t, first_slot = self.slot
-        self.block, self.raw, self.width = block, raw, width
+        self.block = block
+        self.table = table
+        self.width = width
         for t in range(block.n_steps):
             self.is_gap_step[t] = self.slot < self.steps.shape[0] and self.steps[self.slot] == self.time + t
             self.slot += self.is_gap_step[t]
@@ -98,7 +100,7 @@ cdef class MovingPatches(Patches):
         """Add the moments of a gap step's lags, for the design to follow."""
         cdef Py_ssize_t n = self.log_densities.shape[1], p = block.n_columns - 1
         if self.slot_of(block.observed, 1) >= 0 and not isnan(block.observed[0]):
-            add_lag_moments(Design(n, p, self.width, self.raw + (n + p + 1) * self.width, statistics), block.observed,
+            add_lag_moments(Design(n, p, self.width, self.table + (n + p + 1) * self.width, statistics), block.observed,
                             1, block.observed[0], <const double*>weights)
 
     def finish(self):
@@ -122,9 +124,9 @@ cdef int run_block(MovingPatches patches, Pass one) except -1 nogil:
     cdef const Frame* frame
     cdef double factors[N_SLOPES]
     cdef double probability
-    one.adopt(patches.raw, patches.width)
+    one.adopt(patches.table, patches.width)
     for number in range(first, end):
-        probability = patches.raw[number // n * patches.width + number % n] if number < n * n else 1
+        probability = patches.table[number // n * patches.width + number % n] if number < n * n else 1
         factors[number - first] = 1 / probability if probability > 0 else 0
     for t in range(patches.block.n_steps):
         if patches.is_gap_step[t]:

@@ -220,6 +220,21 @@ cdef class Decoding:
         states[offset + length - tail:] = np.concatenate(settled)
         return self, states
 
+    def only_repeats(self, Decoding before not None):
+        """Whether the one step since `before` changed nothing, so that more like it would only repeat each state."""
+        cdef Py_ssize_t path, source
+        cdef Py_ssize_t n_paths = self.frontier.n_paths
+        if self.pending == 0 or n_paths != before.frontier.n_paths:
+            return False
+        if not np.array_equal(self.storage.array[:self.chain.n_states], before.storage.array[:self.chain.n_states]):
+            return False
+        cdef const uint16_t[::1] pointers = self.rows[self.first_row + <Py_ssize_t>self.pending - 1]
+        for path in range(n_paths):
+            source = pointers[self.frontier.order[path]]
+            if self.frontier.order[path] != before.frontier.order[path] or pointers[source] != source:
+                return False
+        return True
+
     def state(self):
         """Arrays from which `restored` rebuilds this moment."""
         cdef Py_ssize_t count = self.frontier.n_paths
