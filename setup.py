@@ -41,6 +41,7 @@ MACROS = [("Py_LIMITED_API", "0x030B0000")] if ABI3 else []
 
 # Only explicit fma() calls fuse, so that a formula gives the same bits wherever it is inlined.
 FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fwrapv"]
+FLAGS += ["-Wno-unused-function"]  # Cython writes a converter for each nested struct
 FLAGS += ["-O1", "-g1", "-fno-omit-frame-pointer", *SANITIZERS] if CHECKED else ["-O3", "-g0"]
 DIRECTIVES = {
     "language_level": 3,

@@ -116,7 +116,7 @@ class Decoder(Stream[_Progress]):
             parts: list[States] = []
             first = 0
             # A forced state could fall among the repeats, and under lags a missing step is never like the last.
-            if self._max_lag is None and not self._model.core.n_lags:
+            if len(data.values) > long_gaps.LONG_GAP and self._max_lag is None and not self._model.core.n_lags:
                 for start, end in long_gaps.long_gaps(data.values):
                     probed = start + long_gaps.PROBE_STEPS
                     before = self._taken(progress, data, slice(first, probed - 1), n_workers, parts)
@@ -127,13 +127,15 @@ class Decoder(Stream[_Progress]):
                         first = end - 2
                         repeats = progress.repeats.added(progress.decoding.n_seen, first - probed)
                         progress = progress._replace(repeats=repeats)
-            self._progress = self._taken(progress, data, slice(first, None), n_workers, parts)
+            self._progress = self._taken(progress, data, slice(first, None) if first else None, n_workers, parts)
         return parts
 
-    def _taken(self, progress: _Progress, data: Sequences, rows: slice, workers: int, parts: list[States]) -> _Progress:
-        """The progress after some rows of a chunk. The states that they settle are added to `parts`."""
+    def _taken(
+        self, progress: _Progress, data: Sequences, rows: slice | None, workers: int, parts: list[States]
+    ) -> _Progress:
+        """The progress after some rows of a chunk, or all. The states that they settle are added to `parts`."""
         decoding, repeats, _ = progress
-        part = Sequences(data.values[rows])
+        part = data if rows is None else Sequences(data.values[rows])
         try:
             advanced = self._decode(decoding, part, workers)
         except ValueError:

@@ -16,6 +16,7 @@ from hmmfast.storage import stored_array
 
 PROBE_STEPS = 1 << 12
 """How much of a gap is decoded before the rest may be counted."""
+LONG_GAP = 2 * PROBE_STEPS
 
 States = NDArray[np.int32]
 
@@ -64,14 +65,14 @@ class Repeats(NamedTuple):
 
 def long_gaps(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
     """The first and the end row of each run of wholly missing rows that is long enough to be worth counting."""
-    if len(values) <= 2 * PROBE_STEPS or values.dtype.kind != "f":
+    if values.dtype.kind != "f":
         return
     rows = values.reshape(len(values), -1)
     is_probed_missing = np.isnan(rows[::PROBE_STEPS]).all(axis=1)
     if not (is_probed_missing[1:] & is_probed_missing[:-1]).any():
         return
     edges = np.flatnonzero(np.diff(np.isnan(rows).all(axis=1), prepend=False, append=False)).reshape(-1, 2)
-    yield from map(tuple, edges[edges[:, 1] - edges[:, 0] > 2 * PROBE_STEPS].tolist())
+    yield from map(tuple, edges[edges[:, 1] - edges[:, 0] > LONG_GAP].tolist())
 
 
 def only_repeats(before: Decoding, after: Decoding) -> bool:
