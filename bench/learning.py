@@ -50,7 +50,7 @@ def iterations(rng: np.random.Generator) -> None:
     for shape in GRID:
         model, batch = grid_cell(shape, rng)
         y, lengths = batch.ravel(), np.full(len(batch), batch.shape[1])
-        ours = partial(hf.fit, y, model, lengths=lengths, max_iter=N_ITERATIONS, tol=0)
+        ours = partial(hf.fit, y, model, lengths=lengths, initial="free", max_iter=N_ITERATIONS, tol=0)
         history = ours().history
         np.testing.assert_allclose(history[0], hmmlearn_model(model).score(y[:, None], lengths), rtol=1e-9)
         times = race({"ours": ours, "theirs": their_iteration(model, y, lengths)}, rounds=3)
