@@ -18,9 +18,19 @@ cdef enum:
     EAX, EBX, ECX
 
 # The bits of CPUID's leaf 1, of its leaf 7, and of the registers that the operating system saves.
-FMA, OSXSAVE, AVX = 12, 27, 28
-AVX2, AVX512F, AVX512DQ, AVX512BW, AVX512VL = 5, 16, 17, 30, 31
-XMM, YMM, MASKS, ZMM_UPPER_HALVES, ZMM_16_TO_31 = 1, 2, 5, 6, 7
+FMA = 12
+OSXSAVE = 27
+AVX = 28
+AVX2 = 5
+AVX512F = 16
+AVX512DQ = 17
+AVX512BW = 30
+AVX512VL = 31
+XMM = 1
+YMM = 2
+MASKS = 5
+ZMM_UPPER_HALVES = 6
+ZMM_16_TO_31 = 7
 
 
 def has(register, *bits):

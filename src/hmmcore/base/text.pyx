@@ -15,7 +15,9 @@ cdef enum:
     ROW_EMPTY_CELLS = 2
 
 SKIPPED = NO_CODE
-FILLED, BLANK, EMPTY_CELLS = ROW_FILLED, ROW_BLANK, ROW_EMPTY_CELLS
+FILLED = ROW_FILLED
+BLANK = ROW_BLANK
+EMPTY_CELLS = ROW_EMPTY_CELLS
 
 
 def translate(const uint8_t[::1] text not None, const uint8_t[::1] table not None):
@@ -26,7 +28,8 @@ def translate(const uint8_t[::1] text not None, const uint8_t[::1] table not Non
     cdef uint8_t[::1] codes = result
     cdef uint8_t* out = &codes[0]
     cdef uint8_t code
-    cdef Py_ssize_t i, length = 0
+    cdef Py_ssize_t i
+    cdef Py_ssize_t length = 0
     with nogil:
         for i in range(text.shape[0]):
             code = table[text[i]]
@@ -38,7 +41,9 @@ def translate(const uint8_t[::1] text not None, const uint8_t[::1] table not Non
 def count(const uint8_t[::1] text not None, uint8_t wanted):
     """How often a byte occurs."""
     cdef const uint8_t* start = &text[0]
-    cdef Py_ssize_t i, first = 0, total = 0
+    cdef Py_ssize_t i
+    cdef Py_ssize_t first = 0
+    cdef Py_ssize_t total = 0
     cdef uint8_t found
     with nogil:
         # Counts that fit a byte let the compiler compare a whole register at a time.
@@ -46,7 +51,8 @@ def count(const uint8_t[::1] text not None, uint8_t wanted):
             found = 0
             for i in range(STRIDE):
                 found += start[first + i] == wanted
-            first, total = first + STRIDE, total + found
+            first = first + STRIDE
+            total = total + found
         for i in range(first, text.shape[0]):
             total += start[i] == wanted
     return total
@@ -106,7 +112,8 @@ def one_line_per_row(bytes text not None, bytes delimiters not None):
         edges[byte] = True
     cdef uint8_t[::1] out = joined
     cdef const uint8_t* parts_cells = edges
-    cdef Py_ssize_t at, size = len(text)
+    cdef Py_ssize_t at
+    cdef Py_ssize_t size = len(text)
     with nogil:
         at = find(out, c'"', 0)
         while at < size:
@@ -120,7 +127,8 @@ def row_kinds(const uint8_t[::1] text not None, uint8_t delimiter):
     """For each line: BLANK if it has only white space, EMPTY_CELLS if delimiters or quotes too, or else FILLED."""
     result = np.empty(count(text, c"\n"), np.uint8)
     cdef uint8_t[::1] kinds = result
-    cdef Py_ssize_t row, at = 0
+    cdef Py_ssize_t row
+    cdef Py_ssize_t at = 0
     with nogil:
         for row in range(kinds.shape[0]):
             kinds[row] = ROW_BLANK
@@ -139,7 +147,8 @@ def row_kinds(const uint8_t[::1] text not None, uint8_t delimiter):
 cdef inline int count_digits(uint64_t value) noexcept nogil:
     cdef int n_digits = 1
     while value >= 10:
-        value, n_digits = value // 10, n_digits + 1
+        value = value // 10
+        n_digits = n_digits + 1
     return n_digits
 
 

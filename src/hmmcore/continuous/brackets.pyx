@@ -46,14 +46,19 @@ cdef class Settler(Tasks):
     cdef double beyond_reach(self, int side, Py_ssize_t n) noexcept nogil:
         """A next state so far to one side that a step with a bounded slope should pull its hardest."""
         cdef const Chain* chain = &self.chain
-        cdef double low = INFINITY, high = -INFINITY, unit = chain.observation.scale
+        cdef double low = INFINITY
+        cdef double high = -INFINITY
+        cdef double unit = chain.observation.scale
         cdef Py_ssize_t t
         for t in range(self.start, self.start + n):
-            low, high = at_most(self.y[t], low), at_least(self.y[t], high)
+            low = at_most(self.y[t], low)
+            high = at_least(self.y[t], high)
         if self.tail.anchored:
-            low, high = at_most(self.tail.anchor_low, low), at_least(self.tail.anchor_high, high)
+            low = at_most(self.tail.anchor_low, low)
+            high = at_least(self.tail.anchor_high, high)
         if chain.a != 1 or low > high or not (self.tail.anchored or is_flat(&chain.first)):
-            low, high = at_most(0, low), at_least(0, high)
+            low = at_most(0, low)
+            high = at_least(0, high)
         cdef double stretch = unit * (1 + chain.step.weight * unit / chain.step.scale)
         cdef double reach = 16 * n * (high - low + chain.step.scale * chain.step.corner + stretch)
         return at_least(chain.a, 1) * (low + side * reach)
@@ -61,8 +66,10 @@ cdef class Settler(Tasks):
     cdef bint bracket(self, int side, Py_ssize_t n, double* x) noexcept nogil:
         """Find a path that no future can pass on this side, or fail to."""
         cdef const Chain* chain = &self.chain
-        cdef double a = chain.a, anchor = self.tail.anchor_high if side > 0 else self.tail.anchor_low
-        cdef double growth = at_least(a, 1), after = side * (1 + 2 * MARGIN) * growth * self.bound
+        cdef double a = chain.a
+        cdef double anchor = self.tail.anchor_high if side > 0 else self.tail.anchor_low
+        cdef double growth = at_least(a, 1)
+        cdef double after = side * (1 + 2 * MARGIN) * growth * self.bound
         if self.bound == INFINITY:
             after = self.beyond_reach(side, n)
         cdef Surroundings ends = Surroundings(anchor, after, chain.step if a > 0 else flat_noise())
@@ -83,12 +90,15 @@ cdef class Settler(Tasks):
 
         Going back, a state's doubt can grow by 1 / a a step, so that bracket and its rounding must be the narrower.
         """
-        cdef Py_ssize_t t, end = self.tail.n_settled
-        cdef double width = self.tolerance, rounding
+        cdef Py_ssize_t t
+        cdef Py_ssize_t end = self.tail.n_settled
+        cdef double rounding
+        cdef double width = self.tolerance
         for t in range(end, n):
             rounding = 0 if width == self.tolerance else 1e-13 * (self.chain.observation.scale + fabs(self.low[t]))
             if width > rounding and self.is_within(t, width - rounding):
-                end, width = t + 1, self.tolerance
+                end = t + 1
+                width = self.tolerance
             elif has_bounded_slope(&self.chain.step):
                 width *= at_most(self.chain.a, 1)
             else:
@@ -97,15 +107,20 @@ cdef class Settler(Tasks):
 
     cdef void attempt(self, Py_ssize_t n) noexcept nogil:
         cdef Tail* tail = &self.tail
-        cdef Py_ssize_t t, end = self.count_settled(n)
+        cdef Py_ssize_t t
+        cdef Py_ssize_t end = self.count_settled(n)
         for t in range(tail.n_settled, end):
             self.states[self.n_states] = self.low[t] + (self.high[t] - self.low[t]) / 2
             self.n_states += 1
         tail.n_settled = end
         for t in range(end - 1, -1, -1):
             if self.is_within(t, self.tolerance / 1024):
-                tail.anchored, tail.anchor_low, tail.anchor_high = True, self.low[t], self.high[t]
-                self.start, tail.n_settled, tail.due = self.start + t + 1, end - t - 1, n - t - 1
+                tail.anchored = True
+                tail.anchor_low = self.low[t]
+                tail.anchor_high = self.high[t]
+                self.start = self.start + t + 1
+                tail.n_settled = end - t - 1
+                tail.due = n - t - 1
                 break
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
@@ -123,8 +138,13 @@ def settle(Chain chain, Tail tail, const double[::1] y, double tolerance, double
     y is the whole tail. Without a finite bound on |y|, the steps must have a bounded slope.
     """
     cdef Settler settler = Settler()
-    settler.chain, settler.tail, settler.y, settler.tolerance, settler.bound = chain, tail, y, tolerance, bound
-    settler.low, settler.high = np.empty(y.shape[0]), np.empty(y.shape[0])
+    settler.chain = chain
+    settler.tail = tail
+    settler.y = y
+    settler.tolerance = tolerance
+    settler.bound = bound
+    settler.low = np.empty(y.shape[0])
+    settler.high = np.empty(y.shape[0])
     settler.states = states = np.empty(y.shape[0])
     settler.run(1, 0, 1)
     if settler.out_of_memory:
@@ -137,9 +157,12 @@ def conclude(Chain chain, Tail tail, const double[::1] y):
     cdef Settler settler = Settler()
     cdef Surroundings ends = Surroundings(tail.anchor_low + (tail.anchor_high - tail.anchor_low) / 2, 0, flat_noise())
     cdef Outcome outcome = SOLVED
-    cdef Py_ssize_t t, n = y.shape[0]
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n = y.shape[0]
     cdef double[::1] x = np.zeros(n)
-    settler.chain, settler.tail, settler.y = chain, tail, y
+    settler.chain = chain
+    settler.tail = tail
+    settler.y = y
     while n > 0 and isnan(y[n - 1]):
         n -= 1
     if n > 0:

@@ -17,7 +17,10 @@ cdef double block_cost(const Noise* noise, double* residuals, Py_ssize_t n, Py_s
     """Sum the costs of up to BLOCK residuals, and count those that are NaN, which cost nothing."""
     cdef Py_ssize_t i
     cdef double total = 0
-    cdef vd z, present, counted = splat(0), sizes = splat(0), squares = splat(0)
+    cdef vd z, present
+    cdef vd counted = splat(0)
+    cdef vd sizes = splat(0)
+    cdef vd squares = splat(0)
     cdef vd inverse_scale = splat(1 / noise.scale)
     cdef Py_ssize_t n_vectors = (n + LANES - 1) // LANES
     for i in range(n, n_vectors * LANES):
@@ -27,7 +30,9 @@ cdef double block_cost(const Noise* noise, double* residuals, Py_ssize_t n, Py_s
         present = if_equal(z, z, splat(1), splat(0))
         z = if_equal(z, z, z, splat(0))
         (<vd*>residuals)[i] = z
-        counted, sizes, squares = counted + present, sizes + vabs(z), squares + z * z
+        counted = counted + present
+        sizes = sizes + vabs(z)
+        squares = squares + z * z
     missing[0] = n_vectors * LANES - <Py_ssize_t>lane(sum_lanes(counted), 0)
     if noise.weight == 0:
         return noise.quadratic / 2 * lane(sum_lanes(squares), 0)
@@ -64,7 +69,9 @@ cdef class LogProbs(Tasks):
         cdef double residuals[BLOCK]
         cdef const double* x = &self.x[start]
         cdef const double* y = &self.y[start]
-        cdef double a = self.chain.a, b = self.b, total = 0
+        cdef double a = self.chain.a
+        cdef double b = self.b
+        cdef double total = 0
         cdef Py_ssize_t i, missing
         for i in range(n):
             residuals[i] = y[i] - b * x[i]
@@ -79,8 +86,11 @@ cdef class LogProbs(Tasks):
         return NAN if missing else -total
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t n, sequence = self.first_sequence[task]
-        cdef Py_ssize_t first = task * STEPS_PER_TASK, start = first, end = min(first + STEPS_PER_TASK, self.x.shape[0])
+        cdef Py_ssize_t n
+        cdef Py_ssize_t sequence = self.first_sequence[task]
+        cdef Py_ssize_t first = task * STEPS_PER_TASK
+        cdef Py_ssize_t start = first
+        cdef Py_ssize_t end = min(first + STEPS_PER_TASK, self.x.shape[0])
         cdef double largest = 0
         cdef double* total
         while start < end:
@@ -101,11 +111,16 @@ def log_probs(
     """The log-density of each sequence's path and observations, not finite if a state is not; and the largest |y|."""
     cdef LogProbs sums = LogProbs()
     starts = np.arange(0, x.shape[0], STEPS_PER_TASK)
-    sums.chain, sums.b, sums.y, sums.x, sums.bounds = chain, b, y, x, bounds
+    sums.chain = chain
+    sums.b = b
+    sums.y = y
+    sums.x = x
+    sums.bounds = bounds
     sums.first_constant, sums.step_constant, sums.observation_constant = log_normalisers
     sums.first_sequence = np.searchsorted(bounds, starts, side="right") - 1
     sums.openings = totals = np.zeros(bounds.shape[0] - 1)
-    sums.continuations, sums.largest = np.zeros(len(starts)), np.zeros(len(starts))
+    sums.continuations = np.zeros(len(starts))
+    sums.largest = np.zeros(len(starts))
     sums.run(len(starts), x.shape[0], workers)
     cdef Py_ssize_t task
     cdef double largest = 0

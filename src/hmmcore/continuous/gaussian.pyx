@@ -51,8 +51,11 @@ cdef System system_of(const Problem* problem) noexcept nogil:
 
 
 cdef void sweep(System system, const double* y, Py_ssize_t n, double* x, double* gains) noexcept nogil:
-    cdef double a = system.a, q = system.step_variance, origin = system.origin
-    cdef double precision = system.first_precision, information = -precision * origin
+    cdef double a = system.a
+    cdef double q = system.step_variance
+    cdef double origin = system.origin
+    cdef double precision = system.first_precision
+    cdef double information = -precision * origin
     cdef double before, shrink, gain, share, state
     cdef Py_ssize_t t = 0
     while True:
@@ -63,14 +66,20 @@ cdef void sweep(System system, const double* y, Py_ssize_t n, double* x, double*
         if t == n - 1:
             break
         shrink = 1 / (a * a + q * precision)
-        gain, share, precision = a * shrink, q * shrink, precision * shrink
-        x[t], gains[t], information = share * information, gain, gain * information
+        gain = a * shrink
+        share = q * shrink
+        precision = precision * shrink
+        x[t] = share * information
+        gains[t] = gain
+        information = gain * information
         t += 1
         if fabs(precision - before) <= DBL_EPSILON * precision and not isnan(y[t - 1]):
             # The precision has converged, so that no division is needed until the next gap.
             while t < n - 1 and not isnan(y[t]):
                 information += y[t] - origin
-                x[t], gains[t], information = share * information, gain, gain * information
+                x[t] = share * information
+                gains[t] = gain
+                information = gain * information
                 t += 1
     state = information / precision
     x[n - 1] = origin + state
@@ -93,8 +102,11 @@ cdef class Pieces(Tasks):
         return 0
 
     cdef void perform(self, Py_ssize_t piece, int worker) noexcept nogil:
-        cdef Py_ssize_t n = self.problem.n, start = piece * self.length, end = min(start + self.length, n)
-        cdef Py_ssize_t early = max(start - self.overlap, 0), late = min(end + self.overlap, n)
+        cdef Py_ssize_t n = self.problem.n
+        cdef Py_ssize_t start = piece * self.length
+        cdef Py_ssize_t end = min(start + self.length, n)
+        cdef Py_ssize_t early = max(start - self.overlap, 0)
+        cdef Py_ssize_t late = min(end + self.overlap, n)
         cdef double* x = &self.scratch[worker, 0, 0]
         cdef System system = self.system
         if piece > 0:
@@ -107,7 +119,8 @@ cdef class Pieces(Tasks):
 
     cdef bint fits(self, Py_ssize_t piece) noexcept:
         cdef const double* x = self.problem.x
-        cdef Py_ssize_t t, seam = piece * self.length
+        cdef Py_ssize_t t
+        cdef Py_ssize_t seam = piece * self.length
         cdef double size = 0
         for t in range(seam - self.overlap, seam + 1):
             size = at_least(fabs(x[t] - self.system.origin), size)
@@ -155,7 +168,8 @@ def solve(Chain chain, const double[::1] y, double[::1] x, const int64_t[::1] bo
 
 def solve_tridiagonal(double[::1] diagonal, const double[::1] beside, double[::1] right):
     """Overwrite `right` with the solution of a symmetric system. False unless that is positive definite."""
-    cdef Py_ssize_t t, n = diagonal.shape[0]
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n = diagonal.shape[0]
     cdef double ratio
     for t in range(n):
         if t > 0:

@@ -56,7 +56,8 @@ cdef bint allocate(Curve* curve, Py_ssize_t capacity, const Knot* knots, Py_ssiz
     curve.last = curve.first + count - 1
     memcpy(curve.first, knots, count * sizeof(Knot))
     free(curve.buffer)
-    curve.buffer, curve.capacity = buffer, capacity
+    curve.buffer = buffer
+    curve.capacity = capacity
     return True
 
 
@@ -68,7 +69,9 @@ cdef bint start_curve(Curve* curve, const Chain* chain) noexcept nogil:
     """D of the prior, which is flat, normal, Laplace or Huber. False if memory has run out."""
     cdef const Noise* first = &chain.first
     cdef const Noise* observation = &chain.observation
-    cdef double corner = first.corner * first.scale, force = 0, ratio = observation.scale / first.scale
+    cdef double corner = first.corner * first.scale
+    cdef double force = 0
+    cdef double ratio = observation.scale / first.scale
     cdef Knot placeholder = Knot(0, 0)
     curve.buffer = NULL
     if not make_room(curve, &placeholder, 1):
@@ -113,14 +116,20 @@ cdef inline double leading_half(double y) noexcept nogil:
 cdef void apply_frame(Curve* curve, double origin) noexcept nogil:
     cdef Frame* frame = &curve.frame
     cdef Knot* knot = curve.first
-    cdef double force = frame.ends.low, inverse_scale = 1 / frame.scale, moved = frame.origin - origin
+    cdef double force = frame.ends.low
+    cdef double inverse_scale = 1 / frame.scale
+    cdef double moved = frame.origin - origin
     while knot <= curve.last:
         if knot > curve.first:
             force = clip(framed_force(frame, knot) * inverse_scale, force, frame.ends.high)
         knot[0] = Knot(clip(knot.position * frame.scale + moved, -FAR, FAR), force)
         knot += 1
     curve.last.force = frame.ends.high
-    frame.origin, frame.scale, frame.gain, frame.shift, frame.age = origin, 1, 0, 0, 0
+    frame.origin = origin
+    frame.scale = 1
+    frame.gain = 0
+    frame.shift = 0
+    frame.age = 0
 
 
 cdef Knot* insert(Curve* curve, Knot* place, Knot knot) noexcept nogil:
@@ -172,13 +181,16 @@ cdef inline double cut(Curve* curve, int side, double level, double ray_slope) n
     """Drop what lies beyond a framed force of side * level, end D there, and return that position."""
     cdef Knot* outer = curve.first if side == LEFT else curve.last
     cdef Knot* far = curve.last if side == LEFT else curve.first
-    cdef double excess = side * framed_force(&curve.frame, outer) - level, inner_excess = 0, position
+    cdef double position
+    cdef double excess = side * framed_force(&curve.frame, outer) - level
+    cdef double inner_excess = 0
     if excess > 0:
         while outer != far:
             inner_excess = side * framed_force(&curve.frame, outer - side) - level
             if not inner_excess > 0:
                 break
-            outer, excess = outer - side, inner_excess
+            outer = outer - side
+            excess = inner_excess
     if excess > 0 and outer != far:
         position = interpolate(0, excess, inner_excess, outer.position, (outer - side).position)
     else:
@@ -196,8 +208,10 @@ cdef inline double cut(Curve* curve, int side, double level, double ray_slope) n
 cdef inline bint leap(Curve* curve, double y, Interval* interval) noexcept nogil:
     """Start afresh if a normal observation is so far off that no knot survives it, and it would swamp the frame."""
     cdef Frame* frame = &curve.frame
-    cdef double level = curve.limit * curve.a, centred = y - frame.origin
-    cdef double force, origin = y if curve.a == 1 else 0
+    cdef double level = curve.limit * curve.a
+    cdef double centred = y - frame.origin
+    cdef double force
+    cdef double origin = y if curve.a == 1 else 0
     if frame.outer_slope > 0:
         return False
     if centred - frame.scale * curve.last.position > frame.ends.high + level:
@@ -216,7 +230,9 @@ cdef inline bint leap(Curve* curve, double y, Interval* interval) noexcept nogil
 cdef inline Interval step(Curve* curve, double y) noexcept nogil:
     cdef Frame* frame = &curve.frame
     cdef Interval interval = Interval(-INFINITY, INFINITY)
-    cdef double a = curve.a, ray_slope = frame.outer_slope, level = curve.limit * a
+    cdef double a = curve.a
+    cdef double ray_slope = frame.outer_slope
+    cdef double level = curve.limit * a
     if not 1 / MOST_SCALE <= frame.scale <= MOST_SCALE:
         apply_frame(curve, 0)
         frame.age = INFINITY
@@ -274,7 +290,8 @@ cdef double next_state(const Curve* curve) noexcept nogil:
     cdef const Knot* knot = curve.first
     while knot < curve.last and framed_force(frame, knot) < 0:
         knot += 1
-    cdef double position = knot.position, force = framed_force(frame, knot)
+    cdef double position = knot.position
+    cdef double force = framed_force(frame, knot)
     if knot > curve.first and force > 0:
         position = interpolate(0, framed_force(frame, knot - 1), force, (knot - 1).position, position)
     return frame.origin + frame.scale * position
@@ -294,7 +311,9 @@ cdef void trace_back(double a, const Interval* intervals, Py_ssize_t n, double f
 cdef Py_ssize_t count_settled(double a, const Interval* intervals, Py_ssize_t n, double* x) noexcept nogil:
     """Push every possible future back until they agree. Write to x the states up to there, and count them."""
     cdef Py_ssize_t t
-    cdef double back = inverse(a), low = -INFINITY, high = INFINITY
+    cdef double back = inverse(a)
+    cdef double low = -INFINITY
+    cdef double high = INFINITY
     if back == 0:
         low = high = 0
     for t in range(n - 1, -1, -1):
@@ -355,7 +374,9 @@ cdef class SavedCurve:
 def settle(Chain chain, const double[::1] saved, const double[::1] y, double[:, ::1] pending):
     """Fill the last len(y) rows of `pending` with intervals. Returns the new curve and the states that are final."""
     cdef SavedCurve state = SavedCurve(chain, saved)
-    cdef Py_ssize_t n = pending.shape[0], n_new = y.shape[0], n_settled = 0
+    cdef Py_ssize_t n = pending.shape[0]
+    cdef Py_ssize_t n_new = y.shape[0]
+    cdef Py_ssize_t n_settled = 0
     cdef Interval* intervals = <Interval*>&pending[0, 0]
     cdef double[::1] x
     cdef Tasks watch = Tasks()

@@ -69,23 +69,29 @@ cdef inline bint take_stride(Segment* segment, const double* y, Py_ssize_t t, do
     cdef double totals[STRIDE]
     cdef double lows[STRIDE]
     cdef double highs[STRIDE]
-    cdef double total = segment.total, floor, ceiling
-    cdef vd share, floors = splat(-INFINITY), ceilings = splat(INFINITY)
+    cdef double floor, ceiling
+    cdef double total = segment.total
+    cdef vd share
+    cdef vd floors = splat(-INFINITY)
+    cdef vd ceilings = splat(INFINITY)
     cdef int i
     for i in range(STRIDE):
         total = totals[i] = total + (y[t + i] - segment.base)
     for i in range(STRIDE // LANES):
         share = splat(1) / ((<vd*>COUNTS)[i] + segment.count)
         (<vd*>lows)[i], (<vd*>highs)[i] = ((<vd*>totals)[i] - limit) * share, ((<vd*>totals)[i] + limit) * share
-        floors, ceilings = vmax((<vd*>lows)[i], floors), vmin((<vd*>highs)[i], ceilings)
-    floor, ceiling = lane(max_lanes(floors), 0), -lane(max_lanes(splat(0) - ceilings), 0)
+        floors = vmax((<vd*>lows)[i], floors)
+        ceilings = vmin((<vd*>highs)[i], ceilings)
+    floor = lane(max_lanes(floors), 0)
+    ceiling = -lane(max_lanes(splat(0) - ceilings), 0)
     if not isfinite(total) or max(floor, segment.floor) > min(ceiling, segment.ceiling):
         return False
     if floor >= segment.floor:
         segment.floor, segment.floor_at = floor, t + last_place(lows, floor)
     if ceiling <= segment.ceiling:
         segment.ceiling, segment.ceiling_at = ceiling, t + last_place(highs, ceiling)
-    segment.total, segment.count = total, segment.count + STRIDE
+    segment.total = total
+    segment.count = segment.count + STRIDE
     return True
 
 
@@ -99,7 +105,9 @@ cdef double next_segment(const double* y, Py_ssize_t n, double limit, Jump* jump
     while isnan(y[t]):
         t += 1
     cdef Segment segment = Segment(y[t], -jump.force, 0, -INFINITY, INFINITY, t, t)
-    cdef double low = 0, high = 0, share
+    cdef double share
+    cdef double low = 0
+    cdef double high = 0
     while t < n:
         if t % STRIDE == 0 and segment.count > 0 and t + STRIDE < n and take_stride(&segment, y, t, limit):
             t += STRIDE
@@ -108,15 +116,18 @@ cdef double next_segment(const double* y, Py_ssize_t n, double limit, Jump* jump
             segment.total += y[t] - segment.base
             segment.count += 1
         share = 1 / segment.count
-        low, high = (segment.total - limit) * share, (segment.total + limit) * share
+        low = (segment.total - limit) * share
+        high = (segment.total + limit) * share
         if t == n - 1:
             low = high = segment.total * share
         if low > segment.ceiling or high < segment.floor:
             break
         if low >= segment.floor:
-            segment.floor, segment.floor_at = low, t
+            segment.floor = low
+            segment.floor_at = t
         if high <= segment.ceiling:
-            segment.ceiling, segment.ceiling_at = high, t
+            segment.ceiling = high
+            segment.ceiling_at = t
         t += 1
     reads[0] += t - jump.time
     if t == n:
@@ -154,7 +165,9 @@ cdef class Joiner(Tasks):
     cdef Jump follow_knots(self, Py_ssize_t start, Py_ssize_t window) noexcept nogil:
         """Advance the curve from `start` until a jump settles in the later half of what it has read."""
         cdef Interval* intervals = <Interval*>&self.intervals[0, 0]
-        cdef Py_ssize_t t, done = 0, n = self.problem.n - start
+        cdef Py_ssize_t t
+        cdef Py_ssize_t done = 0
+        cdef Py_ssize_t n = self.problem.n - start
         cdef double* x = self.problem.x + start
         cdef double force
         while True:
@@ -171,7 +184,8 @@ cdef class Joiner(Tasks):
                 force = force_of_jump(x[t - 1], x[t], self.curve.limit)
                 if force != 0:
                     return Jump(start + t, force)
-            done, window = window, 2 * window
+            done = window
+            window = 2 * window
 
     cdef bint is_guessed(self, Jump jump) noexcept nogil:
         cdef Py_ssize_t piece = jump.time // self.length
@@ -181,7 +195,9 @@ cdef class Joiner(Tasks):
         return jump.time < self.reached[piece] and force_of_jump(x[0], x[1], self.curve.limit) == jump.force
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef Py_ssize_t t, start, piece, debt = 0, n = self.problem.n
+        cdef Py_ssize_t t, start, piece
+        cdef Py_ssize_t debt = 0
+        cdef Py_ssize_t n = self.problem.n
         cdef Jump jump = Jump(0, 0)
         cdef double value
         cdef bint guessed
@@ -202,12 +218,14 @@ cdef class Joiner(Tasks):
                 return
             if debt > MOST_DEBT and jump.time < n:
                 restart_curve(&self.curve, jump.force)
-                jump, debt = self.follow_knots(jump.time, 2 * debt), 0
+                jump = self.follow_knots(jump.time, 2 * debt)
+                debt = 0
 
 
 cdef class LaplacePaths(Paths):
     cdef Outcome follow(self, Curve* curve, const Problem* problem, Interval* intervals, int worker) noexcept nogil:
-        cdef Py_ssize_t start = 0, count
+        cdef Py_ssize_t count
+        cdef Py_ssize_t start = 0
         while start < problem.n:
             count = min(BLOCK, problem.n - start)
             if not advance(curve, problem.y + start, count, intervals + start, self, worker):
@@ -232,10 +250,12 @@ cdef class LaplacePaths(Paths):
         cdef double limit = step_limit(&problem.chain)
         if problem.chain.a != 1 or problem.chain.observation.weight > 0 or limit == 0:
             return False
-        cdef Py_ssize_t start = problem.x - &self.x[0], end = start + problem.n
+        cdef Py_ssize_t start = problem.x - &self.x[0]
+        cdef Py_ssize_t end = start + problem.n
         cdef Joiner joiner = Joiner()
         joiner.length, joiner.reached, joiner.entering = guess(self.y[start:end], self.x[start:end], limit, workers)
-        joiner.problem, joiner.intervals = problem, np.empty((problem.n, 2))
+        joiner.problem = problem
+        joiner.intervals = np.empty((problem.n, 2))
         joiner.failed = not start_curve(&joiner.curve, &problem.chain)
         if not joiner.failed:
             joiner.run(1, 0, 1)

@@ -10,7 +10,9 @@ cdef double NEGLIGIBLE = -50  # a term this far below the largest is lost to rou
 
 
 cdef inline double log_dot(const vd* row, const vd* vector, Py_ssize_t n_vectors) noexcept nogil:
-    cdef vd top = splat(-INFINITY), total = splat(0), terms
+    cdef vd terms
+    cdef vd top = splat(-INFINITY)
+    cdef vd total = splat(0)
     cdef Py_ssize_t k
     for k in range(n_vectors):
         top = vmax(row[k] + vector[k], top)
@@ -26,7 +28,8 @@ cdef inline double log_dot(const vd* row, const vd* vector, Py_ssize_t n_vectors
 
 def log_product(const double[:, ::1] matrix not None, const double[::1] vector not None, double[::1] out not None):
     """out[i] = log of the sum over j of exp(matrix[i, j] + vector[j]). Pad j with -inf to a multiple of PADDING."""
-    cdef Py_ssize_t i, width = vector.shape[0]
+    cdef Py_ssize_t i
+    cdef Py_ssize_t width = vector.shape[0]
     if matrix.shape[0] != out.shape[0] or matrix.shape[1] != width or width == 0 or width % PADDING:
         raise ValueError(f"the shapes do not match, or the rows are not padded to a multiple of {PADDING}")
     with nogil:

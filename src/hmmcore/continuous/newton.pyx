@@ -72,10 +72,12 @@ cdef inline bint is_interrupted(const Stretch* stretch, Py_ssize_t t) noexcept n
 
 cdef inline double smoothed_size(const Noise* noise, double z, double mu, double* slope) noexcept nogil:
     """N, and its slope. With a corner c, N tends to (|z + c| + |z - c|) / 2, which is max(|z|, c)."""
-    cdef double above = z + noise.corner, below = z - noise.corner
+    cdef double above = z + noise.corner
+    cdef double below = z - noise.corner
     if noise.power > 2:
         mu = at_most(mu, 1)
-    cdef double size = sqrt(above * above + mu * mu), other
+    cdef double other
+    cdef double size = sqrt(above * above + mu * mu)
     if noise.corner == 0:
         slope[0] = z / size
         return size
@@ -88,9 +90,11 @@ cdef inline void linearise(Term* term, double mu, bint is_held) noexcept nogil:
     """A step `is_held` by flat-bottomed observations, whose faint curvature LEAST_BEND would hide."""
     cdef const Noise* noise = term.noise
     cdef double predicted = term.force + term.curvature * term.change
-    cdef double size, steepness, slope = 0
+    cdef double size, steepness
+    cdef double slope = 0
     if noise.weight == 0:
-        term.force, term.curvature = noise.quadratic * term.z, noise.quadratic
+        term.force = noise.quadratic * term.z
+        term.curvature = noise.quadratic
         return
     size = smoothed_size(noise, term.z, mu, &slope)
     steepness = noise.weight * raised(size, noise.power - 1)
@@ -125,20 +129,23 @@ cdef void eliminate(Stretch* stretch) noexcept nogil:
     cdef Term* step = &node.step
     linearise(step, stretch.mu, stretch.is_flat_bottomed)
     rate = per_state(stretch, step)
-    cdef double curvature = rate * rate * step.curvature, force = rate * carried_force(stretch, step)
+    cdef double curvature = rate * rate * step.curvature
+    cdef double force = rate * carried_force(stretch, step)
     entering = rate * step.force - force
     while node < stretch.nodes + stretch.n and not is_interrupted(stretch, node - stretch.nodes):
         step = &node[1].step
         linearise(&node.observation, stretch.mu, False)
         linearise(step, stretch.mu, stretch.is_flat_bottomed)
         rate = per_state(stretch, step)
-        step_force, step_curvature = rate * carried_force(stretch, step), rate * rate * step.curvature
+        step_force = rate * carried_force(stretch, step)
+        step_curvature = rate * rate * step.curvature
         leaving = rate * step.force - step_force
         node.curvature = curvature + node.observation.curvature
         node.force = force + ((entering - a * leaving) + node.observation.force)
         share = 1 / (node.curvature + a * a * step_curvature)
         force = step_force * (node.curvature * share) + a * node.force * (step_curvature * share)
-        curvature, entering = (node.curvature * share) * step_curvature, leaving
+        curvature = (node.curvature * share) * step_curvature
+        entering = leaving
         node += 1
 
 
@@ -149,7 +156,9 @@ cdef inline bint is_rounding(const Term* term) noexcept nogil:
 
 cdef inline void judge(Progress* progress, const Stretch* stretch, const Term* term, double forces) noexcept nogil:
     cdef const Noise* noise = term.noise
-    cdef double change = fabs(term.change), size = fabs(term.z), least_change = LEAST_CHANGE * stretch.unit
+    cdef double change = fabs(term.change)
+    cdef double size = fabs(term.z)
+    cdef double least_change = LEAST_CHANGE * stretch.unit
     progress.work += term.force * term.z if size < LARGEST_RESIDUAL or is_flat(noise) else INFINITY
     if is_flat(noise) or is_rounding(term):
         return
@@ -164,16 +173,20 @@ cdef inline void judge(Progress* progress, const Stretch* stretch, const Term* t
 cdef Progress substitute(Stretch* stretch) noexcept nogil:
     """Find the Newton step from the end backward. The change of x_t is kept as that of its observation's residual."""
     cdef Progress progress = Progress(0, 0, 0, False)
-    cdef double a = stretch.chain.a, following = 0, rate, force, curvature, share, pull, forces
+    cdef double rate, force, curvature, share, pull, forces
+    cdef double a = stretch.chain.a
+    cdef double following = 0
     cdef Py_ssize_t t
     cdef Node* node
     cdef Term* step
     for t in range(stretch.n - 1, -1, -1):
         if is_interrupted(stretch, stretch.n - 1 - t):
             return progress
-        node, step = stretch.nodes + t, &stretch.nodes[t + 1].step
+        node = stretch.nodes + t
+        step = &stretch.nodes[t + 1].step
         rate = per_state(stretch, step)
-        force, curvature = rate * step.force, rate * rate * step.curvature
+        force = rate * step.force
+        curvature = rate * rate * step.curvature
         share = 1 / (node.curvature + a * a * curvature)
         pull = (node.force - a * rate * carried_force(stretch, step)) * share
         step.change = rate * ((node.curvature * share) * following + a * pull)
@@ -192,7 +205,8 @@ cdef Progress substitute(Stretch* stretch) noexcept nogil:
 cdef inline double slope_along(const Term* term, double mu, double damping) noexcept nogil:
     """The predicted forces balance, so they do no work along the step. Taking them off leaves nothing to cancel."""
     cdef const Noise* noise = term.noise
-    cdef double z = term.z + damping * term.change, slope
+    cdef double slope
+    cdef double z = term.z + damping * term.change
     if is_rounding(term):
         return 0
     if noise.weight == 0:
@@ -204,7 +218,10 @@ cdef inline double slope_along(const Term* term, double mu, double damping) noex
 
 cdef double search_line(const Stretch* stretch, double decrement) noexcept nogil:
     """A share of the step at which the cost has nearly stopped falling."""
-    cdef double low = 0, high = 1, damping = 1, slope
+    cdef double slope
+    cdef double low = 0
+    cdef double high = 1
+    cdef double damping = 1
     cdef Py_ssize_t t
     for _ in range(MOST_TRIALS):
         slope = 0
@@ -243,7 +260,8 @@ cdef void take_step(Stretch* stretch, double damping) noexcept nogil:
 
 cdef inline double drift(Term* term, double state, double target, double least) noexcept nogil:
     """Measure a residual from the states, and return how far off it was, if by more than their rounding."""
-    cdef double scale = term.noise.scale, carried = term.z
+    cdef double scale = term.noise.scale
+    cdef double carried = term.z
     term.z = 0 if is_flat(term.noise) else (state - target) / scale
     cdef double error = 0 if is_flat(term.noise) else fabs(term.z - carried)
     return 0 if error <= least + 32 * DBL_EPSILON * (fabs(state) + fabs(target)) / scale else error
@@ -251,25 +269,30 @@ cdef inline double drift(Term* term, double state, double target, double least) 
 
 cdef double measure(Stretch* stretch, double least) noexcept nogil:
     """The largest drift, in units of the smallest scale that it touches."""
-    cdef double largest = 0, before = stretch.ends.before, state, rate, error
+    cdef double state, rate, error
+    cdef double largest = 0
+    cdef double before = stretch.ends.before
     cdef Py_ssize_t t
     cdef Node* node
     for t in range(stretch.n + 1):
         if is_interrupted(stretch, t):
             return INFINITY
-        node, state = stretch.nodes + t, stretch.x[t] if t < stretch.n else stretch.ends.after
+        node = stretch.nodes + t
+        state = stretch.x[t] if t < stretch.n else stretch.ends.after
         rate = per_state(stretch, &node.step)
         error = drift(&node.step, state, stretch.chain.a * before, least * at_least(rate, 1)) * at_least(1 / rate, 1)
         if t < stretch.n:
             error += drift(&node.observation, state, stretch.y[t], least)
-        largest, before = at_least(largest, error), state
+        largest = at_least(largest, error)
+        before = state
     return largest
 
 
 cdef void start_on_observations(Stretch* stretch) noexcept nogil:
     cdef const Noise* flat = &FLAT
     cdef const double* y = stretch.y
-    cdef Py_ssize_t t = 0, n = stretch.n
+    cdef Py_ssize_t t = 0
+    cdef Py_ssize_t n = stretch.n
     while t < n and isnan(y[t]):
         t += 1
     cdef double state = y[t] if t < n else stretch.ends.before
@@ -279,7 +302,8 @@ cdef void start_on_observations(Stretch* stretch) noexcept nogil:
         state = stretch.x[t] = state if isnan(y[t]) else y[t]
         stretch.nodes[t].step.noise = &stretch.chain.step if t > 0 else &stretch.chain.first
         stretch.nodes[t].observation.noise = flat if isnan(y[t]) else &stretch.chain.observation
-    stretch.nodes[n].step.noise, stretch.nodes[n].observation.noise = &stretch.ends.last, flat
+    stretch.nodes[n].step.noise = &stretch.ends.last
+    stretch.nodes[n].observation.noise = flat
 
 
 cdef inline double steepest_fall(const Noise* noise) noexcept nogil:
@@ -291,7 +315,9 @@ cdef bint balance(Stretch* stretch, double mu) noexcept nogil:
     """Take steps, with the smoothing falling from mu, until the forces balance."""
     cdef const Chain* chain = stretch.chain
     cdef double fall = max(steepest_fall(&chain.first), steepest_fall(&chain.step), steepest_fall(&chain.observation))
-    cdef double least = LEAST_SMOOTHING * stretch.unit, damping, best = INFINITY
+    cdef double damping
+    cdef double least = LEAST_SMOOTHING * stretch.unit
+    cdef double best = INFINITY
     cdef Progress progress
     cdef int stalled = 0
     cdef bint on_course
@@ -310,7 +336,8 @@ cdef bint balance(Stretch* stretch, double mu) noexcept nogil:
         if on_course or progress.unrest == 0 or stalled > PATIENCE:
             if stretch.mu == least:
                 return True
-            stretch.mu, best = at_least(fall * stretch.mu, least), INFINITY
+            stretch.mu = at_least(fall * stretch.mu, least)
+            best = INFINITY
     return False
 
 
@@ -324,13 +351,16 @@ cdef Outcome minimise(
         return OUT_OF_MEMORY
     cdef Stretch stretch = Stretch(chain, ends, y, x, nodes, n, is_flat_bottomed, 0, 1, <void*>tasks, worker)
     start_on_observations(&stretch)
-    cdef double error = measure(&stretch, 0), ratio = chain.step.scale / chain.observation.scale
-    cdef double rounding = 64 * DBL_EPSILON * error, previous
+    cdef double error = measure(&stretch, 0)
+    cdef double ratio = chain.step.scale / chain.observation.scale
+    cdef double previous
+    cdef double rounding = 64 * DBL_EPSILON * error
     stretch.unit = clip(error * at_most(ratio, 1 / ratio), 1e-130, 1)
     for _ in range(MOST_ROUNDS):
         if error == 0 or tasks.stopped or not balance(&stretch, error):
             break
-        previous, error = error, measure(&stretch, LEAST_DRIFT * stretch.unit)
+        previous = error
+        error = measure(&stretch, LEAST_DRIFT * stretch.unit)
         if previous / 4 < error <= rounding:  # a small state has inherited the rounding of large neighbours
             error = 0
     free(nodes)

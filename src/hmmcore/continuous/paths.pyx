@@ -13,7 +13,10 @@ cdef class Paths(Tasks):
     """Write to x the cheapest path of each sequence y[bounds[i]:bounds[i + 1]]. A subclass implements `solve`."""
 
     def __init__(self, Chain chain, const double[::1] y, double[::1] x, const int64_t[::1] bounds):
-        self.chain, self.y, self.x, self.bounds = chain, y, x, bounds
+        self.chain = chain
+        self.y = y
+        self.x = x
+        self.bounds = bounds
         self.outcomes = np.full(bounds.shape[0] - 1, <int>UNSOLVED, np.int8)
 
     cdef Outcome solve(self, const Problem* problem, int worker) noexcept nogil:
@@ -25,7 +28,8 @@ cdef class Paths(Tasks):
 
     cdef Problem trimmed(self, Py_ssize_t sequence) noexcept nogil:
         """Steps of zero cross a final gap at no cost, and an opening one too if the prior is flat."""
-        cdef Py_ssize_t start = self.bounds[sequence], end = self.bounds[sequence + 1]
+        cdef Py_ssize_t start = self.bounds[sequence]
+        cdef Py_ssize_t end = self.bounds[sequence + 1]
         cdef Chain chain = self.chain
         while end > start and isnan(self.y[end - 1]):
             end -= 1
@@ -37,7 +41,8 @@ cdef class Paths(Tasks):
         return Problem(chain, &self.y[start], &self.x[start], end - start)
 
     cdef void conclude(self, Py_ssize_t sequence, const Problem* problem, Outcome outcome) noexcept nogil:
-        cdef Py_ssize_t t, start = problem.x - &self.x[0]
+        cdef Py_ssize_t t
+        cdef Py_ssize_t start = problem.x - &self.x[0]
         cdef double a = self.chain.a
         self.outcomes[sequence] = outcome
         if outcome == SOLVED:

@@ -53,15 +53,21 @@ cdef inline vd* at(double* field, int group) noexcept nogil:
 
 cdef inline unsigned read_one(Lanes* lanes, int g, vd limit) noexcept nogil:
     """Take each lane of group g one observation on, or back to the end of its segment. Returns the lanes at work."""
-    cdef vd zero = splat(0), one = splat(1), cursor = at(lanes.cursor, g)[0], end = at(lanes.end, g)[0]
+    cdef vd zero = splat(0)
+    cdef vd one = splat(1)
+    cdef vd cursor = at(lanes.cursor, g)[0]
+    cdef vd end = at(lanes.end, g)[0]
     cdef vd y = if_less(cursor, end, at(lanes.y, g)[0], splat(NAN))
     cdef vd base = if_equal(at(lanes.count, g)[0], zero, y, at(lanes.base, g)[0])
     cdef vd count = at(lanes.count, g)[0] + if_equal(y, y, one, zero)
     cdef vd total = at(lanes.total, g)[0] + if_equal(y, y, y - base, zero)
     cdef vd share = one / count
-    cdef vd low = (total - limit) * share, high = (total + limit) * share
-    cdef vd floor = at(lanes.floor, g)[0], ceiling = at(lanes.ceiling, g)[0]
-    cdef vd floor_at = at(lanes.floor_at, g)[0], ceiling_at = at(lanes.ceiling_at, g)[0]
+    cdef vd low = (total - limit) * share
+    cdef vd high = (total + limit) * share
+    cdef vd floor = at(lanes.floor, g)[0]
+    cdef vd ceiling = at(lanes.ceiling, g)[0]
+    cdef vd floor_at = at(lanes.floor_at, g)[0]
+    cdef vd ceiling_at = at(lanes.ceiling_at, g)[0]
 
     cdef vd jump = if_less(ceiling, low, limit, if_less(high, floor, zero - limit, zero))
     cdef vd restart = if_less(ceiling, low, ceiling_at, floor_at) + one
@@ -101,7 +107,9 @@ cdef class Scan(Tasks):
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
         cdef Lanes lanes
         cdef Py_ssize_t starts[PIECES]
-        cdef Py_ssize_t t, length = self.length, offset = task * PIECES * length
+        cdef Py_ssize_t t
+        cdef Py_ssize_t length = self.length
+        cdef Py_ssize_t offset = task * PIECES * length
         cdef const double* y = &self.y[offset]
         cdef double* x = &self.x[offset]
         cdef vd limit = splat(self.limit)
@@ -114,7 +122,8 @@ cdef class Scan(Tasks):
             lanes.cursor[i] = lanes.start[i] = lanes.floor_at[i] = lanes.ceiling_at[i] = WHOLE + starts[i]
             lanes.end[i] = lanes.start[i] + (length - 1)
             lanes.value[i] = lanes.entering[i] = lanes.base[i] = lanes.total[i] = lanes.count[i] = 0
-            lanes.floor[i], lanes.ceiling[i] = -INFINITY, INFINITY
+            lanes.floor[i] = -INFINITY
+            lanes.ceiling[i] = INFINITY
         for t in range(MOST_PASSES * length):
             for i in range(PIECES):
                 lanes.y[i] = y[index_of(lanes.cursor[i])]
@@ -148,7 +157,12 @@ def guess(const double[::1] y, double[::1] x, double limit, int workers):
     scan.length = y.shape[0] // (n_tasks * PIECES)
     # Pieces a multiple of a page apart would share their cache sets.
     scan.length -= (scan.length - 8) % 16
-    reached, entering = np.empty(n_tasks * PIECES, np.int64), np.empty(n_tasks * PIECES)
-    scan.y, scan.x, scan.limit, scan.reached, scan.entering = y, x, limit, reached, entering
+    reached = np.empty(n_tasks * PIECES, np.int64)
+    entering = np.empty(n_tasks * PIECES)
+    scan.y = y
+    scan.x = x
+    scan.limit = limit
+    scan.reached = reached
+    scan.entering = entering
     scan.run(n_tasks, 3 * y.shape[0], workers)
     return scan.length, reached, entering

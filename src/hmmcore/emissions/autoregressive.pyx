@@ -58,7 +58,8 @@ cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t first, int
 
 cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
     cdef Job job = (<Job*>argument)[0]
-    cdef Py_ssize_t t, n_tiles = job.block.n_steps // STEPS
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n_tiles = job.block.n_steps // STEPS
     for t in range(n_tiles):
         take_steps(layout, &job, t * STEPS, STEPS)
     for t in range(n_tiles * STEPS, job.block.n_steps):
@@ -69,7 +70,8 @@ cdef inline void find_columns(Layout layout, void* argument) noexcept nogil:
     """u = (1, x - its mean, the residual) for vector k; all zero in a missing row."""
     cdef Job job = (<Job*>argument)[0]
     cdef const double* means = job.parameters + (job.order + 1) * job.width
-    cdef vd value, order = splat(job.order)
+    cdef vd value
+    cdef vd order = splat(job.order)
     cdef Py_ssize_t t, j
     for t in range(job.block.n_steps):
         job.out[t] = if_less(order, job.present[t], splat(1), splat(0))
@@ -108,7 +110,9 @@ cdef class Autoregressive(Emission):
         if order < 1 or len(parameters) != 2 * order + 2 + triangle(order):
             raise ValueError(f"{len(parameters)} rows of parameters do not match the order {order}")
         self.configure(parameters, order + 1, triangle(order + 2))
-        self.order, self.is_shared, self.cost = order, is_shared, 1.25 + 0.1 * order
+        self.order = order
+        self.is_shared = is_shared
+        self.cost = 1.25 + 0.1 * order
         self.derived = zeros((order + 2) * self.width)
         self.refresh()
 
@@ -119,7 +123,8 @@ cdef class Autoregressive(Emission):
         return self.row(2 * self.order + 2 + symmetric(i, j))
 
     cdef void refresh(self) noexcept nogil:
-        cdef Py_ssize_t k, j, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, j
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd* derived = <vd*>self.derived.data
         cdef vd variance
         for k in range(n_vectors):
@@ -146,7 +151,8 @@ cdef class Autoregressive(Emission):
 
     cdef vd tame(self, Layout layout, Py_ssize_t k, vd* columns) noexcept nogil:
         """Clip one step's residual. Returns a weight, which is small where an outlier has become a lag."""
-        cdef Py_ssize_t j, last = (self.order + 1) * PITCH
+        cdef Py_ssize_t j
+        cdef Py_ssize_t last = (self.order + 1) * PITCH
         cdef vd farthest = splat(0)
         columns[last] = clamp(columns[last], splat(self.clip) / per_state(layout, self.derived.data, k))
         for j in range(1, self.order + 1):
@@ -170,14 +176,16 @@ cdef class Autoregressive(Emission):
             specialise_briefly(find_columns, block.layout, &job)
             for t in range(block.n_steps):
                 kept[t] = weights[t * block.layout.stride + k]
-            for t in range(block.n_steps if self.clip < INFINITY else 0):
-                kept[t] = kept[t] * self.tame(block.layout, k, job.out + t)
+            if self.clip < INFINITY:
+                for t in range(block.n_steps):
+                    kept[t] = kept[t] * self.tame(block.layout, k, job.out + t)
             add_products(block.layout, k, block.n_steps, self.order + 2, job.out, kept, statistics, self.width)
         release(&scratch)
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Block block = Block(layout_of(self.n_states, False), 1, self.n_columns, observed)
-        cdef Py_ssize_t k, j, n_vectors = block.layout.n_vectors
+        cdef Py_ssize_t k, j
+        cdef Py_ssize_t n_vectors = block.layout.n_vectors
         cdef vd present, weight, inverse, slope
         memset(out, 0, self.n_parameters * self.width * sizeof(double))
         if count_present(block, self.n_columns, &present):
@@ -187,7 +195,8 @@ cdef class Autoregressive(Emission):
         for k in range(n_vectors):
             job.k = k
             find_columns(block.layout, &job)
-            weight, inverse = self.tame(block.layout, k, job.out), (<vd*>self.derived.data)[k]
+            weight = self.tame(block.layout, k, job.out)
+            inverse = (<vd*>self.derived.data)[k]
             slope = clamp(job.out[(self.order + 1) * PITCH] * inverse * inverse, splat(STEEPEST))
             for j in range(self.order + 1):
                 (<vd*>out)[j * n_vectors + k] = weight * slope * clamp(splat(observed[j] if j else 1), splat(STEEPEST))
@@ -225,7 +234,9 @@ cdef class Autoregressive(Emission):
     cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         """Regress the residuals on the centred lags. The factor's last row holds all that is needed."""
-        cdef Py_ssize_t k, i, j, at, p = self.order, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, i, j, at
+        cdef Py_ssize_t p = self.order
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef const vd* present = <vd*>self.parameters.data
         cdef vd* result = <vd*>out
         cdef Scratch scratch
@@ -235,12 +246,15 @@ cdef class Autoregressive(Emission):
         cdef vd* counts = sums + triangle(p + 2)
         cdef vd held, variance, squares, moves, shift
         for k in range(n_vectors):
-            held, variance, moves = (<const vd*>prior_count)[k], present[(p + 1) * n_vectors + k], splat(1)
+            held = (<const vd*>prior_count)[k]
+            variance = present[(p + 1) * n_vectors + k]
+            moves = splat(1)
             for i in range(triangle(p + 2)):
                 sums[i] = (<const vd*>statistics)[i * n_vectors + k]
             sums[0] = counts[k] = sums[0] + held
             for i in range(p):
-                shift, at = sums[triangle(i + 1)] / counts[k], (p + 2 + i) * n_vectors + k
+                shift = sums[triangle(i + 1)] / counts[k]
+                at = (p + 2 + i) * n_vectors + k
                 result[at] = present[at] + shift
                 for j in range(i + 1):
                     at = (2 * p + 2 + triangle(i) + j) * n_vectors + k
@@ -266,7 +280,8 @@ cdef class Autoregressive(Emission):
 
     cdef void pool(self, const double* counts, double* squares) noexcept nogil:
         """From sums of squares to variances."""
-        cdef double count = 0, total = 0
+        cdef double count = 0
+        cdef double total = 0
         cdef Py_ssize_t i
         for i in range(self.n_states):
             count += counts[i]
@@ -278,7 +293,8 @@ cdef class Autoregressive(Emission):
 def simulate(const double[:, ::1] coefficients not None, const int32_t[::1] states not None,
              double[::1] values not None):
     """`values` is p starting lags and then a step's intercept plus noise for each of `states`. Add the lags' terms."""
-    cdef Py_ssize_t t, j, order = coefficients.shape[1]
+    cdef Py_ssize_t t, j
+    cdef Py_ssize_t order = coefficients.shape[1]
     cdef double total
     if values.shape[0] != order + states.shape[0]:
         raise ValueError("values must hold the lags and then an entry for each state")

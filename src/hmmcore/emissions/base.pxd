@@ -57,12 +57,16 @@ cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:
 
 cdef inline bint is_complete(Block block, Py_ssize_t n_columns) noexcept nogil:
     """Whether the first `n_columns` columns are sure to have nothing missing."""
-    cdef Py_ssize_t t, i, pieces = n_pieces(block.layout), size = n_columns * pieces, n_runs = block.n_steps
+    cdef Py_ssize_t t, i
+    cdef Py_ssize_t pieces = n_pieces(block.layout)
+    cdef Py_ssize_t size = n_columns * pieces
+    cdef Py_ssize_t n_runs = block.n_steps
     cdef const double* run
     cdef vd missing[2]
     cdef bint found = False
     if n_columns == block.n_columns:
-        size, n_runs = size * n_runs, 1
+        size = size * n_runs
+        n_runs = 1
     missing[0] = missing[1] = splat(0)
     for t in range(n_runs):
         run = block.observed + t * block.n_columns * pieces
@@ -83,8 +87,9 @@ cdef inline bint count_present(Block block, Py_ssize_t n_columns, vd* out) noexc
     cdef vd y, count
     for t in range(block.n_steps):
         count = splat(0 if has_gaps else n_columns)
-        for column in range(n_columns if has_gaps else 0):
-            y = per_piece(block.layout, block.observed, t * block.n_columns + column)
-            count += if_equal(y, y, splat(1), splat(0))
+        if has_gaps:
+            for column in range(n_columns):
+                y = per_piece(block.layout, block.observed, t * block.n_columns + column)
+                count += if_equal(y, y, splat(1), splat(0))
         out[t] = count
     return has_gaps

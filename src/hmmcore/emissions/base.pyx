@@ -65,8 +65,11 @@ cdef class Emission:
         self.n_parameters, self.n_states = parameters.shape
         if self.n_states < 1 or n_columns < 1:
             raise ValueError("an emission needs at least one state and one column")
-        self.n_columns, self.n_statistics, self.width = n_columns, n_statistics, padded(self.n_states)
-        self.cost, self.clip = 1 + 0.25 * n_columns, INFINITY
+        self.n_columns = n_columns
+        self.n_statistics = n_statistics
+        self.width = padded(self.n_states)
+        self.cost = 1 + 0.25 * n_columns
+        self.clip = INFINITY
         self.parameters = zeros(self.n_parameters * self.width)
         self.parameters.array.reshape(self.n_parameters, self.width)[:, :self.n_states] = parameters
         self.padding = zeros(self.width)
@@ -174,8 +177,10 @@ cdef class Emission:
         if series.n_columns != self.n_columns:
             raise ValueError(f"the observations have {series.n_columns} columns, not {self.n_columns}")
         cdef Block block
-        block.layout, block.n_columns = layout_of(self.n_states, False), self.n_columns
-        cdef Buffer staging = zeros(BLOCK * self.n_columns), rows = zeros(BLOCK * block.layout.stride * LANES)
+        block.layout = layout_of(self.n_states, False)
+        block.n_columns = self.n_columns
+        cdef Buffer staging = zeros(BLOCK * self.n_columns)
+        cdef Buffer rows = zeros(BLOCK * block.layout.stride * LANES)
         result = np.empty((series.length, self.n_states))
         cdef double[:, ::1] out = result
         cdef Py_ssize_t first, t

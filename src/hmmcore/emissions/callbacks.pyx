@@ -30,9 +30,17 @@ cdef class Adapter(Emission):
     cdef unsigned float_mode  # Python's own, which does not flush subnormal numbers
 
     cdef int wrap(self, Emission inner, tabulate, int n_columns) except -1:
-        self.inner, self.tabulate, self.n_states, self.n_columns = inner, tabulate, inner.n_states, n_columns
-        self.width, self.n_parameters, self.n_statistics = inner.width, inner.n_parameters, inner.n_statistics
-        self.parameters, self.padding, self.cost, self.clip = inner.parameters, inner.padding, inner.cost + 1, INFINITY
+        self.inner = inner
+        self.tabulate = tabulate
+        self.n_states = inner.n_states
+        self.n_columns = n_columns
+        self.width = inner.width
+        self.n_parameters = inner.n_parameters
+        self.n_statistics = inner.n_statistics
+        self.parameters = inner.parameters
+        self.padding = inner.padding
+        self.cost = inner.cost + 1
+        self.clip = INFINITY
         self.float_mode = flush_subnormals()
         restore_float_mode(self.float_mode)
         return 0
@@ -74,7 +82,8 @@ cdef class Paged(Adapter):
 
     def __init__(self, Emission inner not None, tabulate, Py_ssize_t page_size):
         self.wrap(inner, tabulate, 1)
-        self.page_size, self.tables = page_size, [None] * N_PAGES
+        self.page_size = page_size
+        self.tables = [None] * N_PAGES
         self.staging = zeros(<Py_ssize_t>BLOCK * LANES * inner.n_columns)
 
     cdef void fetch(self, int slot, Py_ssize_t row) noexcept with gil:
@@ -89,11 +98,13 @@ cdef class Paged(Adapter):
                                     table.strides[0] // <Py_ssize_t>sizeof(double),
                                     table.strides[1] // <Py_ssize_t>sizeof(double), 0)
         except BaseException as error:
-            self.error, self.has_failed = error, True
+            self.error = error
+            self.has_failed = True
         flush_subnormals()
 
     cdef const Page* page_of(self, Py_ssize_t row) noexcept nogil:
-        cdef int slot, oldest = 0
+        cdef int slot
+        cdef int oldest = 0
         for slot in range(N_PAGES):
             if self.pages[slot].first <= row < self.pages[slot].end:
                 break
@@ -108,11 +119,13 @@ cdef class Paged(Adapter):
 
     cdef bint interleave_lanes(self, const Block* block) noexcept nogil:
         """The usual case, a vector at a time: each lane's rows lie in one page, and all pages in the same order."""
-        cdef Py_ssize_t t, row, column, n_columns = self.inner.n_columns
+        cdef Py_ssize_t t, row, column
+        cdef Py_ssize_t n_columns = self.inner.n_columns
         cdef const double* rows[LANES]
         cdef Py_ssize_t strides[LANES]
         cdef vd run[BLOCK]
-        cdef bint by_row = True, by_column = True
+        cdef bint by_row = True
+        cdef bint by_column = True
         cdef const Page* page
         cdef int p
         for p in range(LANES):
@@ -120,7 +133,8 @@ cdef class Paged(Adapter):
             page = self.page_of(row)
             if self.has_failed or row + block.n_steps > page.end:
                 return False
-            rows[p], strides[p] = page.entries + (row - page.first) * page.row_stride, page.column_stride
+            rows[p] = page.entries + (row - page.first) * page.row_stride
+            strides[p] = page.column_stride
             by_row &= page.row_stride == n_columns and page.column_stride == 1
             by_column &= page.row_stride == 1
         if by_row:
@@ -138,8 +152,10 @@ cdef class Paged(Adapter):
 
     cdef bint stage(self, Block* block) noexcept nogil:
         """Replace the block's row numbers, which are consecutive in each piece, by those rows. False on failure."""
-        cdef Py_ssize_t p, t, column, row, step, count, n_columns = self.inner.n_columns
-        cdef Py_ssize_t pieces = n_pieces(block.layout), pitch = n_columns * pieces
+        cdef Py_ssize_t p, t, column, row, step, count
+        cdef Py_ssize_t n_columns = self.inner.n_columns
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
+        cdef Py_ssize_t pitch = n_columns * pieces
         cdef const double* source
         cdef double* target
         cdef Page page
@@ -150,7 +166,8 @@ cdef class Paged(Adapter):
                 for t in range(block.n_steps * n_columns):
                     self.staging.data[t * pieces + p] = 0
                 continue
-            step, row = 0, <Py_ssize_t>block.observed[p]
+            step = 0
+            row = <Py_ssize_t>block.observed[p]
             while step < block.n_steps and not self.has_failed:
                 page = self.page_of(row)[0]
                 count = 0 if self.has_failed else min(block.n_steps - step, page.end - row)
@@ -159,8 +176,10 @@ cdef class Paged(Adapter):
                     target = self.staging.data + step * pitch + column * pieces + p
                     for t in range(count):
                         target[t * pitch] = source[t * page.row_stride]
-                step, row = step + count, row + count
-        block.observed, block.n_columns = self.staging.data, n_columns
+                step = step + count
+                row = row + count
+        block.observed = self.staging.data
+        block.n_columns = n_columns
         return not self.has_failed
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
@@ -175,7 +194,9 @@ cdef class Paged(Adapter):
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Block block
-        block.layout, block.n_steps, block.observed = layout_of(self.n_states, False), 1, observed
+        block.layout = layout_of(self.n_states, False)
+        block.n_steps = 1
+        block.observed = observed
         if self.stage(&block):
             self.inner.slopes(block.observed, out)
 
@@ -195,7 +216,8 @@ cdef class Direct(Adapter):
 
     cdef object staged(self, Block* block, bint has_slopes):
         """Point the block at its table, and return the owner of that; or None on failure."""
-        cdef Py_ssize_t t, column, p, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t t, column, p
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef unsigned mode = flush_subnormals()
         cdef double[:, :, ::1] entries
         restore_float_mode(self.float_mode)
@@ -207,7 +229,8 @@ cdef class Direct(Adapter):
                         entries[t, p, column] = block.observed[(t * block.n_columns + column) * pieces + p]
             table = self.tabulate(rows.reshape(-1, self.n_columns), has_slopes)
             entries = table = table.reshape(block.n_steps, pieces, -1).transpose(0, 2, 1).copy()
-            block.observed, block.n_columns = &entries[0, 0, 0], entries.shape[1]
+            block.observed = &entries[0, 0, 0]
+            block.n_columns = entries.shape[1]
             return table
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt):
@@ -233,7 +256,9 @@ cdef class Direct(Adapter):
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Block block
-        block.layout, block.n_steps, block.observed = layout_of(self.n_states, False), 1, observed
+        block.layout = layout_of(self.n_states, False)
+        block.n_steps = 1
+        block.observed = observed
         with gil:
             table = self.staged(&block, True)
             if table is not None:

@@ -49,7 +49,8 @@ cdef class Categorical(Emission):
         self.refresh()
 
     cdef void refresh(self) noexcept nogil:
-        cdef Py_ssize_t symbol, k, at, n_vectors = self.width // LANES
+        cdef Py_ssize_t symbol, k, at
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd* densities = <vd*>self.densities.rows.values
         cdef vd top
         for symbol in range(self.n_parameters + 2):
@@ -96,7 +97,8 @@ cdef class Categorical(Emission):
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef Layout layout = block.layout
-        cdef Py_ssize_t symbol, t, k, p, pieces = n_pieces(layout)
+        cdef Py_ssize_t symbol, t, k, p
+        cdef Py_ssize_t pieces = n_pieces(layout)
         cdef vd total
         cdef double y
         if layout.by_lane and self.n_parameters <= LANES:
@@ -118,7 +120,8 @@ cdef class Categorical(Emission):
                             <const double*>(weights + t * layout.stride))[k * pieces + p]
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        cdef Py_ssize_t k, n_vectors = self.width // LANES
+        cdef Py_ssize_t k
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef Py_ssize_t symbol = <Py_ssize_t>lane(row_index(splat(observed[0]), self.n_parameters), 0)
         cdef vd probability
         memset(out, 0, self.n_parameters * self.width * sizeof(double))

@@ -98,7 +98,8 @@ cdef class Elementwise(Emission):
         cdef vd constants[MAX_NUMBERS]
         cdef vd terms[BLOCK]
         cdef vd padding, term
-        cdef Py_ssize_t index, k, t, stride = block.layout.stride
+        cdef Py_ssize_t index, k, t
+        cdef Py_ssize_t stride = block.layout.stride
         for index in range(self.n_columns):
             self.read_column(block, index, &column)
             for k in range(block.layout.n_vectors):
@@ -150,7 +151,8 @@ cdef class Elementwise(Emission):
 
     def gradient(self, statistics):
         """d log L / d table, from the E-step's statistics."""
-        cdef Buffer totals = zeros(self.n_statistics * self.width), slopes = zeros(self.parameters.size)
+        cdef Buffer totals = zeros(self.n_statistics * self.width)
+        cdef Buffer slopes = zeros(self.parameters.size)
         cdef vd constants[MAX_NUMBERS]
         cdef vd sums[MAX_NUMBERS]
         cdef Py_ssize_t index, k, row

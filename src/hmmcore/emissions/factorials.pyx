@@ -39,9 +39,13 @@ cdef bint log_factorials(Block block, Py_ssize_t column, double limit, double* o
 
     Returns whether any is at least `limit`.
     """
-    cdef Py_ssize_t t, p, pieces = n_pieces(block.layout), pitch = block.n_columns * pieces
+    cdef Py_ssize_t t, p
+    cdef Py_ssize_t pieces = n_pieces(block.layout)
+    cdef Py_ssize_t pitch = block.n_columns * pieces
     cdef const double* counts = block.observed + column * pieces
-    cdef vd y, index, value = splat(0), top = splat(0)
+    cdef vd y, index
+    cdef vd value = splat(0)
+    cdef vd top = splat(0)
     cdef bint any_large = False
     if block.layout.by_lane:
         for t in range(block.n_steps):
@@ -52,7 +56,8 @@ cdef bint log_factorials(Block block, Py_ssize_t column, double limit, double* o
                 out[t * pieces + p] = log_factorial(counts[t * pitch + p], limit)
                 any_large |= counts[t * pitch + p] >= limit
         return any_large
-    cdef bint is_short = all_less(top, splat(2 * LANES - 1)), is_tabulated = all_less(top, splat(N_TABULATED))
+    cdef bint is_short = all_less(top, splat(2 * LANES - 1))
+    cdef bint is_tabulated = all_less(top, splat(N_TABULATED))
     for t in range(block.n_steps):
         y = (<const vd*>(counts + t * pitch))[0]
         y = if_equal(y, y, y, splat(0))

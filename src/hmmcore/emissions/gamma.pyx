@@ -103,7 +103,8 @@ cdef class Gamma(Elementwise):
         self.describe(table, sharing, [SCALE, SCALE], N_CONSTANTS, N_FEATURES, N_SUMS)
 
     cdef void constants_of(self, const double* parameters, double* constants) noexcept nogil:
-        cdef double mean = parameters[<int>MEAN], shape = parameters[<int>SHAPE]
+        cdef double mean = parameters[<int>MEAN]
+        cdef double shape = parameters[<int>SHAPE]
         constants[<int>INVERSE_MEAN] = 1 / mean
         constants[<int>LOG_MEAN] = log(mean)
         constants[<int>OWN_SHAPE] = shape
@@ -111,7 +112,8 @@ cdef class Gamma(Elementwise):
         constants[<int>EXPECTED_DEVIANCE] = expected_deviance(shape)
 
     cdef void find_features(self, Column* column) noexcept nogil:
-        cdef vd y, impossible = splat(-INFINITY)
+        cdef vd y
+        cdef vd impossible = splat(-INFINITY)
         cdef int t
         for t in range(column.n_steps):
             y = column.values[t]
@@ -128,7 +130,8 @@ cdef class Gamma(Elementwise):
     cdef void add_sums(self, const vd* constants, const Column* column, const vd* weights, vd* sums) noexcept nogil:
         cdef vd most_deviance = splat(0.5 * self.clip * self.clip) / constants[<int>OWN_SHAPE]
         cdef vd most_residual = most_deviance + vsqrt(2 * most_deviance)
-        cdef vd residuals = sums[<int>RESIDUAL], deviances = sums[<int>DEVIANCE]
+        cdef vd residuals = sums[<int>RESIDUAL]
+        cdef vd deviances = sums[<int>DEVIANCE]
         cdef int t
         for t in range(column.n_steps):
             residuals = vfma(weights[t], vmin(residual(constants, column, t), most_residual), residuals)
@@ -146,7 +149,8 @@ cdef class Gamma(Elementwise):
 
     cdef Estimate estimate(self, int scalar, const double* old, const double* new, const double* sums,
                            double prior_count) noexcept nogil:
-        cdef double count = sums[<int>WEIGHT] + prior_count, mean_residual = sums[<int>RESIDUAL] / count
+        cdef double count = sums[<int>WEIGHT] + prior_count
+        cdef double mean_residual = sums[<int>RESIDUAL] / count
         if scalar == MEAN:
             # A mean that falls further than this has lost its digits in r, and gets there at the next step.
             return Estimate(value=old[<int>MEAN] * max(1 + mean_residual, 1e-8), weight=count * old[<int>SHAPE])

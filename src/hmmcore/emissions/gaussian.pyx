@@ -55,7 +55,8 @@ cdef inline void sum_columns(Layout layout, const Job* job, Py_ssize_t first, in
             constants[t] = per_state(layout, starts, k)
         for column in range(job.n_columns):
             at = column * job.width
-            mean, scale = per_state(layout, job.means + at, k), per_state(layout, job.scales + at, k)
+            mean = per_state(layout, job.means + at, k)
+            scale = per_state(layout, job.scales + at, k)
             for t in range(n_steps):
                 y = per_piece(layout, job.block.observed, (first + t) * job.block.n_columns + column)
                 z = (y - mean) * scale
@@ -70,7 +71,8 @@ cdef inline void sum_columns(Layout layout, const Job* job, Py_ssize_t first, in
 
 cdef inline void many_columns(Layout layout, void* argument) noexcept nogil:
     cdef Job job = (<Job*>argument)[0]
-    cdef Py_ssize_t t, n_tiles = job.block.n_steps // TILE
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n_tiles = job.block.n_steps // TILE
     for t in range(n_tiles):
         if job.is_careful:
             sum_columns(layout, &job, t * TILE, TILE, True)
@@ -95,9 +97,11 @@ cdef inline void sum_steps(Layout layout, const Job* job, Py_ssize_t first, int 
         for t in range(job.block.n_steps):
             for c in range(n_columns):
                 y = per_piece(layout, job.block.observed, t * job.block.n_columns + first + c)
-                weight, r = job.rows[t * layout.stride + k], y - means[c]
+                weight = job.rows[t * layout.stride + k]
+                r = y - means[c]
                 if is_careful:
-                    weight, r = if_equal(y, y, weight, splat(0)), if_equal(y, y, clamp(r, limits[c]), splat(0))
+                    weight = if_equal(y, y, weight, splat(0))
+                    r = if_equal(y, y, clamp(r, limits[c]), splat(0))
                 sums[3 * c] += weight
                 sums[3 * c + 1] += weight * r
                 sums[3 * c + 2] = vfma(weight * r, r, sums[3 * c + 2])
@@ -133,15 +137,18 @@ cdef class Gaussian(Emission):
     def __init__(self, means, variances, offsets=None):
         n_states, n_columns = means.shape
         self.configure(np.concatenate([means.T, (variances * np.ones_like(means)).T]), n_columns, 3 * n_columns)
-        self.states_sharing, self.columns_sharing = n_states // variances.shape[0], n_columns // variances.shape[1]
-        self.scales, self.constants = zeros(self.n_columns * self.width), zeros((self.n_columns + 1) * self.width)
+        self.states_sharing = n_states // variances.shape[0]
+        self.columns_sharing = n_columns // variances.shape[1]
+        self.scales = zeros(self.n_columns * self.width)
+        self.constants = zeros((self.n_columns + 1) * self.width)
         self.offsets = self.padded_offsets(offsets)
         self.refresh()
 
     cdef void refresh(self) noexcept nogil:
         cdef const vd* variances = <const vd*>(self.parameters.data + self.n_columns * self.width)
         cdef vd variance, total
-        cdef Py_ssize_t k, column, at, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, column, at
+        cdef Py_ssize_t n_vectors = self.width // LANES
         for k in range(n_vectors):
             total = (<vd*>self.offsets.data)[k]
             for column in range(self.n_columns):
@@ -169,7 +176,8 @@ cdef class Gaussian(Emission):
         specialise_briefly(add_statistics, block.layout, &job)
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        cdef Py_ssize_t column, k, n_vectors = self.width // LANES
+        cdef Py_ssize_t column, k
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd y, inverse, slope
         for column in range(self.n_columns):
             y = splat(observed[column])
@@ -185,15 +193,18 @@ cdef class Gaussian(Emission):
         return LOCATION if row < self.n_columns else SCALE
 
     cdef void measure(self, double* out) noexcept nogil:
-        cdef Py_ssize_t i, size = self.n_columns * self.width
+        cdef Py_ssize_t i
+        cdef Py_ssize_t size = self.n_columns * self.width
         for i in range(size):
             out[i] = sqrt(self.parameters.data[size + i])
             out[size + i] = self.parameters.data[size + i] / ROOT_HALF
 
     cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
-        cdef Py_ssize_t pool_column, pool_state, column, i, at, size = self.n_columns * self.width
-        cdef Py_ssize_t n_pooled_columns = self.columns_sharing, n_pooled_states = self.states_sharing
+        cdef Py_ssize_t pool_column, pool_state, column, i, at
+        cdef Py_ssize_t size = self.n_columns * self.width
+        cdef Py_ssize_t n_pooled_columns = self.columns_sharing
+        cdef Py_ssize_t n_pooled_states = self.states_sharing
         cdef const double* sums
         cdef double count, shift, pooled_count, pooled_squares
         for pool_column in range(self.n_columns // n_pooled_columns):
@@ -201,7 +212,8 @@ cdef class Gaussian(Emission):
                 pooled_count = pooled_squares = 0
                 for column in range(pool_column, pool_column + n_pooled_columns):
                     for i in range(pool_state, pool_state + n_pooled_states):
-                        at, sums = column * self.width + i, statistics + 3 * column * self.width + i
+                        at = column * self.width + i
+                        sums = statistics + 3 * column * self.width + i
                         count = sums[0] + prior_count[at]
                         shift = is_free[at] * sums[self.width] / count
                         out[at] = self.parameters.data[at] + shift

@@ -41,9 +41,13 @@ cdef class Independent(Emission):
     def __init__(self, families, bint keeps_ties):
         cdef Emission family
         cdef Part part = Part(NULL, 0, 0, 0)
-        self.families, self.keeps_ties, self.n_parts = tuple(families), keeps_ties, len(families)
+        self.families = tuple(families)
+        self.keeps_ties = keeps_ties
+        self.n_parts = len(families)
         self.storage = zeros(self.n_parts * (sizeof(Part) // sizeof(double)))
-        self.parts, tables, cost = <Part*>self.storage.data, [], 0
+        self.parts = <Part*>self.storage.data
+        tables = []
+        cost = 0
         for index, family in enumerate(self.families):
             part.family = <void*>family
             self.parts[index] = part
@@ -69,8 +73,11 @@ cdef class Independent(Emission):
 
     cdef void add_up(self, Block block, bint of_scores, vd* out) noexcept nogil:
         """Sum the families' log-densities or scores, as many steps at a time as the spare rows hold."""
-        cdef Py_ssize_t stride = block.layout.stride, t, k
-        cdef int index, first = 0, at_a_time = max(1, SPARE_VECTORS // stride)
+        cdef Py_ssize_t t, k
+        cdef Py_ssize_t stride = block.layout.stride
+        cdef int index
+        cdef int first = 0
+        cdef int at_a_time = max(1, SPARE_VECTORS // stride)
         cdef vd* terms = <vd*>alloca((1 + of_scores) * at_a_time * stride * sizeof(vd))
         cdef vd* logs = terms + at_a_time * stride
         cdef vd* target
@@ -78,14 +85,16 @@ cdef class Independent(Emission):
         cdef Part part
         while first < block.n_steps:
             for index in range(self.n_parts):
-                part, target = self.parts[index], terms if index else out
+                part = self.parts[index]
+                target = terms if index else out
                 own = columns_from(part_of(block, first, at_a_time), part.column)
                 (<Emission>part.family).log_density(own, logs if of_scores else target)
                 if of_scores:
                     (<Emission>part.family).viterbi_weights(own, logs, target)
-                for t in range(own.n_steps if index else 0):
-                    for k in range(t * stride, t * stride + block.layout.n_vectors):
-                        out[k] += terms[k]
+                if index > 0:
+                    for t in range(own.n_steps):
+                        for k in range(t * stride, t * stride + block.layout.n_vectors):
+                            out[k] += terms[k]
             first += at_a_time
             out += at_a_time * stride
 

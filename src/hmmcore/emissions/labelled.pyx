@@ -13,15 +13,22 @@ cdef class Labelled(Emission):
     cdef Emission family
 
     def __init__(self, Emission family not None):
-        self.family, self.n_states, self.n_columns = family, family.n_states, family.n_columns + 1
-        self.width, self.n_parameters, self.n_statistics = family.width, family.n_parameters, family.n_statistics
-        self.parameters, self.padding, self.cost = family.parameters, family.padding, family.cost + 1
+        self.family = family
+        self.n_states = family.n_states
+        self.n_columns = family.n_columns + 1
+        self.width = family.width
+        self.n_parameters = family.n_parameters
+        self.n_statistics = family.n_statistics
+        self.parameters = family.parameters
+        self.padding = family.padding
+        self.cost = family.cost + 1
 
     cdef void refresh(self) noexcept nogil:
         self.family.refresh()
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
-        cdef Py_ssize_t t, p, i, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t t, p, i
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef double label
         self.family.log_density(block, out)
         for t in range(block.n_steps):

@@ -44,7 +44,8 @@ cdef inline void sum_components(Layout layout, void* argument) noexcept nogil:
     cdef Py_ssize_t t, k, m
     for k in range(layout.n_vectors):
         for t in range(job.n_steps):
-            tops[t], totals[t] = term_of(layout, &job, 0, t * layout.stride + k, k), splat(1)
+            tops[t] = term_of(layout, &job, 0, t * layout.stride + k, k)
+            totals[t] = splat(1)
         for m in range(1, job.n_components):
             for t in range(job.n_steps):
                 term = term_of(layout, &job, m, t * layout.stride + k, k)
@@ -64,7 +65,8 @@ cdef inline void share_out(Layout layout, void* argument) noexcept nogil:
     cdef Py_ssize_t t, k, m, at
     for k in range(layout.n_vectors):
         for t in range(job.n_steps):
-            tops[t], totals[t] = splat(LOWEST), splat(0)
+            tops[t] = splat(LOWEST)
+            totals[t] = splat(0)
             for m in range(job.n_components):
                 tops[t] = vmax(term_of(layout, &job, m, t * layout.stride + k, k), tops[t])
         for m in range(job.n_components):
@@ -102,12 +104,15 @@ cdef class GaussianMixture(Emission):
 
     def __init__(self, weights, means, covariances):
         n_states, n_components, size = means.shape
-        self.is_full, self.is_shared = covariances.ndim == 4, len(covariances) < n_states
+        self.is_full = covariances.ndim == 4
+        self.is_shared = len(covariances) < n_states
         spread = np.broadcast_to(covariances, means.shape + (size,) * self.is_full)
         family = MultivariateGaussian if self.is_full else Gaussian
         self.components = [family(means[:, m], spread[:, m]) for m in range(n_components)]
         cdef Emission first = self.components[0]
-        self.n_components, self.n_own, self.n_own_statistics = n_components, first.n_parameters, first.n_statistics
+        self.n_components = n_components
+        self.n_own = first.n_parameters
+        self.n_own_statistics = first.n_statistics
         self.kernel_storage = zeros(n_components)
         self.kernels = <void**>self.kernel_storage.data
         cdef Py_ssize_t m, row
@@ -121,12 +126,15 @@ cdef class GaussianMixture(Emission):
         parameters = np.empty((n_components * (1 + size) + packed[0].size, n_states))
         parameters[:n_components], parameters[-packed[0].size:] = weights.T, packed.reshape(len(packed), -1).T
         parameters[n_components:-packed[0].size] = means.reshape(n_states, -1).T
-        self.rows_of, self.origins = self.sources, np.zeros((len(parameters), 2), np.int64)
+        self.rows_of = self.sources
+        self.origins = np.zeros((len(parameters), 2), np.int64)
         for m in range(n_components):
             for row in range(self.n_own):
-                self.origins[self.rows_of[m, row], 0], self.origins[self.rows_of[m, row], 1] = m, row
+                self.origins[self.rows_of[m, row], 0] = m
+                self.origins[self.rows_of[m, row], 1] = row
         self.configure(parameters, size, n_components * (1 + first.n_statistics))
-        self.cost, self.log_weights = 1 + n_components * first.cost, zeros(n_components * self.width)
+        self.cost = 1 + n_components * first.cost
+        self.log_weights = zeros(n_components * self.width)
         self.refresh()
 
     cdef void gather(self, Py_ssize_t m, const double* table, double* own) noexcept nogil:
@@ -143,7 +151,8 @@ cdef class GaussianMixture(Emission):
             (<Emission>self.kernels[m]).refresh()
 
     cdef Job evaluate(self, Block block, vd* terms, vd* present, const vd* rows) noexcept nogil:
-        cdef Py_ssize_t m, pitch = block.n_steps * block.layout.stride + 1
+        cdef Py_ssize_t m
+        cdef Py_ssize_t pitch = block.n_steps * block.layout.stride + 1
         count_present(block, self.n_columns, present)
         for m in range(self.n_components):
             (<Emission>self.kernels[m]).log_density(block, terms + m * pitch)
@@ -153,7 +162,8 @@ cdef class GaussianMixture(Emission):
     cdef void take_parts(self, Block block, const vd* rows, double* statistics) noexcept nogil:
         """Write log-densities to `rows`; or, with `statistics`, add to those with `rows` as the weights."""
         cdef Py_ssize_t stride = block.layout.stride
-        cdef int first = 0, n_steps = min(max(MOST_SCRATCH // (self.n_components * stride), 8), block.n_steps)
+        cdef int first = 0
+        cdef int n_steps = min(max(MOST_SCRATCH // (self.n_components * stride), 8), block.n_steps)
         cdef vd present[BLOCK]
         cdef Scratch scratch
         cdef vd* terms = claim(&scratch, self.n_components * (n_steps * stride + 1))
@@ -198,7 +208,8 @@ cdef class GaussianMixture(Emission):
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Block block = Block(layout_of(self.n_states, False), 1, self.n_columns, observed)
-        cdef Py_ssize_t m, k, row, n_vectors = block.layout.n_vectors
+        cdef Py_ssize_t m, k, row
+        cdef Py_ssize_t n_vectors = block.layout.n_vectors
         cdef Scratch scratch
         cdef vd* own = claim(&scratch, (self.n_own + 1) * n_vectors + self.n_components * (n_vectors + 2))
         cdef vd* ones = own + self.n_own * n_vectors
@@ -212,7 +223,8 @@ cdef class GaussianMixture(Emission):
             self.share_clip(m)
             (<Emission>self.kernels[m]).slopes(observed, <double*>own)
             for k in range(n_vectors):
-                share, weight = job.terms[m * job.pitch + k], (<vd*>self.parameters.data)[m * n_vectors + k]
+                share = job.terms[m * job.pitch + k]
+                weight = (<vd*>self.parameters.data)[m * n_vectors + k]
                 (<vd*>out)[m * n_vectors + k] = if_less(splat(0), weight, share / weight, splat(0))
                 for row in range(self.n_own):
                     (<vd*>out)[self.rows_of[m, row] * n_vectors + k] += share * own[row * n_vectors + k]
@@ -236,7 +248,8 @@ cdef class GaussianMixture(Emission):
 
     cdef void measure(self, double* out) noexcept nogil:
         """As if the components were observed too. Those that share a row have the same unit for it."""
-        cdef Py_ssize_t m, row, i, width = self.width
+        cdef Py_ssize_t m, row, i
+        cdef Py_ssize_t width = self.width
         cdef Scratch scratch
         cdef double* own = <double*>claim(&scratch, (self.n_own + self.n_parameters) * width // LANES)
         cdef double* shares = own + self.n_own * width
@@ -256,7 +269,8 @@ cdef class GaussianMixture(Emission):
                         const double* floors) noexcept nogil:
         if not self.is_full:
             return False
-        cdef Py_ssize_t m, row, size = self.n_own * self.width
+        cdef Py_ssize_t m, row
+        cdef Py_ssize_t size = self.n_own * self.width
         cdef Scratch scratch
         cdef double* own = <double*>claim(&scratch, 4 * size // LANES)
         cdef bint has_changed = False
@@ -274,7 +288,10 @@ cdef class GaussianMixture(Emission):
     cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
         """Each component's own M-step; a shared covariance is the mean of theirs, weighted by their counts."""
-        cdef Py_ssize_t m, row, i, at, column, size = self.n_columns, width = self.width, n = self.n_states
+        cdef Py_ssize_t m, row, i, at, column
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t width = self.width
+        cdef Py_ssize_t n = self.n_states
         cdef Scratch scratch
         cdef double* own = <double*>claim(&scratch, (2 * self.n_own + size + self.n_parameters) * width // LANES)
         cdef double* is_own_free = own + self.n_own * width
@@ -301,7 +318,8 @@ cdef class GaussianMixture(Emission):
                     counts[at] += count
                     out[at] = own[row * width + i] if counts[at] == count else (
                         out[at] + (own[row * width + i] - out[at]) * (count / counts[at]))
-        for row in range(self.n_components * (1 + size), self.n_parameters if self.is_shared else 0):
-            for i in range(1, n):
-                out[row * width + i] = out[row * width]
+        if self.is_shared:
+            for row in range(self.n_components * (1 + size), self.n_parameters):
+                for i in range(1, n):
+                    out[row * width + i] = out[row * width]
         release(&scratch)

@@ -58,7 +58,9 @@ cdef inline void count_trials(Layout layout, void* argument) noexcept nogil:
 
 cdef inline vd mass_seen(Layout layout, const Job* job, Py_ssize_t t, Py_ssize_t k) noexcept nogil:
     """The probability of the outcomes that are not missing; exactly one if none is, or if they have none."""
-    cdef vd y, mass = splat(0), is_whole = splat(1)
+    cdef vd y
+    cdef vd mass = splat(0)
+    cdef vd is_whole = splat(1)
     cdef Py_ssize_t column
     for column in range(job.n_columns):
         y = count_at(layout, job, t, column)
@@ -89,7 +91,8 @@ cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t first, int
 
 cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
     cdef Job job = (<Job*>argument)[0]
-    cdef Py_ssize_t t, n_tiles = job.block.n_steps // TILE
+    cdef Py_ssize_t t
+    cdef Py_ssize_t n_tiles = job.block.n_steps // TILE
     for t in range(n_tiles):
         if job.has_gaps:
             take_steps(layout, &job, t * TILE, TILE, True)
@@ -101,13 +104,15 @@ cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
 
 cdef bint restate_large_rows(const Job* job) noexcept nogil:
     """Leave in their constants only what Stirling's formula leaves. Returns whether there are any."""
-    cdef Py_ssize_t i, column, pieces = n_pieces(job.block.layout)
+    cdef Py_ssize_t i, column
+    cdef Py_ssize_t pieces = n_pieces(job.block.layout)
     cdef const double* counts
     cdef bint any_large = False
     for i in range(job.block.n_steps * pieces):
         if job.trials[i] >= LARGE_TOTAL and isfinite(job.constants[i]):
             counts = job.block.observed + i // pieces * job.block.n_columns * pieces + i % pieces
-            job.constants[i], any_large = stirling_remainder(job.trials[i]), True
+            job.constants[i] = stirling_remainder(job.trials[i])
+            any_large = True
             for column in range(job.n_columns):
                 if counts[column * pieces] > 0:
                     job.constants[i] -= stirling_remainder(counts[column * pieces])
@@ -125,7 +130,8 @@ cdef inline void take_large_rows(Layout layout, void* argument) noexcept nogil:
             rate = trials / mass_seen(layout, &job, t, k) if job.has_gaps else trials
             total = per_piece(layout, job.constants, t) + per_state(layout, job.padding, k)
             for column in range(job.n_columns):
-                y, mean = count_at(layout, &job, t, column), rate * per_state(layout, job.probs + column * job.width, k)
+                y = count_at(layout, &job, t, column)
+                mean = rate * per_state(layout, job.probs + column * job.width, k)
                 share = mean / y
                 total += if_less(splat(0), y, y * (vlog(share) - (share - 1.0)), if_equal(y, y, -mean, splat(0)))
             job.rows[t * layout.stride + k] = if_less(trials, splat(LARGE_TOTAL), job.rows[t * layout.stride + k],
@@ -154,11 +160,14 @@ cdef inline void add_statistics(Layout layout, void* argument) noexcept nogil:
     cdef vd weights[BLOCK]
     cdef vd rates[BLOCK]
     cdef vd trials, most, seen
-    cdef Py_ssize_t k, t, column, n_tiles = 0 if job.has_gaps else job.n_columns // TILE
+    cdef Py_ssize_t k, t, column
+    cdef Py_ssize_t n_tiles = 0 if job.has_gaps else job.n_columns // TILE
     for k in range(layout.n_vectors):
-        seen, most = splat(0), job.most_trials * per_state(layout, job.probs + job.n_columns * job.width, k)
+        seen = splat(0)
+        most = job.most_trials * per_state(layout, job.probs + job.n_columns * job.width, k)
         for t in range(job.block.n_steps):
-            trials, weights[t] = per_piece(layout, job.trials, t), job.rows[t * layout.stride + k]
+            trials = per_piece(layout, job.trials, t)
+            weights[t] = job.rows[t * layout.stride + k]
             seen += if_less(splat(0), trials, weights[t], splat(0))
             if job.most_trials < INFINITY:
                 weights[t] = weights[t] * vmin(most / trials, splat(1))
@@ -184,7 +193,8 @@ cdef class Multinomial(Emission):
     def __init__(self, probs, trials=1.0):
         n_states, n_columns = probs.shape
         self.configure(np.vstack([probs.T, trials * np.ones(n_states)]), n_columns, n_columns + 1)
-        self.cost, self.logs = 1 + 0.15 * n_columns, zeros(n_columns * self.width)
+        self.cost = 1 + 0.15 * n_columns
+        self.logs = zeros(n_columns * self.width)
         self.refresh()
 
     cdef void refresh(self) noexcept nogil:
@@ -223,7 +233,9 @@ cdef class Multinomial(Emission):
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """Along the simplex, they are those of a row whose missing counts are at their expectations."""
         cdef Block block = Block(layout_of(self.n_states, False), 1, self.n_columns, observed)
-        cdef Py_ssize_t k, n_vectors = block.layout.n_vectors, size = self.n_columns * n_vectors
+        cdef Py_ssize_t k
+        cdef Py_ssize_t n_vectors = block.layout.n_vectors
+        cdef Py_ssize_t size = self.n_columns * n_vectors
         cdef const vd* probs = <vd*>self.parameters.data
         cdef vd y, factor, rate
         cdef double trials
@@ -234,7 +246,8 @@ cdef class Multinomial(Emission):
             factor = vmin(job.most_trials * probs[size + k] / splat(trials), splat(1))
             rate = splat(trials) / mass_seen(block.layout, &job, 0, k)
             for column in range(self.n_columns):
-                y, at = splat(observed[column]), column * n_vectors + k
+                y = splat(observed[column])
+                at = column * n_vectors + k
                 (<vd*>out)[at] = if_less(splat(0), probs[at], factor * if_equal(y, y, y / probs[at], rate), splat(0))
 
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
@@ -253,7 +266,8 @@ cdef class Multinomial(Emission):
 
     cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
-        cdef Py_ssize_t i, column, last = self.n_columns * self.width
+        cdef Py_ssize_t i, column
+        cdef Py_ssize_t last = self.n_columns * self.width
         cdef double held, total
         for i in range(self.n_states):
             held = total = 0

@@ -80,7 +80,8 @@ cdef inline void add_squares(Layout layout, const double* form, Py_ssize_t size,
 cdef inline void whiten(Layout layout, const double* form, Py_ssize_t size, const vd* residuals, Py_ssize_t pitch,
                         int n_steps, vd* squares) noexcept nogil:
     """squares[t] = |W r|^2, with r[j] = residuals[j pitch + t]."""
-    cdef Py_ssize_t t, row = size % ROWS
+    cdef Py_ssize_t t
+    cdef Py_ssize_t row = size % ROWS
     for t in range(n_steps):
         squares[t] = splat(0)
     if row == 1:
@@ -106,7 +107,9 @@ cdef inline vd log_density_at(vd constant, vd square) noexcept nogil:
 
 
 cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t k, Py_ssize_t first, int n_steps) noexcept nogil:
-    cdef Py_ssize_t j, t, size = job.size, end = form_size(size)
+    cdef Py_ssize_t j, t
+    cdef Py_ssize_t size = job.size
+    cdef Py_ssize_t end = form_size(size)
     cdef const double* form = job.forms + k * end * (LANES // n_pieces(layout))
     cdef vd squares[STEPS]
     for j in range(size):
@@ -123,7 +126,8 @@ cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t k, Py_ssiz
 cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
     cdef Job job = (<Job*>argument)[0]
     cdef int n_steps = STEPS if LANES == 8 else STEPS // 2  # only AVX-512 has the registers
-    cdef Py_ssize_t k, t, n_tiles = job.block.n_steps // n_steps
+    cdef Py_ssize_t k, t
+    cdef Py_ssize_t n_tiles = job.block.n_steps // n_steps
     for k in range(layout.n_vectors):
         for t in range(n_tiles):
             take_steps(layout, &job, k, t * n_steps, n_steps)
@@ -178,8 +182,10 @@ cdef class MultivariateGaussian(Emission):
         parameters = np.empty((size + triangle(size), n_states))
         parameters[:size], parameters[size:] = means.T, covariances[:, np.tri(size, dtype=bool)].T
         self.configure(parameters, size, triangle(size + 1))
-        self.cost, self.is_shared = 1 + 0.1 * size + 0.03 * triangle(size), len(covariances) < n_states
-        self.offsets, self.precisions = self.padded_offsets(offsets), zeros(size * size * self.width)
+        self.cost = 1 + 0.1 * size + 0.03 * triangle(size)
+        self.is_shared = len(covariances) < n_states
+        self.offsets = self.padded_offsets(offsets)
+        self.precisions = zeros(size * size * self.width)
         self.by_state, self.by_lane = zeros(form_size(size) * self.width), zeros(form_size(size) * self.width)
         self.refresh()
 
@@ -192,7 +198,10 @@ cdef class MultivariateGaussian(Emission):
         return <vd*>self.precisions.data + k * self.n_columns * self.n_columns
 
     cdef void refresh(self) noexcept nogil:
-        cdef Py_ssize_t k, i, j, m, size = self.n_columns, end = form_size(size), n_vectors = self.width // LANES
+        cdef Py_ssize_t k, i, j, m
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t end = form_size(size)
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd* form
         cdef vd* root
         cdef vd total
@@ -217,7 +226,9 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void complete(self, Py_ssize_t k, const double* row, Py_ssize_t stride, Gaps* gaps) noexcept nogil:
         """Set gaps.residuals for a vector of states, and factorise again if the pattern is not the last one."""
-        cdef Py_ssize_t i, j, count = 0, size = self.n_columns
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t count = 0
+        cdef Py_ssize_t size = self.n_columns
         cdef const vd* form = <const vd*>self.form(False, k)
         cdef const vd* precision = self.precision(k)
         cdef vd* residuals = gaps.residuals
@@ -230,7 +241,8 @@ cdef class MultivariateGaussian(Emission):
             latest[count] = j
             count += y != y
         if count != gaps.count or memcmp(latest, gaps.columns, count * sizeof(Py_ssize_t)) != 0:
-            gaps.latest, gaps.columns = gaps.columns, latest
+            gaps.latest = gaps.columns
+            gaps.columns = latest
             for i in range(count):
                 for j in range(i + 1):
                     gaps.root[triangle(i) + j] = precision[gaps.columns[i] * size + gaps.columns[j]]
@@ -252,7 +264,8 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void draw_in(self, Layout layout, Py_ssize_t k, vd* residuals) noexcept nogil:
         """Shorten a residual that is more than `clip` deviations longer than is usual."""
-        cdef Py_ssize_t j, size = self.n_columns
+        cdef Py_ssize_t j
+        cdef Py_ssize_t size = self.n_columns
         if self.clip == INFINITY:
             return
         for j in range(size):
@@ -278,7 +291,10 @@ cdef class MultivariateGaussian(Emission):
 
         The states go in the lanes, whatever the block's layout, since each row has a pattern of its own.
         """
-        cdef Py_ssize_t k, p, t, i, n_found = 0, first, size = self.n_columns, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t k, p, t, i, first
+        cdef Py_ssize_t n_found = 0
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef int found[BLOCK * LANES + 1]
         for p in range(pieces):
             for t in range(block.n_steps):
@@ -290,14 +306,17 @@ cdef class MultivariateGaussian(Emission):
         cdef vd* columns = claim(&scratch, (size + 1) * PITCH + gaps_size(size))
         cdef Completed batch
         cdef Gaps gaps
-        batch.columns, batch.stride = columns, pieces
+        batch.columns = columns
+        batch.stride = pieces
         for k in range(self.width // LANES):
             gaps = no_gaps(columns + (size + 1) * PITCH, size)
-            batch.n_states, first = min(<Py_ssize_t>LANES, self.n_states - k * LANES), 0
+            batch.n_states = min(<Py_ssize_t>LANES, self.n_states - k * LANES)
+            first = 0
             while first < n_found:
                 batch.n_rows = min(n_found - first, <Py_ssize_t>(GAP_ROWS if statistics != NULL else STEPS))
                 for i in range(batch.n_rows):
-                    t, p = found[first + i] // LANES, found[first + i] % LANES
+                    t = found[first + i] // LANES
+                    p = found[first + i] % LANES
                     batch.entries[i] = <double*>(rows + t * block.layout.stride) + k * LANES * pieces + p
                     gaps.residuals = columns + PITCH + i
                     self.complete(k, block.observed + t * block.n_columns * pieces + p, pieces, &gaps)
@@ -313,7 +332,8 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void take_completed(self, Py_ssize_t k, Completed* batch, double* statistics) noexcept nogil:
         cdef Layout alone = Layout(False, False, self.n_states, self.width // LANES, 0)
-        cdef Py_ssize_t i, state, size = self.n_columns
+        cdef Py_ssize_t i, state
+        cdef Py_ssize_t size = self.n_columns
         cdef vd squares[STEPS]
         if statistics != NULL:
             for i in range(batch.n_rows):
@@ -332,7 +352,8 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void add_uncertainty(self, const Gaps* gaps, vd weight, vd* totals) noexcept nogil:
         """The gaps' conditional covariance, which is the inverse of P_MM."""
-        cdef Py_ssize_t i, j, m, n_vectors = self.width // LANES
+        cdef Py_ssize_t i, j, m
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd term
         for i in range(gaps.count):
             for j in range(i + 1):
@@ -343,7 +364,8 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef Layout layout = block.layout
-        cdef Py_ssize_t k, t, size = self.n_columns
+        cdef Py_ssize_t k, t
+        cdef Py_ssize_t size = self.n_columns
         cdef vd present[BLOCK]
         cdef vd kept[BLOCK]
         cdef Scratch scratch
@@ -356,8 +378,9 @@ cdef class MultivariateGaussian(Emission):
             for t in range(block.n_steps):
                 columns[t] = splat(1)
                 kept[t] = if_equal(present[t], splat(size), weights[t * layout.stride + k], splat(0))
-            for t in range(block.n_steps if self.clip < INFINITY else 0):
-                self.draw_in(layout, k, job.residuals + t)
+            if self.clip < INFINITY:
+                for t in range(block.n_steps):
+                    self.draw_in(layout, k, job.residuals + t)
             add_products(layout, k, block.n_steps, size + 1, columns, kept, statistics, self.width)
         release(&scratch)
         if has_gaps:
@@ -365,7 +388,9 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """With v = P r, they are v and (v v^T - P) / 2, doubled off the diagonal; P is the marginal's, if need be."""
-        cdef Py_ssize_t k, i, j, m, size = self.n_columns, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, i, j, m
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef Scratch scratch
         cdef vd* pulls = claim(&scratch, size + gaps_size(size) + size * PITCH)
         cdef const vd* precision
@@ -374,7 +399,9 @@ cdef class MultivariateGaussian(Emission):
         cdef Gaps gaps
         memset(out, 0, self.n_parameters * self.width * sizeof(double))
         for k in range(n_vectors):
-            gaps, precision, target = no_gaps(pulls + size, size), self.precision(k), <vd*>out + k
+            gaps = no_gaps(pulls + size, size)
+            precision = self.precision(k)
+            target = <vd*>out + k
             gaps.residuals = pulls + size + gaps_size(size)
             self.complete(k, observed, 1, &gaps)
             if gaps.count == size:
@@ -415,7 +442,9 @@ cdef class MultivariateGaussian(Emission):
                 / sqrt(precision[j * (size + 1) * LANES]))
 
     cdef void measure(self, double* out) noexcept nogil:
-        cdef Py_ssize_t k, i, j, size = self.n_columns, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, i, j
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd* units
         cdef vd both, overlap
         for k in range(n_vectors):
@@ -431,9 +460,12 @@ cdef class MultivariateGaussian(Emission):
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         if row < self.n_columns:
             return self.correlation(row, other, state)
-        cdef Py_ssize_t i = row_of(row - self.n_columns), j = row - self.n_columns - triangle(i)
-        cdef Py_ssize_t a = row_of(other - self.n_columns), b = other - self.n_columns - triangle(a)
-        cdef double first = self.correlation(i, j, state), second = self.correlation(a, b, state)
+        cdef Py_ssize_t i = row_of(row - self.n_columns)
+        cdef Py_ssize_t j = row - self.n_columns - triangle(i)
+        cdef Py_ssize_t a = row_of(other - self.n_columns)
+        cdef Py_ssize_t b = other - self.n_columns - triangle(a)
+        cdef double first = self.correlation(i, j, state)
+        cdef double second = self.correlation(a, b, state)
         return ((self.correlation(i, a, state) * self.correlation(j, b, state)
                  + self.correlation(i, b, state) * self.correlation(j, a, state))
                 / sqrt((1 + first * first) * (1 + second * second)))
@@ -441,7 +473,9 @@ cdef class MultivariateGaussian(Emission):
     cdef bint constrain(self, double* values, const double* previous, const double* is_free,
                         const double* floors) noexcept nogil:
         """A variance's floor also holds given the columns before it. A step to an indefinite matrix is cut short."""
-        cdef Py_ssize_t k, i, at, attempt, size = self.n_columns, n_vectors = self.width // LANES
+        cdef Py_ssize_t k, i, at, attempt
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef Scratch scratch
         cdef vd* least = claim(&scratch, 2 * size + triangle(size))
         cdef vd* lacks = least + size
@@ -479,13 +513,18 @@ cdef class MultivariateGaussian(Emission):
 
     cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
                        double* out) noexcept nogil:
-        cdef Py_ssize_t state, i, j, at, size = self.n_columns, width = self.width
+        cdef Py_ssize_t state, i, j, at
+        cdef Py_ssize_t size = self.n_columns
+        cdef Py_ssize_t width = self.width
         cdef const double* present = self.parameters.data
         cdef const double* sums
-        cdef double held, count, shift, pooled_count = 0
+        cdef double held, count, shift
+        cdef double pooled_count = 0
         cdef bint moves
         for state in range(self.n_states):
-            sums, held, moves = statistics + state, 0, True
+            sums = statistics + state
+            held = 0
+            moves = True
             for i in range(size):
                 held = max(held, prior_count[i * width + state])
                 moves &= is_free[i * width + state] != 0
@@ -498,9 +537,10 @@ cdef class MultivariateGaussian(Emission):
                     at = (size + triangle(i) + j) * width + state
                     out[at] = (sums[(triangle(i + 1) + j + 1) * width] - moves * shift * sums[triangle(j + 1) * width]
                                + held * present[at]) / (1 if self.is_shared else count)
-        for i in range(size, self.n_parameters if self.is_shared else 0):
-            shift = 0
-            for state in range(self.n_states):
-                shift += out[i * width + state]
-            for state in range(self.n_states):
-                out[i * width + state] = shift / pooled_count
+        if self.is_shared:
+            for i in range(size, self.n_parameters):
+                shift = 0
+                for state in range(self.n_states):
+                    shift += out[i * width + state]
+                for state in range(self.n_states):
+                    out[i * width + state] = shift / pooled_count

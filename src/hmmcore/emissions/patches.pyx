@@ -20,7 +20,9 @@ cdef class Patches:
     """
 
     def __init__(self, log_densities, weights=None, slopes=None):
-        self.log_densities, self.weights, self.slopes = log_densities, weights, slopes
+        self.log_densities = log_densities
+        self.weights = weights
+        self.slopes = slopes
         if any([table is not None and table.shape[:2] != log_densities.shape for table in (weights, slopes)]):
             raise ValueError("the weights and slopes must match the log-densities")
 
@@ -31,7 +33,8 @@ cdef class Patches:
         return -1
 
     cdef void apply(self, Block block, vd* out) noexcept nogil:
-        cdef Py_ssize_t t, piece, i, slot, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t t, piece, i, slot
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef Py_ssize_t n = min(<Py_ssize_t>block.layout.n_states, self.log_densities.shape[1])
         for t in range(block.n_steps):
             for piece in range(pieces):
@@ -42,7 +45,8 @@ cdef class Patches:
 
     cdef void record(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         """A piece that is run again overwrites its weights, and a lane that only looks past its piece has none."""
-        cdef Py_ssize_t t, piece, i, slot, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t t, piece, i, slot
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef Py_ssize_t n = min(<Py_ssize_t>block.layout.n_states, self.log_densities.shape[1])
         cdef const double* row
         cdef double total
@@ -53,7 +57,8 @@ cdef class Patches:
                 slot = self.slot_of(block.observed + t * block.n_columns * pieces + piece, pieces)
                 if slot < 0:
                     continue
-                row, total = <const double*>(weights + t * block.layout.stride) + piece, 0
+                row = <const double*>(weights + t * block.layout.stride) + piece
+                total = 0
                 for i in range(n):
                     total += row[i * pieces]
                 if total > 0:
@@ -72,16 +77,25 @@ cdef class Marking(Emission):
     cdef const int64_t[::1] steps
 
     def __init__(self, Emission family not None, rows, steps):
-        self.family, self.rows, self.steps = family, rows, steps
-        self.n_states, self.n_columns, self.width = family.n_states, 1, family.width
-        self.n_parameters, self.n_statistics = family.n_parameters, family.n_statistics
-        self.parameters, self.padding, self.cost = family.parameters, family.padding, family.cost + 0.5
+        self.family = family
+        self.rows = rows
+        self.steps = steps
+        self.n_states = family.n_states
+        self.n_columns = 1
+        self.width = family.width
+        self.n_parameters = family.n_parameters
+        self.n_statistics = family.n_statistics
+        self.parameters = family.parameters
+        self.padding = family.padding
+        self.cost = family.cost + 0.5
         if not 2 <= rows.shape[1] == family.n_columns or (steps[1:] <= steps[:len(steps) - 1]).any():
             raise ValueError("the rows must be the family's, and the steps in order")
 
     cdef Py_ssize_t first_slot(self, Py_ssize_t row) noexcept nogil:
         """Of the first of the steps at or after a row."""
-        cdef Py_ssize_t middle, low = 0, high = self.steps.shape[0]
+        cdef Py_ssize_t middle
+        cdef Py_ssize_t low = 0
+        cdef Py_ssize_t high = self.steps.shape[0]
         while low < high:
             middle = (low + high) // 2
             if self.steps[middle] >= row:
@@ -92,7 +106,9 @@ cdef class Marking(Emission):
 
     cdef Block staged(self, Block block, Scratch* scratch) noexcept nogil:
         """The block with rows in place of their numbers, which are consecutive in each piece and NaN in an idle one."""
-        cdef Py_ssize_t piece, t, column, first, slot, pieces = n_pieces(block.layout), n_columns = self.rows.shape[1]
+        cdef Py_ssize_t piece, t, column, first, slot
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
+        cdef Py_ssize_t n_columns = self.rows.shape[1]
         cdef Py_ssize_t pitch = n_columns * pieces
         cdef double* staging = <double*>claim(scratch, block.n_steps * pitch // LANES + 1)
         for piece in range(pieces):
@@ -110,7 +126,8 @@ cdef class Marking(Emission):
                 staging[t * pitch + piece] = NAN
                 staging[t * pitch + pieces + piece] = slot
                 slot += 1
-        block.observed, block.n_columns = staging, n_columns
+        block.observed = staging
+        block.n_columns = n_columns
         return block
 
     cdef void log_density(self, Block block, vd* out) noexcept nogil:

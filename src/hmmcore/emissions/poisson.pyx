@@ -27,7 +27,8 @@ cdef inline void add_column(Layout layout, void* argument) noexcept nogil:
     cdef vd y, term, rate, log_rate, start
     cdef Py_ssize_t t, k
     for k in range(layout.n_vectors):
-        rate, log_rate = per_state(layout, column.rates, k), per_state(layout, column.log_rates, k)
+        rate = per_state(layout, column.rates, k)
+        log_rate = per_state(layout, column.log_rates, k)
         start = per_state(layout, column.padding, k)
         for t in range(column.block.n_steps):
             y = per_piece(layout, column.block.observed, t * column.block.n_columns + column.index)
@@ -78,7 +79,8 @@ cdef class Poisson(Emission):
                 self.add_large_counts(block, index, out)
 
     cdef void add_large_counts(self, Block block, Py_ssize_t column, vd* out) noexcept nogil:
-        cdef Py_ssize_t t, p, i, pieces = n_pieces(block.layout)
+        cdef Py_ssize_t t, p, i
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
         cdef const double* rates = self.parameters.data + column * self.width
         cdef double count
         for t in range(block.n_steps):
@@ -106,7 +108,8 @@ cdef class Poisson(Emission):
                 deposit(layout, statistics + (2 * column + 1) * self.width, k, total)
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        cdef Py_ssize_t column, k, n_vectors = self.width // LANES
+        cdef Py_ssize_t column, k
+        cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd y, rate, slope
         for column in range(self.n_columns):
             y = splat(observed[column])
@@ -124,5 +127,6 @@ cdef class Poisson(Emission):
         cdef const double* sums
         for column in range(self.n_columns):
             for i in range(self.n_states):
-                at, sums = column * self.width + i, statistics + 2 * column * self.width + i
+                at = column * self.width + i
+                sums = statistics + 2 * column * self.width + i
                 out[at] = (sums[self.width] + prior_count[at] * self.parameters.data[at]) / (sums[0] + prior_count[at])

@@ -19,7 +19,8 @@ cdef struct Copy:
 
 cdef inline void copy_rows(Layout layout, void* argument) noexcept nogil:
     cdef Copy* job = <Copy*>argument
-    cdef Py_ssize_t t, k, row_size = job.block.n_columns * n_pieces(layout)
+    cdef Py_ssize_t t, k
+    cdef Py_ssize_t row_size = job.block.n_columns * n_pieces(layout)
     cdef vd* row
     cdef vd total = splat(0)
     for t in range(job.block.n_steps):

@@ -27,8 +27,10 @@ cdef class Tabulated(Emission):
     def __init__(self, parameters, is_positive, units, bint has_slopes):
         n_parameters, n_states = parameters.shape
         self.configure(parameters, n_states * (1 + has_slopes * n_parameters), has_slopes * n_parameters)
-        self.densities, self.cost = Precomputed(n_states), 1.25
-        self.is_positive, self.unit_storage = zeros(n_parameters), zeros(self.parameters.size)
+        self.densities = Precomputed(n_states)
+        self.cost = 1.25
+        self.is_positive = zeros(n_parameters)
+        self.unit_storage = zeros(self.parameters.size)
         self.units = self.unit_storage.array.reshape(n_parameters, self.width)[:, :n_states]
         self.is_positive.array[:], self.units[:] = np.asarray(is_positive), units
 
@@ -37,7 +39,8 @@ cdef class Tabulated(Emission):
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef Layout layout = block.layout
-        cdef Py_ssize_t row, t, i, n = self.n_states
+        cdef Py_ssize_t row, t, i
+        cdef Py_ssize_t n = self.n_states
         cdef const double* slopes
         cdef vd slope, total
         for row in range(self.n_statistics):
@@ -56,7 +59,8 @@ cdef class Tabulated(Emission):
                                                              * slopes[t * block.n_columns + i])
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        cdef Py_ssize_t row, i, n = self.n_states
+        cdef Py_ssize_t row, i
+        cdef Py_ssize_t n = self.n_states
         for row in range(self.n_statistics):
             for i in range(self.width):
                 out[row * self.width + i] = observed[(1 + row) * n + i] if i < n else 0

@@ -23,12 +23,14 @@ cdef vd factorise(Py_ssize_t size, vd* matrix, const vd* floors, vd* lacks) noex
     cdef Py_ssize_t i, j, m
     cdef vd* row
     cdef const vd* earlier
-    cdef vd rest, pivot, log_determinant = splat(0)
+    cdef vd rest, pivot
+    cdef vd log_determinant = splat(0)
     for i in range(size):
         row = matrix + triangle(i)
         pivot = row[i]
         for j in range(i):
-            rest, earlier = row[j], matrix + triangle(j)
+            rest = row[j]
+            earlier = matrix + triangle(j)
             for m in range(j):
                 rest = vfma(-row[m], earlier[m], rest)
             row[j] = rest * earlier[j]
@@ -76,7 +78,8 @@ cdef inline void add_tile(Layout layout, const Products* job, const vd* weighted
 
 
 cdef inline void add_rows(Layout layout, const Products* job, vd* weighted, Py_ssize_t row, int n_rows) noexcept nogil:
-    cdef Py_ssize_t t, i, column = 0
+    cdef Py_ssize_t t, i
+    cdef Py_ssize_t column = 0
     for t in range(job.n_steps):
         for i in range(n_rows):
             weighted[t * n_rows + i] = job.weights[t] * job.columns[(row + i) * PITCH + t]

@@ -35,16 +35,21 @@ cdef class BackwardPass:
 
     def __init__(self, steps, trail, transitions):
         sizes = trail.sizes
-        self.steps, self.sizes, self.transitions = steps, sizes, transitions
+        self.steps = steps
+        self.sizes = sizes
+        self.transitions = transitions
         _, self.branch_shares, self.component_shares, self.log_filtered = trail
         self.length, self.n_states = transitions.shape[:2]
-        widest, n = self.component_shares.shape[1], self.n_states
+        widest = self.component_shares.shape[1]
+        n = self.n_states
         if not (all([len(rows) == len(steps) for rows in trail]) and (np.diff(steps, prepend=-1) > 0).all()
                 and steps.max(initial=-1) < self.length and widest * n == self.branch_shares.shape[1]
                 and transitions.shape[2] == self.log_filtered.shape[1] == n <= widest
                 and ((n <= sizes) & (sizes <= (widest * n, widest)) & (sizes % n == 0)).all()):
             raise ValueError("the trail does not match its steps or the chain")
-        self.law, self.earlier, self.column = np.zeros(widest), np.zeros(widest), np.zeros(n)
+        self.law = np.zeros(widest)
+        self.earlier = np.zeros(widest)
+        self.column = np.zeros(n)
 
     cdef inline int poll(self, double work) except -1 nogil:
         self.work_since_poll += work * self.branch_shares.shape[1]
@@ -69,7 +74,8 @@ cdef class BackwardPass:
         cdef Py_ssize_t j, node
         cdef double total
         for j in range(self.n_states):
-            total, node = 0, j
+            total = 0
+            node = j
             while node < size:
                 total += law[node]
                 node += self.n_states
@@ -77,7 +83,10 @@ cdef class BackwardPass:
 
     cdef inline Py_ssize_t to_parents(self, Py_ssize_t slot, const double* law, double* earlier) noexcept nogil:
         """One step back by the trail. Returns the number of parents."""
-        cdef Py_ssize_t parent, j, component = 0, n = self.n_states, n_parents = self.sizes[slot, 0] // n
+        cdef Py_ssize_t parent, j
+        cdef Py_ssize_t component = 0
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n_parents = self.sizes[slot, 0] // n
         cdef double total
         for parent in range(n_parents):
             total = 0
@@ -96,12 +105,16 @@ cdef class BackwardPass:
         It is log P(those values | state i) - log(the sum over j of Q[i, j] P(those values | next state j)), or zero at
         an observed step. Added to the log-densities, it lets the plain Viterbi recursion see inside a gap.
         """
-        cdef Py_ssize_t slot, last, at, i, j, size, n = self.n_states, n_gap_steps = self.steps.shape[0]
+        cdef Py_ssize_t slot, last, at, i, j, size
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n_gap_steps = self.steps.shape[0]
         if series.shape[0] != self.length:
             raise ValueError("the series does not match the chain")
         result = np.zeros((n_gap_steps, n))
         cdef double[:, ::1] evidence = result
-        cdef double[::1] filtered = np.zeros(n), smoothed = np.zeros(n), ratios = np.zeros(n)
+        cdef double[::1] filtered = np.zeros(n)
+        cdef double[::1] smoothed = np.zeros(n)
+        cdef double[::1] ratios = np.zeros(n)
         cdef double* law = &self.law[0]
         cdef double* earlier = &self.earlier[0]
         cdef double total
@@ -111,7 +124,8 @@ cdef class BackwardPass:
                 self.poll(reach)
                 if not isnan(series[self.steps[slot]]):
                     continue
-                last, sees_a_value = slot, False
+                last = slot
+                sees_a_value = False
                 while last < min(slot + reach, n_gap_steps - 1) and self.has_parents(last + 1):
                     last += 1
                     sees_a_value |= not isnan(series[self.steps[last]])
@@ -152,7 +166,9 @@ cdef class Smoother(BackwardPass):
 
     def __init__(self, steps, trail, transitions, mantissas, exponents, opens):
         BackwardPass.__init__(self, steps, trail, transitions)
-        self.mantissas, self.exponents, self.opens = mantissas, exponents, opens
+        self.mantissas = mantissas
+        self.exponents = exponents
+        self.opens = opens
         if not mantissas.shape == exponents.shape == (len(opens), self.n_states) or len(opens) != self.length:
             raise ValueError("the filtered laws do not match the chain")
 
@@ -166,7 +182,8 @@ cdef class Smoother(BackwardPass):
     cdef inline double weigh_sources(self, Py_ssize_t time, Py_ssize_t state, bint is_wide) noexcept nogil:
         """Make `column` proportional to the law of the state before `time`, given this one. Returns its sum."""
         cdef Py_ssize_t i
-        cdef double total = 0, top = -INFINITY
+        cdef double total = 0
+        cdef double top = -INFINITY
         if not is_wide:
             for i in range(self.n_states):
                 self.column[i] = self.mantissas[time - 1, i] * self.transitions[time, i, state]
@@ -212,7 +229,8 @@ cdef class Smoother(BackwardPass):
         """Write the laws of `n_wanted` steps from `first`, given the values up to step `last`."""
         cdef double* law = &self.law[0]
         cdef double* earlier = &self.earlier[0]
-        cdef Py_ssize_t time, size = self.filtered(last, slot, law)
+        cdef Py_ssize_t time
+        cdef Py_ssize_t size = self.filtered(last, slot, law)
         for time in range(last, first - 1, -1):
             if time < first + n_wanted:
                 self.fold(law, size, &posterior[time, 0])
@@ -226,7 +244,9 @@ cdef class Smoother(BackwardPass):
 
     def smooth(self, double[:, ::1] posterior not None):
         """Fill `posterior`, (T, N), with the law of each state given its whole sequence."""
-        cdef Py_ssize_t first, last = self.length - 1, slot = self.steps.shape[0] - 1
+        cdef Py_ssize_t first
+        cdef Py_ssize_t last = self.length - 1
+        cdef Py_ssize_t slot = self.steps.shape[0] - 1
         if posterior.shape[0] != self.length or posterior.shape[1] != self.n_states:
             raise ValueError("the posterior does not match the chain")
         with nogil:
@@ -239,7 +259,9 @@ cdef class Smoother(BackwardPass):
 
     def smooth_at_lag(self, Py_ssize_t lag, double[:, ::1] posterior not None):
         """In the first rows of the sequences, write the laws given `lag` more steps, if any of those is a gap step."""
-        cdef Py_ssize_t time, last = 0, slot = -1
+        cdef Py_ssize_t time
+        cdef Py_ssize_t last = 0
+        cdef Py_ssize_t slot = -1
         if posterior.shape[0] > self.length or posterior.shape[1] != self.n_states or lag < 0:
             raise ValueError("the posterior does not match the chain, or the lag is negative")
         with nogil:
@@ -254,7 +276,10 @@ cdef class Smoother(BackwardPass):
 
     def walk_back(self, const double[::1] uniforms not None):
         """One path from the posterior, drawn from its last state to its first."""
-        cdef Py_ssize_t time, node = 0, size, n = self.n_states, slot = self.steps.shape[0] - 1
+        cdef Py_ssize_t time, size
+        cdef Py_ssize_t node = 0
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t slot = self.steps.shape[0] - 1
         if uniforms.shape[0] != self.length:
             raise ValueError("each step needs one uniform number")
         result = np.empty(self.length, np.int32)
@@ -282,7 +307,8 @@ cdef class Smoother(BackwardPass):
 
 cdef inline Py_ssize_t drawn(const double* weights, Py_ssize_t count, Py_ssize_t stride, double uniform) noexcept nogil:
     """An index in proportion to its weight, and never one whose weight is zero."""
-    cdef Py_ssize_t index, chosen = 0
+    cdef Py_ssize_t index
+    cdef Py_ssize_t chosen = 0
     cdef double rest = 0
     for index in range(count):
         rest += weights[index * stride]

@@ -37,7 +37,9 @@ cdef inline void clear(void* numbers, Py_ssize_t size) noexcept nogil:
 cdef inline void merge(const Reversal* job) noexcept nogil:
     """From the components' moments to the branches' moments and weights. Pulls on covariances are symmetric."""
     cdef const Frame* frame = job.frame
-    cdef Py_ssize_t branch, component = 0, u, w, k = frame.step.n_unknown
+    cdef Py_ssize_t branch, u, w
+    cdef Py_ssize_t component = 0
+    cdef Py_ssize_t k = frame.step.n_unknown
     cdef const double* mean
     cdef const double* covariance
     cdef const double* own_mean
@@ -55,7 +57,8 @@ cdef inline void merge(const Reversal* job) noexcept nogil:
         own_covariance = <double*>frame.branch_covariances + branch * k * k
         on_share = 0
         for u in range(k):
-            deviation, on_deviation = own_mean[u] - mean[u], 0
+            deviation = own_mean[u] - mean[u]
+            on_deviation = 0
             for w in range(k):
                 on_deviation += on_covariance[u * k + w] * (own_mean[w] - mean[w])
                 excess = own_covariance[max(u, w) * k + min(u, w)] - covariance[u * k + w]
@@ -68,11 +71,14 @@ cdef inline void merge(const Reversal* job) noexcept nogil:
 
 
 cdef inline void extend(const Reversal* job, Py_ssize_t parent, Py_ssize_t branch) noexcept nogil:
-    cdef Py_ssize_t u, w, k = job.frame.step.n_unknown, k_before = job.frame.step.n_unknown_before
+    cdef Py_ssize_t u, w
+    cdef Py_ssize_t k = job.frame.step.n_unknown
+    cdef Py_ssize_t k_before = job.frame.step.n_unknown_before
     cdef const double* on_mean = <double*>job.pulls.branch_means + branch * k
     cdef const double* on_covariance = <double*>job.pulls.branch_covariances + branch * k * k
     cdef double* on_prior = <double*>job.pulls_before.covariances + parent * k_before * k_before
-    cdef double scale = (<double*>job.frame.branch_scales)[branch], square = scale * scale
+    cdef double scale = (<double*>job.frame.branch_scales)[branch]
+    cdef double square = scale * scale
     (<double*>job.pulls.forecast_means)[branch] = scale * on_mean[0]
     (<double*>job.pulls.forecast_variances)[branch] = square * on_covariance[0]
     for u in range(1, k):
@@ -83,16 +89,21 @@ cdef inline void extend(const Reversal* job, Py_ssize_t parent, Py_ssize_t branc
 
 
 cdef inline void condition(const Reversal* job, Py_ssize_t parent, Py_ssize_t branch) noexcept nogil:
-    cdef Py_ssize_t u, w, k = job.frame.step.n_unknown, k_before = job.frame.step.n_unknown_before
+    cdef Py_ssize_t u, w
+    cdef Py_ssize_t k = job.frame.step.n_unknown
+    cdef Py_ssize_t k_before = job.frame.step.n_unknown_before
     cdef const double* cross = <double*>job.frame.cross_covariances + branch * k_before
     cdef const double* on_mean = <double*>job.pulls.branch_means + branch * k
     cdef const double* on_covariance = <double*>job.pulls.branch_covariances + branch * k * k
     cdef double* on_prior = <double*>job.pulls_before.covariances + parent * k_before * k_before
     cdef double precision = 1 / (<double*>job.frame.forecast_variances)[branch]
     cdef double surprise = (job.frame.step.value[0] - (<double*>job.frame.forecast_means)[branch]) * precision
-    cdef double gain, on_gain, on_forecast = 0, on_variance = 0
+    cdef double gain, on_gain
+    cdef double on_forecast = 0
+    cdef double on_variance = 0
     for u in range(k):
-        gain, on_gain = cross[u] * precision, 0
+        gain = cross[u] * precision
+        on_gain = 0
         for w in range(k):
             on_gain += on_covariance[u * k + w] * (cross[w] * precision)
             on_prior[u * k_before + w] += on_covariance[u * k + w]
@@ -108,7 +119,9 @@ cdef inline void condition(const Reversal* job, Py_ssize_t parent, Py_ssize_t br
 cdef inline void weigh(const Reversal* job, const double* weights) noexcept nogil:
     """`weights` are the pulls on the step's log-densities, or NULL. Normalising changes no result, so is left out."""
     cdef const Frame* frame = job.frame
-    cdef Py_ssize_t j, component, branch, n = job.model.n_states, n_components = frame.step.n_components
+    cdef Py_ssize_t j, component, branch
+    cdef Py_ssize_t n = job.model.n_states
+    cdef Py_ssize_t n_components = frame.step.n_components
     cdef double* on_filtered = <double*>job.pulls.log_filtered
     cdef double* on_weights = <double*>job.pulls.log_weights
     cdef double* on_joint = <double*>job.pulls.branch_shares
@@ -136,7 +149,9 @@ cdef inline void weigh(const Reversal* job, const double* weights) noexcept nogi
 
 cdef inline void forecast(const Reversal* job) noexcept nogil:
     cdef const Step* step = &job.frame.step
-    cdef Py_ssize_t j, parent, branch, lag, u, w, n = job.model.n_states, k = step.n_unknown_before
+    cdef Py_ssize_t j, parent, branch, lag, u, w
+    cdef Py_ssize_t n = job.model.n_states
+    cdef Py_ssize_t k = step.n_unknown_before
     cdef const int* lags = job.before.lags
     cdef const double* coefficients
     cdef const double* covariance
@@ -175,13 +190,16 @@ cdef inline void forecast(const Reversal* job) noexcept nogil:
 
 
 cdef inline void forecast_vaguely(const Reversal* job) noexcept nogil:
-    cdef Py_ssize_t branch, n = job.model.n_states
+    cdef Py_ssize_t branch
+    cdef Py_ssize_t n = job.model.n_states
     for branch in range(job.frame.step.n_parents * n):
         (<double*>job.gradient.variances)[branch % n] += VAGUE * (<double*>job.pulls.forecast_variances)[branch]
 
 
 cdef inline void predict_branches(const Reversal* job) noexcept nogil:
-    cdef Py_ssize_t parent, j, state = 0, n = job.model.n_states
+    cdef Py_ssize_t parent, j
+    cdef Py_ssize_t state = 0
+    cdef Py_ssize_t n = job.model.n_states
     cdef const double* on_joint = <double*>job.pulls.branch_shares
     if job.frame.step.n_unknown_before == 0:
         for j in range(n):
@@ -195,7 +213,8 @@ cdef inline void predict_branches(const Reversal* job) noexcept nogil:
 
 
 cdef inline void predict_states(const Reversal* job) noexcept nogil:
-    cdef Py_ssize_t i, j, n = job.model.n_states
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n = job.model.n_states
     cdef double pull
     for i in range(n):
         for j in range(n):
@@ -208,7 +227,9 @@ cdef inline void predict_states(const Reversal* job) noexcept nogil:
 cdef void take_step(const Reversal* job, const double* weights) noexcept nogil:
     """From the pulls on what a step carries on, to those on what it was given, which must start at zero."""
     cdef const Step* step = &job.frame.step
-    cdef Py_ssize_t j, parent, branch, n = job.model.n_states, n_branches = step.n_parents * n
+    cdef Py_ssize_t j, parent, branch
+    cdef Py_ssize_t n = job.model.n_states
+    cdef Py_ssize_t n_branches = step.n_parents * n
     clear(job.pulls.forecast_means, n_branches)
     clear(job.pulls.forecast_variances, n_branches)
     clear(job.pulls.cross_covariances, n_branches * step.n_unknown_before)
@@ -253,7 +274,8 @@ cdef class Tape:
 
     def __init__(self, MixtureFilter recursion):
         recursion.open(0, 1)
-        cdef Py_ssize_t frame_size = recursion.new_frames(1).numbers.shape[1], n_steps = len(recursion.gaps.steps)
+        cdef Py_ssize_t frame_size = recursion.new_frames(1).numbers.shape[1]
+        cdef Py_ssize_t n_steps = len(recursion.gaps.steps)
         # With large frames, the square root keeps the stretch and the checkpoints small together.
         self.length = max(min(TAPE_DOUBLES // frame_size, n_steps + 64), <Py_ssize_t>(n_steps ** 0.5) // 4, 2)
         self.recursion, self.frames = recursion, recursion.new_frames(self.length + 1)
@@ -293,9 +315,13 @@ cdef class Differentiated:
 
     def __init__(self, MixtureFilter recursion not None):
         cdef Tape tape = Tape(recursion)
-        cdef Py_ssize_t index, count = 0, n = recursion.n_states
+        cdef Py_ssize_t index
+        cdef Py_ssize_t count = 0
+        cdef Py_ssize_t n = recursion.n_states
         cdef const Frame* frame
-        self.tape, self.checkpoints, self.log_densities = tape, [], np.zeros((len(recursion.gaps.steps), n))
+        self.tape = tape
+        self.checkpoints = []
+        self.log_densities = np.zeros((len(recursion.gaps.steps), n))
         self.order = recursion.gaps.order
         cdef double[:, ::1] table = self.log_densities
         while count == tape.length or not self.checkpoints:
@@ -316,16 +342,22 @@ cdef class Differentiated:
         `following` is the values that come after the series.
         """
         cdef MixtureFilter recursion = self.tape.recursion
-        cdef Py_ssize_t index, latest = 0, n = recursion.n_states, p = recursion.gaps.order
+        cdef Py_ssize_t index
+        cdef Py_ssize_t latest = 0
+        cdef Py_ssize_t n = recursion.n_states
+        cdef Py_ssize_t p = recursion.gaps.order
         if (weights.shape[0], weights.shape[1]) != self.log_densities.shape:
             raise ValueError("there must be a weight for each log-density")
         if design.shape[0] != p + 1 or design.shape[1] != n:
             raise ValueError("the design must have a row for the variances and one for each lag")
         cdef double[:, ::1] moments = np.zeros(((p + 1) * (p + 2) // 2, n))
         # The next observed value, and the first row that it says much about.
-        cdef double next_value = 0, horizon = INFINITY, reach = INFORMATIVE_STEPS
+        cdef double next_value = 0
+        cdef double horizon = INFINITY
+        cdef double reach = INFORMATIVE_STEPS
         for index in np.flatnonzero(~np.isnan(following))[:1]:
-            next_value, horizon = following[index], recursion.gaps.series.shape[0] + index - reach
+            next_value = following[index]
+            horizon = recursion.gaps.series.shape[0] + index - reach
         recursion.open(0, 1)
         cdef Frames pulls = recursion.new_frames(2)
         result = np.zeros((n + p + 3, n))
@@ -333,7 +365,8 @@ cdef class Differentiated:
         cdef Reversal job
         cdef const Step* step
         cdef unsigned float_mode
-        job.model, job.log_initial = &recursion.model, &gradient[n + p + 2, 0]
+        job.model = &recursion.model
+        job.log_initial = &gradient[n + p + 2, 0]
         job.gradient = Model(n_states=n, order=p, largest_variance=0, intercepts=&gradient[n, 0],
                              coefficients=&gradient[n + 1, 0], variances=&gradient[n + p + 1, 0],
                              log_transition=&gradient[0, 0])
@@ -344,21 +377,25 @@ cdef class Differentiated:
             with nogil:
                 float_mode = flush_subnormals()
                 while index > 0:
-                    job.frame, job.before = self.tape.frames.frames + index, self.tape.frames.frames + index - 1
-                    job.pulls, job.pulls_before = pulls.frames + latest, pulls.frames + 1 - latest
+                    job.frame = self.tape.frames.frames + index
+                    job.before = self.tape.frames.frames + index - 1
+                    job.pulls = pulls.frames + latest
+                    job.pulls_before = pulls.frames + 1 - latest
                     step = &job.frame.step
                     recursion.lay_out(job.pulls, step.n_components, step.n_unknown)
                     recursion.lay_out(job.pulls_before, max(step.n_parents, n), step.n_unknown_before)
                     clear(job.pulls_before.log_filtered, n_carried_before(job.before, step, n))
                     take_step(&job, &weights[step.slot, 0] if step.slot >= 0 else NULL)
                     if step.is_observed:
-                        next_value, horizon = step.value[0], step.time - reach
+                        next_value = step.value[0]
+                        horizon = step.time - reach
                     if step.slot >= 0 and step.has_lags and step.time >= horizon:
                         add_lag_moments(Design(n, p, n, &design[0, 0], &moments[0, 0]), step.value, -step.stride,
                                         next_value, &weights[step.slot, 0])
                     if step.origin == GIVEN:
                         horizon = INFINITY
-                    index, latest = index - 1, 1 - latest
+                    index = index - 1
+                    latest = 1 - latest
                 restore_float_mode(float_mode)
         if recursion.transitions is not None:
             result[:n] = 0

@@ -42,7 +42,10 @@ cdef class Gaps:
     """
 
     def __init__(self, series, starts, Py_ssize_t order, Py_ssize_t first):
-        self.series, self.starts, self.order, self.first = series, starts, order, first
+        self.series = series
+        self.starts = starts
+        self.order = order
+        self.first = first
         bounds = np.concatenate([[first], starts, [len(series)]])
         if order < 1 or first < 0 or (np.diff(bounds) < 0).any():
             raise ValueError("the order must be positive, and `first` and `starts` must be rows in order")
@@ -66,7 +69,8 @@ cdef inline void* carve(char** cursor, Py_ssize_t n_bytes) noexcept nogil:
 
 cdef inline void run_step(MixtureFilter self, const Frame* before, Frame* frame, number zero) noexcept nogil:
     """Hand the step what the caller has given for it, and take it."""
-    cdef Py_ssize_t i, j, n = self.n_states
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n = self.n_states
     cdef number* log_predicted = <number*>frame.log_predicted
     if self.transitions is not None:
         for i in range(n):
@@ -94,8 +98,12 @@ cdef class MixtureFilter:
     """
 
     def __init__(self, Gaps gaps not None, numbers, int depth, entry=None, transitions=None, known_states=None):
-        self.gaps, self.numbers, self.entry = gaps, numbers, entry
-        self.transitions, self.known_states, self.seeds = transitions, known_states, None
+        self.gaps = gaps
+        self.numbers = numbers
+        self.entry = entry
+        self.transitions = transitions
+        self.known_states = known_states
+        self.seeds = None
         n = self.n_states = numbers.shape[1]
         length = gaps.series.shape[0]
         if n < 1 or len(numbers) != n + gaps.order + 3 or depth < 1 or n ** (<object>depth + 1) >= 2 ** 31:
@@ -105,17 +113,20 @@ cdef class MixtureFilter:
         if known_states is not None and known_states.shape != (length,):
             raise ValueError(f"known_states must have shape {(length,)}")
         self.most_components = n ** <object>depth
-        self.most_branches, self.n_numbers = self.most_components * n, numbers.size
+        self.most_branches = self.most_components * n
+        self.n_numbers = numbers.size
 
     cdef int open(self, Py_ssize_t first_slope, Py_ssize_t width) except -1:
         """Prepare a pass in plain numbers, if `width` is 1; or else in dual ones, with slopes from `first_slope` on."""
-        cdef Py_ssize_t n = self.n_states, p = self.gaps.order
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t p = self.gaps.order
         values = np.eye(self.n_numbers, width, 1 - first_slope)
         values[:, 0] = self.numbers.ravel()
         cdef double[:, ::1] numbers = values
         cdef double[::1] spare_numbers = np.zeros((self.gaps.most_unknown + 1) * width)
         cdef double[::1] spare_doubles = np.zeros(2 * self.most_branches + LANES)
-        self.owners, self.width = (numbers, spare_numbers, spare_doubles), width
+        self.owners = (numbers, spare_numbers, spare_doubles)
+        self.width = width
         self.spare = Spare(numbers=&spare_numbers[0], doubles=&spare_doubles[0])
         self.log_initial = &numbers[(n + p + 2) * n, 0]
         self.model = Model(n_states=n, order=p, largest_variance=largest_variance(self.numbers[n + p + 1].max()),
@@ -124,18 +135,24 @@ cdef class MixtureFilter:
         return 0
 
     cdef Frames new_frames(self, Py_ssize_t count):
-        cdef Py_ssize_t index, n = self.n_states, k = self.gaps.most_unknown, branches = self.most_branches
-        cdef Py_ssize_t carried = carried_size(n, self.most_components, k), unit = self.width * sizeof(double)
+        cdef Py_ssize_t index
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t k = self.gaps.most_unknown
+        cdef Py_ssize_t branches = self.most_branches
+        cdef Py_ssize_t carried = carried_size(n, self.most_components, k)
+        cdef Py_ssize_t unit = self.width * sizeof(double)
         cdef Py_ssize_t size = carried + n * (n + 2) + branches * (5 + 2 * k + k * k) + self.most_components
         cdef Frames result = Frames()
         cdef unsigned char[::1] structs = np.zeros(count * sizeof(Frame), np.uint8)
         cdef int[:, ::1] lags = np.zeros((count, k + 1), np.intc)
         cdef Frame* frame
         cdef char* free
-        result.numbers, result.owners = np.zeros((count, size, self.width)), (structs, lags)
+        result.numbers = np.zeros((count, size, self.width))
+        result.owners = (structs, lags)
         result.frames = <Frame*>&structs[0]
         for index in range(count):
-            frame, free = result.frames + index, <char*>&result.numbers[index, 0, 0]
+            frame = result.frames + index
+            free = <char*>&result.numbers[index, 0, 0]
             frame.lags = &lags[index, 0]
             frame.log_filtered = carve(&free, carried * unit)
             frame.log_predicted = carve(&free, n * unit)
@@ -162,12 +179,16 @@ cdef class MixtureFilter:
 
     cdef Cursor enter(self, Frames frames, Py_ssize_t first_slope) except *:
         """Put the entry in frame 0."""
-        cdef Py_ssize_t lag, n = self.n_states, p = self.gaps.order
+        cdef Py_ssize_t lag
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t p = self.gaps.order
         cdef Cursor cursor = Cursor(time=self.gaps.first, slot=0, sequence=0, n_lags=0, n_given=2 * p, n_components=n,
                                     n_unknown=0, origin=GIVEN)
         if self.entry is None:
             return cursor
-        cursor.n_lags, cursor.n_given, cursor.origin = self.entry.n_lags, self.entry.n_given, CARRIED
+        cursor.n_lags = self.entry.n_lags
+        cursor.n_given = self.entry.n_given
+        cursor.origin = CARRIED
         if not (0 <= cursor.n_lags <= min(p, cursor.time) and 0 <= cursor.n_given <= 2 * p):
             raise ValueError("the mixture's counts do not match the order")
         for lag in range(1, cursor.n_lags + 1):
@@ -200,7 +221,8 @@ cdef class MixtureFilter:
 
     cdef bint seek(self, Cursor* cursor) noexcept nogil:
         """Move on to the next step that a gap step depends on. False if there is none."""
-        cdef Py_ssize_t length = self.gaps.series.shape[0], next_gap = length
+        cdef Py_ssize_t length = self.gaps.series.shape[0]
+        cdef Py_ssize_t next_gap = length
         cdef Py_ssize_t lead_in = LEAD_STEPS if self.seeds is None else 0
         if cursor.slot < self.gaps.step_rows.shape[0]:
             next_gap = self.gaps.step_rows[cursor.slot]
@@ -210,15 +232,19 @@ cdef class MixtureFilter:
                                origin=GIVEN)
         if cursor.n_given == 0 and cursor.n_unknown == 0:
             if next_gap - cursor.time > lead_in:
-                cursor.time, cursor.origin = next_gap - lead_in, UNIFORM
+                cursor.time = next_gap - lead_in
+                cursor.origin = UNIFORM
             return next_gap < length
         return next_gap < length or (cursor.origin == CARRIED and cursor.time < length)
 
     cdef void plan(self, Cursor* cursor, const Frame* before, Frame* frame) noexcept nogil:
         """Describe the step at the cursor in the frame, and move the cursor past it."""
-        cdef Py_ssize_t u, n = self.n_states, p = self.gaps.order
+        cdef Py_ssize_t u
+        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t p = self.gaps.order
         cdef Step* step = &frame.step
-        step.time, step.origin = cursor.time, cursor.origin
+        step.time = cursor.time
+        step.origin = cursor.origin
         step.value = &self.gaps.series[step.time]
         step.stride = self.gaps.series.strides[0] // <Py_ssize_t>sizeof(double)
         step.slot = -1
@@ -233,9 +259,11 @@ cdef class MixtureFilter:
         step.has_lags = cursor.n_lags == p
         step.adds_unknown = not step.is_observed and cursor.n_lags > 0
 
-        step.n_unknown_before, step.n_unknown = cursor.n_unknown, 0
+        step.n_unknown_before = cursor.n_unknown
+        step.n_unknown = 0
         if step.adds_unknown:
-            frame.lags[0], step.n_unknown = 1, 1
+            frame.lags[0] = 1
+            step.n_unknown = 1
         for u in range(cursor.n_unknown):
             if before.lags[u] < p:
                 frame.lags[step.n_unknown] = before.lags[u] + 1
@@ -244,8 +272,10 @@ cdef class MixtureFilter:
         step.n_components = min(step.n_parents * n, self.most_components) if step.n_unknown > 0 else n
         self.lay_out(frame, step.n_components, step.n_unknown)
 
-        cursor.time, cursor.origin = step.time + 1, CARRIED
-        cursor.n_components, cursor.n_unknown = step.n_components, step.n_unknown
+        cursor.time = step.time + 1
+        cursor.origin = CARRIED
+        cursor.n_components = step.n_components
+        cursor.n_unknown = step.n_unknown
         if step.is_observed or step.adds_unknown:
             cursor.n_lags = min(cursor.n_lags + 1, p)
         if step.is_observed and cursor.n_given > 0:
@@ -347,7 +377,8 @@ cdef class TrailRecord(Tabulation):
         self.sizes, self.branch_shares, self.component_shares, self.log_filtered = self.trail
 
     cdef void take(self, const Frame* frame) noexcept nogil:
-        cdef Py_ssize_t slot = frame.step.slot, n = self.log_filtered.shape[1]
+        cdef Py_ssize_t slot = frame.step.slot
+        cdef Py_ssize_t n = self.log_filtered.shape[1]
         Tabulation.take(self, frame)
         self.sizes[slot, 0] = frame.step.n_parents * n
         self.sizes[slot, 1] = frame.step.n_components
@@ -367,7 +398,9 @@ cdef class ForecastRecord(Tabulation):
         self.log_shares, self.means, self.variances = self.forecasts
 
     cdef void take(self, const Frame* frame) noexcept nogil:
-        cdef Py_ssize_t branch, slot = frame.step.slot, n = self.log_densities.shape[1]
+        cdef Py_ssize_t branch
+        cdef Py_ssize_t slot = frame.step.slot
+        cdef Py_ssize_t n = self.log_densities.shape[1]
         cdef double log_share
         if not frame.step.is_counted:
             self.log_shares[slot, :] = NAN
@@ -392,7 +425,8 @@ cdef class SlopeRecord(Tabulation):
 
     cdef void take(self, const Frame* frame) noexcept nogil:
         cdef const Dual* log_densities = <Dual*>frame.log_densities
-        cdef Py_ssize_t j, count = min(<Py_ssize_t>N_SLOPES, self.slopes.shape[2] - self.first_slope)
+        cdef Py_ssize_t j
+        cdef Py_ssize_t count = min(<Py_ssize_t>N_SLOPES, self.slopes.shape[2] - self.first_slope)
         for j in range(self.slopes.shape[1]):
             self.log_densities[frame.step.slot, j] = log_densities[j].value
             copy_row(log_densities[j].slopes, count, &self.slopes[frame.step.slot, j, self.first_slope])

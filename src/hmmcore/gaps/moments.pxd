@@ -12,15 +12,19 @@ cdef struct Design:
 cdef inline void add_lag_moments(Design design, const double* value, Py_ssize_t stride, double latest,
                                  const double* weights) noexcept nogil:
     """Lag l is value[l * stride]. A missing one is taken as the next observed value, at most `latest`, plus noise."""
-    cdef Py_ssize_t state, i, j, width = design.width
+    cdef Py_ssize_t state, i, j
+    cdef Py_ssize_t width = design.width
     cdef const double* centres
     cdef double* moments
     cdef double left, right, weighted
     for state in range(design.n_states):
-        centres, moments, left = design.variances + state, design.moments + state, latest
+        centres = design.variances + state
+        moments = design.moments + state
+        left = latest
         moments[0] += weights[state]
         for i in range(1, design.order + 1):
-            left, right = left if isnan(value[i * stride]) else value[i * stride], latest
+            left = left if isnan(value[i * stride]) else value[i * stride]
+            right = latest
             moments += i * width
             weighted = weights[state] * (left - centres[i * width])
             moments[0] += weighted

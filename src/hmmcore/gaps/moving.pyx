@@ -31,7 +31,9 @@ cdef class Pass:
 
     cdef void adopt(self, const double* table, Py_ssize_t width) noexcept nogil:
         """Take the numbers of a model's parameter table. What is impossible stays so."""
-        cdef Py_ssize_t row, j, n = self.recursion.n_states, p = self.recursion.gaps.order
+        cdef Py_ssize_t row, j
+        cdef Py_ssize_t n = self.recursion.n_states
+        cdef Py_ssize_t p = self.recursion.gaps.order
         cdef const double* source
         cdef double* target = <double*>self.recursion.model.log_transition
         cdef double variance = 0
@@ -63,7 +65,9 @@ cdef class MovingPatches(Patches):
 
     def __init__(self, new_filter, counter=None):
         cdef MixtureFilter first = new_filter()
-        self.counter, self.steps, self.time = counter, first.gaps.steps, first.gaps.series.shape[0]
+        self.counter = counter
+        self.steps = first.gaps.steps
+        self.time = first.gaps.series.shape[0]
         self.passes = [Pass(first, 0, 1 + N_SLOPES * (counter is None))]
         self.log_densities = self.own_log_densities = np.zeros((BLOCK, first.n_states))
         self.weights = self.slopes = self.own_slopes = None
@@ -73,7 +77,8 @@ cdef class MovingPatches(Patches):
 
     cdef void prepare(self, Block block, const double* table, Py_ssize_t width) noexcept nogil:
         """Work out the gap steps among the next rows, which have the states in the lanes."""
-        cdef Py_ssize_t t, first_slot = self.slot
+        cdef Py_ssize_t t
+        cdef Py_ssize_t first_slot = self.slot
         self.block = block
         self.table = table
         self.width = width
@@ -98,7 +103,8 @@ cdef class MovingPatches(Patches):
 
     cdef void record(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         """Add the moments of a gap step's lags, for the design to follow."""
-        cdef Py_ssize_t n = self.log_densities.shape[1], p = block.n_columns - 1
+        cdef Py_ssize_t n = self.log_densities.shape[1]
+        cdef Py_ssize_t p = block.n_columns - 1
         if self.slot_of(block.observed, 1) >= 0 and not isnan(block.observed[0]):
             add_lag_moments(Design(n, p, self.width, self.table + (n + p + 1) * self.width, statistics), block.observed,
                             1, block.observed[0], <const double*>weights)
@@ -118,7 +124,9 @@ cdef class MovingPatches(Patches):
 
 cdef int run_block(MovingPatches patches, Pass one) except -1 nogil:
     """The slopes in log Q become those in Q."""
-    cdef Py_ssize_t t, j, number, n = one.recursion.n_states, first = one.first_slope
+    cdef Py_ssize_t t, j, number
+    cdef Py_ssize_t n = one.recursion.n_states
+    cdef Py_ssize_t first = one.first_slope
     cdef Py_ssize_t end = min(first + one.recursion.width - 1, one.recursion.n_numbers)
     cdef const double* dual
     cdef const Frame* frame

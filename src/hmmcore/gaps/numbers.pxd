@@ -120,7 +120,8 @@ cdef inline void log_sum_exp(const number* terms, Py_ssize_t n_rows, Py_ssize_t 
     cdef double* largest = spare
     cdef double* powers = spare + n_columns
     cdef double top
-    cdef number total, zero = constant(terms[0], 0)
+    cdef number total
+    cdef number zero = constant(terms[0], 0)
     if n_rows == 1:
         for column in range(n_columns):
             totals[column] = terms[column]

@@ -82,7 +82,8 @@ cdef struct Spare:
 
 cdef inline void predict_states(const Model* model, const Frame* before, Frame* frame, Spare spare,
                                 number zero) noexcept nogil:
-    cdef Py_ssize_t i, j, n = model.n_states
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t n = model.n_states
     cdef const number* log_transition = <number*>model.log_transition
     cdef number* terms = <number*>frame.transition_shares
     cdef number log_filtered = zero
@@ -95,7 +96,9 @@ cdef inline void predict_states(const Model* model, const Frame* before, Frame* 
 
 
 cdef inline void predict_branches(const Model* model, const Frame* before, Frame* frame, number zero) noexcept nogil:
-    cdef Py_ssize_t parent, j, state = 0, n = model.n_states
+    cdef Py_ssize_t parent, j
+    cdef Py_ssize_t state = 0
+    cdef Py_ssize_t n = model.n_states
     cdef number* log_priors = <number*>frame.log_priors
     if frame.step.n_unknown_before == 0:
         for j in range(n):
@@ -110,7 +113,8 @@ cdef inline void predict_branches(const Model* model, const Frame* before, Frame
 
 cdef inline void forecast_vaguely(const Model* model, Frame* frame, number zero) noexcept nogil:
     """With fewer than p steps before it, a value is only taken to be somewhere near the last that was observed."""
-    cdef Py_ssize_t branch, u, k = frame.step.n_unknown_before
+    cdef Py_ssize_t branch, u
+    cdef Py_ssize_t k = frame.step.n_unknown_before
     cdef const double* latest = frame.step.value
     while frame.step.adds_unknown and isnan(latest[0]):
         latest -= frame.step.stride
@@ -124,7 +128,9 @@ cdef inline void forecast_vaguely(const Model* model, Frame* frame, number zero)
 cdef inline void forecast(const Model* model, const Frame* before, Frame* frame, Spare spare,
                           number zero) noexcept nogil:
     """Each branch's normal law for this step's value."""
-    cdef Py_ssize_t j, lag, parent, branch, u, n = model.n_states, k = frame.step.n_unknown_before
+    cdef Py_ssize_t j, lag, parent, branch, u
+    cdef Py_ssize_t n = model.n_states
+    cdef Py_ssize_t k = frame.step.n_unknown_before
     cdef number* on_unknown = <number*>spare.numbers
     cdef const number* coefficients
     cdef const number* covariance
@@ -154,7 +160,9 @@ cdef inline void forecast(const Model* model, const Frame* before, Frame* frame,
 
 cdef inline void weigh(const Model* model, Frame* frame, Spare spare, number zero) noexcept nogil:
     """Bayes's rule on the branches, and then their sums by component and by state."""
-    cdef Py_ssize_t branch, j, n = model.n_states, n_branches = frame.step.n_parents * n
+    cdef Py_ssize_t branch, j
+    cdef Py_ssize_t n = model.n_states
+    cdef Py_ssize_t n_branches = frame.step.n_parents * n
     cdef Py_ssize_t n_components = frame.step.n_components
     cdef const number* log_priors = <number*>frame.log_priors
     cdef const number* variances = <number*>frame.forecast_variances
@@ -209,13 +217,16 @@ cdef inline void normalise(const Model* model, Frame* frame, number zero) noexce
 cdef inline void condition(const Frame* before, Frame* frame, Py_ssize_t parent, Py_ssize_t branch,
                            number zero) noexcept nogil:
     """Kalman's update of the unknown lags, by an observed value."""
-    cdef Py_ssize_t u, w, k = frame.step.n_unknown, k_before = frame.step.n_unknown_before
+    cdef Py_ssize_t u, w
+    cdef Py_ssize_t k = frame.step.n_unknown
+    cdef Py_ssize_t k_before = frame.step.n_unknown_before
     cdef const number* prior = <number*>before.covariances + parent * k_before * k_before
     cdef const number* cross = <number*>frame.cross_covariances + branch * k_before
     cdef number* mean = <number*>frame.branch_means + branch * k
     cdef number* covariance = <number*>frame.branch_covariances + branch * k * k
     cdef number residual = minus(constant(zero, frame.step.value[0]), (<number*>frame.forecast_means)[branch])
-    cdef number gain, precision = reciprocal((<number*>frame.forecast_variances)[branch])
+    cdef number gain
+    cdef number precision = reciprocal((<number*>frame.forecast_variances)[branch])
     for u in range(k):
         gain = times(cross[u], precision)
         mean[u] = plus((<number*>before.means)[parent * k_before + u], times(gain, residual))
@@ -229,7 +240,9 @@ cdef inline void condition(const Frame* before, Frame* frame, Py_ssize_t parent,
 cdef inline void extend(const Model* model, const Frame* before, Frame* frame, Py_ssize_t parent, Py_ssize_t branch,
                         number zero) noexcept nogil:
     """A missing value becomes the first of the unknown lags."""
-    cdef Py_ssize_t u, w, k = frame.step.n_unknown, k_before = frame.step.n_unknown_before
+    cdef Py_ssize_t u, w
+    cdef Py_ssize_t k = frame.step.n_unknown
+    cdef Py_ssize_t k_before = frame.step.n_unknown_before
     cdef const number* prior = <number*>before.covariances + parent * k_before * k_before
     cdef number* mean = <number*>frame.branch_means + branch * k
     cdef number* covariance = <number*>frame.branch_covariances + branch * k * k
@@ -252,7 +265,9 @@ cdef inline void extend(const Model* model, const Frame* before, Frame* frame, P
 
 cdef inline void merge(const Model* model, Frame* frame, number zero) noexcept nogil:
     """Give each component the mean and covariance of its branches together. Theirs are lower triangles."""
-    cdef Py_ssize_t component, branch, u, w, k = frame.step.n_unknown, n_components = frame.step.n_components
+    cdef Py_ssize_t component, branch, u, w
+    cdef Py_ssize_t k = frame.step.n_unknown
+    cdef Py_ssize_t n_components = frame.step.n_components
     cdef Py_ssize_t n_branches = frame.step.n_parents * model.n_states
     cdef const number* shares = <number*>frame.branch_shares
     cdef const number* means = <number*>frame.branch_means
@@ -285,7 +300,8 @@ cdef inline void merge(const Model* model, Frame* frame, number zero) noexcept n
 cdef inline void take_step(const Model* model, const Frame* before, Frame* frame, Spare spare,
                            number zero) noexcept nogil:
     """Fill a frame whose `step` and `lags` are set; and its `log_predicted`, if that is GIVEN."""
-    cdef Py_ssize_t parent, branch, n = model.n_states
+    cdef Py_ssize_t parent, branch
+    cdef Py_ssize_t n = model.n_states
     if frame.step.origin != GIVEN:
         predict_states(model, before, frame, spare, zero)
     predict_branches(model, before, frame, zero)

@@ -85,11 +85,11 @@ cdef class ChunkSolver:
         cdef Buffer second = self.vector(right)
         return self.idle.first_passes_agree(first.data, second.data)
 
-    def second_passes_agree(self, left, right, swept):
-        """`swept` is the first pass's vector at the same seam."""
+    def second_passes_agree(self, left, right, first_pass):
+        """`first_pass` is the first pass's vector at the same seam."""
         cdef Buffer first = self.vector(left)
         cdef Buffer second = self.vector(right)
-        cdef Buffer weights = self.vector(swept)
+        cdef Buffer weights = self.vector(first_pass)
         return self.idle.second_passes_agree(first.data, second.data, weights.data)
 
     def solve(self, observations, entry, closing, bint with_second_pass):

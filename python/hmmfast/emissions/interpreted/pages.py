@@ -1,6 +1,6 @@
-"""How emissions that are written in Python reach the kernels: as a table, made a page at a time.
+"""How emissions that are written in Python reach the kernels: as rows of log-densities, made a page at a time.
 
-The table has a row for each observation. A compiled part keeps its columns of the data there, and any other part has
+A page has a row for each observation. A compiled part keeps its columns of the data there, and any other part has
 its N log-densities, followed by their slopes if those are wanted.
 """
 
@@ -58,7 +58,7 @@ def _checked(part: Formula, values: Floats, n_states: int, place: PlaceOf) -> Fl
 
 
 class DensityPages:
-    """`kernel` reads it, and `kernels` are the parts of that. It has slopes if there is a `step` to take them over."""
+    """Makes the pages that `kernel` reads. They have slopes if there is a `step` to take differences over."""
 
     def __init__(self, family: Family, n_states: int, step: float = 0) -> None:
         self.parts = family.parts()
