@@ -116,7 +116,7 @@ class Decoder(Stream[_Progress]):
             parts: list[States] = []
             first = 0
             # A forced state could fall among the repeats, and under lags a missing step is never like the last.
-            if len(data.values) > long_gaps.LONG_GAP and self._max_lag is None and not self._model.core.n_lags:
+            if self._max_lag is None and not self._model.core.n_lags:
                 for start, end in long_gaps.long_gaps(data.values):
                     probed = start + long_gaps.PROBE_STEPS
                     before = self._taken(progress, data, slice(first, probed - 1), n_workers, parts)

@@ -4,7 +4,6 @@ Between equally sticky states nothing in such a run settles the path, so a decod
 missing step leaves the decoder as it found it, each further one only repeats a state, and can be counted instead.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from hmmfast.storage import stored_array
 
 PROBE_STEPS = 1 << 12
 """How much of a gap is decoded before the rest may be counted."""
-LONG_GAP = 2 * PROBE_STEPS
 
 States = NDArray[np.int32]
 
@@ -63,16 +61,16 @@ class Repeats(NamedTuple):
         return cls(n_skipped, tuple(zip(steps.tolist(), counts.tolist(), strict=True)))
 
 
-def long_gaps(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
+def long_gaps(values: NDArray[Any]) -> list[tuple[int, int]]:
     """The first and the end row of each run of wholly missing rows that is long enough to be worth counting."""
-    if values.dtype.kind != "f":
-        return
+    if len(values) <= 2 * PROBE_STEPS or values.dtype.kind != "f":
+        return []
     rows = values.reshape(len(values), -1)
     is_probed_missing = np.isnan(rows[::PROBE_STEPS]).all(axis=1)
     if not (is_probed_missing[1:] & is_probed_missing[:-1]).any():
-        return
+        return []
     edges = np.flatnonzero(np.diff(np.isnan(rows).all(axis=1), prepend=False, append=False)).reshape(-1, 2)
-    yield from map(tuple, edges[edges[:, 1] - edges[:, 0] > LONG_GAP].tolist())
+    return [(first, end) for first, end in edges[edges[:, 1] - edges[:, 0] > 2 * PROBE_STEPS].tolist()]
 
 
 def only_repeats(before: Decoding, after: Decoding) -> bool:
