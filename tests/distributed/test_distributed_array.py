@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hmmfast as hf
 import hmmfast.distributed as hd
@@ -41,6 +42,14 @@ def test_every_structure(structure, family, n):
     model, y = example(family, n, 30_000, structure, missing=0.05, spacing=0.3)
     y[20_000:26_000] = np.nan
     assert_as_on_one_machine(model, y, (*RAGGED, *((1,) * size for size in y.shape[1:])))
+
+
+def test_a_sparse_chain_that_is_too_large_for_an_array():
+    n = 65_000
+    ring = sparse.diags_array([0.5, 0.5, 0.5], offsets=[0, 1, 1 - n], shape=(n, n))
+    model = hf.HMM(ring, hf.Gaussian(np.arange(n), 0.001), np.eye(1, n)[0])
+    y, states = model.sample(40, rng=0)
+    np.testing.assert_array_equal(hd.viterbi(model, da.from_array(y, 20)).compute(), states)
 
 
 def test_ties():

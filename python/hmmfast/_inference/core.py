@@ -127,6 +127,7 @@ class Core(ModelParts):
 
     def expect(self, data: Sequences, workers: int) -> Expectations:
         """The E-step, by forward-backward."""
+        self.transition.table()  # which refuses a chain too large for its (N, N) counts, before they are made
         log_probs, *counts = self._attempt(smoother.expect, data, workers)
         if has_failed(log_probs):
             raise explain(self, data, log_probs)

@@ -30,15 +30,6 @@ from hmmcore.viterbi cimport LEAST_PRECISE_SCORE, Viterbi
 RECURSIONS = {"filter": Filter, "smoother": Smoother, "viterbi": Viterbi}
 
 
-def states_ever_reached(Chain chain):
-    """(N,) flags for the states that some path from the initial law can reach."""
-    reached = newly_reached = chain.initial > 0
-    while newly_reached.any():
-        newly_reached = chain.transition[newly_reached].any(axis=0) & ~reached
-        reached = reached | newly_reached
-    return reached
-
-
 cdef bint has_lost_digits(Recursion recursion, const Piece* piece) noexcept:
     """Whether Viterbi gave up its path, or left some state's score too far below the best to be precise."""
     cdef const double* scores = seam_of(piece, FIRST_OUT, recursion.n_states)
@@ -129,7 +120,7 @@ cdef class ChunkSolver:
         solve(recursion, &piece, totals, 1)
         if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
             is_first = unsolved.closing.mark == OUTERMOST
-            first_states = recursion.chain.initial > 0 if is_first else states_ever_reached(recursion.chain)
+            first_states = recursion.chain.initial > 0 if is_first else recursion.transition.states_ever_reached()
             (<Viterbi>recursion).keep_to(reachable_states(recursion, None, 1, first_states)[0])
             piece = unsolved
             solve(recursion, &piece, NULL, 1)

@@ -25,8 +25,8 @@ cdef class Transition:
     cdef int check_length(self, Py_ssize_t length) except -1
     cdef Transition later(self, Py_ssize_t time)
     cdef Transition with_epsilon(self, double epsilon)
-    cdef object matrix(self)
     cdef double least_probability(self) except -1
+    cdef object states_ever_reached(self)
     cdef double cost(self, Layout layout) noexcept nogil
 
     # A block's view of the chain.

@@ -20,8 +20,6 @@ cdef enum:
 cdef double ENTRY_COST_BY_STATE = 4
 cdef double ENTRY_COST_BY_LANE = 16
 
-NO_ONE_MATRIX = "a chain that varies has no one transition matrix"
-
 
 cdef class Transition:
     """Shared by the threads of any number of calls. Only an estimator's own ever changes its numbers."""
@@ -49,13 +47,13 @@ cdef class Transition:
         """The same with `epsilon` added to every entry."""
         raise TypeError("no epsilon can be added to these transitions")
 
-    cdef object matrix(self):
-        """The (N, N) array that holds at every step."""
-        raise ValueError(NO_ONE_MATRIX)
-
     cdef double least_probability(self) except -1:
         """The smallest positive entry that is a parameter, if it may be tiny; or else one."""
         return 1
+
+    cdef object states_ever_reached(self):
+        """(N,) flags, set at least for the states that some path from the initial law can reach."""
+        return np.ones(self.n_states, bool)
 
     cdef double cost(self, Layout layout) noexcept nogil:
         """Of one step, in multiplies and adds of a vector."""
@@ -84,7 +82,7 @@ cdef class Transition:
 
     cdef int tabulate_moves(self, Moves* out) except -1:
         """Fill `out` with tables that hold at every step."""
-        raise ValueError(NO_ONE_MATRIX)
+        raise ValueError("a chain that varies has no one transition matrix")
 
     cdef int opening_scores(self, int previous, double* out) except -1:
         """Fill a padded row with the scores of the moves from a state, or from N or N + 1 as in Choices.

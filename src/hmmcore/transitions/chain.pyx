@@ -49,11 +49,6 @@ cdef class Chain:
         """The first state's law, as an (N,) array."""
         return np.asarray(self.kernel.initial)
 
-    @property
-    def transition(self):
-        """The matrix, as an (N, N) array. ValueError for a chain that varies."""
-        return self.kernel.matrix()
-
     def later(self, Py_ssize_t time):
         """The chain for observations that begin at this time."""
         cdef Transition kernel = self.kernel.later(time)

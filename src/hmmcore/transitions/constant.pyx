@@ -103,6 +103,23 @@ cdef class ConstantTransition(PackedTransition):
                     least = min(least, matrix[source, target])
         return least
 
+    cdef object states_ever_reached(self):
+        cdef Sparse sparse = sparse_of(self.matrix(), 0, False) if self.sparse.entries.has_background else self.sparse
+        cdef Entries rows = sparse.entries
+        reached = np.asarray(self.initial) > 0
+        cdef unsigned char[::1] is_reached = reached.view(np.uint8)
+        cdef list unexplored = np.flatnonzero(reached).tolist()
+        cdef Py_ssize_t at
+        cdef int source, target
+        while unexplored:
+            source = unexplored.pop()
+            for at in range(rows.starts[source], rows.starts[source + 1]):
+                target = column_of(rows, source, at)
+                if rows.values[at] > 0 and not is_reached[target]:
+                    is_reached[target] = True
+                    unexplored.append(target)
+        return reached
+
     cdef MaxPlusTables max_plus_tables(self):
         if self.tables is None:
             tables = tables_of(self.sparse.mapped(path_scores), self.sparse.mapped(logarithms),
