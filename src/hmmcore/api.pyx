@@ -97,7 +97,7 @@ cpdef double smooth(const double[:, :] log_densities, const double[:, :] transit
     """The log-likelihood. `posterior` (T, N) receives the laws, and `counts` (N, N) the expected transitions."""
     arguments = checked(log_densities, transition, initial, lengths, workers)
     rows = arguments[2]
-    weights = arguments[0].transition
+    weights = np.asarray(transition)
     laws = result_of("posterior", posterior, rows.shape, rows)
     if counts is None:
         return total_of(smoother.smooth(*arguments, laws), rows)
