@@ -67,7 +67,7 @@ cdef class Tangent(Filter):
     """A filter, with the states in the lanes, that can differentiate each of its steps."""
 
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
-        """Raw number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
+        """Number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
 
         The numbers are the transition's parameters and then the emission's, flattened. `rows` must rise.
         """

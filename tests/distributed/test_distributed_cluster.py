@@ -7,10 +7,10 @@ import dask.array as da
 import dask.bag as db
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
 
 import hmmfast as hf
 import hmmfast.distributed as hd
-from distributed import Client, LocalCluster, WorkerPlugin
 from models import example
 
 MODEL, Y = example("gaussian", 3, 120_000, spacing=2, missing=0.01)
