@@ -29,6 +29,7 @@ cdef class Emission:
     cdef Buffer padding  # 0 for a state, -inf beyond the last
 
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1
+    cdef void stand_for(self, Emission inner) noexcept
     cdef Buffer padded_offsets(self, offsets)
     cdef void refresh(self) noexcept nogil
     cdef int prepare_viterbi_weights(self) except -1

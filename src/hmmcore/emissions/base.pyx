@@ -76,6 +76,15 @@ cdef class Emission:
         self.padding.array[self.n_states:] = -INFINITY
         return 0
 
+    cdef void stand_for(self, Emission inner) noexcept:
+        """In place of configure(), for a kernel that wraps another and shares its states, parameters and statistics."""
+        self.n_states = inner.n_states
+        self.width = inner.width
+        self.n_parameters = inner.n_parameters
+        self.n_statistics = inner.n_statistics
+        self.parameters = inner.parameters
+        self.padding = inner.padding
+
     cdef Buffer padded_offsets(self, offsets):
         """`padding` plus a number for each state, or plus nothing for None."""
         if offsets is None:

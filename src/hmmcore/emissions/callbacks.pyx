@@ -32,13 +32,8 @@ cdef class Adapter(Emission):
     cdef int wrap(self, Emission inner, tabulate, int n_columns) except -1:
         self.inner = inner
         self.tabulate = tabulate
-        self.n_states = inner.n_states
+        self.stand_for(inner)
         self.n_columns = n_columns
-        self.width = inner.width
-        self.n_parameters = inner.n_parameters
-        self.n_statistics = inner.n_statistics
-        self.parameters = inner.parameters
-        self.padding = inner.padding
         self.cost = inner.cost + 1
         self.clip = INFINITY
         self.float_mode = flush_subnormals()

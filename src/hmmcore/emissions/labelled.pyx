@@ -14,13 +14,8 @@ cdef class Labelled(Emission):
 
     def __init__(self, Emission family not None):
         self.family = family
-        self.n_states = family.n_states
+        self.stand_for(family)
         self.n_columns = family.n_columns + 1
-        self.width = family.width
-        self.n_parameters = family.n_parameters
-        self.n_statistics = family.n_statistics
-        self.parameters = family.parameters
-        self.padding = family.padding
         self.cost = family.cost + 1
 
     cdef void refresh(self) noexcept nogil:

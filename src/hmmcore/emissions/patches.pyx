@@ -80,13 +80,8 @@ cdef class Marking(Emission):
         self.family = family
         self.rows = rows
         self.steps = steps
-        self.n_states = family.n_states
+        self.stand_for(family)
         self.n_columns = 1
-        self.width = family.width
-        self.n_parameters = family.n_parameters
-        self.n_statistics = family.n_statistics
-        self.parameters = family.parameters
-        self.padding = family.padding
         self.cost = family.cost + 0.5
         if not 2 <= rows.shape[1] == family.n_columns or (steps[1:] <= steps[:len(steps) - 1]).any():
             raise ValueError("the rows must be the family's, and the steps in order")
