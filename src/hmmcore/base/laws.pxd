@@ -47,11 +47,11 @@ cdef inline void hold_floors(Py_ssize_t size, const double* is_free, const doubl
                 has_sunk |= law[i] == floors[i]
 
 
-cdef inline int drawn(const double* law, int size, double uniform) noexcept nogil:
+cdef inline int drawn(Py_ssize_t size, Py_ssize_t stride, const double* law, double uniform) noexcept nogil:
     """The outcome that a uniform number picks: never one of probability zero, even if rounding leaves the sum short."""
     cdef int i
     cdef int chosen = 0
     for i in range(size):
-        chosen = i if law[i] > 0 and uniform >= 0 else chosen
-        uniform -= law[i]
+        chosen = i if law[i * stride] > 0 and uniform >= 0 else chosen
+        uniform -= law[i * stride]
     return chosen

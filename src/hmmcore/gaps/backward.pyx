@@ -15,6 +15,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, exp, exp2, isnan, log, log2
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from hmmcore.base.laws cimport drawn
+
 cdef double LEAST = 1e-150  # a smaller probability is not trusted in plain numbers
 cdef double WORK_BETWEEN_POLLS = 5e6  # operations
 
@@ -288,33 +290,28 @@ cdef class Smoother(BackwardPass):
         with nogil:
             for time in range(self.length - 1, -1, -1):
                 if time == self.length - 1 or self.opens[time + 1]:
-                    node = drawn(law, self.filtered(time, slot, law), 1, uniforms[time])
+                    node = by_weight(law, self.filtered(time, slot, law), 1, uniforms[time])
                 states[time] = node if node < n else node % n
                 if time == 0 or self.opens[time]:
                     pass
                 elif self.is_at(slot, time) and self.has_parents(slot):
                     size = self.sizes[slot, 1]
-                    node += size * drawn(&self.branch_shares[slot, node], self.sizes[slot, 0] // size, size,
-                                         uniforms[time - 1])
+                    node += size * by_weight(&self.branch_shares[slot, node], self.sizes[slot, 0] // size, size,
+                                             uniforms[time - 1])
                     node //= n
                 else:
                     self.weigh_sources(time, states[time], self.is_wide(time - 1))
-                    node = drawn(&self.column[0], n, 1, uniforms[time - 1])
+                    node = by_weight(&self.column[0], n, 1, uniforms[time - 1])
                 slot -= self.is_at(slot, time)
                 self.poll(1)
         return result
 
 
-cdef inline Py_ssize_t drawn(const double* weights, Py_ssize_t count, Py_ssize_t stride, double uniform) noexcept nogil:
-    """An index in proportion to its weight, and never one whose weight is zero."""
+cdef inline Py_ssize_t by_weight(const double* weights, Py_ssize_t count, Py_ssize_t stride,
+                                 double uniform) noexcept nogil:
+    """An index drawn in proportion to weights that need not sum to one."""
     cdef Py_ssize_t index
-    cdef Py_ssize_t chosen = 0
-    cdef double rest = 0
+    cdef double total = 0
     for index in range(count):
-        rest += weights[index * stride]
-    rest *= uniform
-    for index in range(count):
-        if weights[index * stride] > 0 and rest >= 0:
-            chosen = index
-        rest -= weights[index * stride]
-    return chosen
+        total += weights[index * stride]
+    return drawn(count, stride, weights, total * uniform)

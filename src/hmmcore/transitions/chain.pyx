@@ -61,7 +61,7 @@ cdef class Chain:
         cdef int[::1] states = result
         cdef Py_ssize_t t
         if uniforms.shape[0] > 0:
-            states[0] = drawn(&self.kernel.initial[0], self.n_states, uniforms[0])
+            states[0] = drawn(self.n_states, 1, &self.kernel.initial[0], uniforms[0])
         for t in range(1, uniforms.shape[0]):
             if t % DRAWS_BETWEEN_POLLS == 0:
                 PyErr_CheckSignals()

@@ -224,7 +224,7 @@ cdef class ConstantTransition(PackedTransition):
         cdef Py_ssize_t count = rows.starts[state + 1] - first
         if count == 0:
             return state
-        return column_of(rows[0], state, first + drawn(rows.values + first, count, uniform))
+        return column_of(rows[0], state, first + drawn(count, 1, rows.values + first, uniform))
 
 
 cdef tuple compressed(matrix):

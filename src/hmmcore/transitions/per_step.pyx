@@ -44,7 +44,7 @@ cdef class PerStepTransition(Transition):
                 (<double*>out)[i * pieces + p] = row[i]
 
     cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil:
-        return drawn(&self.matrices[time, state, 0], self.n_states, uniform)
+        return drawn(self.n_states, 1, &self.matrices[time, state, 0], uniform)
 
 
 cdef Transition per_step_transition(const double[:, :, ::1] matrices, initial):
