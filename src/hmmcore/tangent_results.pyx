@@ -143,7 +143,7 @@ cdef class TangentRecorder(Tangent):
         if whole.length * self.step_cost(False) < 2 * WORTH_A_PIECE:
             return 0
         cdef Filter plain = Filter.__new__(Filter)
-        plain.bind(self.chain, self.emission, <object>self.observations.view.obj)
+        plain.bind(self.chain, self.emission, self.observations.array)
         plain.effort = self.effort
         plain.overlap_margin = 1
         cdef Py_ssize_t overlap = OVERLAP_MARGIN * measure_overlap(plain, &whole)

@@ -28,7 +28,11 @@ class Sequences(NamedTuple):
     offsets: Integers | None = None
     """Where each sequence starts, then T. None for a single sequence."""
     labels: Any = None
-    """The pandas index of the rows, if they came with one."""
+    """The pandas index of the rows, if they came with one. It stays in the frame's order."""
+    inputs: tuple[NDArray[Any], ...] = ()
+    """The user's, a column for each, until they are laid beside the values."""
+    order: Integers | None = None
+    """The frame's row for each of these, if `by=` has had to bring each sequence's rows together."""
 
     @property
     def bounds(self) -> Integers:
@@ -48,8 +52,21 @@ class Sequences(NamedTuple):
         return Place(int(row - self.bounds[sequence]), None if self.offsets is None else sequence)
 
     def each(self) -> Iterator["Sequences"]:
+        labels = self.labels if self.labels is None or self.order is None else self.labels[self.order]
         for rows in self.slices():
-            yield Sequences(self.values[rows], None, None if self.labels is None else self.labels[rows])
+            yield Sequences(self.values[rows], None, None if labels is None else labels[rows])
+
+    def arranged(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """An array that lines up with the user's frame, in the order of these rows."""
+        return rows if self.order is None else rows[self.order]
+
+    def as_given(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `arranged`."""
+        if self.order is None:
+            return rows
+        result = np.empty_like(rows)
+        result[self.order] = rows
+        return result
 
 
 def is_missing(value: object) -> bool:

@@ -19,6 +19,7 @@ MAX_SPARSE_STATES = 65_536
 MAX_LEARNED_STATES = 1024  # from a number of states: the search doubles it
 MAX_DENSE_PARAMETERS = 8192  # for whatever holds an (r, r) matrix
 MAX_ENTRIES = 2**35
+LARGEST_VALUE = 1e140  # of an input, or of an observation that is to be fitted: sums of squares must stay finite
 
 # An entry typed to two decimals is off by less than 0.005; no row of them is forgiven more than this in all.
 _ROUNDING_OF_ENTRY = 0.005

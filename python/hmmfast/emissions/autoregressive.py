@@ -103,12 +103,11 @@ class Autoregressive(Normal):
     def kernel(self, n_states: int) -> autoregressive.Autoregressive:
         return autoregressive.Autoregressive(self.table(), self.n_lags, self.variances.ndim == 0)
 
-    def parts(self) -> list[tuple[Family, slice]]:
-        """The lags are no columns of the user's."""
-        return [(self, slice(0, 1))]
+    def as_part(self) -> Family:
+        raise TypeError("Autoregressive takes one series by itself, so it cannot be a part of another family")
 
     def width(self, n_states: int | None = None) -> int:
-        raise TypeError("Autoregressive takes one series by itself, so it cannot be a part of another family")
+        return 1
 
     def with_shared_variance(self) -> Self:
         return type(self)(self.intercepts, self.coefficients, self.variances.mean())

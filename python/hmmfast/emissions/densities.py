@@ -51,7 +51,7 @@ class InterpretedDensities(Densities):
         def page(values: NDArray[Any], has_slopes: bool) -> NDArray[np.float64]:
             return (with_slopes if has_slopes else plain).page(values, Place)
 
-        super().__init__(Direct(plain.kernel, with_slopes.kernel, page, family.width()))
+        super().__init__(Direct(plain.kernel, with_slopes.kernel, page, len(family.sources(n_states))))
         self._plain = plain
         self._with_slopes = with_slopes
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.emissions.base import Emission as Kernel
-from hmmfast._data.inputs import NO_INPUTS, Inputs
+from hmmfast._data.inputs import NO_INPUTS, Inputs, Source
 from hmmfast._data.reader import Reader
 from hmmfast._data.sequences import Sequences, as_numbers
 from hmmfast._util.arrays import Mask
@@ -98,13 +98,21 @@ class Family(Immutable, Emission):
         """What the user sees as `model.emission`."""
         return self
 
+    def as_part(self) -> "Family":
+        """As it runs beside other families, or under a chain that has inputs."""
+        return self
+
+    def sources(self, n_states: int | None = None) -> tuple[Source, ...]:
+        """Of the columns that it reads. Unless it is made of parts, the observed ones come first."""
+        return self.inputs.sources(self.width(n_states))
+
     def parts(self) -> list[tuple["Family", slice]]:
-        """The families that it is made of, each with its columns of the observations."""
+        """The families that it is made of, each with its columns of the kernel's rows."""
         return [(self, slice(None))]
 
     def width(self, n_states: int | None = None) -> int:
-        """The number of columns that it takes as a part of another family."""
-        return self.kernel(n_states or self.n_states or 1).n_columns
+        """The number of columns that it observes."""
+        return self.kernel(n_states or self.n_states or 1).n_columns - self.inputs.n_columns
 
     # Its observations
 
@@ -133,18 +141,20 @@ class Family(Immutable, Emission):
         """Raise for the first observation that is invalid."""
         if len(data.values) == 0:
             return
-        values = data.values.reshape(len(data.values), -1)
-        parts = self.parts()
+        values = np.asarray(data.values).reshape(len(data.values), -1)
+        widths = [values[:0, own].shape[1] - part.inputs.n_columns for part, own in self.parts()]
+        owners = np.repeat(np.arange(len(widths)), widths)
         n_rows = max(1, _ENTRIES_CHECKED_AT_A_TIME // values.shape[1])
         for first in range(0, len(values), n_rows):
-            block = values[first : first + n_rows].astype(np.float64, copy=False)
-            is_invalid = np.hstack([part.is_invalid(block[:, columns]) for part, columns in parts])
+            block = values[first : first + n_rows]
+            parts = [(part, block[:, own][:, :width]) for (part, own), width in zip(self.parts(), widths, strict=True)]
+            is_invalid = np.hstack([part.is_invalid(own.astype(np.float64, copy=False)) for part, own in parts])
             if is_invalid.any():
                 row, column = np.argwhere(is_invalid)[0].tolist()
-                part = next(part for part, columns in parts if column < (columns.stop or values.shape[1]))
+                value = str(np.hstack([own[row] for _, own in parts])[column]).removesuffix(".0")
                 place = data.place_of(first + row)
-                where = f"{place}, column {column}" if values.shape[1] - self.inputs.n_columns > 1 else str(place)
-                raise at(place, ValueError(part.complaint(str(values[first + row, column]).removesuffix(".0"), where)))
+                where = f"{place}, column {column}" if len(owners) > 1 else str(place)
+                raise at(place, ValueError(parts[owners[column]][0].complaint(value, where)))
 
     # Its law
 
@@ -152,16 +162,16 @@ class Family(Immutable, Emission):
         """A new compiled kernel, which an estimator may change."""
         raise NotImplementedError
 
-    def log_density(self, y: Any) -> Floats:
+    def log_density(self, y: Any, inputs: Any = None) -> Floats:
         """(T, N): the log-density of each observation in each state. It is zero where a value or a lag is missing."""
         if self.n_states is None:
             raise TypeError(f"{self.class_name} emissions have no law of the observations")
-        data = self.reader(self._row_width(self.n_states)).sequences(y)
+        data = self.reader(self._row_width(self.n_states)).sequences(y, inputs=inputs)
         self.check_values(data)
         return self._log_density_of(data, self.n_states)
 
     def _row_width(self, n_states: int) -> int:
-        return self.kernel(n_states).n_columns if self.is_compiled else self.width(n_states)
+        return self.kernel(n_states).n_columns if self.is_compiled else len(self.sources(n_states))
 
     def _log_density_of(self, data: Sequences, n_states: int) -> Floats:
         return self.kernel(n_states).log_densities(data.values)
@@ -174,8 +184,22 @@ class Family(Immutable, Emission):
         """The mean and the variance in each state, both (N,) or (N, D)."""
         raise TypeError(f"{self.class_name} emissions do not give the mean and variance of an observation")
 
+    def sample_given(self, states: NDArray[np.int32], rng: "np.random.Generator", rows: Floats) -> NDArray[Any]:
+        """`sample`, for a family that may have inputs. They are in the kernel's `rows`, whose observations are void."""
+        return self.sample(states, rng)
+
+    def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        """The mean and the variance of each of the next observations, both (T,) or (T, D).
+
+        `laws` are the states', and `matrices` lead into each step. The kernel's `rows` have their inputs, and the lags
+        that have been seen.
+        """
+        return mixed_moments(laws, *(moment[None] for moment in self.moments()))
+
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        """For (T, 1, D) values, the (T, N, D) log-probabilities of less and of more, each with half of equality."""
+        """For the kernel's rows, as (T, 1, W), the (T, N, D) log-probabilities of less and of more. Each has half of
+        equality.
+        """
         raise TypeError(f"{self.class_name} emissions have no law of the observations")
 
     # Its parameters. The defaults are for a family that has none.
@@ -194,3 +218,10 @@ class Family(Immutable, Emission):
     def table_gradient(self, statistics: Floats) -> Floats:
         """d log L / d table, from the kernel's expected sufficient statistics."""
         return statistics
+
+
+def mixed_moments(laws: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """Over the states, which have these (T, N) laws. Their own moments are (T, N, ...), or (1, N, ...)."""
+    weights = laws.reshape(laws.shape + (1,) * (means.ndim - 2))
+    mean = (weights * means).sum(axis=1)
+    return mean, (weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)

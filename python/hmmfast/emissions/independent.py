@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from hmmcore.emissions import independent
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._data.cures import wrong_shape
 from hmmfast._data.frames import column_arrays
+from hmmfast._data.inputs import inputs_of, shifted_source
 from hmmfast._data.sequences import Sequences, as_array, as_numbers, shaped
 from hmmfast._util.arrays import Mask, consecutive
 from hmmfast._util.checks import Floats
@@ -36,6 +38,9 @@ class Independent(Family):
     _families: list[Family]
     """The same, with an adapter for each that is a user's class."""
     _columns: list[slice]
+    """Each family's, of the kernel's rows."""
+    _observed: list[slice]
+    """Each family's, of the observations."""
     tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
@@ -45,7 +50,7 @@ class Independent(Family):
         for index, part in enumerate(emissions):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
-            families += part._families if isinstance(part, Independent) else [family_of(part)]
+            families += part._families if isinstance(part, Independent) else [family_of(part).as_part()]
         counts = [part.n_states for part in families if part.n_states is not None]
         if len(set(counts)) > 1:
             raise ValueError(f"the families have different numbers of states: {[part.n_states for part in families]}")
@@ -55,7 +60,12 @@ class Independent(Family):
         self._set(emissions=tuple(part.as_emission() for part in families), n_states=n)
         self._set(_families=families if n is None else [part.bound(n) for part in families])
         self._set(is_compiled=all(part.is_compiled for part in families))
-        self._set(_columns=consecutive([part.width(n) for part in families]))
+        observed = consecutive([part.width(n) for part in families])
+        sources = [
+            [shifted_source(source, own.start) for source in part.sources(n)]
+            for part, own in zip(families, observed, strict=True)
+        ]
+        self._set(_observed=observed, _columns=consecutive([*map(len, sources)]), inputs=inputs_of(chain(*sources)))
 
     def _fields(self) -> dict[str, Any]:
         return {"emissions": self.emissions}
@@ -71,7 +81,7 @@ class Independent(Family):
         return self if self.n_states is not None else type(self)(*(part.bound(n_states) for part in self._families))
 
     def width(self, n_states: int | None = None) -> int:
-        return self._columns[-1].stop
+        return self._observed[-1].stop
 
     def parts(self) -> list[tuple[Family, slice]]:
         return list(zip(self._families, self._columns, strict=True))
@@ -100,7 +110,7 @@ class Independent(Family):
         return np.column_stack(
             [
                 part.encode(cells[column], f"column {column} of {name}")
-                for part, columns in self.parts()
+                for part, columns in zip(self._families, self._observed, strict=True)
                 for column in range(columns.start, columns.stop)
             ]
         )
@@ -128,7 +138,7 @@ class Independent(Family):
     @cached_property
     def _statistics(self) -> list[slice]:
         kernels = (densities_of(part, self.n_states or 0).kernel for part in self._families)
-        return consecutive([independent.count_statistics(kernel) for kernel in kernels])
+        return consecutive([kernel.n_statistics for kernel in kernels])
 
     def moments(self) -> tuple[Floats, Floats]:
         """A categorical column gives as many as it has symbols."""
@@ -141,11 +151,22 @@ class Independent(Family):
         below, above = zip(*tails, strict=True)
         return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
+    def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        forecasts = (part.forecast(laws, matrices, rows[:, own]) for part, own in self.parts())
+        means, variances = zip(*forecasts, strict=True)
+        return np.column_stack(means), np.column_stack(variances)
+
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
-        drawn = [part.sample(states, rng) for part in self._families]
-        if any(columns.dtype.kind not in "biuf" for columns in drawn):
-            drawn = [columns.astype(object) for columns in drawn]
-        return np.column_stack(drawn)
+        return _side_by_side([part.sample(states, rng) for part in self._families])
+
+    def sample_given(self, states: NDArray[np.int32], rng: "np.random.Generator", rows: Floats) -> NDArray[Any]:
+        return _side_by_side([part.sample_given(states, rng, rows[:, own]) for part, own in self.parts()])
+
+
+def _side_by_side(drawn: list[NDArray[Any]]) -> NDArray[Any]:
+    if any(columns.dtype.kind not in "biuf" for columns in drawn):
+        drawn = [columns.astype(object) for columns in drawn]
+    return np.column_stack(drawn)
 
 
 class IndependentLearner(Learner, family=Independent):

@@ -16,7 +16,6 @@ from hmmfast.emissions.support import Support
 
 # An estimate never reaches zero, which would change the model's structure and make new data impossible.
 LEAST_PROBABILITY = 1e-14
-LARGEST_VALUE = 1e140  # so that sums of squares stay finite
 
 
 class Learner:

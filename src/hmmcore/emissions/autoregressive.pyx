@@ -8,10 +8,11 @@ from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport DESIGN, LOCATION, SCALE, Block, Emission, Kind, Span, count_present
+from hmmcore.base.estimable cimport DESIGN, LOCATION, SCALE, Kind, Span
+from hmmcore.emissions.base cimport Block, Emission, count_present
 from hmmcore.emissions.patches cimport Patches
-from hmmcore.emissions.scratch cimport Scratch, claim, release
-from hmmcore.emissions.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, symmetric, triangle
+from hmmcore.base.scratch cimport Scratch, claim, release
+from hmmcore.base.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, symmetric, triangle
 from hmmcore.base.layout cimport BLOCK, Layout, layout_of, per_piece, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vfma, vlog, vmax, vmin, vsqrt
 

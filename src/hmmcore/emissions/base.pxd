@@ -1,17 +1,8 @@
 from hmmcore.base.arrays cimport Buffer
+from hmmcore.base.estimable cimport Estimable
 from hmmcore.base.layout cimport Layout, n_pieces, per_piece
 from hmmcore.base.simd cimport LANES, if_equal, splat, vd
 
-
-cdef enum Kind:
-    LOCATION  # any number
-    SCALE  # positive
-    RATE  # positive, and estimated by a count
-    PROBABILITY  # the same, and those of a span sum to one
-    DESIGN  # no parameter, but a running mean of what the density conditions on, which sets the information
-
-cdef struct Span:
-    Py_ssize_t first, end  # rows of the parameters
 
 cdef struct Block:
     Layout layout
@@ -19,34 +10,22 @@ cdef struct Block:
     Py_ssize_t n_columns  # a family reads the first of them
     const double* observed  # entry (step * n_columns + column) of each piece; NaN is missing
 
-cdef class Emission:
-    cdef readonly int n_states, n_columns
-    cdef Py_ssize_t width  # n_states, padded
-    cdef Py_ssize_t n_parameters, n_statistics  # for each state
+cdef class Emission(Estimable):
+    cdef readonly int n_columns
     cdef double cost  # of one density, relative to one exponential
     cdef double clip  # statistics and slopes treat an observation as at most this many deviations out
-    cdef Buffer parameters  # n_parameters padded rows
     cdef Buffer padding  # 0 for a state, -inf beyond the last
 
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1
     cdef void stand_for(self, Emission inner) noexcept
     cdef Buffer padded_offsets(self, offsets)
-    cdef void refresh(self) noexcept nogil
     cdef int prepare_viterbi_weights(self) except -1
     cdef void log_density(self, Block block, vd* out) noexcept nogil
     cdef void density(self, Block block, vd* out, vd* log_scale) noexcept nogil
     cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
     cdef void slopes(self, const double* observed, double* out) noexcept nogil
-    cdef Kind kind(self, Py_ssize_t row) noexcept nogil
-    cdef Span span(self, Py_ssize_t row) noexcept nogil
-    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
-    cdef void measure(self, double* out) noexcept nogil
-    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil
-    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
-                        const double* floors) noexcept nogil
-    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
-                       double* out) noexcept nogil
+    cdef bint is_input(self, Py_ssize_t column) noexcept nogil
 
 
 cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:

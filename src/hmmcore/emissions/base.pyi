@@ -1,8 +1,6 @@
+from hmmcore.base.estimable import Estimable
 from hmmcore.base.types import Floats, Observations
 
-class Emission:
-    n_states: int
+class Emission(Estimable):
     n_columns: int
-    def rows(self) -> list[tuple[str, int, int]]: ...
-    def couplings(self, row: int, state: int) -> Floats: ...
     def log_densities(self, observations: Observations) -> Floats: ...

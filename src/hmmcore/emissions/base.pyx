@@ -10,8 +10,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Series, series_of, zeros
-from hmmcore.base.layout cimport BLOCK, largest, layout_of, padded, specialise
-from hmmcore.base.simd cimport LANES, LOG2_E, if_less, splat, vabs, vexp, vsqrt
+from hmmcore.base.layout cimport BLOCK, largest, layout_of, specialise
+from hmmcore.base.simd cimport LANES, LOG2_E, if_less, splat, vabs, vexp
 from hmmcore.base.tables cimport on_grid
 
 
@@ -57,21 +57,17 @@ cdef inline void round_to_grid(Layout layout, void* argument) noexcept nogil:
             job.target[t * layout.stride + k] = on_grid(row[k] * LOG2_E) - top
 
 
-cdef class Emission:
-    """A family implements log_density; and, if it has parameters, the methods from accumulate on."""
+cdef class Emission(Estimable):
+    """A family implements log_density; and, if it has parameters, accumulate, slopes and those of Estimable."""
 
     cdef int configure(self, parameters, int n_columns, Py_ssize_t n_statistics) except -1:
         """Keep `parameters`, of shape (parameters for each state, N). Call refresh() once the family is set up."""
-        self.n_parameters, self.n_states = parameters.shape
+        self.hold(parameters, n_statistics)
         if self.n_states < 1 or n_columns < 1:
             raise ValueError("an emission needs at least one state and one column")
         self.n_columns = n_columns
-        self.n_statistics = n_statistics
-        self.width = padded(self.n_states)
         self.cost = 1 + 0.25 * n_columns
         self.clip = INFINITY
-        self.parameters = zeros(self.n_parameters * self.width)
-        self.parameters.array.reshape(self.n_parameters, self.width)[:, :self.n_states] = parameters
         self.padding = zeros(self.width)
         self.padding.array[self.n_states:] = -INFINITY
         return 0
@@ -93,9 +89,6 @@ cdef class Emission:
         row.array[:] = self.padding.array
         row.array[:self.n_states] = offsets
         return row
-
-    cdef void refresh(self) noexcept nogil:
-        """Recompute whatever is derived from `parameters`."""
 
     cdef int prepare_viterbi_weights(self) except -1:
         """Called before viterbi_weights() is."""
@@ -121,64 +114,9 @@ cdef class Emission:
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is."""
 
-    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
-        """Of a row of `parameters`."""
-        return LOCATION
-
-    cdef Span span(self, Py_ssize_t row) noexcept nogil:
-        """The rows that go with this one: its probability vector, or else all that `coupling` ties it to."""
-        return Span(0, self.n_parameters) if self.kind(row) == PROBABILITY else Span(row, row + 1)
-
-    cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
-        """How many draws from a probability's law one observation holds."""
-        return 1
-
-    cdef void measure(self, double* out) noexcept nogil:
-        """Each parameter's natural unit: the inverse root of the information in one observation of its state."""
-        cdef Py_ssize_t k
-        for k in range(self.parameters.size // LANES):
-            (<vd*>out)[k] = vsqrt((<vd*>self.parameters.data)[k])  # as it is for rates and probabilities
-
-    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
-        """The information between two rows of one span, in natural units. It is not asked of probabilities."""
-        return row == other
-
-    cdef bint constrain(self, double* values, const double* previous, const double* is_free,
-                        const double* floors) noexcept nogil:
-        """Enforce what floors and sums to one do not, after a step from `previous`. Returns whether it had to.
-
-        All four are laid out as `parameters` is.
-        """
+    cdef bint is_input(self, Py_ssize_t column) noexcept nogil:
+        """Whether a column of its rows is one that it conditions on, and not an observation."""
         return False
-
-    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
-                       double* out) noexcept nogil:
-        """The M-step, as if there had also been `prior_count` observations typical of the present parameters.
-
-        That is a padded row of positive numbers for each column.
-        The caller puts back the parameters that are not free, lets the rest of their span make up for that, and
-        applies floors.
-        """
-
-    def rows(self):
-        """For each row of the parameters: its kind, by name, and the first and the end of its span."""
-        cdef Py_ssize_t row
-        names = ("location", "scale", "rate", "probability", "design")
-        return [(names[<int>self.kind(row)], self.span(row).first, self.span(row).end)
-                for row in range(self.n_parameters)]
-
-    def couplings(self, Py_ssize_t row, Py_ssize_t state):
-        """The matrix of `coupling` over the span of a row."""
-        if not (0 <= row < self.n_parameters and 0 <= state < self.n_states):
-            raise IndexError(f"there is no row {row} of state {state}")
-        cdef Span span = self.span(row)
-        cdef Py_ssize_t i, j
-        result = np.empty((span.end - span.first, span.end - span.first))
-        cdef double[:, ::1] matrix = result
-        for i in range(matrix.shape[0]):
-            for j in range(i + 1):
-                matrix[i, j] = matrix[j, i] = self.coupling(span.first + i, span.first + j, state)
-        return result
 
     def log_densities(self, observations):
         """(T, N). The recursions never make this array; diagnostics may."""

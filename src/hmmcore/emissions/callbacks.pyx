@@ -7,7 +7,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport Block, Emission, Kind, Span
+from hmmcore.base.estimable cimport Kind, Span
+from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport BLOCK, interleave, layout_of, n_pieces
 from hmmcore.base.simd cimport LANES, flush_subnormals, prefetch, restore_float_mode, splat, vd
 

@@ -6,7 +6,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from hmmcore.base.laws cimport blend_counts
-from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind
+from hmmcore.base.estimable cimport PROBABILITY, Kind
+from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport Layout, deposit, layout_of, n_pieces, per_piece, specialise
 from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, vd, vlog, vmax, vround
 from hmmcore.base.tables cimport Rows, Table, blank_table, path_scores, table_of, take_row

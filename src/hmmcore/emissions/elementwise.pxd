@@ -1,7 +1,8 @@
 from hmmcore.base.arrays cimport Buffer
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport vd
-from hmmcore.emissions.base cimport Block, Emission, Kind
+from hmmcore.base.estimable cimport Kind
+from hmmcore.emissions.base cimport Block, Emission
 
 
 cdef enum:

@@ -149,21 +149,16 @@ cdef class Elementwise(Emission):
                 self.add_sums(constants, &column, &weight, sums)
                 self.write_slopes(index, k, constants, sums, out)
 
-    def gradient(self, statistics):
-        """d log L / d table, from the E-step's statistics."""
-        cdef Buffer totals = zeros(self.n_statistics * self.width)
-        cdef Buffer slopes = zeros(self.parameters.size)
+    cdef void differentiate(self, const double* statistics, double* out) noexcept nogil:
         cdef vd constants[MAX_NUMBERS]
         cdef vd sums[MAX_NUMBERS]
         cdef Py_ssize_t index, k, row
-        totals.array.reshape(self.n_statistics, self.width)[:, :self.n_states] = statistics
         for index in range(self.n_columns):
             for k in range(self.width // LANES):
                 for row in range(self.n_sums):
-                    sums[row] = (<vd*>(totals.data + (index * self.n_sums + row) * self.width))[k]
+                    sums[row] = (<vd*>(statistics + (index * self.n_sums + row) * self.width))[k]
                 self.read_constants(False, index, k, constants)
-                self.write_slopes(index, k, constants, sums, slopes.data)
-        return np.array(slopes.array.reshape(self.n_parameters, self.width)[:, :self.n_states])
+                self.write_slopes(index, k, constants, sums, out)
 
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
         return self.kinds[row // self.n_columns]

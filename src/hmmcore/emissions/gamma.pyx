@@ -9,7 +9,7 @@ far from zero loses nothing.
 from libc.math cimport INFINITY, M_PI, lgamma, log, log1p, sqrt
 
 from hmmcore.base.simd cimport if_less, splat, vabs, vd, vfma, vlog, vmin, vsqrt
-from hmmcore.emissions.base cimport SCALE
+from hmmcore.base.estimable cimport SCALE
 from hmmcore.emissions.elementwise cimport Column, Elementwise, Estimate
 
 cdef double LARGEST_ESTIMATED_SHAPE = 1e10  # for a state that reads one value: a deviation of 1e-5 of its mean

@@ -5,8 +5,9 @@ import numpy as np
 from libc.math cimport INFINITY, sqrt
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind, is_complete
-from hmmcore.emissions.triangles cimport LOG_TWO_PI, STEEPEST
+from hmmcore.base.estimable cimport LOCATION, SCALE, Kind
+from hmmcore.emissions.base cimport Block, Emission, is_complete
+from hmmcore.base.triangles cimport LOG_TWO_PI, STEEPEST
 from hmmcore.base.layout cimport Layout, deposit, per_piece, per_state, specialise, specialise_briefly
 from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vd, vfma, vlog, vsqrt
 

@@ -5,7 +5,8 @@ import numpy as np
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport Block, Emission, Kind, Span, part_of
+from hmmcore.base.estimable cimport Kind, Span
+from hmmcore.emissions.base cimport Block, Emission, part_of
 from hmmcore.base.layout cimport n_pieces
 from hmmcore.base.simd cimport vd
 
@@ -120,6 +121,12 @@ cdef class Independent(Emission):
             self.share_clip(part)
             (<Emission>part.family).slopes(observed + part.column, out + part.parameter * self.width)
 
+    cdef bint is_input(self, Py_ssize_t column) noexcept nogil:
+        cdef int index = self.n_parts - 1
+        while self.parts[index].column > column:
+            index -= 1
+        return (<Emission>self.parts[index].family).is_input(column - self.parts[index].column)
+
     cdef inline void share_clip(self, Part part) noexcept nogil:
         """An estimator sets it, on a kernel of its own."""
         if (<Emission>part.family).clip != self.clip:
@@ -170,7 +177,3 @@ cdef class Independent(Emission):
         for part in self.parts[:self.n_parts]:
             (<Emission>part.family).maximise(statistics + part.statistic * width, prior_count + part.column * width,
                                              is_free + part.parameter * width, out + part.parameter * width)
-
-
-def count_statistics(Emission family not None):
-    return family.n_statistics

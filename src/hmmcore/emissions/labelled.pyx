@@ -2,7 +2,8 @@
 
 from libc.math cimport INFINITY
 
-from hmmcore.emissions.base cimport Block, Emission, Kind, Span
+from hmmcore.base.estimable cimport Kind, Span
+from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport n_pieces
 from hmmcore.base.simd cimport vd
 

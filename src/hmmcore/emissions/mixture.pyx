@@ -7,8 +7,9 @@ from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.laws cimport blend_counts
-from hmmcore.emissions.base cimport PROBABILITY, Block, Emission, Kind, Span, count_present, part_of
-from hmmcore.emissions.scratch cimport Scratch, claim, release
+from hmmcore.base.estimable cimport PROBABILITY, Kind, Span
+from hmmcore.emissions.base cimport Block, Emission, count_present, part_of
+from hmmcore.base.scratch cimport Scratch, claim, release
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, LOWEST, if_equal, if_less, splat, vabs, vd, vexp, vfma, vlog, vmax, vsqrt
 

@@ -7,7 +7,8 @@ from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.laws cimport blend_counts
-from hmmcore.emissions.base cimport DESIGN, PROBABILITY, Block, Emission, Kind, Span, is_complete
+from hmmcore.base.estimable cimport DESIGN, PROBABILITY, Kind, Span
+from hmmcore.emissions.base cimport Block, Emission, is_complete
 from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, splat, vd, vfma, vlog, vmax, vmin

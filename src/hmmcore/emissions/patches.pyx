@@ -7,7 +7,7 @@ from libc.math cimport NAN, isnan
 from libc.stdint cimport int64_t
 
 from hmmcore.emissions.base cimport Emission
-from hmmcore.emissions.scratch cimport Scratch, claim, release
+from hmmcore.base.scratch cimport Scratch, claim, release
 from hmmcore.base.layout cimport n_pieces
 from hmmcore.base.simd cimport LANES
 

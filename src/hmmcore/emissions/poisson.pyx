@@ -3,7 +3,8 @@
 from libc.math cimport INFINITY, fabs, log, log1p
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport RATE, Block, Emission, Kind
+from hmmcore.base.estimable cimport RATE, Kind
+from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.emissions.factorials cimport log_factorials, stirling_remainder
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, if_equal, if_less, splat, vd, vfma, vlog, vmax, vmin, vsqrt

@@ -5,7 +5,8 @@ import numpy as np
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.emissions.base cimport LOCATION, SCALE, Block, Emission, Kind
+from hmmcore.base.estimable cimport LOCATION, SCALE, Kind
+from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport Layout, n_pieces
 from hmmcore.base.simd cimport if_equal, lane, splat, sum_lanes, vd, vfma
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, sqrt
 
-from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Span
+from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, SCALE, Span
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.fitting.mutable_model cimport MutableModel, clear_table, owner
 from hmmcore.smoother cimport Smoother

@@ -14,7 +14,8 @@ from libc.string cimport memcpy, memset
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.base.threads cimport Tasks
-from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span, part_of
+from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span
+from hmmcore.emissions.base cimport part_of
 from hmmcore.engine.recursion cimport Work
 from hmmcore.fitting.mutable_model cimport clear_table, copy_table, owner
 from hmmcore.fitting.online cimport GAIN, Online, fade

@@ -1,6 +1,7 @@
 from libc.string cimport memcpy, memset
 
-from hmmcore.emissions.base cimport Emission, Kind, Span
+from hmmcore.base.estimable cimport Kind, Span
+from hmmcore.emissions.base cimport Emission
 from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.chain cimport Chain
 

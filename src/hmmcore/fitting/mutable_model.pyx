@@ -9,7 +9,7 @@ import numpy as np
 from libc.math cimport INFINITY, isfinite, sqrt
 
 from hmmcore.base.laws cimport blend_counts, hold_floors, renormalise
-from hmmcore.emissions.base cimport DESIGN, LOCATION, PROBABILITY, RATE
+from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, RATE
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1

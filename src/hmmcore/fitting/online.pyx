@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memcpy
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.simd cimport LANES, lane, vd
-from hmmcore.emissions.base cimport SCALE, Span
+from hmmcore.base.estimable cimport SCALE, Span
 from hmmcore.filter cimport LAWS, resume_with, rows_of
 
 from hmmcore.filter import start_state

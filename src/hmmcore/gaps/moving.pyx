@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, isnan, log
 
-from hmmcore.emissions.triangles cimport triangle
+from hmmcore.base.triangles cimport triangle
 from hmmcore.gaps.mixture cimport Cursor, Frames, MixtureFilter, largest_variance
 from hmmcore.gaps.moments cimport Design, add_lag_moments
 from hmmcore.gaps.numbers cimport N_SLOPES

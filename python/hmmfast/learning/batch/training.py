@@ -9,10 +9,10 @@ from hmmfast._data.alphabet import Alphabet
 from hmmfast._data.frames import categories_of
 from hmmfast._data.sequences import Sequences, gather
 from hmmfast._data.symbols import Symbols, as_symbols, numbers_in, read_codes, scan
+from hmmfast._util.checks import LARGEST_VALUE
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.densities import check_observations
 from hmmfast.emissions.family import Family, Options
-from hmmfast.emissions.learner import LARGEST_VALUE
 from hmmfast.emissions.lookup import checked_options, name_of, named_family
 from hmmfast.errors import at
 from hmmfast.model import HMM

@@ -84,13 +84,14 @@ class Driver:
         names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
         chunk = picked(chunk, names)
         form = progress.form
+        is_first = progress.seen.n_steps == 0
         if form is None:
             reader = self.running(progress)[0].start.core.reader
-            data, recent = reader.inputs.attach_to_chunk(reader.chunk(chunk, lengths), progress.recent)
+            data, recent = reader.inputs.attach_to_chunk(reader.chunk(chunk, lengths), progress.recent, is_first)
         else:
             had_columns = form.columns is not None
             data, form = form.read(chunk, lengths)
-            data, recent = form.inputs.attach_to_chunk(data, progress.recent)
+            data, recent = form.inputs.attach_to_chunk(data, progress.recent, is_first)
             if len(data.values) and (progress.buffer is not None or form.grows):
                 check_observations(form.example(count_symbols(data.values) if form.grows else 0), data)
                 check_magnitude(data)

@@ -1,0 +1,9 @@
+from hmmcore.base.types import Floats
+
+class Estimable:
+    n_states: int
+    n_parameters: int
+    n_statistics: int
+    def rows(self) -> list[tuple[str, int, int]]: ...
+    def couplings(self, row: int, state: int) -> Floats: ...
+    def gradient(self, statistics: Floats) -> Floats: ...
