@@ -16,8 +16,9 @@ from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 import hmmfast as hf
 from hmmfast._data.excerpts import as_sample
 from hmmfast.emissions.learner import learner_of
+from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.learning.batch.em import EMProblem, floors_of
-from hmmfast.learning.batch.sources import Constraints, LocalData
+from hmmfast.learning.batch.sources import LocalData
 from timing import describe_machine, race
 
 FAMILIES = ("gaussian", "multivariate", "mixture-diag", "mixture-full", "poisson", "multinomial", "autoregressive")

@@ -16,7 +16,7 @@ SOURCES = {"hmmcore": ROOT / "src", "hmmfast": ROOT / "python"}
 # The names in one string are peers, which must not import each other.
 CORE_LAYERS = [
     "base",
-    "transitions",
+    "transitions laws",
     "emissions",
     "gaps",
     "engine",
@@ -32,6 +32,7 @@ PYTHON_LAYERS = [
     "_version errors storage",
     "_util",
     "_data",
+    "linear",
     "results transitions emissions",
     "_inference",
     "model",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hmmfast.learning.gradient import Domain as Domain
     from hmmfast.learning.gradient import Gain as Gain
     from hmmfast.learning.recursive import RecursiveEstimator as RecursiveEstimator
+    from hmmfast.linear import Linear as Linear
     from hmmfast.loading import load as load
     from hmmfast.model import HMM as HMM
     from hmmfast.parametric import ParametricHMM as ParametricHMM
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from hmmfast.streams.decoder import Decoder as Decoder
     from hmmfast.streams.filter import Filter as Filter
     from hmmfast.streams.smoother import FixedLagSmoother as FixedLagSmoother
+    from hmmfast.transitions.rates import Rates as Rates
 
 # Each name is loaded on first use, so that a program starts as quickly as what it needs allows.
 _SUBPACKAGES = ("accel", "continuous", "distributed", "plot")
@@ -37,6 +39,8 @@ _MODULES = {
     "Domain": "learning.gradient",
     "Gain": "learning.gradient",
     "RecursiveEstimator": "learning.recursive",
+    "Linear": "linear",
+    "Rates": "transitions.rates",
     "load": "loading",
     "HMM": "model",
     "ParametricHMM": "parametric",

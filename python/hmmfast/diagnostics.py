@@ -142,7 +142,7 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     data = model.core.reader.sequences(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
     if len(data.values) == 0:
         raise ValueError("y has no observations")
-    visits = model.core.expect(data, 0).visits(model.transition)
+    visits = model.core.visits(model.core.expect(data, 0))
     fisher = score_sums(model, model.core.jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
     # A parameter whose score is only rounding error must not be scaled up to look informative.
     scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))

@@ -12,6 +12,8 @@ from hmmfast.storage import FORMAT_VERSION, Storable, restored
 # Beside the families. A module is imported only if a file needs it.
 _MODULES = {
     "HMM": "model",
+    "Linear": "linear",
+    "Rates": "transitions.rates",
     "Filter": "streams.filter",
     "FixedLagSmoother": "streams.smoother",
     "Decoder": "streams.decoder",

@@ -1,12 +1,15 @@
 """A hidden Markov model, and inference under it."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmcore.base.arrays import SideBySide
 from hmmfast._data.frames import Names
+from hmmfast._data.inputs import materialised
+from hmmfast._data.roles import By, Given, transition_rows
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.core import Core
 from hmmfast._inference.residuals import pseudo_residuals
@@ -20,13 +23,17 @@ from hmmfast._util.checks import (
     whole_number,
     worker_count,
 )
-from hmmfast._util.table import emission_part, initial_part, transition_part
+from hmmfast._util.table import initial_part, transition_part
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.interpreted.adapter import family_of
-from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, total_of
+from hmmfast.linear import Linear
+from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, lined_up, total_of
 from hmmfast.storage import Immutable, replaced, restored
-from hmmfast.transitions.constant import ConstantTransition
+from hmmfast.transitions.driven import DrivenTransition
+from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm, opening_of, transition_of
+from hmmfast.transitions.logit import LogitTransition
+from hmmfast.transitions.rates import Rates
 from hmmfast.transitions.stationary import check_recurrent
 
 
@@ -35,24 +42,26 @@ class HMM(Immutable):
 
     Parameters
     ----------
-    transition : (N, N) array or SciPy sparse matrix
+    transition : (N, N) array or SciPy sparse matrix, Linear or Rates
         `transition[i, j]` is the probability that state j follows state i.
     emission : Emission
-    initial : (N,), optional
-        The law of the first state. By default it is the stationary law, and so moves with the parameters.
+    initial : (N,) or Linear, optional
+        The law of the first state. By default it is the stationary law, and so moves with the parameters. Where the
+        matrix depends on inputs, it is that of the matrix at the sequence's own first row.
     columns : list of str, optional
         With them, a pandas or Polars frame has its columns picked by name. Arrays are always read by position.
 
     Notes
     -----
     Each call takes observations `y` of shape (T,) or (T, D), in which NaN is missing. Many sequences are either
-    concatenated, with `lengths`, or a list of arrays or strings. `transitions`, of shape (T, N, N), replaces the
-    model's matrix step by step: entry t leads into step t. `workers` caps the threads, and never changes a bit of the
-    result. Data of probability zero raises ImpossibleSequenceError, except in `log_likelihood`.
+    concatenated, with `lengths`; or a list of arrays or strings; or a frame with the columns that part it named in
+    `by`. Inputs are named columns of that frame, or are in `inputs`, of shape (T, K): row t leads into step t.
+    `transitions`, of shape (T, N, N), replaces a constant matrix step by step in the same way. `workers` caps the
+    threads, and never changes a bit of the result. Data of probability zero raises ImpossibleSequenceError, except in
+    `log_likelihood`.
     """
 
     emission: Emission
-    initial: Floats
     n_states: int
     columns: Names | None
     core: Core
@@ -60,15 +69,15 @@ class HMM(Immutable):
 
     def __init__(
         self,
-        transition: ArrayLike,
+        transition: ArrayLike | Linear | Rates,
         emission: Emission,
-        initial: ArrayLike | None = None,
+        initial: ArrayLike | Linear | None = None,
         *,
         columns: Iterable[str] | None = None,
     ) -> None:
         self._build(transition, emission, initial, columns)
-        if initial is None and not self.initial.all():
-            check_recurrent(self.transition, "give the law of the first state as initial=")
+        if initial is None and not self.core.initial.all():
+            check_recurrent(transition_part(self.core.table()), "give the law of the first state as initial=")
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
@@ -81,29 +90,44 @@ class HMM(Immutable):
 
     def _build(
         self,
-        transition: ArrayLike,
+        transition: ArrayLike | Linear | Rates,
         emission: Emission,
-        initial: ArrayLike | None = None,
+        initial: ArrayLike | Linear | None = None,
         columns: Iterable[str] | None = None,
     ) -> None:
-        chain = ConstantTransition(transition)
+        chain = transition_of(transition)
         n = chain.n_states
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(means, variances), not {emission!r:.80}")
         if emission.n_states not in (n, None):
             raise ValueError(f"emission has {emission.n_states} states, but transition has {n}")
-        law = chain.stationary_law() if initial is None else distributions("initial", initial, 1)
+        opening = opening_of(initial) if isinstance(initial, Linear) else None
+        if opening is not None:
+            law = opening.typical_laws()[0]
+        else:
+            law = chain.stationary_law() if initial is None else distributions("initial", cast(ArrayLike, initial), 1)
         if len(law) != n:
             raise ValueError(f"initial has {len(law)} states, but transition has {n}")
-        self._adopt(Core(chain, family_of(emission).bound(n), law, initial is None, columns), emission)
+        family = family_of(emission).bound(n)
+        if opening is not None or isinstance(chain, DrivenTransition):
+            family = family.as_part()
+        self._adopt(Core(chain, family, law, initial is None, columns, opening=opening), emission)
 
     def _adopt(self, core: Core, emission: Emission) -> None:
-        self._set(core=core, emission=emission, initial=core.initial, n_states=core.n_states, columns=core.reader.names)
+        self._set(core=core, emission=emission, n_states=core.n_states, columns=core.reader.names)
 
     @property
-    def transition(self) -> Floats:
-        """As an array, which a model with a sparse matrix makes only when it is asked for."""
-        return self.core.transition.table()
+    def transition(self) -> Any:
+        """The Linear or the Rates; or else an array, which a model with a sparse matrix makes only when it is asked."""
+        return self.core.transition.shown()
+
+    @property
+    def initial(self) -> Any:
+        """The first state's law, or the Linear. None if it is the stationary law of a matrix that is a Linear."""
+        core = self.core
+        if core.form.opening is not None:
+            return core.form.opening.linear
+        return None if core.is_stationary and isinstance(core.transition, LogitTransition) else core.initial
 
     def _fields(self) -> dict[str, Any]:
         transition = self.core.transition.stored()
@@ -116,7 +140,7 @@ class HMM(Immutable):
 
     @property
     def parameters(self) -> Floats:
-        """The non-zero off-diagonal transitions, row by row, and then the emission's parameters."""
+        """The non-zero off-diagonal transitions, row by row; any coefficients of `initial`; then the emission's."""
         return self.core.parameters.theta.copy()
 
     @property
@@ -132,9 +156,10 @@ class HMM(Immutable):
             return self
         return with_table(self, parameters.table_at(real_array("theta", theta, 1)))
 
-    def _given(self, y: Any, lengths: ArrayLike | None, transitions: ArrayLike | None) -> tuple[Core, Sequences]:
-        """The model and the data of one call."""
-        data = self.core.reader.sequences(y, lengths)
+    def _given(self, y: Any, given: Given, transitions: ArrayLike | None) -> tuple[Core, Sequences]:
+        """The model and the data of one call. Only the kernels can read its values, unless they are `materialised`."""
+        reader = self.core.reader
+        data = reader.inputs.attach_in_place(reader.observations(y, *given))
         return self.core if transitions is None else self.core.under(transitions, len(data.values), data), data
 
     @overload
@@ -144,6 +169,8 @@ class HMM(Immutable):
         lengths: ArrayLike | None = ...,
         *,
         per_sequence: Literal[False] = ...,
+        inputs: Any = ...,
+        by: By = ...,
         transitions: ArrayLike | None = ...,
         workers: int | None = ...,
     ) -> float: ...
@@ -155,6 +182,8 @@ class HMM(Immutable):
         lengths: ArrayLike | None = ...,
         *,
         per_sequence: Literal[True],
+        inputs: Any = ...,
+        by: By = ...,
         transitions: ArrayLike | None = ...,
         workers: int | None = ...,
     ) -> Floats: ...
@@ -165,11 +194,13 @@ class HMM(Immutable):
         lengths: ArrayLike | None = None,
         *,
         per_sequence: bool = False,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> float | Floats:
         """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
-        core, data = self._given(y, lengths, transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
         log_probs = core.log_likelihoods(data, worker_count(workers))
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
@@ -178,12 +209,14 @@ class HMM(Immutable):
         y: Any,
         lengths: ArrayLike | None = None,
         *,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> FilterResult:
         """The law of each state given the observations so far."""
-        core, data = self._given(y, lengths, transitions)
-        return core.filter(data, worker_count(workers))
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        return lined_up(core.filter(data, worker_count(workers)), data)
 
     def smooth(
         self,
@@ -191,14 +224,16 @@ class HMM(Immutable):
         lengths: ArrayLike | None = None,
         *,
         lag: int | None = None,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> SmoothResult:
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
-        core, data = self._given(y, lengths, transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
-            return core.smooth(data, worker_count(workers))
-        return core.smooth_at_lag(data, lag, worker_count(workers))
+            return lined_up(core.smooth(data, worker_count(workers)), data)
+        return lined_up(core.smooth_at_lag(materialised(data), lag, worker_count(workers)), data)
 
     def sample_paths(
         self,
@@ -207,12 +242,17 @@ class HMM(Immutable):
         rng: Seed = None,
         *,
         lengths: ArrayLike | None = None,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> NDArray[np.int32]:
         """(n, T): independent paths from the posterior."""
-        core, data = self._given(y, lengths, transitions)
-        return core.sample_paths(data, whole_number("n", n, 0), random_generator(rng), worker_count(workers))
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        count = whole_number("n", n, 0)
+        return data.as_given(
+            core.sample_paths(materialised(data), count, random_generator(rng), worker_count(workers)).T
+        ).T
 
     def viterbi(
         self,
@@ -220,6 +260,8 @@ class HMM(Immutable):
         lengths: ArrayLike | None = None,
         *,
         out: NDArray[Any] | None = None,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> ViterbiResult:
@@ -228,32 +270,36 @@ class HMM(Immutable):
         `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
         hold the states, such as an int8 memory map.
         """
-        core, data = self._given(y, lengths, transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
         states = None if out is None else _checked_path(out, data.values, self.n_states)
-        return core.viterbi(data, worker_count(workers), states)
+        return lined_up(core.viterbi(data, worker_count(workers), states), data)
 
     def tangent(
         self,
         y: Any,
         lengths: ArrayLike | None = None,
         *,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> TangentResult:
         """The predictive filter, its derivative in `parameters`, and each observation's score. O(T N^2 r)."""
-        core, data = self._given(y, lengths, transitions)
-        return core.tangent(data, worker_count(workers))
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        return lined_up(core.tangent(data, worker_count(workers)), data)
 
     def gradient(
         self,
         y: Any,
         lengths: ArrayLike | None = None,
         *,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> Floats:
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
-        core, data = self._given(y, lengths, transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
         return core.gradient(core.expect(data, worker_count(workers)))
 
     def pseudo_residuals(
@@ -261,6 +307,8 @@ class HMM(Immutable):
         y: Any,
         lengths: ArrayLike | None = None,
         *,
+        inputs: Any = None,
+        by: By = None,
         transitions: ArrayLike | None = None,
         workers: int | None = None,
     ) -> Floats:
@@ -268,31 +316,52 @@ class HMM(Immutable):
 
         Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
         """
-        return pseudo_residuals(*self._given(y, lengths, transitions), worker_count(workers))
+        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        return pseudo_residuals(core, materialised(data), worker_count(workers))
 
     def sample(
-        self, n: int, rng: Seed = None, *, transitions: ArrayLike | None = None, workers: int | None = None
+        self,
+        n: int,
+        rng: Seed = None,
+        *,
+        inputs: Any = None,
+        transitions: ArrayLike | None = None,
+        workers: int | None = None,
     ) -> Sample:
         """One sequence of `n` steps, drawn on one thread. `rng` is a seed or a NumPy generator."""
         generator = random_generator(rng)
         n = whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n, self.core.reader.n_columns))
-        return (self.core if transitions is None else self.core.under(transitions, n)).sample(n, generator)
+        core = self.core if transitions is None else self.core.under(transitions, n)
+        return core.sample(core.reader.unobserved(n, inputs), generator)
+
+    def transition_at(self, inputs: Any) -> Floats:
+        """(T, N, N): the matrix into a step that has each row of `inputs`. Under Rates, the first is the identity.
+
+        It takes a frame or a dict; or an array with all of the model's inputs, or with only those of its transitions.
+        """
+        rows = transition_rows(inputs, self.core.transition.sources(True), self.core.reader.sources)
+        check_size("the matrices", (len(rows), self.n_states, self.n_states))
+        return self.core.transition.matrices(rows, slice(0, len(rows)))
 
 
-def model_of(table: Floats, like: Family, is_stationary: bool, columns: Names | None = None) -> HMM:
+def model_of(
+    table: Floats, like: Family, is_stationary: bool, columns: Names | None = None, form: ChainForm = CONSTANT_CHAIN
+) -> HMM:
     """The model with this parameter table, whose emission has the form of `like`."""
-    emission = like.with_table(emission_part(table)).as_emission()
-    initial = None if is_stationary else initial_part(table)
-    fields = {"transition": transition_part(table), "emission": emission, "initial": initial, "columns": columns}
-    return restored(HMM, fields)
+    emission = like.with_table(form.layout(table.shape[1]).emission(table)).as_emission()
+    driven, opening = form.at(table)
+    transition = transition_part(table) if driven is None else driven.stored()
+    initial = None if is_stationary else initial_part(table) if opening is None else opening.linear
+    return restored(HMM, {"transition": transition, "emission": emission, "initial": initial, "columns": columns})
 
 
 def with_table(model: HMM, table: Floats, is_stationary: bool | None = None) -> HMM:
     """The same model with another parameter table, which may be flat."""
-    is_stationary = model.core.is_stationary if is_stationary is None else is_stationary
-    return model_of(table.reshape(-1, model.n_states), model.core.family, is_stationary, model.columns)
+    core = model.core
+    is_stationary = core.is_stationary if is_stationary is None else is_stationary
+    return model_of(table.reshape(-1, model.n_states), core.family, is_stationary, model.columns, core.form)
 
 
 def checked_model(model: object) -> HMM:
@@ -312,6 +381,7 @@ def _checked_path(out: NDArray[Any], observations: NDArray[Any], n_states: int) 
         raise ValueError(f"out is {out.dtype}, which cannot hold {n_states} states")
     if not (out.flags.writeable and out.flags.aligned):
         raise ValueError("out must be writable and aligned")
-    if np.may_share_memory(out, observations) and np.shares_memory(out, observations):
+    columns = observations.columns if isinstance(observations, SideBySide) else [observations]
+    if any(np.may_share_memory(out, column) and np.shares_memory(out, column) for column in columns):
         raise ValueError("out overlaps y, which it would overwrite before it is read")
     return out

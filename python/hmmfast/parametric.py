@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hmmcore.base.types import Jacobian
 from hmmfast._inference.core import Core
-from hmmfast._inference.structure import is_counted, laws_of, step_limits
+from hmmfast._inference.structure import is_counted, laws_of, row_kinds, step_limits
 from hmmfast._util.arrays import ratio
 from hmmfast._util.checks import Floats, Integers, real_array, regular_array
 from hmmfast.model import HMM
@@ -46,7 +46,8 @@ class ParametricCore(Core):
         columns: Iterable[str] | None,
     ) -> None:
         columns = built.reader.names if columns is None else columns
-        super().__init__(built.transition, built.family, built.initial, built.is_stationary, columns, built.densities)
+        parts = built.transition, built.family, built.initial, built.is_stationary
+        super().__init__(*parts, columns, built.densities, built.form.opening)
         self._build = build
         self._theta = theta
         self._given_jacobian = jacobian
@@ -116,7 +117,8 @@ class ParametricCore(Core):
                     f"jacobian(theta) has shape {given.shape}, but build(theta).parameters by theta is {shape}"
                 )
             matrix[:-n] = self._built.parameters.matrix[:-n] @ given
-        if self.is_stationary:
+        matrix[np.repeat([kind == "design" for kind in row_kinds(self)], n)] = 0
+        if self.is_stationary or self.has_opening:
             matrix[-n:] = 0
         return DenseParameters(self._theta, matrix, n)
 

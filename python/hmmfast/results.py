@@ -1,6 +1,6 @@
 """What the inference calls return. Rows of many sequences are concatenated; `split` parts them again."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ class Result:
     _TOTAL: ClassVar[str] = "log_likelihood"
     _offsets: Integers | None = None
     _labels: Any = None
+    _order: Integers | None = None
+    """The frame's row for each step of the sequences in turn, if the arrays are in the frame's order."""
 
     def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
         self._offsets = sequences.offsets
@@ -41,21 +43,23 @@ class Result:
 
     @property
     def _sequences(self) -> Sequences:
-        return Sequences(getattr(self, self._ARRAYS[0]), self._offsets, self._labels)
+        data = Sequences(getattr(self, self._ARRAYS[0]), self._offsets, self._labels, order=self._order)
+        return data._replace(values=data.arranged(data.values))
 
     @property
     def lengths(self) -> Integers:
         """The number of observations in each sequence."""
-        return np.diff(self._sequences.bounds)
+        return np.diff(Sequences(getattr(self, self._ARRAYS[0]), self._offsets).bounds)
 
     def split(self) -> list[Self]:
-        """One result for each sequence. Their arrays are views of these."""
-        bounds = self._sequences.bounds.tolist()
+        """One result for each sequence. Their arrays are views of these, unless the sequences' rows were mingled."""
+        data = self._sequences
+        bounds = data.bounds.tolist()
         log_probs = np.atleast_1d(self._log_probs).tolist()
-        arrays = [getattr(self, name) for name in self._ARRAYS]
+        arrays = [data.arranged(getattr(self, name)) for name in self._ARRAYS]
         return [
             type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays))
-            for s, sequence in enumerate(self._sequences.each())
+            for s, sequence in enumerate(data.each())
         ]
 
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -68,12 +72,15 @@ class Result:
         """A row for each observation, under the input's pandas index. Many sequences add a `sequence` column."""
         numbering = {}
         if self._offsets is not None:
-            numbering["sequence"] = np.repeat(np.arange(len(self._offsets) - 1), self.lengths)
+            numbering["sequence"] = self._sequences.as_given(np.repeat(np.arange(len(self._offsets) - 1), self.lengths))
         return import_pandas().DataFrame(numbering | self._columns(), index=self._labels)
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}: {getattr(self, name).shape}" for name in self._ARRAYS)
         return f"{type(self).__name__}({shapes}, {self._TOTAL}={getattr(self, self._TOTAL):.10g})"
+
+
+Lined = TypeVar("Lined", bound=Result)
 
 
 class FilterResult(Result):
@@ -140,8 +147,9 @@ class ViterbiResult(Result):
 
         Input with a pandas index gets a data frame instead, with each run's `first_label` and `last_label` too.
         """
-        states = self.states
-        bounds = self._sequences.bounds
+        data = self._sequences
+        states = data.values
+        bounds = data.bounds
         chunk = 1 << 22
         # In chunks, since the path may be a memory map larger than memory.
         changes = [
@@ -161,7 +169,7 @@ class ViterbiResult(Result):
         }
         if self._labels is None:
             return np.rec.fromarrays(list(table.values()), [(name, column.dtype) for name, column in table.items()])
-        labels = self._labels.to_flat_index()
+        labels = data.arranged(self._labels.to_flat_index())
         return import_pandas().DataFrame(table | {"first_label": labels[starts], "last_label": labels[ends - 1]})
 
 
@@ -177,6 +185,15 @@ class Forecast(NamedTuple):
     """(steps, N): the law of the state."""
     mean: Floats
     variance: Floats
+
+
+def lined_up(result: Lined, data: Sequences) -> Lined:
+    """With its rows put back in the order of the user's frame, in place."""
+    if data.order is not None:
+        result._order = data.order
+        for name in result._ARRAYS:
+            getattr(result, name)[:] = data.as_given(getattr(result, name))
+    return result
 
 
 def sequences_of(result: Result) -> Sequences:

@@ -18,4 +18,6 @@ def resume(
     observations: Observations,
     state: Floats,
     *results: Floats,
+    afresh: bool = False,
+    n_ahead: int = 0,
 ) -> tuple[Floats, float]: ...

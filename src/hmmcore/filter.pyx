@@ -261,6 +261,7 @@ cdef class Filter(Recursion):
         self.start_entry = outermost(chain.boundary(INITIAL))
         self.guessed_entry = guessed(chain.boundary(UNIFORM))
         self.saves_wide_rows = True
+        self.has_opening = self.transition.opening is not None
         return 0
 
     cdef int prepare(self, bint by_lane) except -1:
@@ -390,7 +391,12 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
     return result, gain_of(before, piece.log_prob)
 
 
-def resume(Chain chain, Emission emission, observations, state, *results):
-    """Filter one more chunk of a stream, with `results` as in forward(). Returns the new state and its gain."""
+def resume(Chain chain, Emission emission, observations, state, *results, bint afresh=False, Py_ssize_t n_ahead=0):
+    """Filter one more chunk of a stream, with `results` as in forward(). Returns the new state and its gain.
+
+    The last `n_ahead` rows are not taken. A chain that has inputs needs one such, for its step out of the others.
+    """
     cdef Filter recursion = filter_of(chain, emission, observations, results)
-    return resume_with(recursion, 0, recursion.observations.length, state, False)
+    if not 0 <= n_ahead <= recursion.observations.length:
+        raise ValueError("n_ahead must be some of the rows")
+    return resume_with(recursion, 0, recursion.observations.length - n_ahead, state, afresh)

@@ -20,7 +20,7 @@ from hmmcore.engine.pieces cimport OUTERMOST, Piece, given, guessed, outermost, 
 from hmmcore.engine.recursion cimport in_body, whole_sequence
 from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.filter cimport FOR_SMOOTHER, NOTHING, proportional, rows_of
-from hmmcore.transitions.base cimport Transition
+from hmmcore.transitions.base cimport Transition, extent_of
 from hmmcore.transitions.chain cimport NO_FUTURE, Chain
 from hmmcore.transitions.step cimport specialise_steps, step, wide_step
 from hmmcore.transitions.views cimport BACKWARD, SUM_PRODUCT, Matrix, TransitionBlock
@@ -159,7 +159,7 @@ cdef inline bint ends_sequence(const Work* work, int piece) noexcept nogil:
 
 
 cdef class Smoother(Filter):
-    """Its statistics are padded rows: the transition's, one of the posterior at the start, then the emission's."""
+    """Its statistics are padded rows: the chain's, one of the posterior at the start, then the emission's."""
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Filter.bind(self, chain, emission, observations)
@@ -180,9 +180,12 @@ cdef class Smoother(Filter):
         self.negligible_exponent = min(NEGLIGIBLE_EXPONENT, log2(least) + NEGLIGIBLE_SLOPE_EXPONENT)
         return 0
 
+    cdef Py_ssize_t first_states_row(self) noexcept nogil:
+        return extent_of(self.transition, True).n_statistics
+
     cdef Buffer new_statistics(self):
         """Zeros for a run to add to. From now on, the plans allow for the cost of that."""
-        self.n_statistics = (self.transition.n_statistics + 1 + self.emission.n_statistics) * self.emission.width
+        self.n_statistics = (self.first_states_row() + 1 + self.emission.n_statistics) * self.emission.width
         self.effort = 3
         return zeros(self.n_statistics)
 
@@ -250,7 +253,7 @@ cdef class Smoother(Filter):
     cdef void count(self, Work* work, vd inside) noexcept nogil:
         """Add the block to work.statistics. `inside` is one in the lanes that count, and zero in the others."""
         cdef Layout layout = work.block.layout
-        cdef double* first_states = work.statistics + self.transition.n_statistics * self.emission.width
+        cdef double* first_states = work.statistics + self.first_states_row() * self.emission.width
         cdef double* emission_statistics = first_states + self.emission.width
         cdef double opens[LANES]
         cdef Py_ssize_t p, k
@@ -265,9 +268,22 @@ cdef class Smoother(Filter):
                 opens[p] = p < work.n_pieces and work.pieces[p].entry.mark == OUTERMOST
             for k in range(layout.n_vectors):
                 deposit(layout, first_states, k, work.posterior[k] * per_piece(layout, opens, 0))
+            if self.has_opening:
+                self.count_openings(work, opens)
         if self.emission.n_statistics > 0:
             self.load(work)
             self.emission.accumulate(work.block, work.posterior, emission_statistics)
+
+    cdef void count_openings(self, Work* work, const double* opens) noexcept nogil:
+        cdef Py_ssize_t pieces = n_pieces(work.block.layout)
+        cdef double* posterior = <double*>work.spare
+        cdef Py_ssize_t p, i
+        for p in range(pieces):
+            if opens[p]:
+                for i in range(self.n_states):
+                    posterior[i] = (<double*>work.posterior)[i * pieces + p]
+                self.transition.opening.accumulate(self.transition, self.observations, work.pieces[p].start, posterior,
+                                                   work.statistics)
 
 
 def smooth(Chain chain, Emission emission, observations, offsets, int workers, posterior):
@@ -308,7 +324,8 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers, p
     """The E-step, in memory that does not grow with T. Fills `posterior` if it is given, and returns, in this order:
 
     - the log-likelihood of each sequence;
-    - (N, N) d log L / d Q, zero where Q is or if it varies; times Q, these are the expected numbers of transitions;
+    - (N, N) d log L / d Q, zero where Q is or if it varies; times Q, these are the expected numbers of transitions.
+      A chain that has inputs gives those numbers themselves, and then the statistics of its coefficients;
     - (N,) the expected number of sequences that start in each state;
     - (S, N) the emission's sufficient statistics.
     """
@@ -320,5 +337,5 @@ def expect(Chain chain, Emission emission, observations, offsets, int workers, p
     cdef Buffer statistics = recursion.new_statistics()
     log_likelihoods = run_sequences(recursion, offsets, statistics.data, workers)
     table = recursion.finished(statistics)
-    cdef Py_ssize_t first_states = recursion.transition.n_statistics
+    cdef Py_ssize_t first_states = recursion.first_states_row()
     return log_likelihoods, table[:first_states].copy(), table[first_states], table[first_states + 1:]

@@ -16,7 +16,9 @@ cdef struct Derivative:
     double* emission_slopes
 
 cdef class Tangent(Filter):
-    cdef Py_ssize_t n_parameters, n_chunks, n_terms, n_transition_terms
+    cdef Py_ssize_t n_parameters, n_chunks, n_terms
+    cdef Py_ssize_t n_transition_terms, n_chain_terms  # the first of the terms; the latter with the opening's
+    cdef Py_ssize_t emission_row  # of the parameter table
     cdef Term* terms
     cdef Buffer term_storage
     cdef Py_ssize_t n_row_chunks
@@ -28,6 +30,7 @@ cdef class Tangent(Filter):
     cdef int group_by_row(self) except -1
     cdef Derivative derivative_of(self, Work* work) noexcept nogil
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil
+    cdef void begin_slopes(self, Py_ssize_t time, vd* log_slopes) noexcept nogil
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil
 
 

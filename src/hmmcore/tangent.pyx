@@ -8,6 +8,7 @@ s = d log b / d theta and B[i, j] = f[i] Q[i, j] / p'[j], the law of the state n
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport Layout, layout_of, padded
@@ -24,7 +25,7 @@ from hmmcore.base.simd cimport (
     vmax,
 )
 from hmmcore.base.wide cimport WideRow, flatten, plain, row_of
-from hmmcore.transitions.base cimport dense_matrix
+from hmmcore.transitions.base cimport dense_matrix, extent_of
 from hmmcore.transitions.step cimport dense_operands, dense_step, tile
 from hmmcore.transitions.views cimport SUM_PRODUCT
 
@@ -69,7 +70,7 @@ cdef class Tangent(Filter):
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1:
         """Number rows[e] changes by coefficients[e] with parameters[e]; `start` is d log initial / d theta.
 
-        The numbers are the transition's parameters and then the emission's, flattened. `rows` must rise.
+        The numbers are the chain's parameters and then the emission's, flattened. `rows` must rise.
         """
         cdef const int64_t[::1] numbers = rows
         cdef const int64_t[::1] theta = parameters
@@ -78,12 +79,14 @@ cdef class Tangent(Filter):
         cdef Py_ssize_t e, row, state
         cdef Py_ssize_t n = self.n_states
         cdef Py_ssize_t width = self.emission.width
-        cdef Py_ssize_t n_numbers = (self.transition.n_parameters + self.emission.n_parameters) * n
+        self.emission_row = extent_of(self.transition, True).n_parameters
+        cdef Py_ssize_t n_numbers = (self.emission_row + self.emission.n_parameters) * n
         if not numbers.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
             raise ValueError("the Jacobian's arrays do not match each other or the chain")
         self.n_terms = numbers.shape[0]
         self.n_parameters = first.shape[1]
         self.n_transition_terms = 0
+        self.n_chain_terms = 0
         self.n_chunks = padded(self.n_parameters) // LANES
         self.term_storage = zeros(self.n_terms * (sizeof(Term) // sizeof(double)))
         self.terms = <Term*>self.term_storage.data
@@ -94,8 +97,8 @@ cdef class Tangent(Filter):
             state = numbers[e] % n
             self.terms[e] = Term(row=row, state=state, parameter=theta[e], target=position(n, state, theta[e]),
                                  coefficient=values[e])
-            if row < self.transition.n_parameters:
-                self.n_transition_terms += 1
+            self.n_transition_terms += row < extent_of(self.transition, False).n_parameters
+            self.n_chain_terms += row < self.emission_row
         self.group_by_row()
         self.patches = getattr(self.emission, "patches", None)
         self.transition.prepare_slopes()
@@ -146,6 +149,13 @@ cdef class Tangent(Filter):
         for i in range(self.n_states):
             for m in range(self.n_chunks * LANES):
                 (<double*>chunks)[position(self.n_states, i, m)] = log_slopes[i * r + m] if m < r else 0
+
+    cdef void begin_slopes(self, Py_ssize_t time, vd* log_slopes) noexcept nogil:
+        """Of the first state's law, for a sequence that begins at this time."""
+        memcpy(log_slopes, <vd*>self.start.data, self.start.size * sizeof(double))
+        if self.has_opening:
+            self.transition.opening.add_slopes(self.transition, self.observations, time, self.terms, self.n_chain_terms,
+                                               <double*>log_slopes)
 
     cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
@@ -218,7 +228,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef Py_ssize_t n_by_row = 0 if is_wide else recursion.n_row_chunks
     cdef const vd* coefficients = <vd*>recursion.by_row.data
     cdef const int* rows = <const int*>(coefficients + n_by_row * n)
-    cdef Py_ssize_t emission_row = recursion.transition.n_parameters
+    cdef Py_ssize_t emission_row = recursion.emission_row
     cdef bint is_wild = lane(work.wide_log_scale[t] if is_wide else work.log_scale[t], 0) < WILD_LOG_DENSITY
     cdef const vd* transition = dense_matrix(recursion.transition, &work.transitions, t)
     join(n, layout.n_vectors, filtered, is_wide, transition, <vd*>derivative.joint, inverse)
@@ -227,7 +237,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
         for i in range(layout.n_vectors):
             (<vd*>law)[i] = plain(filtered, i)
 
-    for e in range(recursion.n_transition_terms, recursion.n_terms):
+    for e in range(recursion.n_chain_terms, recursion.n_terms):
         log_slopes[terms[e].target] += (
             terms[e].coefficient * derivative.emission_slopes[(terms[e].row - emission_row) * width + terms[e].state])
     if is_wild:

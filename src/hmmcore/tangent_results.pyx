@@ -81,8 +81,10 @@ cdef class TangentRecorder(Tangent):
             memset(derivative.log_slopes, 0, size)
         elif work.step == 0 and piece.burn_in > 0:
             memcpy(ends.first, derivative.log_slopes, size)
+        elif work.step == 0 and piece.entry.mark == OUTERMOST:
+            self.begin_slopes(time, derivative.log_slopes)
         elif work.step == 0:
-            memcpy(derivative.log_slopes, <vd*>self.start.data if piece.entry.mark == OUTERMOST else ends.first, size)
+            memcpy(derivative.log_slopes, ends.first, size)
         self.advance(work, LAWS)
         for t in range(work.block.n_steps):
             if work.step < 0:

@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast._data.inputs import Inputs
 from hmmfast._data.lagged_rows import count_lagged_terms
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats, Integers
 
 
-def count_terms(data: Sequences, n_lags: int) -> int:
-    """How many observations the likelihood has a term for."""
-    return count_lagged_terms(data, n_lags) if n_lags else count_observed(data.values)
+def count_terms(data: Sequences, inputs: Inputs, n_conditioned: int = 0) -> int:
+    """How many observations the likelihood has a term for. `inputs` has made the rows."""
+    if inputs.n_lags:
+        return count_lagged_terms(data, inputs.n_lags)
+    values = inputs.present(data.values)
+    firsts = (data.bounds[:-1, None] + np.arange(n_conditioned))[
+        np.arange(n_conditioned) < np.diff(data.bounds)[:, None]
+    ]
+    return count_observed(values) - count_observed(values[firsts])
 
 
 def count_observed(values: NDArray[Any]) -> int:

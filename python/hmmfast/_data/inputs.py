@@ -14,6 +14,21 @@ from hmmfast.storage import stored_array
 
 Key = str | int
 """An input's name, or its position in `inputs=`."""
+Needed = Literal["always", "at starts", "after starts"] | tuple[int, ...]
+"""At which steps an input must not be missing: by their place in a sequence, or where one of these columns of y is."""
+
+
+def checked_keys(name: str, keys: Key | Iterable[Key]) -> tuple[Key, ...]:
+    """One name or position, or several."""
+    if isinstance(keys, set | frozenset | dict):
+        raise TypeError(f"{name} must be a list, whose order is that of the slopes, not a {type(keys).__name__}")
+    given = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+    for key in given:
+        if not isinstance(key, str) and (isinstance(key, bool) or not isinstance(key, int | np.integer) or key < 0):
+            raise TypeError(f"{name} must hold names of columns, or positions from 0, not {key!r:.40}")
+    if not given or len(set(given)) < len(given):
+        raise ValueError(f"{name} is {keys!r:.80}, but it must name at least one input, and none twice")
+    return tuple(str(key) if isinstance(key, str) else int(key) for key in given)
 
 
 class Observed(NamedTuple):
@@ -27,8 +42,7 @@ class Input(NamedTuple):
     """A column of the user's inputs."""
 
     key: Key
-    needed: Literal["always", "at starts", "after starts"] | tuple[int, ...]
-    """At which steps it must not be missing: by their place in a sequence, or where one of these columns of y is."""
+    needed: Needed
     place: int = 0
     """Among the inputs of the parameter that takes it."""
     of_all: int = 0
@@ -36,7 +50,7 @@ class Input(NamedTuple):
     is_time: bool = False
     """Whether it must never fall within a sequence."""
     lag: int = 0
-    """0 or 1. With 1 it is arbitrary at the start of a sequence."""
+    """0 or 1. No step needs it at the start of a sequence."""
 
 
 Source = Observed | Input
@@ -82,6 +96,10 @@ class Inputs:
 
     def observed(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The observations again, without their inputs."""
+        return rows
+
+    def present(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """The columns that tell whether a step is missing."""
         return rows
 
     def attach_to_chunk(self, data: Sequences, recent: Floats, is_first: bool = False) -> tuple[Sequences, Floats]:
@@ -157,7 +175,23 @@ class Columns(Inputs):
         return self._sources
 
     def observed(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return rows[:, self.is_observed]
+        return rows[:, np.flatnonzero(self.is_observed)]
+
+    def present(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self.observed(rows)
+
+    def inputs_in(self, rows: Floats) -> tuple[Floats, ...]:
+        """A column for each key, as if these rows were one sequence. A missing input becomes the others' mean."""
+        columns = {}
+        for index, source in enumerate(self._sources):
+            if isinstance(source, Input) and source.is_time and source.lag == 0:
+                gaps = rows[:, index] - rows[:, self._sources.index(source._replace(lag=1))]
+                columns[source.key] = np.cumsum(np.maximum(gaps, 0))
+            elif isinstance(source, Input) and source.key not in columns:
+                is_present = np.isfinite(rows[:, index])
+                mean = rows[is_present, index].sum() / max(is_present.sum(), 1)
+                columns[source.key] = np.where(is_present, rows[:, index], mean)
+        return tuple(columns[key] for key in self.keys)
 
     def _present_columns(self, data: Sequences, before: Floats | None) -> list[NDArray[Any]]:
         """For each source, its column with no lag, checked."""
@@ -180,6 +214,8 @@ class Columns(Inputs):
                     rows[step, index] = before[self._sources.index(source._replace(lag=source.lag - step - 1))]
                 elif isinstance(source, Observed):
                     rows[np.minimum(data.starts + step, _ends(data) - 1), index] = np.nan
+                else:
+                    rows[data.starts, index] = columns[index][data.starts]
         return data._replace(values=rows, inputs=())
 
     def attach_in_place(self, data: Sequences) -> Sequences:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._data.frames import Names, column_arrays, column_names, holds_sequences, is_pandas, listed, picked
-from hmmfast._data.inputs import Input, Key, Source, keys_of
+from hmmfast._data.inputs import Columns, Input, Key, Source, keys_of
 from hmmfast._data.sequences import Sequences, as_chunk, as_numbers, is_missing
-from hmmfast._util.checks import Integers
+from hmmfast._util.checks import Floats, Integers
 
 By: TypeAlias = "str | Iterable[str] | None"
 
@@ -210,3 +210,22 @@ def _parted(y: Any, by: tuple[str, ...], lengths: ArrayLike | None) -> tuple[Int
         return run_lengths, None
     sequences = np.repeat(sequences, run_lengths)
     return np.bincount(sequences), np.argsort(sequences, kind="stable")
+
+
+def transition_rows(inputs: Any, own: Sequence[Input], of_model: Sequence[Source]) -> Floats:
+    """The columns of a transition's `own` sources, from those of the whole model or from just the ones that it takes."""
+    keys = keys_of(own)
+    if not keys:
+        return np.empty((len(picked(inputs, None)), 0))
+    if isinstance(inputs, Mapping) or column_names(inputs) is not None:
+        columns = inputs_alone(inputs, own)
+    elif (
+        (array := _by_position([np.atleast_1d(inputs)], "inputs")).shape[1]
+        == len(keys)
+        < max(len(keys_of(of_model)), *(key + 1 if isinstance(key, int) else 0 for key in keys))
+    ):
+        columns = tuple(array.T)
+    else:
+        found = dict(zip(keys_of(of_model), inputs_alone(array, of_model), strict=True))
+        columns = tuple(found[key] for key in keys)
+    return Columns(own).attach(Sequences(np.empty((len(columns[0]), 0)), inputs=columns)).values

@@ -17,15 +17,17 @@ from hmmcore.transitions import markov
 from hmmfast._data.frames import checked_names
 from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.chunks import resumed, resumed_after_held
 from hmmfast._inference.failures import explain, has_failed
 from hmmfast._inference.gaps.bridge import Bridge, readable
 from hmmfast._inference.gaps.recursions import ACROSS_GAPS
 from hmmfast._inference.gaps.smoothing import smoother_of
-from hmmfast._inference.parts import Expectations, ModelParts
+from hmmfast._inference.parts import Expectations, ModelParts, reader_of
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, batches, check_size
 from hmmfast.emissions.densities import Densities, Recursion, check_observations
 from hmmfast.emissions.family import Family
+from hmmfast.linear import Logits
 from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, total_of
 from hmmfast.transitions.base import Transition
 from hmmfast.transitions.per_step import PerStepTransition
@@ -40,14 +42,17 @@ class Core(ModelParts):
         is_stationary: bool,
         columns: Iterable[str] | None = None,
         densities: Densities | None = None,
+        opening: Logits | None = None,
     ) -> None:
-        super().__init__(transition, family, initial, is_stationary, densities)
-        self.reader = family.reader(self.kernel.n_columns)
+        super().__init__(transition, family, initial, is_stationary, densities, opening)
+        self.reader = reader_of(family, self.kernel.n_columns, self.form, is_stationary)
         if columns is not None:
             self.reader = self.reader._replace(names=checked_names(columns, self.reader.n_columns))
 
     def under(self, transitions: ArrayLike, length: int, data: Sequences | None = None) -> Self:
         """This model, for one call, with a matrix for each step in place of its own."""
+        if self.form.has_inputs:
+            raise ValueError("transitions= is for a chain without inputs, but this one has a Linear or Rates")
         twin = copy.copy(self)
         twin.transition = PerStepTransition(self.transition, transitions, length, data)
         twin.chain = twin.transition.kernel(self.initial)
@@ -82,12 +87,25 @@ class Core(ModelParts):
         laws = WideLaws.empty(len(data.values), self.n_states)
         return self._run(filtering.forward, data, workers, *laws), laws
 
+    def past_after(self, data: Sequences, past: Past) -> Past:
+        """What a stream keeps after a chunk that has its inputs, unless the model is a lone autoregression."""
+        return Past(data.values[-1].copy()) if self.reader.inputs.n_recent and len(data.values) else past
+
+    def caught_up(self, state: Floats, past: Past, n_seen: int) -> Floats:
+        """A stream's state with any row that it holds back. Its law is then not the next state's."""
+        return resumed(self, past.values[None], state, n_seen == 1, 0)[0] if self.n_ahead and n_seen else state
+
     def resume_filter(
         self, data: Sequences, state: Floats, past: Past, n_before: int, *results: Floats
     ) -> tuple[Floats, Past, float]:
         """A stream's filter state and past after one more chunk, which has its inputs; and its log-likelihood."""
-        kernel, values, next_past = readable(self, data, past)
-        after, log_likelihood = filtering.resume(self.chain, kernel, values, state, *results)
+        if self.n_ahead:
+            after, log_likelihood = resumed_after_held(self, past.values, data.values, state, n_before, *results)
+        else:
+            kernel, values, next_past = readable(self, data, past)
+            after, log_likelihood = filtering.resume(self.chain, kernel, values, state, *results)
+        if not self.n_lags:
+            next_past = self.past_after(data, past)
         if log_likelihood == -np.inf:
             raise explain(self, data, log_likelihood, state, n_before, past)
         return after, next_past, log_likelihood
@@ -133,12 +151,31 @@ class Core(ModelParts):
             raise explain(self, data, log_probs)
         return Expectations(total_of(log_probs), *counts)
 
-    def sample(self, length: int, rng: "np.random.Generator") -> Sample:
-        states = self.transition.walk(self.initial, length, rng)
+    def sample(self, unobserved: Sequences, rng: "np.random.Generator") -> Sample:
+        """One sequence, with the length and the inputs that `Reader.unobserved` has read."""
+        length = len(unobserved.values)
+        rows = self.reader.inputs.attach(unobserved).values if unobserved.inputs else np.empty((length, 0))
+        inputs = self.form.transition_inputs(rows)
+        initial = self.initial
+        if self.has_opening and length:
+            initial = self.forecast(filtering.start_state(self.chain), rows[:1], True)[0]
+        states = self.transition.walk(initial, inputs, rng)
         # In parts, so that Ctrl-C is heard; but a series with lags must not start afresh.
-        cuts = [slice(length)] if length == 0 or self.n_lags else batches(length, self.reader.n_columns)
-        parts = [self.family.sample(states[rows], rng) for rows in cuts]
+        is_whole = length == 0 or self.family.n_conditioned
+        parts = [
+            self.family.sample_given(states[cut], rng, rows[cut, : self.kernel.n_columns])
+            for cut in ([slice(length)] if is_whole else batches(length, self.reader.n_columns))
+        ]
         return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
+
+    def forecast(self, state: Floats, rows: Floats, opens: bool) -> Floats:
+        """The laws of the states at these rows, whose observations are not known. `state` is the filter's at the first."""
+        unseen = np.broadcast_to(np.nan, (len(rows), self.row_width))
+        if self.n_ahead:
+            unseen = np.hstack([unseen[:, : self.kernel.n_columns], rows[:, self.kernel.n_columns :]])
+        filtered, predicted = np.empty((2, len(rows), self.n_states))
+        filtering.resume(self.chain, self.kernel, unseen, state, filtered, predicted, afresh=opens)
+        return predicted
 
     def sample_paths(self, data: Sequences, count: int, rng: "np.random.Generator", workers: int) -> NDArray[np.int32]:
         """(count, T), by filtering forward and sampling backward."""
@@ -151,9 +188,13 @@ class Core(ModelParts):
             for path in paths:
                 path[:] = across_gaps.walk_back(rng.random(length))
             return paths
-        matrices = self.transition.matrices(length)
         opens = np.zeros(length, np.uint8)
         opens[data.starts] = True
-        for path in paths:
-            path[:] = markov.walk_back(matrices, laws.filtered, laws.filtered_exponents, opens, rng.random(length))
+        onward = np.ones((count, self.n_states))
+        inputs = self.form.transition_inputs(data.values.reshape(length, self.row_width))
+        for rows in reversed(list(batches(length, self.n_states**2))) if inputs.size else [slice(0, length)]:
+            matrices = self.transition.matrices(inputs[rows], rows)
+            filtered = laws.filtered[rows], laws.filtered_exponents[rows]
+            for path, weights in zip(paths, onward, strict=True):
+                path[rows] = markov.walk_back(matrices, *filtered, opens[rows], rng.random(len(matrices)), weights)
         return paths

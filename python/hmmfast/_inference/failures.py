@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
+from hmmfast._data.inputs import materialised
 from hmmfast._data.past import NO_PAST, Past, has_gaps
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.chunks import resumed_after_held
 from hmmfast._inference.gaps.bridge import readable
 from hmmfast._inference.parts import ModelParts
 from hmmfast._util.checks import Floats
@@ -45,6 +47,7 @@ def explain(
     past: Past = NO_PAST,
 ) -> ImpossibleSequenceError:
     """The error for a failed call. A stream gives its filter's `state`, how far in that is, and its `past`."""
+    sequences = materialised(sequences)
     check_observations(model.family, sequences)
     sequence = int(np.argmin(log_probs))
     if state is None or sequences.offsets is not None:
@@ -57,6 +60,10 @@ def explain(
         densities = Densities(across_gaps)
 
     def advance(before: tuple[Floats, int], chunk: NDArray[Any]) -> tuple[Floats, int] | None:
+        if model.n_ahead:
+            held = rows[before[1] - 1] if before[1] > first else past.values
+            after, log_likelihood = resumed_after_held(model, held, chunk, before[0], n_before + before[1] - first)
+            return None if log_likelihood == -np.inf else (after, before[1] + len(chunk))
         kernel, values = densities.readable(Sequences(chunk))
         after, log_likelihood = filtering.resume(model.chain.later(before[1]), kernel, values, before[0])
         return None if log_likelihood == -np.inf else (after, before[1] + len(chunk))

@@ -5,17 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hmmcore.base.estimable import Estimable
 from hmmcore.base.types import Jacobian
 from hmmcore.emissions.base import Emission as Kernel
+from hmmfast._data.inputs import Columns
 from hmmfast._data.past import has_gaps
+from hmmfast._data.reader import Reader
 from hmmfast._data.sequences import Sequences
-from hmmfast._util.arrays import ratio
+from hmmfast._util.arrays import consecutive, ratio
 from hmmfast._util.checks import Floats, check_size
 from hmmfast._util.parameters import Parameters
-from hmmfast._util.table import joined
 from hmmfast.emissions.densities import Densities, densities_of
 from hmmfast.emissions.family import Family
+from hmmfast.linear import Logits, Predictor
 from hmmfast.transitions.base import Transition
+from hmmfast.transitions.driven import DrivenTransition
+from hmmfast.transitions.form import ChainForm, chain_of
 from hmmfast.transitions.stationary import stationary_sensitivity
 
 
@@ -23,21 +28,27 @@ class Expectations(NamedTuple):
     """The results of Baum-Welch's E-step."""
 
     log_likelihood: float
-    transition_gradient: Floats
-    """(N, N): d log L / dQ. Times Q, it is the expected number of each transition."""
+    chain_statistics: Floats
+    """For a constant matrix, (N, N): d log L / dQ. Any statistics of the chain's coefficients follow."""
     first_states: Floats
     """(N,): the expected number of sequences that begin in each state."""
     statistics: Floats
     """The emission kernel's expected sufficient statistics, with a column for each state."""
 
-    def visits(self, transition: Floats) -> Floats:
-        """The expected visits to each state, then the number of sequences."""
-        arrivals = (self.transition_gradient * transition).sum(axis=0)
-        return np.append(arrivals + self.first_states, self.first_states.sum())
+
+def reader_of(family: Family, n_columns: int, form: ChainForm, is_stationary: bool) -> Reader:
+    """For a model of these parts. `n_columns` is what the family's kernel reads."""
+    reader = family.reader(n_columns)
+    if not form.has_inputs:
+        return reader
+    return reader._replace(inputs=Columns([*reader.sources, *form.sources(is_stationary)]))
 
 
 class ModelParts:
-    """With `is_stationary`, `initial` is the chain's stationary law, and so moves with the transitions."""
+    """With `is_stationary`, the chain begins in its stationary law, which moves with the transitions.
+
+    Where the first state's law depends on inputs, that way or through an `opening`, `initial` is only a typical one.
+    """
 
     def __init__(
         self,
@@ -46,16 +57,24 @@ class ModelParts:
         initial: Floats,
         is_stationary: bool,
         densities: Densities | None = None,
+        opening: Logits | None = None,
     ) -> None:
         self.transition = transition
         self.family = family
         self.initial = initial
         self.is_stationary = is_stationary
+        self.form = ChainForm(transition if isinstance(transition, DrivenTransition) else None, opening)
         self.n_states = transition.n_states
         self.n_lags = family.n_lags
-        self.chain = transition.kernel(initial)
+        self.layout = self.form.layout(self.n_states)
+        self.chain = chain_of(transition, initial, opening, is_stationary)
         self.densities = densities or densities_of(family, self.n_states)
         self.kernel = self.densities.kernel
+        self.n_ahead = int(self.form.has_inputs)
+        """How many rows a stream must hold back: the step out of a row needs the inputs of the next."""
+        self.row_width = self.kernel.n_columns + self.chain.n_inputs
+        self.has_opening = opening is not None or (is_stationary and self.form.has_inputs)
+        """Whether the kernels find each sequence's first law themselves."""
 
     def new_kernel(self) -> Kernel:
         """Of the emission, for a caller that will change it. `kernel` is shared between threads."""
@@ -67,13 +86,36 @@ class ModelParts:
 
     def table(self) -> Floats:
         """A new copy of the parameter table."""
-        return joined(self.transition.table(), self.family.table().reshape(-1, self.n_states), self.initial)
+        of_opening = [] if self.form.opening is None else [self.form.opening.table()]
+        emitted = self.family.table().reshape(-1, self.n_states)
+        return np.vstack([self.transition.table(), *of_opening, emitted, self.initial])
+
+    def exposures(self, visits: Floats) -> Floats:
+        """As `Layout.exposures`."""
+        return self.layout.exposures(
+            visits, self.layout.first_emission_row(self.n_states) + self.kernel.n_parameters + 1
+        )
+
+    def column_kernels(self) -> list[tuple[Estimable, int]]:
+        """Those whose rows of the table have a column for each owner, each with the first of its rows."""
+        kernels = [*self.chain.parts()[1:], self.kernel]
+        rows = consecutive([self.n_states, *(kernel.n_parameters for kernel in kernels)])[1:]
+        return [(kernel, own.start) for kernel, own in zip(kernels, rows, strict=True)]
+
+    def predictors(self) -> list[Predictor]:
+        """In the whole table and the whole rows."""
+        first_row = self.layout.first_emission_row(self.n_states)
+        emitted = [predictor.shifted(first_row, 0) for predictor in self.family.predictors()]
+        return self.form.predictors(self.n_states, self.kernel.n_columns) + emitted
 
     @cached_property
     def parameters(self) -> Parameters:
-        first_emitted = self.transition.table().size
-        emitted = [group.shifted(first_emitted) for group in self.family.parameter_groups()]
-        return Parameters(self.transition.parameter_groups() + emitted, self.table().ravel())
+        n = self.n_states
+        groups = self.transition.parameter_groups()
+        if self.form.opening is not None:
+            groups += [group.shifted(self.transition.table().size) for group in self.form.opening.parameter_groups()]
+        groups += [group.shifted(self.layout.first_emission_row(n) * n) for group in self.family.parameter_groups()]
+        return Parameters(groups, self.table().ravel())
 
     def _stationary_sensitivity(self) -> Floats:
         return stationary_sensitivity(self.transition.table(), self.initial)
@@ -85,7 +127,7 @@ class ModelParts:
         r = len(self.parameters.theta)
         check_size("the derivative of the filter", (n, r))
         start = np.zeros((n, r))
-        if self.is_stationary:
+        if self.is_stationary and not self.has_opening:
             moves = rows < n * n
             source, target = np.divmod(rows[moves], n)
             np.add.at(start, (target, columns[moves]), self.initial[source] * values[moves])
@@ -93,14 +135,28 @@ class ModelParts:
         first_in_use = 0 if self.transition.moves_with_table else np.searchsorted(rows, n * n)
         return rows[first_in_use:], columns[first_in_use:], values[first_in_use:], start
 
+    def moves(self, expected: Expectations) -> Floats:
+        """(N, N): the expected number of each transition."""
+        return self.transition.moves(expected.chain_statistics[: self.n_states])
+
+    def visits(self, expected: Expectations) -> Floats:
+        """The expected visits to each state, then the number of sequences."""
+        return np.append(self.moves(expected).sum(axis=0) + expected.first_states, expected.first_states.sum())
+
     def table_gradient(self, expected: Expectations) -> Floats:
         """d log L / d table, by Fisher's identity."""
-        transition = expected.transition_gradient
-        initial = ratio(expected.first_states, self.initial)
-        if self.is_stationary:
-            transition = transition + np.outer(self.initial, self._stationary_sensitivity() @ expected.first_states)
-            initial = np.zeros(self.n_states)
-        return joined(transition, self.family.table_gradient(expected.statistics), initial)
+        n = self.n_states
+        kernels = self.chain.parts()[1:]
+        matrix, *others = np.split(
+            expected.chain_statistics, np.cumsum([n, *(own.n_statistics for own in kernels)])[:-1]
+        )
+        coefficients = [kernel.gradient(statistics) for kernel, statistics in zip(kernels, others, strict=True)]
+        initial = ratio(expected.first_states, self.initial) * (not (self.is_stationary or self.has_opening))
+        if self.form.transition is not None:
+            matrix = np.zeros((n, n))
+        elif self.is_stationary:
+            matrix = matrix + np.outer(self.initial, self._stationary_sensitivity() @ expected.first_states)
+        return np.vstack([matrix, *coefficients, self.family.table_gradient(expected.statistics), initial])
 
     def gradient(self, expected: Expectations) -> Floats:
         """d log L / d parameters."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hmmfast._data.inputs import Observed
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.core import Core
 from hmmfast._inference.gaps.bridge import Bridge
@@ -43,15 +44,18 @@ def _fill_gap_steps(bridge: Bridge, laws: WideLaws, residuals: Floats) -> None:
 def pseudo_residuals(model: Core, data: Sequences, workers: int) -> Floats:
     family = model.family
     n_columns = model.kernel.n_columns
+    observed = [at for at, source in enumerate(model.reader.sources) if isinstance(source, Observed) and not source.lag]
     laws = model.wide_filter(data, workers)[1]
     residuals = np.empty((len(data.values), model.reader.n_columns))
     for rows in batches(max(len(data.values), 1), 16 * model.n_states * n_columns):
-        values = data.values[rows].reshape(-1, 1, n_columns).astype(np.float64)
+        values = data.values[rows].reshape(-1, 1, model.row_width)[:, :, :n_columns].astype(np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
             weights = laws.log_predicted(rows)[:, :, None]
             tails = family.log_tails(values if family.tails_see_gaps else np.nan_to_num(values))
             deviates = _deviates(weights, tails)
-        residuals[rows] = np.where(np.isnan(values[:, 0, : model.reader.n_columns]), np.nan, deviates)
+        residuals[rows] = np.where(np.isnan(values[:, 0, observed]), np.nan, deviates)
     if model.has_gaps(data):
         _fill_gap_steps(Bridge.of(model, data), laws, residuals)
-    return residuals[:, 0] if family.n_lags else residuals.reshape(data.values.shape)
+    if model.reader.inputs.n_columns:
+        return data.as_given(residuals[:, 0] if len(observed) == 1 else residuals)
+    return data.as_given(residuals.reshape(data.values.shape))

@@ -23,11 +23,11 @@ from hmmfast.emissions.family import Family
 from hmmfast.emissions.learner import Learner, learner_of
 from hmmfast.errors import ImpossibleSequenceError
 from hmmfast.learning.batch.candidates import SEARCH_STEPS
-from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
+from hmmfast.learning.batch.constraints import Constraints, Fixed, check_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.model_steps import GradientSteps, ModelSteps
 from hmmfast.learning.batch.result import FitResult
-from hmmfast.learning.batch.sources import Constraints, Source
+from hmmfast.learning.batch.sources import Source
 from hmmfast.learning.batch.training import check_magnitude
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
@@ -70,7 +70,7 @@ def fit(
     n_sequences = sum(size.n_sequences for size in sizes) if isinstance(remote, ManySequences) else 1
     source = _RemoteData(remote, n_sequences, is_gappy)
     with progress_bar(progress, "fit") as tick:
-        stage = FinalStage(learner, source, start, initial, fixed, tick)
+        stage = FinalStage(learner, source, start, initial, fixed, tick, start.core.form, np.empty((0, 0)))
         result = stage.result([stage.start_run(stage.form)], n_observed, *limits)
     result.model = result.model.with_columns(remote.model.columns)
     return result
@@ -90,7 +90,7 @@ def _survey(family: Family, data: Sequences) -> _Size:
     if family.n_states is not None:
         check_magnitude(data)
     n_lags = family.n_lags
-    return _Size(len(data.values), count_terms(data, n_lags), len(data.starts), has_gaps(data.values, n_lags))
+    return _Size(len(data.values), count_terms(data, family.inputs), len(data.starts), has_gaps(data.values, n_lags))
 
 
 def _count_across_gaps(remote: LongSequence, sizes: list[_Size]) -> int:
@@ -141,8 +141,8 @@ class _RemoteData(Source):
         self._has_started = False
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> ModelSteps:
-        parts = constraints.mutable_model(learner), learner.sample.shape[1], learner, self._e_step
-        return GradientSteps(*parts, constraints.is_stationary) if self._has_gaps else ModelSteps(*parts)
+        steps = GradientSteps if self._has_gaps else ModelSteps
+        return steps(self._remote.model.core.row_width, learner, constraints, self._e_step)
 
     def _e_step(self, model: HMM) -> Expectations | None:
         """Data that is impossible under the first model raises its error."""

@@ -58,7 +58,7 @@ class Autoregressive(Normal):
             raise ValueError(f"coefficients has {order} lags, but the limit is {MAX_ORDER}")
         require(variances > 0, "variances", variances, "positive")
         self._set(n_states=n, intercepts=intercepts, coefficients=coefficients, variances=variances, inputs=Lags(order))
-        self._set(_design=self._guessed_design())
+        self._set(_design=self._guessed_design(), n_conditioned=order)
 
     def _fields(self) -> dict[str, Any]:
         return {"intercepts": self.intercepts, "coefficients": self.coefficients, "variances": self.variances}
@@ -72,10 +72,6 @@ class Autoregressive(Normal):
         return options._replace(
             order=1 if options.order is None else whole_number("order", options.order, 1, MAX_ORDER)
         )
-
-    @classmethod
-    def inputs_for(cls, options: Options) -> Lags:
-        return Lags(options.order or 1)
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:

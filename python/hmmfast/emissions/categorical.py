@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import categorical
+from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.transitions import markov
 from hmmfast._data.alphabet import Alphabet, Label
+from hmmfast._data.inputs import Columns, Observed
 from hmmfast._data.sequences import as_numbers
 from hmmfast._util.arrays import Mask, cumulative, ratio
 from hmmfast._util.checks import Floats, Integers, distributions
@@ -16,6 +18,7 @@ from hmmfast._util.parameters import Group, probability_rows
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.learner import Learner, normalised
+from hmmfast.linear import Linear, Logits, Predictor, Wanted
 
 
 class Categorical(Family):
@@ -23,7 +26,7 @@ class Categorical(Family):
 
     Parameters
     ----------
-    probs : (N, M)
+    probs : (N, M), or a Linear
         Each row is a state's law.
     symbols : str or list of labels, optional
         With them the observations are text or labels; without, the numbers 0 to M - 1.
@@ -36,17 +39,24 @@ class Categorical(Family):
     n_states: int
     probs: Floats
     symbols: str | tuple[Label, ...] | None
+    n_symbols: int
     _alphabet: Alphabet | None
+    _logits: Logits | None
+    """If `probs` is a Linear."""
 
-    def __init__(self, probs: ArrayLike, symbols: str | Iterable[Label] | None = None) -> None:
-        probs = distributions("probs", probs, 2)
+    def __init__(self, probs: ArrayLike | Linear, symbols: str | Iterable[Label] | None = None) -> None:
+        logits = Logits("probs", probs, 2) if isinstance(probs, Linear) else None
+        laws = distributions("probs", probs, 2) if not isinstance(probs, Linear) else probs.intercepts
         alphabet = None if symbols is None else Alphabet(symbols)
         if alphabet is not None:
-            if len(alphabet.labels) != probs.shape[1]:
-                raise ValueError(f"symbols has {len(alphabet.labels)} labels, but probs has {probs.shape[1]} columns")
+            if len(alphabet.labels) != laws.shape[1]:
+                raise ValueError(f"symbols has {len(alphabet.labels)} labels, but probs has {laws.shape[1]} columns")
             symbols = symbols if isinstance(symbols, str) else alphabet.labels
-        self._set(n_states=len(probs), probs=probs, symbols=symbols, _alphabet=alphabet)
-        self._set(splits_text=alphabet is not None and alphabet.is_letters)
+        self._set(n_states=len(laws), n_symbols=laws.shape[1], symbols=symbols, _alphabet=alphabet, _logits=logits)
+        self._set(probs=laws if logits is None else probs, splits_text=alphabet is not None and alphabet.is_letters)
+        if logits is not None:
+            self._set(inputs=Columns([Observed(0), *logits.wanted.sources((0,))]))
+            self._set(has_linear=True, has_exact_m_step=False)
 
     def _fields(self) -> dict[str, Any]:
         return {"probs": self.probs, "symbols": self.symbols}
@@ -56,8 +66,34 @@ class Categorical(Family):
         """Its example, which needs an alphabet as the other families' do not."""
         return cls(np.full((2, n_symbols), 1 / n_symbols), symbols)
 
-    def kernel(self, n_states: int) -> categorical.Categorical:
-        return categorical.Categorical(self.probs)
+    def width(self, n_states: int | None = None) -> int:
+        return 1
+
+    def linear_names(self) -> list[str]:
+        return ["probs"]
+
+    def depending_on(self, name: str, wanted: Wanted) -> Self:
+        with np.errstate(divide="ignore"):
+            return type(self)(wanted.flat(np.log(self.probs)), self.symbols)
+
+    def without_inputs(self) -> Self:
+        return self if self._logits is None else type(self)(self._logits.laws(), self.symbols)
+
+    def predictors(self) -> list[Predictor]:
+        return [] if self._logits is None else [own.shifted(0, 1) for own in self._logits.predictors()]
+
+    def from_levels(self, levels: Floats) -> Floats:
+        return normalised(np.exp(levels - levels.max(axis=0)))
+
+    def to_levels(self, plain: Floats) -> Floats:
+        return np.log(np.maximum(plain, 1e-300))
+
+    def kernel(self, n_states: int) -> Kernel:
+        if self._logits is None:
+            return categorical.Categorical(self.probs)
+        from hmmcore.emissions.linear_categorical import LinearCategorical
+
+        return LinearCategorical(self._logits.kernel())
 
     def encode(self, y: Any, name: str) -> NDArray[Any]:
         if self._alphabet is not None:
@@ -73,38 +109,65 @@ class Categorical(Family):
         return (values > np.floor(values)) | np.isinf(values)
 
     def is_invalid(self, values: Floats) -> Mask:
-        return (values < 0) | (values > np.floor(values)) | (values >= self.probs.shape[1])
+        return (values < 0) | (values > np.floor(values)) | (values >= self.n_symbols)
 
     def complaint(self, value: str, place: str) -> str:
-        count = self.probs.shape[1]
+        count = self.n_symbols
         return f"y has symbol {value} at {place}, but the {count} symbols allowed are 0 to {count - 1} (NaN is missing)"
 
     def table(self) -> Floats:
-        return self.probs.T
+        return self.probs.T if self._logits is None else self._logits.table()
 
     def with_table(self, table: Floats) -> Self:
-        return type(self)(table.T, self.symbols)
+        return type(self)(table.T if self._logits is None else self._logits.with_table(table).linear, self.symbols)
 
     def parameter_groups(self) -> list[Group]:
+        if self._logits is not None:
+            return self._logits.parameter_groups()
         return [probability_rows("probs", self.probs, slots_of(self.probs))]
 
     def table_gradient(self, statistics: Floats) -> Floats:
+        if self._logits is not None:
+            return self.kernel(self.n_states).gradient(statistics)
         return ratio(statistics, self.probs.T)
+
+    def _laws(self, rows: Floats | None) -> Floats:
+        """(T, N, M) at the kernel's rows, or with 1 for T where they are constant."""
+        if self._logits is None:
+            return self.probs[None]
+        if rows is None:
+            raise TypeError("this Categorical depends on inputs, so its states have no one law")
+        return self._logits.laws(rows[:, 1:])
 
     def moments(self) -> tuple[Floats, Floats]:
         """Of each symbol's indicator, so that the mean is its probability."""
-        return self.probs, self.probs * (1 - self.probs)
+        (probs,) = self._laws(None)
+        return probs, probs * (1 - probs)
+
+    def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        probs = self._laws(rows)
+        return self.mixed(laws, probs, probs * (1 - probs))
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        probs = self.probs.T[:, :, None]
-        codes = values.ravel().astype(np.intp)
-        below = probs.cumsum(axis=0) - probs / 2
-        above = probs[::-1].cumsum(axis=0)[::-1] - probs / 2
-        return np.log(below)[codes], np.log(above)[codes]
+        probs = self._laws(values[:, 0])
+        steps = np.arange(len(values)) if len(probs) > 1 else 0
+        codes = values[:, 0, 0].astype(np.intp)
+        below = probs.cumsum(axis=2) - probs / 2
+        above = probs[:, :, ::-1].cumsum(axis=2)[:, :, ::-1] - probs / 2
+        return np.log(below)[steps, :, codes, None], np.log(above)[steps, :, codes, None]
+
+    def _drawn(self, laws: Floats, rows: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        codes = markov.draw(cumulative(laws), rows, rng.random(len(rows)))
+        return codes if self._alphabet is None else self._alphabet.array[codes]
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
-        codes = markov.draw(cumulative(self.probs), states, rng.random(len(states)))
-        return codes if self._alphabet is None else self._alphabet.array[codes]
+        return self._drawn(self._laws(None)[0], states, rng)
+
+    def sample_given(self, states: NDArray[np.int32], rng: "np.random.Generator", rows: Floats) -> NDArray[Any]:
+        if self._logits is None:
+            return self.sample(states, rng)
+        steps = np.arange(len(states), dtype=np.int32)
+        return self._drawn(self._laws(rows)[steps, states], steps, rng)
 
 
 class CategoricalLearner(Learner, family=Categorical):

@@ -12,6 +12,7 @@ from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.callbacks import Direct
 from hmmcore.streams.decoder import Decoding
 from hmmcore.transitions.chain import Chain
+from hmmfast._data.inputs import materialised
 from hmmfast._data.sequences import Sequences
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.interpreted.differences import SLOPE_STEP
@@ -57,7 +58,7 @@ class InterpretedDensities(Densities):
 
     def run(self, recursion: Recursion, chain: Chain, data: Sequences, workers: int, *results: Any) -> Any:
         needs_slopes = recursion not in (filtering.forward, smoother.smooth, viterbi.viterbi)
-        return (self._with_slopes if needs_slopes else self._plain).run(recursion, chain, data, *results)
+        return (self._with_slopes if needs_slopes else self._plain).run(recursion, chain, materialised(data), *results)
 
     def readable(self, data: Sequences) -> tuple[Kernel, NDArray[Any]]:
         return self._plain.kernel, self._plain.whole(data)
@@ -78,6 +79,7 @@ def densities_of(family: Family, n_states: int) -> Densities:
 
 def check_observations(family: Family, data: Sequences) -> None:
     """Raise for the first observation that the family cannot take, or on which its code in Python fails."""
+    data = materialised(data)
     family.check_values(data)
     if not family.is_compiled and family.n_states is not None:
         for _ in DensityPages(family, family.n_states).pages(data):

@@ -1,175 +1,186 @@
 """The base of a family whose columns are independent, each with the same scalar law. gamma.py is the pattern to follow.
 
-It does the shapes and the sharing of parameters, their table, and the starts of a fit.
+It does the shapes and the sharing of parameters, their dependence on inputs, and their table.
 """
 
 import importlib
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
-from hmmcore.emissions import elementwise
-from hmmfast._util.checks import Floats, Integers, real_array, require
+from hmmcore.emissions.base import Emission as Kernel
+from hmmfast._data.inputs import Columns, Observed
+from hmmfast._util.arrays import consecutive
+from hmmfast._util.checks import Floats
 from hmmfast._util.parameters import Group
-from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family, Options
-from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
-from hmmfast.emissions.learner import Learner
-from hmmfast.emissions.support import Support
-
-_LEAST_POSITIVE = 1e-200
+from hmmfast.emissions.scalars import Role, Scalar, Value, common_shape, scalar_of
+from hmmfast.linear import Linear, Predictor, Wanted
 
 
 class Elementwise(Family):
     """Each parameter is (N,) or (N, D); or, to share it, one number or an array whose first axis has length 1.
 
-    A family gives the class attributes, `is_outside_support`, `sample`, `moments` and `log_tails`; and the three
-    methods that liken it to a normal law, from which its fits start.
+    Any of them may be a `Linear`. A family gives the class attributes, `is_outside_support`, `draw`, `moments_of` and
+    `tails_of`. Those three take an array for each parameter, and all have the same shape or broadcast to it.
     """
 
-    kernel_class: ClassVar[str]
-    """In hmmcore.emissions, as "module.Class". Going by name spares a new family a stub for its kernel."""
-    parameter_is_positive: ClassVar[dict[str, bool]]
+    law: ClassVar[str]
+    """In hmmcore.laws, as "module.Class". Going by name spares a new family a stub for its kernel."""
+    roles: ClassVar[dict[str, Role]]
     """By name, in the order of the constructor and of the kernel."""
+    has_exact_m_step = False
 
     n_states: int
+    scalars: tuple[Scalar, ...]
+    """The parameters, in the kernel's order."""
     _shape: tuple[int, ...]
     """Of a parameter that is not shared."""
 
-    def __init__(self, *parameters: ArrayLike) -> None:
-        given = {}
-        for (name, is_positive), value in zip(self.parameter_is_positive.items(), parameters, strict=True):
-            given[name] = real_array(name, value, 0, 1, 2)
-            if is_positive:
-                require(given[name] > 0, name, given[name], "positive")
-        shape = max((value.shape for value in given.values()), key=lambda shape: (len(shape), shape))
-        if not shape:
-            raise ValueError(f"at least one of {', '.join(given)} must have a value for each state")
-        for name, value in given.items():
-            if value.shape not in (shape, (1, *shape[1:]), ()):
-                raise ValueError(
-                    f"{name} has shape {value.shape}, but it must be {shape}; or, if it is shared, one number or "
-                    f"{(1, *shape[1:])}"
-                )
-        self._set(**given, n_states=shape[0], _shape=shape)
+    def __init__(self, *parameters: Value) -> None:
+        given = {
+            name: role.checked(name, value) for (name, role), value in zip(self.roles.items(), parameters, strict=True)
+        }
+        self._adopt(given, self.roles)
 
-    def _fields(self) -> dict[str, Floats]:
-        return {name: getattr(self, name) for name in self.parameter_is_positive}
+    def _adopt(self, values: dict[str, Any], roles: dict[str, Role]) -> None:
+        shape = common_shape(values)
+        scalars = tuple(scalar_of(name, roles[name], value, shape) for name, value in values.items())
+        self._set(**values, n_states=shape[0], _shape=shape, scalars=scalars)
+        if linear := [value for value in values.values() if isinstance(value, Linear)]:
+            observed = tuple(range(self.width()))
+            inputs = [source for value in linear for source in Wanted.of(value).sources(observed)]
+            self._set(inputs=Columns([*map(Observed, observed), *inputs]), has_linear=True)
 
-    @classmethod
-    def normal_scale(cls, values: Floats) -> Floats:
-        """The observations on a scale on which each state's are roughly normal."""
-        return values
+    def _fields(self) -> dict[str, Any]:
+        return {scalar.name: scalar.value for scalar in self.scalars}
 
-    @classmethod
-    def to_normal(cls, *parameters: Floats) -> tuple[Floats, Floats]:
-        """Roughly, the mean and the variance on that scale."""
+    def remade(self, values: list[Any]) -> Self:
+        """With these for its parameters, in the kernel's order."""
+        return type(self)(*values)
+
+    # What a family gives
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> NDArray[Any]:
         raise NotImplementedError
 
-    @classmethod
-    def from_normal(cls, mean: Floats, variance: Floats) -> tuple[Floats, ...]:
-        """The exact inverse of `to_normal`."""
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        """The means and the variances."""
         raise NotImplementedError
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        """As `log_tails`."""
+        raise NotImplementedError
+
+    def new_law(self) -> object:
+        module, name = self.law.split(".")
+        return getattr(importlib.import_module(f"hmmcore.laws.{module}"), name)()
+
+    # Its form
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:
-        ones = np.ones((2, *columns))
-        return cls(*cls.from_normal(ones, ones))
+        return cls(*[np.full((2, *columns), 0.5)] * len(cls.roles))
 
-    def each_state(self) -> list[Floats]:
-        """The parameters, each (N,) or (N, D) whether or not it is shared."""
-        return [np.broadcast_to(value, self._shape) for value in self._fields().values()]
-
-    def sharing(self) -> list[tuple[bool, bool]]:
-        """For each parameter, whether the states and whether the columns share it."""
-        return [(value.shape != self._shape, value.ndim == 0) for value in self._fields().values()]
+    def width(self, n_states: int | None = None) -> int:
+        return self._shape[1] if len(self._shape) > 1 else 1
 
     def complaint(self, value: str, place: str) -> str:
         return f"y has {value} at {place}, but a {self.class_name} observation must be {self.support} (NaN is missing)"
 
-    def kernel(self, n_states: int) -> elementwise.Elementwise:
-        module, name = self.kernel_class.split(".")
-        return getattr(importlib.import_module(f"hmmcore.emissions.{module}"), name)(self.table(), self.sharing())
+    def linear_names(self) -> list[str]:
+        return [scalar.name for scalar in self.scalars]
+
+    def depending_on(self, name: str, wanted: Wanted) -> Self:
+        return self.remade([own.flat(wanted) if own.name == name else own.value for own in self.scalars])
+
+    def without_inputs(self) -> Self:
+        return self.remade([own.constant().value for own in self.scalars])
+
+    # Its table
+
+    def _rows(self) -> list[slice]:
+        return consecutive([scalar.n_rows for scalar in self.scalars])
+
+    def _input_columns(self) -> list[slice]:
+        return consecutive([self.width(), *(scalar.n_inputs or 0 for scalar in self.scalars)])[1:]
+
+    def kernel(self, n_states: int) -> Kernel:
+        from hmmcore.emissions import elementwise
+
+        forms = [(scalar.n_inputs, *scalar.sharing()) for scalar in self.scalars]
+        return elementwise.Elementwise(self.new_law(), self.table(), self.width(), forms)
 
     def table(self) -> Floats:
-        return np.hstack([value.reshape(self.n_states, -1) for value in self.each_state()]).T
+        return np.concatenate([scalar.table() for scalar in self.scalars])
 
     def with_table(self, table: Floats) -> Self:
-        parameters = []
-        for old, rows in zip(self._fields().values(), np.split(table, len(self.parameter_is_positive)), strict=True):
-            is_shared = old.shape != self._shape
-            parameters.append(
-                rows.T.flat[: old.size].reshape(old.shape) if is_shared else rows.T.reshape(-1, *self._shape[1:])
-            )
-        return type(self)(*parameters)
+        return self.remade([own.value_in(table[rows]) for own, rows in zip(self.scalars, self._rows(), strict=True)])
 
     def parameter_groups(self) -> list[Group]:
-        groups = []
-        full = np.empty(self._shape)
-        for index, (name, value) in enumerate(self._fields().items()):
-            copies = slots_of(full, index * full[0].size).reshape(-1, value.size).T
-            groups.append(
-                Group(name, value.shape, np.arange(value.size), copies, None, self.parameter_is_positive[name])
-            )
-        return groups
+        return [
+            group.shifted(rows.start * self.n_states)
+            for scalar, rows in zip(self.scalars, self._rows(), strict=True)
+            for group in scalar.groups()
+        ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         return self.kernel(self.n_states).gradient(statistics)
 
-
-class ElementwiseLearner(Learner, family=Elementwise):
-    """It starts, splits, pools and judges states as the Gaussian learner would on the family's normal scale."""
-
-    example: Elementwise
-    is_counted = False
-
-    def __init__(self, example: Elementwise, sample: Floats) -> None:
-        super().__init__(example, sample)
-        ones = np.ones((2, sample.shape[1]))
-        self._normal = GaussianLearner(Gaussian(ones, ones), example.normal_scale(sample))
-
-    def _by_parameter(self, table: Floats) -> list[Floats]:
-        return np.split(table, len(self.example.parameter_is_positive))
-
-    def _to_normal(self, table: Floats) -> Floats:
-        return np.concatenate(self.example.to_normal(*self._by_parameter(table)))
-
-    def _from_normal(self, normal_table: Floats) -> Floats:
-        return np.concatenate(self.example.from_normal(*np.split(normal_table, 2)))
-
-    def floors(self) -> Floats:
-        least = np.where(list(self.example.parameter_is_positive.values()), _LEAST_POSITIVE, -np.inf)
-        return np.repeat(least, self.size // len(least))[:, None]
-
-    def local(self, windows: Floats) -> Floats:
-        return self._from_normal(self._normal.local(self.example.normal_scale(windows)))
-
-    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
-        return self._from_normal(self._normal.pooled(self._to_normal(left), self._to_normal(right), share))
-
-    def entropy(self, table: Floats) -> Floats:
-        return self._normal.entropy(self._to_normal(table))
-
-    def nudged(self, table: Floats, noise: Floats) -> Floats:
-        normal_table = self._to_normal(table)
-        return self._from_normal(self._normal.nudged(normal_table, np.resize(noise, normal_table.shape)))
+    def by_parameter(self, table: Floats) -> list[Floats]:
+        """Views of each one's rows."""
+        return [table[rows] for rows in self._rows()]
 
     def tied(self, table: Floats) -> Floats:
-        for rows, (by_states, by_columns) in zip(self._by_parameter(table), self.example.sharing(), strict=True):
-            if by_states:
-                rows[:] = rows.mean(axis=None if by_columns else 1, keepdims=True)
+        """The table, with shared parameters made equal in place."""
+        for scalar, rows in zip(self.scalars, self.by_parameter(table), strict=True):
+            scalar.tie(rows)
         return table
 
-    def levelled(self, table: Floats) -> Floats:
-        return self._from_normal(self._normal.levelled(self._to_normal(table)))
+    def predictors(self) -> list[Predictor]:
+        return [
+            predictor.shifted(rows.start, columns.start)
+            for scalar, rows, columns in zip(self.scalars, self._rows(), self._input_columns(), strict=True)
+            for predictor in scalar.predictors()
+        ]
 
-    def order(self, table: Floats) -> Integers:
-        means = self.example.with_table(table).moments()[0]
-        return np.lexsort(means.reshape(len(means), -1).T[::-1])
+    def from_levels(self, levels: Floats) -> Floats:
+        parts = np.split(levels, np.cumsum([scalar.n_levels for scalar in self.scalars])[:-1])
+        return np.concatenate([scalar.from_levels(own) for scalar, own in zip(self.scalars, parts, strict=True)])
 
-    def distance(self, left: Floats, right: Floats) -> float:
-        return super().distance(self.example.normal_scale(left), self.example.normal_scale(right))
+    def to_levels(self, plain: Floats) -> Floats:
+        parts = np.split(plain, np.cumsum([scalar.constant().n_rows for scalar in self.scalars])[:-1])
+        return np.concatenate([scalar.to_levels(own) for scalar, own in zip(self.scalars, parts, strict=True)])
 
-    def support(self, table: Floats, occupancy: Floats) -> Support:
-        return self._normal.support(self._to_normal(table), occupancy)
+    # Its law
+
+    def _at(self, rows: Floats | None) -> list[Floats]:
+        """The parameters at each of the kernel's rows: (T, N) or (T, N, D), or with 1 for T where they are constant."""
+        if rows is None and self.has_linear:
+            raise TypeError(f"this {self.class_name} depends on inputs, so its states have no one law")
+        inputs = [None if rows is None else rows[:, own] for own in self._input_columns()]
+        return [scalar.at(own) for scalar, own in zip(self.scalars, inputs, strict=True)]
+
+    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
+        return self.draw(rng, *(value[0].take(states, axis=0) for value in self._at(None)))
+
+    def sample_given(self, states: NDArray[np.int32], rng: "np.random.Generator", rows: Floats) -> NDArray[Any]:
+        steps = np.arange(len(states))
+        return self.draw(rng, *(value[steps if len(value) > 1 else 0, states] for value in self._at(rows)))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.moments_of(*(value[0] for value in self._at(None)))
+
+    def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        return self.mixed(laws, *np.broadcast_arrays(*self.moments_of(*self._at(rows))))
+
+    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+        parameters = (value.reshape(len(value), self.n_states, self.width()) for value in self._at(values[:, 0]))
+        return self.tails_of(values[:, :, : self.width()], *parameters)
+
+
+def discrete_tails(law: Any, values: Floats) -> tuple[Floats, Floats]:
+    """Of a frozen law of scipy.stats."""
+    half = law.logpmf(values) - np.log(2)
+    return np.logaddexp(law.logcdf(values - 1), half), np.logaddexp(law.logsf(values), half)

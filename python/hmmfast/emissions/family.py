@@ -12,11 +12,12 @@ from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._data.inputs import NO_INPUTS, Inputs, Source
 from hmmfast._data.reader import Reader
 from hmmfast._data.sequences import Sequences, as_numbers
-from hmmfast._util.arrays import Mask
+from hmmfast._util.arrays import Mask, consecutive
 from hmmfast._util.checks import Floats
 from hmmfast._util.parameters import Group
 from hmmfast.emissions.base import Emission
 from hmmfast.errors import at
+from hmmfast.linear import Predictor, Wanted
 from hmmfast.storage import Immutable
 
 _ENTRIES_CHECKED_AT_A_TIME = 1 << 18
@@ -50,6 +51,12 @@ class Family(Immutable, Emission):
     is_compiled = True
     """Whether it has a `kernel`. If not, some of its `parts` compute their densities in Python."""
     inputs: Inputs = NO_INPUTS
+    has_linear = False
+    """Whether a parameter of its own is a Linear."""
+    has_exact_m_step = True
+    """If not, its M-step is a step of Newton's method, which may overshoot."""
+    n_conditioned = 0
+    """How many steps at the start of each sequence the likelihood conditions on."""
     splits_text = False
     """Whether a string is a sequence of its symbols."""
     tails_see_gaps = False
@@ -76,14 +83,14 @@ class Family(Immutable, Emission):
         """Any two states of the form that checked options call for. `columns` is the shape of one observation."""
         raise NotImplementedError
 
-    @classmethod
-    def inputs_for(cls, options: Options) -> Inputs:
-        """Those of such an example, which are needed to read the data that it is made for."""
-        return NO_INPUTS
-
     @property
     def n_lags(self) -> int:
         return self.inputs.n_lags
+
+    @property
+    def n_kernel_columns(self) -> int | None:
+        """Those of a row that are its own, and not the chain's. None if that depends on the number of states."""
+        return None if self.n_states is None else len(self.sources(self.n_states))
 
     @property
     def class_name(self) -> str:
@@ -114,6 +121,43 @@ class Family(Immutable, Emission):
         """The number of columns that it observes."""
         return self.kernel(n_states or self.n_states or 1).n_columns - self.inputs.n_columns
 
+    # Its dependence on inputs. A table of *levels* has only the rows of constants and of intercepts.
+
+    def linear_names(self) -> list[str]:
+        """The parameters that may be a Linear."""
+        return []
+
+    def depending_on(self, name: str, wanted: Wanted) -> Self:
+        """With a Linear in place of one of those, which has no slopes yet."""
+        raise NotImplementedError
+
+    def without_inputs(self) -> Self:
+        """As it is where the inputs are zero."""
+        return self
+
+    def predictors(self) -> list[Predictor]:
+        return [
+            predictor.shifted(rows.start, columns.start)
+            for (part, columns), rows in zip(self.parts(), self._part_rows(), strict=True)
+            if part is not self
+            for predictor in part.predictors()
+        ]
+
+    def _part_rows(self) -> list[slice]:
+        return consecutive([len(part.table()) for part, _ in self.parts()])
+
+    def from_levels(self, levels: Floats) -> Floats:
+        """The table of the family without inputs, whose parameters have these values under their links."""
+        return levels
+
+    def to_levels(self, plain: Floats) -> Floats:
+        """The inverse."""
+        return plain
+
+    def tied(self, table: Floats) -> Floats:
+        """The table, with shared parameters made equal in place, for a family that may have a Linear."""
+        return table
+
     # Its observations
 
     def reader(self, n_columns: int) -> Reader:
@@ -137,11 +181,14 @@ class Family(Immutable, Emission):
         """The message for such an entry."""
         raise NotImplementedError
 
+    def check_learnable(self, values: Floats, data: Sequences) -> None:
+        """Raise for valid observations that cannot be what the user means. `values` are its own columns of `data`."""
+
     def check_values(self, data: Sequences) -> None:
         """Raise for the first observation that is invalid."""
         if len(data.values) == 0:
             return
-        values = np.asarray(data.values).reshape(len(data.values), -1)
+        values = np.asarray(data.values).reshape(len(data.values), -1)[:, : self.n_kernel_columns]
         widths = [values[:0, own].shape[1] - part.inputs.n_columns for part, own in self.parts()]
         owners = np.repeat(np.arange(len(widths)), widths)
         n_rows = max(1, _ENTRIES_CHECKED_AT_A_TIME // values.shape[1])
@@ -194,7 +241,11 @@ class Family(Immutable, Emission):
         `laws` are the states', and `matrices` lead into each step. The kernel's `rows` have their inputs, and the lags
         that have been seen.
         """
-        return mixed_moments(laws, *(moment[None] for moment in self.moments()))
+        return self.mixed(laws, *(moment[None] for moment in self.moments()))
+
+    def mixed(self, laws: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """The moments over the states, which have these (T, N) laws. Their own are (T, N, ...), or (1, N, ...)."""
+        return mixed_moments(laws, means, variances)
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         """For the kernel's rows, as (T, 1, W), the (T, N, D) log-probabilities of less and of more. Each has half of
@@ -224,4 +275,5 @@ def mixed_moments(laws: Floats, means: Floats, variances: Floats) -> tuple[Float
     """Over the states, which have these (T, N) laws. Their own moments are (T, N, ...), or (1, N, ...)."""
     weights = laws.reshape(laws.shape + (1,) * (means.ndim - 2))
     mean = (weights * means).sum(axis=1)
-    return mean, (weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+    squares = np.where(weights > 0, variances + (means - mean[:, None]) ** 2, 0)  # a variance may be infinite
+    return mean, (weights * squares).sum(axis=1)

@@ -1,67 +1,74 @@
 """Positive amounts, such as step lengths and waiting times."""
 
+from math import lgamma
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
-from hmmfast.emissions.elementwise import Elementwise
+from hmmfast.emissions.gaussian import normal_tails
+from hmmfast.emissions.normal_scale import NearlyNormal
+from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
 
 _CURVE = 0.65  # with it, 1 / k + _CURVE / k^2 is close to the variance of log y for any shape k
+_TINY = np.finfo(np.float64).tiny  # under a small shape a draw can underflow to zero, which could not be read back
 
 
-class Gamma(Elementwise):
-    """Independent gamma columns, each with the variance mean^2 / shape.
+class Amount(NearlyNormal):
+    """A positive number, whose logarithm is roughly normal."""
 
-    Parameters
-    ----------
-    means, shapes : (N,) or (N, D); or one number, shared by all; or (1, D), shared by the states
-    """
-
-    family_name = "gamma"
     support = "a finite number above 0"
-    kernel_class = "gamma.Gamma"
-    parameter_is_positive: ClassVar[dict[str, bool]] = {"means": True, "shapes": True}
-
-    means: Floats
-    shapes: Floats
-
-    def __init__(self, means: ArrayLike, shapes: ArrayLike) -> None:
-        super().__init__(means, shapes)
 
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:
         return (values <= 0) | np.isinf(values)
 
-    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
-        means, shapes = (value.take(states, axis=0) for value in self.each_state())
-        # Under a small shape a draw can underflow to zero, which the family could not read back.
-        return np.maximum(rng.gamma(shapes, means / shapes), np.finfo(np.float64).tiny)
+    def complaint(self, value: str, place: str) -> str:
+        cure = f'; for amounts that may be zero, use "zero_inflated_{self.family_name}"' if value == "0" else ""
+        return super().complaint(value, place) + cure
 
-    def moments(self) -> tuple[Floats, Floats]:
-        means, shapes = self.each_state()
+    def normal_scale(self, values: Floats) -> Floats:
+        return np.log(values)
+
+
+class Gamma(Amount):
+    """Independent gamma columns, each with the variance mean^2 / shape.
+
+    Parameters
+    ----------
+    means, shapes : (N,) or (N, D); or one number, shared by all; or (1, D), shared by the states; or a Linear
+    """
+
+    family_name = "gamma"
+    law = "gamma.Gamma"
+    roles: ClassVar[dict[str, Role]] = {"means": POSITIVE, "shapes": POSITIVE}
+
+    means: Floats
+    shapes: Floats
+
+    def __init__(self, means: Value, shapes: Value) -> None:
+        super().__init__(means, shapes)
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
+        means, shapes = parameters
+        return np.maximum(rng.gamma(shapes, means / shapes), _TINY)
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        means, shapes = parameters
         return means, means**2 / shapes
 
-    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         from scipy.stats import gamma
 
-        means, shapes = (value.reshape(self.n_states, -1) for value in self.each_state())
+        means, shapes = parameters
         law = gamma(shapes, scale=means / shapes)
         return law.logcdf(values), law.logsf(values)
 
-    @classmethod
-    def normal_scale(cls, values: Floats) -> Floats:
-        return np.log(values)
+    def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+        return np.log(first) - _log_mean_less_mean_log(second), (1 + _CURVE / second) / second
 
-    @classmethod
-    def to_normal(cls, *parameters: Floats) -> tuple[Floats, Floats]:
-        means, shapes = parameters
-        return np.log(means) - _log_mean_less_mean_log(shapes), (1 + _CURVE / shapes) / shapes
-
-    @classmethod
-    def from_normal(cls, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    def from_normal(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         shapes = (1 + np.sqrt(1 + 4 * _CURVE * variance)) / (2 * variance)
         return np.exp(np.minimum(mean + _log_mean_less_mean_log(shapes), 700)), shapes
 
@@ -69,3 +76,87 @@ class Gamma(Elementwise):
 def _log_mean_less_mean_log(shapes: Floats) -> Floats:
     """log k - digamma(k), to a few per cent."""
     return (1 + 1 / (1 + 6 * shapes)) / (2 * shapes)
+
+
+class Weibull(Amount):
+    """Independent Weibull columns, each of which exceeds y with the probability exp(-(y / scale)^shape).
+
+    Parameters
+    ----------
+    scales, shapes : as for Gamma
+    """
+
+    family_name = "weibull"
+    law = "weibull.Weibull"
+    roles: ClassVar[dict[str, Role]] = {"scales": POSITIVE, "shapes": POSITIVE}
+
+    scales: Floats
+    shapes: Floats
+
+    def __init__(self, scales: Value, shapes: Value) -> None:
+        super().__init__(scales, shapes)
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
+        scales, shapes = parameters
+        return np.maximum(scales * rng.weibull(shapes), _TINY)
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        scales, shapes = parameters
+        first, second = (np.vectorize(lgamma, otypes=[float])(1 + power / shapes) for power in (1, 2))
+        with np.errstate(over="ignore"):
+            means = scales * np.exp(first)
+            return means, means**2 * np.expm1(second - 2 * first)
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        scales, shapes = parameters
+        with np.errstate(over="ignore"):
+            hazards = (values / scales) ** shapes
+        return np.log(-np.expm1(-hazards)), -hazards
+
+    def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+        return np.log(first) - np.euler_gamma / second, (np.pi / second) ** 2 / 6
+
+    def from_normal(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        shapes = np.pi / np.sqrt(6 * variance)
+        return np.exp(np.minimum(mean + np.euler_gamma / shapes, 700)), shapes
+
+
+class LogNormal(Amount):
+    """Independent columns whose logarithms are normal.
+
+    Parameters
+    ----------
+    log_means, log_variances : as for Gamma
+        The mean and the variance of log y.
+    """
+
+    family_name = "log_normal"
+    law = "normal.LogNormal"
+    roles: ClassVar[dict[str, Role]] = {"log_means": REAL, "log_variances": POSITIVE}
+    second_is_spread = True
+
+    log_means: Floats
+    log_variances: Floats
+
+    def __init__(self, log_means: Value, log_variances: Value) -> None:
+        super().__init__(log_means, log_variances)
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
+        means, variances = parameters
+        return np.maximum(rng.lognormal(means, np.sqrt(variances)), _TINY)
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        log_means, log_variances = parameters
+        with np.errstate(over="ignore"):
+            means = np.exp(log_means + log_variances / 2)
+            return means, means**2 * np.expm1(log_variances)
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        means, variances = parameters
+        return normal_tails((np.log(values) - means) / np.sqrt(variances))
+
+    def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+        return first, second
+
+    def from_normal(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return mean, variance

@@ -1,18 +1,19 @@
 """Normal observations."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import gaussian
-from hmmfast._util.checks import Floats, Integers, real_array, require
-from hmmfast._util.parameters import Group, free_entries
-from hmmfast._util.table import slots_of
+from hmmcore.emissions.base import Emission as Kernel
+from hmmfast._util.checks import Floats, Integers
+from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import Learner, window_means
+from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
 from hmmfast.emissions.support import POINTS_A_PARAMETER, Scales, Support, normal_support
+from hmmfast.linear import Linear
 
 _LEVEL = 0.03  # deviations: means that differ by less would be ordered by chance
 
@@ -47,80 +48,69 @@ class Normal(Family):
         return normal_tails((values - means) / np.sqrt(variances))
 
 
-class Gaussian(Normal):
+class Gaussian(Elementwise, Normal):
     """Independent normal columns.
 
     Parameters
     ----------
-    means : (N,) or (N, D)
-    variances : the shape of `means`; or one number, shared by all; or (1, D), shared by the states
+    means : (N,) or (N, D); or a Linear
+    variances : the shape of `means`; or one number, shared by all; or (1, D), shared by the states; or a Linear
     """
 
     family_name = "gaussian"
+    law = "normal.Normal"
+    roles: ClassVar[dict[str, Role]] = {"means": REAL, "variances": POSITIVE}
 
-    n_states: int
     means: Floats
     variances: Floats
+    _is_plain: bool
+    """Whether it has neither a Linear nor shared means, and so can use a kernel of its own, which is quicker."""
 
-    def __init__(self, means: ArrayLike, variances: ArrayLike) -> None:
-        means, variances = real_array("means", means, 1, 2), real_array("variances", variances, 0, 1, 2)
-        if variances.shape not in (means.shape, ()) and (means.ndim == 1 or variances.shape != (1, means.shape[1])):
-            raise ValueError(
-                f"variances has shape {variances.shape}, but it must be one number or match means {means.shape}"
-            )
-        require(variances > 0, "variances", variances, "positive")
-        self._set(n_states=len(means), means=means, variances=variances)
-
-    def _fields(self) -> dict[str, Any]:
-        return {"means": self.means, "variances": self.variances}
+    def __init__(self, means: Value, variances: Value) -> None:
+        super().__init__(means, variances)
+        is_plain = not self.has_linear and self.means.shape == self._shape
+        self._set(_is_plain=is_plain, has_exact_m_step=is_plain)
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:
         ones = np.ones((2, *columns))
         return cls(ones, ones).with_shared_variance() if options.shared_variance else cls(ones, ones)
 
-    def _tables(self) -> tuple[Floats, Floats]:
-        means = self.means.reshape(self.n_states, -1)
-        return means, (self.variances * np.ones(self.means.shape)).reshape(means.shape)
+    def complaint(self, value: str, place: str) -> str:
+        return Normal.complaint(self, value, place)
 
-    def kernel(self, n_states: int) -> gaussian.Gaussian:
+    def kernel(self, n_states: int) -> Kernel:
+        if not self._is_plain:
+            return super().kernel(n_states)
         variances = self.variances.reshape(len(self.variances) if self.variances.ndim else 1, -1)
         return gaussian.Gaussian(self.means.reshape(n_states, -1), variances)
 
     def with_shared_variance(self) -> Self:
+        if isinstance(self.variances, Linear):
+            raise ValueError("shared_variance is for constant variances: share a Linear by giving it a first axis of 1")
         if self.variances.ndim == 0:
             return self
-        return type(self)(self.means, self.variances.mean(axis=0, keepdims=self.means.ndim > 1))
-
-    def table(self) -> Floats:
-        return np.hstack(self._tables()).T
-
-    def with_table(self, table: Floats) -> Self:
-        shape = (table.shape[1], *self.means.shape[1:])
-        means, variances = (half.T.reshape(shape) for half in table.reshape(2, -1, table.shape[1]))
-        if self.variances.shape != self.means.shape:
-            variances = variances.ravel()[: self.variances.size].reshape(self.variances.shape)
-        return type(self)(means, variances)
-
-    def parameter_groups(self) -> list[Group]:
-        count = self.variances.size
-        copies = slots_of(self.means, self.means.size // self.n_states).reshape(-1, count).T
-        return [
-            free_entries("means", slots_of(self.means), positive=False),
-            Group("variances", self.variances.shape, np.arange(count), copies),
-        ]
+        return type(self)(self.means, self.variances.mean(axis=0, keepdims=len(self._shape) > 1))
 
     def table_gradient(self, statistics: Floats) -> Floats:
-        return diagonal_gradient(self._tables()[1], statistics)
+        if not self._is_plain:
+            return super().table_gradient(statistics)
+        return diagonal_gradient(self.scalars[1].table().T, statistics)
 
-    def moments(self) -> tuple[Floats, Floats]:
-        return self.means, self._tables()[1].reshape(self.means.shape)
-
-    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Floats:
-        values = rng.standard_normal((len(states), *self.means.shape[1:]))
-        values *= np.sqrt(self.moments()[1]).take(states, axis=0)
-        values += self.means.take(states, axis=0)
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
+        means, variances = parameters
+        values = rng.standard_normal(means.shape)
+        values *= np.sqrt(variances)
+        values += means
         return values
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        means, variances = parameters
+        return means, variances
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        means, variances = parameters
+        return normal_tails((values - means) / np.sqrt(variances))
 
 
 class GaussianLearner(Learner, family=Gaussian):
@@ -131,7 +121,11 @@ class GaussianLearner(Learner, family=Gaussian):
         super().__init__(example, sample)
         self.n_columns = sample.shape[1]
         self.scales = Scales(sample)
-        self.is_shared = example.variances.shape != example.means.shape
+        self.is_shared = example.scalars[1].sharing()[0][0]
+        self._n_parameters = 2
+
+    def allow_for_slopes(self, n_slopes: int) -> None:
+        self._n_parameters = 2 + n_slopes
 
     def floors(self) -> Floats:
         least = self.scales.least_variances.copy()
@@ -161,10 +155,7 @@ class GaussianLearner(Learner, family=Gaussian):
         return np.vstack([table[:d] + 0.5 * direction * np.sqrt(table[d:]), 0.8 * table[d:] * np.exp(0.2 * noise[d:])])
 
     def tied(self, table: Floats) -> Floats:
-        if self.is_shared:
-            variances = table[self.n_columns :]
-            variances[:] = variances.mean(axis=1 if self.example.variances.ndim else None, keepdims=True)
-        return table
+        return self.example.tied(table)
 
     def levelled(self, table: Floats) -> Floats:
         return with_mean_spread(table, self.n_columns)
@@ -186,7 +177,7 @@ class GaussianLearner(Learner, family=Gaussian):
         means, variances = table.reshape(2, self.n_columns, -1)
         # A column that never varies is at its floor in every fit, and so tells none of them apart.
         counts = np.outer(scales.observed_share * ~scales.is_constant, occupancy)
-        handful = 0 if self.is_shared else 2 * POINTS_A_PARAMETER
+        handful = 0 if self.is_shared else self._n_parameters * POINTS_A_PARAMETER
         cells = scales.unit[:, None] if self.is_shared else scales.cells(means, variances)
         floors = scales.least_variances[:, None]
         return normal_support(variances, floors, cells, counts, handful, partial(self.hosts, table, occupancy))

@@ -4,15 +4,15 @@ Tables here have the shape (K, ...), with states or windows along the other axes
 own location and scale, so that a fit does not depend on its units.
 """
 
-from functools import singledispatch
+from functools import cached_property, singledispatch
 
 import numpy as np
 
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Integers
-from hmmfast._util.table import emission_part
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.support import Support
+from hmmfast.linear import Linear, count_rows
 
 # An estimate never reaches zero, which would change the model's structure and make new data impossible.
 LEAST_PROBABILITY = 1e-14
@@ -30,8 +30,8 @@ class Learner:
     cost = 1.0
     """Rough nanoseconds for a state in one step of an E-step."""
 
-    def __init_subclass__(cls, family: type[Family]) -> None:
-        learner_of.register(family, cls)
+    def __init_subclass__(cls, family: type) -> None:
+        _declared.register(family, cls)
 
     def __init__(self, example: Family, sample: Floats) -> None:
         """`example` has the form that is wanted, with any number of states; `sample` is (T, D)."""
@@ -39,9 +39,21 @@ class Learner:
         self.sample = sample
         self.size = len(example.table())
 
+    @property
+    def n_numbers(self) -> int:
+        """What a state's emission is priced by: its rows, without the design of any Linear."""
+        return self.size - self._n_design_rows
+
+    @cached_property
+    def _n_design_rows(self) -> int:
+        return sum(count_rows(own.n_inputs) - 1 - own.n_inputs for own in self.example.predictors())
+
     def family(self, table: Floats) -> Family:
         """The emission of a whole parameter table."""
-        return self.example.with_table(emission_part(table))
+        return self.example.with_table(table[-1 - self.size : -1])
+
+    def allow_for_slopes(self, n_slopes: int) -> None:
+        """From now on each column has this many more parameters, and so needs more observations to bear it out."""
 
     def floors(self) -> Floats | float:
         """The least value of each parameter, (K, 1). It keeps a variance from collapsing, and a symbol possible."""
@@ -117,9 +129,17 @@ class Learner:
 
 
 @singledispatch
-def learner_of(example: Family, sample: Floats) -> Learner:
-    """The learner that was declared for the example's class."""
+def _declared(example: Family, sample: Floats) -> Learner:
     return Learner(example, sample)
+
+
+def learner_of(example: Family, sample: Floats) -> Learner:
+    """The learner that was declared for the example's class; or for Linear, if it has one.
+
+    `sample` is rows of the data, which may end with the chain's inputs.
+    """
+    make = _declared.dispatch(Linear if example.has_linear else type(example))
+    return make(example, sample[:, : example.n_kernel_columns])
 
 
 def window_means(windows: Floats, prior: Floats | float, weight: float) -> tuple[Floats, Floats]:

@@ -3,14 +3,24 @@
 import re
 
 from hmmfast._util.checks import one_of
-from hmmfast.emissions import registry
+from hmmfast.emissions import registry, regression  # noqa: F401  (the latter declares the learner of a Linear)
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.family import Family, Options
+from hmmfast.emissions.zero_inflated import inflating
 
 BY_CLASS_NAME: dict[str, type[Family]] = {
     name: value for name, value in vars(registry).items() if isinstance(value, type)
 }
 BY_FAMILY_NAME = {kind.family_name: kind for kind in BY_CLASS_NAME.values() if kind.family_name is not None}
+_INFLATED = (
+    registry.Gamma,
+    registry.Weibull,
+    registry.LogNormal,
+    registry.Beta,
+    registry.Poisson,
+    registry.NegativeBinomial,
+)
+BY_FAMILY_NAME |= {str(kind.family_name): kind for kind in map(inflating, _INFLATED)}
 
 
 def named_family(name: object) -> type[Family]:
@@ -23,6 +33,8 @@ def named_family(name: object) -> type[Family]:
 
 def name_of(emission: Emission) -> str:
     """As `family=` would have it, also for a class that cannot be asked for by name."""
+    if isinstance(emission, Family) and emission.family_name is not None:
+        return emission.family_name
     return re.sub("(?<=.)(?=[A-Z])", "_", type(emission).__name__).lower()
 
 

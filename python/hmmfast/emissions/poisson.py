@@ -1,53 +1,46 @@
 """Counts."""
 
-from typing import Any, Self
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import poisson
+from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._util.arrays import Mask, ratio
-from hmmfast._util.checks import Floats, Integers, real_array, require
-from hmmfast._util.parameters import Group, free_entries
-from hmmfast._util.table import slots_of
-from hmmfast.emissions.family import Family, Options
+from hmmfast._util.checks import Floats, Integers
+from hmmfast.emissions.elementwise import Elementwise, discrete_tails
 from hmmfast.emissions.learner import Learner, window_means
+from hmmfast.emissions.scalars import RATE, Role, Value
 
 
 def is_no_count(values: Floats) -> Mask:
     return (values < 0) | (values > np.floor(values)) | np.isinf(values)
 
 
-class Poisson(Family):
+class Poisson(Elementwise):
     """Independent Poisson columns.
 
     Parameters
     ----------
-    rates : (N,) or (N, D)
+    rates : (N,) or (N, D), or a Linear
         A rate of zero is structure, not a parameter: that state emits only zeros.
     """
 
     family_name = "poisson"
     is_discrete = True
     support = "a whole number of at least 0"
+    law = "counts.Poisson"
+    roles: ClassVar[dict[str, Role]] = {"rates": RATE}
 
-    n_states: int
     rates: Floats
 
-    def __init__(self, rates: ArrayLike) -> None:
-        rates = real_array("rates", rates, 1, 2)
-        require(rates >= 0, "rates", rates, "at least 0")
-        self._set(n_states=len(rates), rates=rates)
+    def __init__(self, rates: Value) -> None:
+        super().__init__(rates)
+        self._set(has_exact_m_step=not self.has_linear)
 
-    def _fields(self) -> dict[str, Any]:
-        return {"rates": self.rates}
-
-    @classmethod
-    def example(cls, columns: tuple[int, ...], options: Options) -> Self:
-        return cls(np.ones((2, *columns)))
-
-    def kernel(self, n_states: int) -> poisson.Poisson:
-        return poisson.Poisson(self.table().T)
+    def kernel(self, n_states: int) -> Kernel:
+        """Constant rates have a kernel of their own, which is quicker."""
+        return super().kernel(n_states) if self.has_linear else poisson.Poisson(self.table().T)
 
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:
@@ -56,30 +49,21 @@ class Poisson(Family):
     def complaint(self, value: str, place: str) -> str:
         return f"y has {value} at {place}, but a Poisson count must be a whole number, at least 0 (NaN is missing)"
 
-    def table(self) -> Floats:
-        return self.rates.reshape(self.n_states, -1).T
-
-    def with_table(self, table: Floats) -> Self:
-        return type(self)(table.T.reshape(-1, *self.rates.shape[1:]))
-
-    def parameter_groups(self) -> list[Group]:
-        return [free_entries("rates", slots_of(self.rates), self.rates > 0)]
-
     def table_gradient(self, statistics: Floats) -> Floats:
+        if self.has_linear:
+            return super().table_gradient(statistics)
         return ratio(statistics[1::2], self.table()) - statistics[0::2]
 
-    def moments(self) -> tuple[Floats, Floats]:
-        return self.rates, self.rates
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
+        return rng.poisson(*parameters)
 
-    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        return parameters[0], parameters[0]
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         from scipy.stats import poisson as law
 
-        rates = self.table().T
-        half = law.logpmf(values, rates) - np.log(2)
-        return np.logaddexp(law.logcdf(values - 1, rates), half), np.logaddexp(law.logsf(values, rates), half)
-
-    def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
-        return rng.poisson(self.rates.take(states, axis=0))
+        return discrete_tails(law(*parameters), values)
 
 
 class PoissonLearner(Learner, family=Poisson):

@@ -1,6 +1,7 @@
 """Estimation in one pass, an observation at a time."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 from hmmfast._data.alphabet import Alphabet
 from hmmfast._data.excerpts import count_observed
 from hmmfast._data.frames import checked_names
+from hmmfast._data.inputs import Key
+from hmmfast._data.roles import By, Given
 from hmmfast._data.symbols import Symbols, count_symbols
 from hmmfast._inference.gaps import online
 from hmmfast._util.checks import (
@@ -24,6 +27,7 @@ from hmmfast._util.checks import (
 from hmmfast._util.table import emission_part
 from hmmfast.emissions.densities import check_compiled, check_observations
 from hmmfast.emissions.family import Options
+from hmmfast.learning.batch.request import Families, On, Request
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.training import check_magnitude, contradicts
 from hmmfast.learning.gradient import Domain, Gain, checked_scheme
@@ -38,7 +42,7 @@ from hmmfast.learning.online.self_tuning import SelfTuning, self_tuning_method
 from hmmfast.learning.scores import NO_STARTS, starts_within
 from hmmfast.model import HMM, checked_model
 from hmmfast.parametric import ParametricHMM
-from hmmfast.results import UpdateResult
+from hmmfast.results import UpdateResult, lined_up
 from hmmfast.storage import Storable, stored_array
 
 
@@ -60,8 +64,9 @@ class RecursiveEstimator(Storable):
     start : int or HMM
         A number of states, or a model to start from, which counts for 1,000 observations and keeps its zeros. Given
         a number, it fits the first 8,192 to 131,072 observations in batch, and answers provisionally until then.
-    family, shared_variance, symbols, components, covariance_type, order
-        With a number of states, as for `fit`; the default family is Gaussian.
+    family, on, time, shared_variance, symbols, components, covariance_type, order
+        With a number of states, as for `fit`; the default family is Gaussian. With a dict of families or with inputs,
+        any symbols that are not given are those of the first chunk.
     method : "auto", "newton", "blocks" or "gradient"
         Gauss-Newton steps on the score; stepwise EM on blocks, which costs less for many states; or the paper's plain
         algorithm. "auto" picks one of the first two by the model's size.
@@ -77,12 +82,14 @@ class RecursiveEstimator(Storable):
     def __init__(
         self,
         start: int | HMM,
-        family: str | None = None,
+        family: Families = None,
         *,
+        on: On = None,
+        time: Key | None = None,
         method: str = "auto",
         memory: float | None = None,
         shared_variance: bool = False,
-        symbols: Symbols = None,
+        symbols: Symbols | Mapping[Any, Symbols] = None,
         components: int | None = None,
         covariance_type: str | None = None,
         order: int | None = None,
@@ -103,17 +110,28 @@ class RecursiveEstimator(Storable):
         nothing = Seen(0, np.zeros(1, np.int64))
         options = Options(bool(shared_variance), components, covariance_type, order)
         if isinstance(start, HMM):
-            if shared_variance or symbols is not None or options.sets_form or contradicts(family, start):
+            if (
+                shared_variance
+                or symbols is not None
+                or options.sets_form
+                or contradicts(family, start)
+                or on
+                or time is not None
+            ):
                 raise ValueError(
                     "family, shared_variance, symbols and the like go with a number of states: a model has its own"
                 )
             self._n_states, first = start.n_states, self._method_from(start, scheme)
-            recent = start.core.family.inputs.nothing_recent()
+            recent = start.core.reader.inputs.nothing_recent()
             self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns, recent=recent)
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
-            form = InferredEmission(family or ("gaussian" if symbols is None else "categorical"), options, symbols)
-            symbols = form.symbols
+            request = Request(family or ("gaussian" if symbols is None else "categorical"), symbols, options, on, time)
+            for name in request.families:
+                check_compiled(request.example_of(name), "RecursiveEstimator")
+            form = InferredEmission(request)
+            symbols = form.symbols or symbols
+            on = request.on
             options = form.options
             empty = warmup.Buffer.empty(form.columns or ())
             self._progress = Progress(None, {}, form, empty, nothing, recent=form.inputs.nothing_recent())
@@ -131,6 +149,7 @@ class RecursiveEstimator(Storable):
             **scheme,
         }
         self._settings |= {**options._asdict(), "symbols": symbols, "trace": trace}
+        self._settings |= {name: value for name, value in (("on", on), ("time", time)) if value not in (None, {})}
 
     def _method_from(self, start: HMM, scheme: dict[str, Any]) -> Method:
         check_compiled(start.core.family, "RecursiveEstimator")
@@ -147,24 +166,28 @@ class RecursiveEstimator(Storable):
     def _fields(self) -> dict[str, Any]:
         method, state, form, buffer, seen, position, n_records, names, recent, watch = self._progress
         fields = {
-            "settings": self._settings,
+            "settings": {name: _stored(value) for name, value in self._settings.items()},
             "state": online.saved(state),
             "position": position,
             "records": self._records[:n_records],
         }
         fields |= {"n_seen": seen.n_steps, "n_missing": seen.n_missing, "names": names, "recent": recent}
+        if seen.last_rows is not None:
+            fields["last_rows"] = seen.last_rows
         fields["fitted"] = None
         if method is not None and method.visits is not None:
             fields["fitted"] = {"name": method.name, "start": method.start, "visits": method.visits}
         fields["watch"] = None if watch is None else watch.fields()
         if form is not None:
             fields |= {"columns": form.columns, "labels": form.labels}
+            if form.template is not None:
+                fields["template"] = form.template
             fields["buffer"] = None if buffer is None else buffer.fields()
         return fields
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
-        self = cls(**fields["settings"])
+        self = cls(**{name: _setting(value) for name, value in fields["settings"].items()})
         method, _, form, buffer, *_ = self._progress
         if (fitted := fields.get("fitted")) is not None:
             visits = stored_array("visits", fitted["visits"], (self._n_states + 1,))
@@ -175,13 +198,14 @@ class RecursiveEstimator(Storable):
                 None if fields["columns"] is None else tuple(whole_number("columns", d, 1) for d in fields["columns"])
             )
             labels = tuple(fields["labels"])
+            template = fields.get("template")
             buffer = None
             if (stored := fields["buffer"]) is not None or method is None:
                 buffer = warmup.Buffer.restored(stored, columns or ())
                 check_magnitude(buffer.sequences())
             if form.grows and not labels:
                 labels = _codes_so_far(method, buffer)
-            form = InferredEmission(form.family, form.options, form.symbols, columns, labels)
+            form = InferredEmission(form.request, columns, labels, template and checked_model(template))
             if form.labels:
                 Alphabet(form.labels)
             if buffer is not None and form.family == "categorical":
@@ -195,10 +219,12 @@ class RecursiveEstimator(Storable):
         state = {} if method is None else method.restored(fields["state"])
         position = whole_number("position", fields["position"], 0)
         names = checked_names(fields["names"], len(fields["names"])) if fields.get("names") else None
-        inputs = self._driver.running(self._progress)[0].start.core.family.inputs if form is None else form.inputs
+        inputs = self._driver.running(self._progress)[0].start.core.reader.inputs if form is None else form.inputs
         recent = inputs.stored_recent(fields)
+        if inputs.keys and seen.n_steps:
+            seen = seen._replace(last_rows=stored_array("last_rows", fields["last_rows"], (-1, inputs.n_recent)))
         if method is not None:
-            state |= online.restored_pasts(fields["state"], recent, method.start.core)
+            state |= online.restored_pasts(fields["state"], recent[: method.start.core.n_lags], method.start.core)
         progress = Progress(method, state, form, buffer, seen, position, len(self._records), names, recent)
         if fields.get("watch") is not None and isinstance(method, SelfTuning):
             self._progress = progress._replace(watch=Watch.restored(fields["watch"], method.start, seen.n_steps))
@@ -270,10 +296,18 @@ class RecursiveEstimator(Storable):
         parameters = np.reshape([theta for _, theta in records], (len(records), size))
         return Trace(np.array([step for step, _ in records], np.int64), parameters)
 
-    def update(self, chunk: Any, lengths: ArrayLike | None = None, *, workers: int | None = None) -> UpdateResult:
+    def update(
+        self,
+        chunk: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        inputs: Any = None,
+        by: By = None,
+        workers: int | None = None,
+    ) -> UpdateResult:
         """Take any number of observations, or one bare one, which continue the current sequence.
 
-        With `lengths`, or as a list of arrays, each sequence starts afresh. The result is causal: each observation
+        With `lengths` or `by`, or as a list of arrays, each sequence starts afresh. The result is causal: each observation
         is judged by the estimate that held before it. With no estimate yet, the filter is uniform and the
         log-likelihood zero. `workers` serves the warm-up's fits.
         """
@@ -281,7 +315,7 @@ class RecursiveEstimator(Storable):
         driver = self._driver
         every = self._trace_every
         with self._lock:
-            progress, data = driver.read(self._progress, chunk, lengths)
+            progress, data = driver.read(self._progress, chunk, Given(lengths, inputs, by))
             values = data.values
             filtered = np.empty((len(data.values), self._n_states))
             starts = NO_STARTS if data.offsets is None and progress.seen.n_steps > 0 else data.starts
@@ -308,7 +342,24 @@ class RecursiveEstimator(Storable):
             return UpdateResult(data, float(totals.sum()), filtered)
         log_likelihoods = np.zeros(len(data.offsets) - 1)
         log_likelihoods[np.diff(data.offsets) > 0] = totals[1:]
-        return UpdateResult(data, log_likelihoods, filtered)
+        return lined_up(UpdateResult(data, log_likelihoods, filtered), data)
+
+
+def _stored(setting: Any) -> Any:
+    """A dict's keys may be positions or tuples, which JSON's may not."""
+    if not isinstance(setting, Mapping):
+        return setting
+    return {
+        "keys": list(setting),
+        "values": [list(value) if isinstance(value, range) else value for value in setting.values()],
+    }
+
+
+def _setting(stored: Any) -> Any:
+    if not isinstance(stored, Mapping):
+        return stored
+    keys = [tuple(key) if isinstance(key, list) else key for key in stored["keys"]]
+    return dict(zip(keys, stored["values"], strict=True))
 
 
 def _codes_so_far(method: Method | None, buffer: warmup.Buffer | None) -> tuple[int, ...]:

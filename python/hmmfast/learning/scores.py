@@ -26,7 +26,7 @@ def jacobian_along(basis: Floats, model: HMM) -> Jacobian:
     """For the parameters that move the model's numbers along the columns of `basis`."""
     n = model.n_states
     rows, columns = np.divmod(np.flatnonzero(basis[:-n]), max(basis.shape[1], 1))
-    return rows, columns, basis[rows, columns], ratio(basis[-n:], model.initial[:, None])
+    return rows, columns, basis[rows, columns], ratio(basis[-n:], model.core.initial[:, None])
 
 
 class ScoreSums(NamedTuple):
@@ -48,9 +48,10 @@ def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Int
     total = np.zeros(r)
     visits = np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
-        filtered = np.empty((end - first, model.n_states))
+        rows = values[first : end + model.core.n_ahead]
+        filtered = np.zeros((len(rows), model.n_states))
         begun = starts_within(starts, first, end)
-        state, _ = online.update(kernel, model.core.n_lags, values[first:end], begun, state, filtered)
+        state, _ = online.update(kernel, model.core.n_lags, rows, begun, state, filtered, len(rows) - (end - first))
         scores = state["scores"][: end - first]
         outer += scores.T @ scores
         total += scores.sum(axis=0)

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hmmfast._inference.structure import is_counted, laws_of, natural_units, uncoupled
+from hmmfast._inference.structure import chances_in, is_counted, laws_of, natural_units, row_kinds, uncoupled
 from hmmfast._util.arrays import Mask, ratio
 from hmmfast._util.checks import Floats, Integers, check_dense
-from hmmfast._util.table import exposures
 from hmmfast.model import HMM
 
 CURVATURE_STEP = 1e-3  # standard errors
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
 _ON_BOUNDARY = 0.02  # expected events
+_RUN_OFF = 30  # times itself: the error of a positive number that the data does not bound
 
 
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
@@ -72,6 +72,10 @@ def errors_from(information: Floats, basis: Floats) -> Floats:
     return np.where(unbounded, np.inf, errors)
 
 
+def _chances_in_one_visit(model: HMM) -> Floats:
+    return chances_in(model.core, np.ones(model.n_states + 1)).ravel()
+
+
 def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats) -> Floats:
     """For each number on the boundary, the rise that would cost one nat by the slope there; otherwise zero.
 
@@ -80,10 +84,11 @@ def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats)
     table = model.core.table()
     slopes = gradient.ravel()
     errors = np.zeros(gradient.size)
-    is_on_boundary = is_counted(model.core) & (table * exposures(visits, len(table)) <= _ON_BOUNDARY).ravel()
+    chances = _chances_in_one_visit(model)
+    is_on_boundary = is_counted(model.core) & (table * chances_in(model.core, visits) <= _ON_BOUNDARY).ravel()
     for rising, falling in moves(model, is_free):
         if is_on_boundary[rising[0]]:
-            errors[rising] = 1 / (max(slopes[falling].sum() - slopes[rising].sum(), 0) + 1)
+            errors[rising] = 1 / (max(slopes[falling].sum() - slopes[rising].sum(), 0) + chances[rising[0]])
     return errors.reshape(table.shape)
 
 
@@ -93,21 +98,26 @@ def table_errors(
     """Standard errors of the numbers, given the information along any basis of moves of the table.
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
-    fixed, and no free one is given an error below what a single event would change it by.
+    fixed, and no free one is given an error below what a single event would change it by. A shape that has run
+    off to infinity, as a negative binomial's size does on Poisson counts, is held too, and its error is infinite.
     """
     table = model.core.table()
-    exposure = exposures(visits, len(table)).ravel()
+    exposure = model.core.exposures(visits).ravel()
+    chances = _chances_in_one_visit(model)
     counted = is_counted(model.core)
-    is_inside = ~counted | (table.ravel() * exposure > _ON_BOUNDARY)
-    basis = directions(model, is_free.ravel() & is_inside)
     units = (natural_units(model.core) if units is None else units).ravel()
+    is_scale = np.repeat([kind == "scale" for kind in row_kinds(model.core)], model.n_states)
+    has_run_off = is_scale & is_free.ravel() & (units > _RUN_OFF * table.ravel() * np.sqrt(exposure + 1))
+    is_inside = (~counted | (table.ravel() * exposure * chances > _ON_BOUNDARY)) & ~has_run_off
+    basis = directions(model, is_free.ravel() & is_inside)
     basis = uncoupled(basis * complete_deviations(basis, units, exposure), model.core, units)
-    errors = errors_from(information_in(basis), basis)
-    return np.where(counted & is_free.ravel(), np.maximum(errors, 1 / (exposure + 1)), errors).reshape(table.shape)
+    errors = np.where(has_run_off, np.inf, errors_from(information_in(basis), basis))
+    least = 1 / ((exposure + 1) * chances)
+    return np.where(counted & is_free.ravel(), np.maximum(errors, least), errors).reshape(table.shape)
 
 
 def complete_information(model: HMM, visits: Floats) -> Floats:
     """(r, r): in `model.parameters`, were the states observed."""
     units = natural_units(model.core)
-    scaled = model.core.parameters.matrix * ratio(np.sqrt(exposures(visits, len(units))), units).reshape(-1, 1)
+    scaled = model.core.parameters.matrix * ratio(np.sqrt(model.core.exposures(visits)), units).reshape(-1, 1)
     return scaled.T @ scaled

@@ -27,9 +27,9 @@ class Stream(Storable, Generic[Progress]):
     def model(self) -> HMM:
         return self._model
 
-    def _read(self, chunk: Any) -> Sequences:
-        """Without its lags, which depend on the progress."""
-        return one_sequence(self._model.core.reader.chunk(chunk))
+    def _read(self, chunk: Any, inputs: Any) -> Sequences:
+        """With its inputs not yet beside it, since its lags depend on the progress."""
+        return one_sequence(self._model.core.reader.chunk(chunk, inputs=inputs))
 
 
 def one_sequence(data: Sequences) -> Sequences:

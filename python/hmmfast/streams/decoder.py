@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.streams.decoder import Decoding
+from hmmfast._data.past import NO_PAST, Past
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.failures import first_impossible
+from hmmfast._inference.gaps.bridge import restored_past
 from hmmfast._inference.gaps.decoding import LaggedDecoding
 from hmmfast._util.checks import whole_number, worker_count
 from hmmfast.emissions.densities import check_observations
@@ -24,6 +26,8 @@ class _Progress(NamedTuple):
     decoding: Moment
     repeats: Repeats = Repeats()
     finished: bool = False
+    past: Past = NO_PAST
+    """Of a model that has inputs. A LaggedDecoding keeps its own."""
 
 
 class Decoder(Stream[_Progress]):
@@ -50,11 +54,11 @@ class Decoder(Stream[_Progress]):
             self._progress = _Progress(Decoding(model.core.chain, kernel, self._max_lag))
 
     def _fields(self) -> dict[str, Any]:
-        decoding, repeats, finished = self._progress
+        decoding, repeats, finished, _ = self._progress
         fields = {"model": self._model, "max_lag": self._max_lag, "finished": finished} | repeats.fields()
         if isinstance(decoding, LaggedDecoding):
             return fields | decoding.fields()
-        return fields | {"state": decoding.state(), "recent": np.empty(0)}
+        return fields | {"state": decoding.state(), "n_seen": decoding.n_seen} | self._progress.past.fields()
 
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
@@ -62,7 +66,8 @@ class Decoder(Stream[_Progress]):
         first = stream._progress.decoding
         decoding = first.restored(fields) if isinstance(first, LaggedDecoding) else first.restored(**fields["state"])
         repeats = Repeats.restored(fields, decoding.n_seen, decoding.pending)
-        stream._progress = _Progress(decoding, repeats, bool(fields["finished"]))
+        past = NO_PAST if isinstance(first, LaggedDecoding) else restored_past(fields, stream.model.core)
+        stream._progress = _Progress(decoding, repeats, bool(fields["finished"]), past)
         return stream
 
     def __repr__(self) -> str:
@@ -70,7 +75,7 @@ class Decoder(Stream[_Progress]):
 
     @property
     def n_seen(self) -> int:
-        decoding, repeats, _ = self._progress
+        decoding, repeats, *_ = self._progress
         return decoding.n_seen + repeats.n_skipped
 
     @property
@@ -81,12 +86,12 @@ class Decoder(Stream[_Progress]):
     @property
     def pending(self) -> int:
         """The number of steps seen whose state has not been given yet."""
-        decoding, repeats, finished = self._progress
+        decoding, repeats, finished, _ = self._progress
         return 0 if finished else decoding.pending + repeats.n_pending
 
-    def update(self, chunk: Any, *, workers: int | None = None) -> NDArray[np.int32]:
+    def update(self, chunk: Any, *, inputs: Any = None, workers: int | None = None) -> NDArray[np.int32]:
         """Take any number of observations, or one bare one. Returns the states that have become final."""
-        return _joined(self._update(chunk, workers))
+        return _joined(self._update(chunk, inputs, workers))
 
     def provisional(self) -> NDArray[np.int32]:
         """The pending states as they would be if the sequence ended now."""
@@ -101,22 +106,27 @@ class Decoder(Stream[_Progress]):
         return states
 
     def _provisional(self) -> list[States]:
-        decoding, repeats, finished = self._progress
+        decoding, repeats, finished, _ = self._progress
         if finished:
             return [np.empty(0, np.int32)]
         return repeats.filled_in(decoding.provisional(), decoding.n_seen - decoding.pending)[0]
 
-    def _update(self, chunk: Any, workers: int | None) -> list[States]:
-        data = self._read(chunk)
+    def _update(self, chunk: Any, inputs: Any, workers: int | None) -> list[States]:
+        core = self._model.core
+        data = self._read(chunk, inputs)
         n_workers = worker_count(workers)
         with self._lock:
             progress = self._progress
             if progress.finished:
                 raise ValueError("this decoder has finished; make a new one for the next sequence")
+            past = progress.past
+            if core.reader.inputs.n_recent and not core.n_lags:
+                data = core.reader.inputs.attach(data, past.values)
+                past = core.past_after(data, past)
             parts: list[States] = []
             first = 0
-            # A forced state could fall among the repeats, and under lags a missing step is never like the last.
-            if self._max_lag is None and not self._model.core.n_lags:
+            # A forced state could fall among the repeats, and with inputs a missing step is not like the last.
+            if self._max_lag is None and not core.reader.inputs.n_columns:
                 for start, end in long_gaps.long_gaps(data.values):
                     probed = start + long_gaps.PROBE_STEPS
                     before = self._taken(progress, data, slice(first, probed - 1), n_workers, parts)
@@ -127,14 +137,15 @@ class Decoder(Stream[_Progress]):
                         first = end - 2
                         repeats = progress.repeats.added(progress.decoding.n_seen, first - probed)
                         progress = progress._replace(repeats=repeats)
-            self._progress = self._taken(progress, data, slice(first, None) if first else None, n_workers, parts)
+            progress = self._taken(progress, data, slice(first, None) if first else None, n_workers, parts)
+            self._progress = progress if past is NO_PAST else progress._replace(past=past)
         return parts
 
     def _taken(
         self, progress: _Progress, data: Sequences, rows: slice | None, workers: int, parts: list[States]
     ) -> _Progress:
         """The progress after some rows of a chunk, or all. The states that they settle are added to `parts`."""
-        decoding, repeats, _ = progress
+        decoding, repeats, *_ = progress
         part = data if rows is None else Sequences(data.values[rows])
         try:
             advanced = self._decode(decoding, part, workers)
@@ -169,6 +180,6 @@ def _joined(parts: list[States]) -> States:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def states_in_parts(decoder: Decoder, chunk: Any, is_last: bool) -> list[States]:
+def states_in_parts(decoder: Decoder, chunk: Any, is_last: bool, inputs: Any = None) -> list[States]:
     """What `update` gives, and with `is_last` then `finish`; but the states of a long gap take no memory."""
-    return decoder._update(chunk, None) + (decoder._provisional() if is_last else [])
+    return decoder._update(chunk, inputs, None) + (decoder._provisional() if is_last else [])

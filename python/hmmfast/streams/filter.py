@@ -1,12 +1,13 @@
 """The filter as a stream, and forecasts from it."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from hmmcore import filter as filtering
 from hmmcore.streams.filter_step import FilterStep
 from hmmfast._data.past import NO_PAST, Past
+from hmmfast._inference.chunks import resumed
 from hmmfast._inference.gaps.bridge import restored_past
 from hmmfast._util.checks import Floats, check_size, whole_number, worker_count
 from hmmfast.emissions.autoregressive import Autoregressive
@@ -21,10 +22,12 @@ def _stepper_for(model: HMM) -> FilterStep | None:
     """A short cut for one observation, where the kernel can take that as it comes."""
     core = model.core
     family = model.core.family
+    if core.reader.inputs.n_columns:
+        return None
     if isinstance(family, Categorical):
         codes = None if family.symbols is None else {label: code for code, label in enumerate(family.symbols)}
         return FilterStep(core.chain, core.kernel, codes)
-    if family.is_compiled and family.inputs.n_columns == 0 and type(family).encode is Family.encode:
+    if family.is_compiled and type(family).encode is Family.encode:
         return FilterStep(core.chain, core.kernel, None)
     return None
 
@@ -63,55 +66,67 @@ class Filter(Stream[tuple[Floats, int, Past]]):
     @property
     def predicted(self) -> Floats:
         """(N,): the law of the next state."""
+        if self._model.core.n_ahead:
+            raise TypeError("the law of the next state depends on its inputs: call forecast(1, inputs=...)")
         return predicted_law(self._progress[0])
 
     @property
     def log_likelihood(self) -> float:
         """Of everything seen so far."""
-        return filtering.log_likelihood_of(self._progress[0])
+        state, n_seen, past = self._progress
+        return filtering.log_likelihood_of(self._model.core.caught_up(state, past, n_seen))
 
-    def update(self, chunk: Any, *, workers: int | None = None) -> FilterResult:
+    def update(self, chunk: Any, *, inputs: Any = None, workers: int | None = None) -> FilterResult:
         """Take any number of observations, or one bare one. The result covers this chunk alone.
 
         It runs on one thread whatever `workers` is, since pieces would round differently for each chunking.
         """
-        if workers is None and self._stepper is not None:
+        if workers is None and inputs is None and self._stepper is not None:
             with self._lock:
                 state, n_seen, past = self._progress
                 if (stepped := self._stepper.resume(chunk, state)) is not None:
                     state, log_likelihood, filtered, predicted = stepped
                     self._progress = state, n_seen + 1, past
                     return FilterResult.of_one_step(log_likelihood, filtered, predicted)
-        data = self._read(chunk)
+        data = self._read(chunk, inputs)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
         laws = np.empty(shape), np.empty(shape)
         with self._lock:
             state, n_seen, past = self._progress
-            data = self._model.core.family.inputs.attach(data, past.values)
+            data = self._model.core.reader.inputs.attach(data, past.values)
             state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *laws)
             self._progress = state, n_seen + shape[0], past
         return FilterResult(data, log_likelihood, *laws)
 
-    def forecast(self, steps: int) -> Floats:
-        """(steps, N): the laws of the next `steps` states. The first row is `predicted`."""
-        model = self._model
-        shape = whole_number("steps", steps, 0), model.n_states
-        check_size("the forecast", shape)
-        filtered, predicted = np.empty(shape), np.empty(shape)
-        unseen = np.broadcast_to(np.nan, (shape[0], model.core.kernel.n_columns))
-        filtering.resume(model.core.chain, model.core.kernel, unseen, self._progress[0], filtered, predicted)
-        return predicted
+    def forecast(self, steps: int, *, inputs: Any = None) -> Floats:
+        """(steps, N): the laws of the next `steps` states. `inputs` has a row for each, if the chain depends on any."""
+        core = self._model.core
+        if core.n_ahead:
+            return self._ahead(steps, inputs)[0]
+        check_size("the forecast", (whole_number("steps", steps, 0), core.n_states))
+        return core.forecast(self._progress[0], np.empty((steps, 0)), False)
 
-    def forecast_observations(self, steps: int) -> Forecast:
+    def forecast_observations(self, steps: int, *, inputs: Any = None) -> Forecast:
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
-        if isinstance(emission := self._model.emission, Autoregressive):
-            with self._lock:
-                states = self.forecast(steps)
-                past = self._progress[2]
+        core = self._model.core
+        states, rows, past = self._ahead(steps, inputs)
+        if core.n_lags:
+            emission = cast(Autoregressive, core.family)
             return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))
-        means, variances = self._model.core.family.moments()
-        states = self.forecast(steps)
-        mean = states @ means
-        spread = np.einsum("ti,ti...->t...", states, (means - mean[:, None]) ** 2)
-        return Forecast(states, mean, states @ variances + spread)
+        matrices = core.transition.matrices(core.form.transition_inputs(rows), slice(0, steps))
+        return Forecast(states, *core.family.forecast(states, matrices, rows[:, : core.kernel.n_columns]))
+
+    def _ahead(self, steps: int, inputs: Any) -> tuple[Floats, Floats, Past]:
+        """The laws of the next states, the kernels' rows for them, and the past that they follow."""
+        core = self._model.core
+        reader = core.reader
+        check_size("the forecast", (whole_number("steps", steps, 0), max(core.n_states, core.row_width)))
+        state, n_seen, past = self._progress
+        unobserved = reader.unobserved(steps, inputs)
+        reader.inputs.attach(unobserved, past.values)  # which checks the inputs
+        unobserved = unobserved._replace(values=np.broadcast_to(np.nan, unobserved.values.shape))
+        rows = reader.inputs.attach(unobserved, past.values).values
+        if core.n_ahead and n_seen and steps:
+            state = resumed(core, np.stack([past.values, rows[0]]), state, n_seen == 1, 1)[0]
+        return core.forecast(state, rows, core.has_opening and n_seen == 0), rows, past

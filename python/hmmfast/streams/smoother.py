@@ -39,7 +39,7 @@ class FixedLagSmoother(Stream[_Window]):
     def __init__(self, model: HMM, lag: int) -> None:
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
-        nothing = np.empty((0, model.core.kernel.n_columns)), np.empty((0, 2 * model.n_states))
+        nothing = np.empty((0, model.core.row_width)), np.empty((0, 2 * model.n_states))
         self._progress = _Window(filtering.start_state(model.core.chain), 0, *nothing)
 
     def _fields(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class FixedLagSmoother(Stream[_Window]):
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["lag"])
         n = stream.model.n_states
-        n_columns = stream.model.core.kernel.n_columns
+        n_columns = stream.model.core.row_width
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
         predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
         with np.errstate(all="ignore"):
@@ -84,21 +84,21 @@ class FixedLagSmoother(Stream[_Window]):
         """The number of steps seen whose law has not been given yet."""
         return len(self._progress.observations)
 
-    def update(self, chunk: Any, *, workers: int | None = None) -> Floats:
+    def update(self, chunk: Any, *, inputs: Any = None, workers: int | None = None) -> Floats:
         """(steps, N): the laws that this chunk completes."""
-        data = self._read(chunk)
+        data = self._read(chunk, inputs)
         model = self._model
         laws = WideLaws.empty(len(data.values), model.n_states)
         with self._lock:
             window = self._progress
             if window.finished:
                 raise ValueError("this smoother has finished; make a new one for the next sequence")
-            data = model.core.family.inputs.attach(data, window.past.values)
+            data = model.core.reader.inputs.attach(data, window.past.values)
             state, past, _ = model.core.resume_filter(data, window.filter, window.past, window.n_seen, *laws)
             window = window._replace(
                 filter=state,
                 n_seen=window.n_seen + len(data.values),
-                observations=np.vstack([window.observations, data.values.reshape(-1, model.core.kernel.n_columns)]),
+                observations=np.vstack([window.observations, data.values.reshape(-1, model.core.row_width)]),
                 predicted=np.vstack([window.predicted, laws.predicted_rows()]),
                 past=past,
             )
@@ -129,6 +129,8 @@ class FixedLagSmoother(Stream[_Window]):
 
 def _stored_pasts(fields: dict[str, Any], model: HMM, observations: Floats) -> tuple[Past, Past]:
     """Format version 1 has none, so the first pending step's lags stand in."""
+    if not model.core.n_lags:
+        return NO_PAST, NO_PAST
     stand_in = {"recent": observations[0, 1:]} if len(observations) else fields
     first, second = fields.get("pasts_of_window", (stand_in, stand_in))
     return restored_past(first, model.core), restored_past(second, model.core)

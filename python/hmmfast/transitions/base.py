@@ -1,13 +1,17 @@
-"""What a model asks of its hidden chain. It mirrors `emissions.family.Family`."""
+"""What a model asks of its transitions. It mirrors `emissions.family.Family`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.transitions.chain import Chain
+from hmmfast._data.inputs import Input
 from hmmfast._util.checks import Floats
 from hmmfast._util.parameters import Group
+
+if TYPE_CHECKING:
+    from hmmcore.transitions.openings import Opening
 
 
 class Transition:
@@ -19,13 +23,21 @@ class Transition:
     steps: Floats | None = None
     """(T, N, N), if the matrix differs from step to step: entry t leads into step t."""
 
-    def kernel(self, initial: Floats) -> Chain:
-        """The compiled chain, which begins in this law."""
+    def kernel(self, initial: Floats, opening: "Opening | None" = None) -> Chain:
+        """The compiled chain, which begins in this law, unless it has an opening."""
         raise NotImplementedError
 
     def stored(self) -> Any:
         """What `HMM` takes as its `transition` to make this again."""
         raise NotImplementedError
+
+    def shown(self) -> Any:
+        """What the user sees as `model.transition`."""
+        return self.table()
+
+    def sources(self, is_stationary: bool) -> tuple[Input, ...]:
+        """Of the columns that its kernel reads."""
+        return ()
 
     def table(self) -> Floats:
         """Its rows of the parameter table."""
@@ -35,10 +47,20 @@ class Transition:
         """How its free parameters map onto those rows."""
         raise NotImplementedError
 
-    def matrices(self, length: int) -> Floats:
-        """(T, N, N): the matrix into each step of the data, as a view where they are all the same."""
+    def stationary_law(self) -> Floats:
         raise NotImplementedError
 
-    def walk(self, initial: Floats, length: int, rng: "np.random.Generator") -> NDArray[np.int32]:
-        """A random path."""
-        return self.kernel(initial).walk(rng.random(length))
+    def moves(self, statistics: Floats) -> Floats:
+        """(N, N): the expected number of each transition, from the first rows of the E-step's statistics."""
+        return statistics * self.table()
+
+    def matrices(self, inputs: Floats, times: slice) -> Floats:
+        """(T, N, N): the matrix into each of some steps of the data, as a view where they are all the same.
+
+        `inputs` has a row for each of them, with the columns of its sources.
+        """
+        raise NotImplementedError
+
+    def walk(self, initial: Floats, inputs: Floats, rng: "np.random.Generator") -> NDArray[np.int32]:
+        """A random path, with a step for each row of `inputs`."""
+        return self.kernel(initial).walk(rng.random(len(inputs)))

@@ -1,7 +1,7 @@
 """One matrix for every step: an array, or a SciPy sparse matrix."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,11 +14,16 @@ from hmmfast._util.parameters import Group, probability_rows
 from hmmfast.transitions.base import Transition
 from hmmfast.transitions.stationary import stationary_law
 
+if TYPE_CHECKING:
+    from hmmcore.transitions.openings import Opening
+
 _MOST_STATES_WALKED_BY_TABLE = 64  # of a sparse matrix; beyond it, a search of the non-zeros is quicker
 
 
 class ConstantTransition(Transition):
-    def __init__(self, matrix: ArrayLike) -> None:
+    def __init__(self, matrix: ArrayLike, changes: bool = False) -> None:
+        """With `changes`, its kernels are for an estimator to overwrite."""
+        self._changes = changes
         self._is_sparse = is_sparse(matrix)
         if self._is_sparse:
             self._rows = _checked_sparse(matrix)
@@ -30,8 +35,8 @@ class ConstantTransition(Transition):
         if self._rows.shape != (self.n_states, self.n_states):
             raise ValueError(f"transition has shape {self._rows.shape}, but it must be square")
 
-    def kernel(self, initial: Floats) -> Chain:
-        return Chain(self._rows, initial)
+    def kernel(self, initial: Floats, opening: "Opening | None" = None) -> Chain:
+        return Chain(self._rows, initial, self._changes, opening)
 
     def stored(self) -> Any:
         return self._rows
@@ -61,13 +66,14 @@ class ConstantTransition(Transition):
         n = self.n_states
         return [probability_rows("transition", self.table(), np.arange(n * n).reshape(n, n), np.arange(n))]
 
-    def matrices(self, length: int) -> Floats:
+    def matrices(self, inputs: Floats, times: slice) -> Floats:
         # A backward pass reads columns.
-        return np.broadcast_to(np.asfortranarray(self.table()), (length, self.n_states, self.n_states))
+        return np.broadcast_to(np.asfortranarray(self.table()), (len(inputs), self.n_states, self.n_states))
 
-    def walk(self, initial: Floats, length: int, rng: "np.random.Generator") -> NDArray[np.int32]:
+    def walk(self, initial: Floats, inputs: Floats, rng: "np.random.Generator") -> NDArray[np.int32]:
         if self._is_sparse and self.n_states > _MOST_STATES_WALKED_BY_TABLE:
-            return super().walk(initial, length, rng)
+            return super().walk(initial, inputs, rng)
+        length = len(inputs)
         thresholds = cumulative(np.vstack([self.table(), initial]))
         states = np.empty(length, np.int32)
         row = self.n_states

@@ -1,5 +1,7 @@
 """A matrix for each step of one call's data, in place of the model's own."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +12,9 @@ from hmmfast._util.checks import Floats, normalisers, regular_array, require
 from hmmfast._util.parameters import Group
 from hmmfast.transitions.base import Transition
 from hmmfast.transitions.constant import is_sparse
+
+if TYPE_CHECKING:
+    from hmmcore.transitions.openings import Opening
 
 
 class PerStepTransition(Transition):
@@ -23,7 +28,7 @@ class PerStepTransition(Transition):
         self.n_states = usual.n_states
         self.steps = _checked_steps(transitions, usual.n_states, length, data)
 
-    def kernel(self, initial: Floats) -> Chain:
+    def kernel(self, initial: Floats, opening: "Opening | None" = None) -> Chain:
         return Chain.varying(self.steps, initial)
 
     def table(self) -> Floats:
@@ -32,8 +37,8 @@ class PerStepTransition(Transition):
     def parameter_groups(self) -> list[Group]:
         return self._usual.parameter_groups()
 
-    def matrices(self, length: int) -> Floats:
-        return self.steps
+    def matrices(self, inputs: Floats, times: slice) -> Floats:
+        return self.steps[times]
 
 
 def _checked_steps(transitions: ArrayLike, n_states: int, length: int, data: Sequences | None) -> Floats:
@@ -50,7 +55,7 @@ def _checked_steps(transitions: ArrayLike, n_states: int, length: int, data: Seq
             f"transitions has shape {given.shape}, but it must be {(length, n_states, n_states)}: "
             "a matrix for each step, of which entry t leads into step t"
         )
-    steps = np.require(given, np.float64, ("C", "A"))
+    steps = np.require(given if data is None else data.arranged(given), np.float64, ("C", "A"))
     if are_stochastic(steps.reshape(-1, n_states)):
         return steps
     steps = steps.copy() if np.may_share_memory(steps, given) else steps

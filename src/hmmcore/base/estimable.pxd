@@ -23,6 +23,7 @@ cdef class Estimable:
     cdef Span span(self, Py_ssize_t row) noexcept nogil
     cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
     cdef void measure(self, double* out) noexcept nogil
+    cdef double link_unit(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil
     cdef bint constrain(self, double* values, const double* previous, const double* is_free,
                         const double* floors) noexcept nogil

@@ -41,6 +41,13 @@ cdef class Estimable:
         for k in range(self.parameters.size // LANES):
             (<vd*>out)[k] = vsqrt((<vd*>self.parameters.data)[k])  # as it is for rates and probabilities
 
+    cdef double link_unit(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        """For a coefficient under a log or logit link, the natural unit of its predictor; otherwise zero.
+
+        It is large for a rare event, and far longer than any step that would be safe.
+        """
+        return 0
+
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         """The information between two rows of one span, in natural units. It is not asked of probabilities."""
         return row == other

@@ -151,6 +151,10 @@ cdef class Independent(Emission):
         cdef Part part = self.owner(row)
         return (<Emission>part.family).n_trials(row - part.parameter, state)
 
+    cdef double link_unit(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        cdef Part part = self.owner(row)
+        return (<Emission>part.family).link_unit(row - part.parameter, state)
+
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
         cdef Part part = self.owner(row)
         return (<Emission>part.family).coupling(row - part.parameter, other - part.parameter, state)

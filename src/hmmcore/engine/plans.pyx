@@ -78,6 +78,11 @@ cdef int solve(Recursion recursion, Piece* whole, double* statistics, int worker
     A guessed closing asks for a look-ahead past the piece. If that would be of no use, the piece is left with no second
     pass.
     """
+    cdef Buffer opening
+    if recursion.has_opening and whole.entry.mark == OUTERMOST:  # for the plans that read the entry themselves
+        opening = zeros(2 * recursion.n_states)
+        recursion.chain.open_at(recursion.observations, whole.start, opening.data)
+        whole.entry.vector = opening.data
     return note(run_first_that_works(recursion, whole, statistics, workers))
 
 

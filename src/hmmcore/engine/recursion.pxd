@@ -5,7 +5,7 @@ from hmmcore.base.threads cimport Tasks
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.engine.pieces cimport ABSENT, Edge, Piece, new_piece
-from hmmcore.transitions.base cimport Transition
+from hmmcore.transitions.base cimport Transition, extent_of
 from hmmcore.transitions.chain cimport Chain
 from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, Matrix, Semiring, TransitionBlock
 
@@ -73,6 +73,7 @@ cdef class Recursion:
     cdef Series observations
     cdef int n_states
     cdef bint runs_backward  # its first pass goes from the last observation to the first
+    cdef bint has_opening  # its first pass begins in a law that the chain's opening gives, and not in start_entry
     cdef bint saves_wide_rows
     cdef bint maximises  # its numbers are Viterbi's scores, not probabilities
     cdef bint leaves_rows  # it gives a result for each step
@@ -116,6 +117,11 @@ cdef class Recursion:
 cdef void widen_densities(Emission emission, Work* work, int first) noexcept nogil
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil
 cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noexcept nogil
+
+
+cdef inline Py_ssize_t row_width(Chain chain, Emission emission) noexcept nogil:
+    """A row of the data has the emission's columns, and then the chain's inputs."""
+    return emission.n_columns + extent_of(chain.kernel, True).n_inputs
 
 
 cdef inline bint in_body(const Work* work, int piece) noexcept nogil:

@@ -151,8 +151,9 @@ cdef class Recursion:
         self.overlap_margin = 1.5
         if emission.n_states != chain.n_states:
             raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
-        if self.observations.n_columns != emission.n_columns:
-            raise ValueError(f"the observations have {self.observations.n_columns} columns, not {emission.n_columns}")
+        if self.observations.n_columns != row_width(chain, emission):
+            raise ValueError(
+                f"the observations have {self.observations.n_columns} columns, not {row_width(chain, emission)}")
         self.use_transition(chain.kernel)
         return self.transition.check_length(self.observations.length)
 
@@ -217,7 +218,9 @@ cdef class Recursion:
         cdef Carver carver = Carver(scratch, 0)
         cdef Py_ssize_t row = layout.stride
         work.block.layout = layout
-        work.block.n_columns = self.emission.n_columns
+        work.block.n_columns = self.observations.n_columns
+        work.transitions.series = <void*>self.observations
+        work.transitions.opens = False
         work.transitions.layout = layout
         work.transitions.transition = <void*>self.transition
         work.first_vector = carve_wide_row(&carver, row)
@@ -357,7 +360,10 @@ cdef class Recursion:
 
         for p in range(work.n_pieces):
             piece = work.pieces + p
-            if piece.burn_in == 0:
+            if self.has_opening and piece.entry.mark == OUTERMOST:
+                self.chain.open_at(self.observations, piece.start, <double*>work.spare)
+                put_vector(layout, work.first_vector, p, <double*>work.spare)
+            elif piece.burn_in == 0:
                 put_vector(layout, work.first_vector, p, piece.entry.vector)
             record_seam(work, work.first_vector, p, FIRST_IN)
             put_log_prob(work.log_prob, p, piece.log_prob)

@@ -5,7 +5,7 @@ coordinates R is the identity when the states are as good as observed, and the s
 lengthens it in the directions that hiding the states has made weak. Each coordinate of R is shrunk to the identity
 until enough of its events have been seen, which is what keeps rare switches stable.
 
-Where the emission couples a span of numbers, as it does a covariance matrix, the span is whitened as a whole.
+Where the model couples a span of numbers, as it does a covariance matrix, the span is whitened as a whole.
 """
 
 from libc.math cimport sqrt
@@ -14,10 +14,11 @@ from libc.string cimport memcpy, memset
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.simd cimport LANES, clamp, splat, vd, vfma
 from hmmcore.base.threads cimport Tasks
-from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span
-from hmmcore.emissions.base cimport part_of
+from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, RATE, SCALE, Kind, Span
+from hmmcore.base.triangles cimport triangle
 from hmmcore.engine.recursion cimport Work
-from hmmcore.fitting.mutable_model cimport clear_table, copy_table, owner
+from hmmcore.fitting.design cimport DesignFollower
+from hmmcore.fitting.mutable_model cimport copy_table, owner
 from hmmcore.fitting.online cimport GAIN, Online, fade
 from hmmcore.tangent cimport Derivative, position
 from hmmcore.transitions.step cimport dense_step
@@ -69,11 +70,7 @@ cdef class GaussNewton(Online):
     cdef double[::1] visits  # the weighted total behind the estimate
     cdef double[::1] mean_visits  # in a step, over those behind R
     cdef double[::1] period_visits
-    # Only if the emission has a design to follow.
-    cdef bint has_design
-    cdef double[:, ::1] statistics  # of this period
-    cdef double[:, ::1] design  # the M-step's parameters
-    cdef double[:, ::1] design_prior_counts
+    cdef DesignFollower design  # None if the model has none
     cdef Buffer storage, scratch, totals, roots
 
     def __init__(self, model, jacobian, const double[::1] visits not None, double memory):
@@ -93,11 +90,8 @@ cdef class GaussNewton(Online):
             self.describe(r - n + i, self.model.initial_row, i)
         self.link_spans()
 
-        self.has_design = any([self.emission.kind(m) == DESIGN for m in range(self.emission.n_parameters)])
-        if self.has_design:
-            self.statistics = self.table("statistics", self.emission.n_statistics, n, self.model.width)
-            self.design = self.model.new_table(self.emission.n_parameters)
-            self.design_prior_counts = self.model.new_table(self.emission.n_columns)
+        if any([self.model.kind(m) == DESIGN for m in range(self.model.n_rows)]):
+            self.design = DesignFollower(self)
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
         self.information = self.table("information", r, r, self.pitch)
         self.inverse = self.table("inverse", r, r, self.pitch)
@@ -135,23 +129,23 @@ cdef class GaussNewton(Online):
         cdef Py_ssize_t used = 0
         cdef Coordinate* coordinate
         cdef Span span
-        by_number = {(self.coordinates[m].row, self.coordinates[m].state): m for m in range(self.n_parameters)}
         laws = {}
-        places = {}
+        coupled = {}
         for m in range(self.n_parameters):
             coordinate = self.coordinates + m
             span = self.model.span(coordinate.row)
             if coordinate.kind == PROBABILITY:
                 coordinate.law = laws.setdefault((span.first, coordinate.owner), m)
             elif span.end - span.first > 1:
-                coordinate.n_coupled = span.end - span.first if coordinate.row == span.first else 0
-                if coordinate.row + 1 < span.end:
-                    coordinate.following = by_number[coordinate.row + 1, coordinate.state]
-                places[m] = used
-                used += coordinate.row - span.first + 1
-        self.roots = zeros(used)
-        for m, used in places.items():
-            self.coordinates[m].root = self.roots.data + used
+                coupled.setdefault((span.first, coordinate.state), []).append((coordinate.row, m))
+        self.roots = zeros(sum([triangle(len(members)) for members in coupled.values()]))
+        for members in coupled.values():
+            members.sort()
+            for place, (_, m) in enumerate(members):
+                self.coordinates[m].n_coupled = len(members) if place == 0 else 0
+                self.coordinates[m].following = members[place + 1][1] if place + 1 < len(members) else -1
+                self.coordinates[m].root = self.roots.data + used
+                used += place + 1
         return 0
 
     cdef inline double value(self, Coordinate coordinate) noexcept nogil:
@@ -177,16 +171,21 @@ cdef class GaussNewton(Online):
     cdef inline double n_trials(self, Coordinate coordinate) noexcept nogil:
         return self.model.n_trials(coordinate.row, coordinate.state)
 
-    cdef void begin_sequence(self) noexcept nogil:
+    cdef inline double link_unit(self, Coordinate coordinate) noexcept nogil:
+        return self.model.link_unit(coordinate.row, coordinate.state) if coordinate.kind == LOCATION else 0
+
+    cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
         cdef int i
         cdef int n = self.n_states
         cdef double initial
-        Online.begin_sequence(self)
+        Online.begin_sequence(self, time)
+        if self.has_opening:
+            self.design.note_opening(self, time)
         if self.n_sequences[0] >= 2:
             self.period_visits[n] += 1
             for i in range(n):
                 initial = self.model.table[self.model.initial_row, i]
-                if initial > 0:
+                if initial > 0 and not self.has_opening:
                     self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial
 
     cdef void learn(self, Work* work) noexcept nogil:
@@ -200,8 +199,8 @@ cdef class GaussNewton(Online):
             self.guard(1)
             self.differentiate(work, t, derivative)
             filtered = work.saved.filtered.mantissa + t * work.block.layout.stride
-            if self.has_design:
-                self.emission.accumulate(part_of(work.block, t, 1), filtered, &self.statistics[0, 0])
+            if self.design is not None:
+                self.design.note_step(self, work, t, <Py_ssize_t>self.clock.n_batched)
             if is_observed and 0 <= self.clock.n_batched < self.period:
                 memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
                        derivative.end_chunk * sizeof(vd))
@@ -209,53 +208,37 @@ cdef class GaussNewton(Online):
                 for i in range(self.n_states):
                     self.period_visits[i] += (<const double*>filtered)[i]
         if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:
-            self.finish_period(<Tasks>work.tasks)
+            self.finish_period(work)
 
-    cdef void finish_period(self, Tasks tasks) noexcept nogil:
+    cdef void finish_period(self, Work* work) noexcept nogil:
         """Move the estimate by this period's scores, and clear them."""
-        if self.has_design:
-            self.follow_design()
+        if self.design is not None:
+            self.design.follow(self, work, <Py_ssize_t>self.clock.n_batched,
+                               min(self.clock.n_averaged, self.memory) / GAIN, self.mean_visits)
         self.standardise()
         self.sum_scores()
         self.decouple_point_masses()
         self.average()
         if self.clock.n_averaged - self.clock.last_inversion >= min(self.clock.last_inversion, self.memory) / 8:
             self.clock.last_inversion = self.clock.n_averaged
-            self.invert(tasks)
+            self.invert(<Tasks>work.tasks)
         self.move()
         self.clock.n_batched = 0
         memset(self.scores, 0, self.period * self.pitch * sizeof(double))
         memset(&self.period_visits[0], 0, self.period_visits.shape[0] * sizeof(double))
 
-    cdef void follow_design(self) noexcept nogil:
-        """A design has no scores, so it moves by the M-step. The start's, which may be a guess, counts for little."""
-        cdef Py_ssize_t row, column, i
-        cdef Py_ssize_t first = self.model.emission_row
-        cdef double steps = min(self.clock.n_averaged, self.memory) / GAIN
-        for column in range(self.emission.n_columns):
-            for i in range(self.n_states):
-                self.design_prior_counts[column, i] = PRIOR_EVENTS + steps * self.mean_visits[i]
-        self.emission.maximise(&self.statistics[0, 0], &self.design_prior_counts[0, 0],
-                               &self.model.is_free[first, 0], &self.design[0, 0])
-        for row in range(self.emission.n_parameters):
-            if self.emission.kind(row) == DESIGN:
-                for i in range(self.n_states):
-                    self.model.table[first + row, i] = self.design[row, i]
-        clear_table(self.statistics)
-        self.model.adopt()
-
     cdef void whiten(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         """Factorise the couplings of the span that starts at a coordinate, and divide `count` scores by the factor."""
         cdef Py_ssize_t i, j, k, t, earlier
         cdef Py_ssize_t m = first
-        cdef Py_ssize_t row = self.coordinates[first].row - self.model.emission_row
         cdef double* root
         cdef double rest
         for i in range(self.coordinates[first].n_coupled):
             root = self.coordinates[m].root
             earlier = first
             for j in range(i + 1):
-                rest = self.emission.coupling(row + i, row + j, self.coordinates[first].state)
+                rest = self.model.coupling(self.coordinates[m].row, self.coordinates[earlier].row,
+                                           self.coordinates[first].state)
                 for k in range(j):
                     rest -= root[k] * self.coordinates[earlier].root[k]
                 root[j] = rest / self.coordinates[earlier].root[j] if j < i else sqrt(max(rest, LEAST_PIVOT))
@@ -268,7 +251,10 @@ cdef class GaussNewton(Online):
             m = self.coordinates[m].following
 
     cdef void unwhiten(self, Py_ssize_t first, double* steps) noexcept nogil:
-        """Keep a span's step to half a unit in all, which leaves a covariance definite, and undo the whitening."""
+        """Keep a span's step to half a unit in all, which leaves a covariance definite, and undo the whitening.
+
+        A predictor under a link also moves by at most one.
+        """
         cdef Py_ssize_t i, j
         cdef Py_ssize_t m = first
         cdef Py_ssize_t size = self.coordinates[first].n_coupled
@@ -279,7 +265,7 @@ cdef class GaussNewton(Online):
             length = length + steps[m] * steps[m]
             m = self.coordinates[m].following
         for i in range(size):
-            steps[members[i]] /= max(2 * sqrt(length), 1.0)
+            steps[members[i]] /= max(max(2.0, self.link_unit(self.coordinates[first])) * sqrt(length), 1.0)
         for i in reversed(range(size)):
             steps[members[i]] /= self.coordinates[members[i]].root[i]
             for j in range(i):
@@ -329,8 +315,10 @@ cdef class GaussNewton(Online):
         memset(limits, 0, self.pitch * sizeof(double))
         for m in range(self.n_active()):
             coordinate = self.coordinates[m]
-            limits[m] = (2 if coordinate.kind == SCALE else 1) * LARGEST_SCORE
-            if coordinate.kind != LOCATION and coordinate.kind != SCALE:
+            limits[m] = (2 if coordinate.kind == SCALE else 1 + self.link_unit(coordinate)) * LARGEST_SCORE
+            if coordinate.kind == RATE:
+                limits[m] *= 1 + 1 / sqrt(self.value(coordinate) * self.n_trials(coordinate))
+            elif coordinate.kind == PROBABILITY:
                 limits[m] *= sqrt(self.n_trials(coordinate)) + 1 / self.unit(coordinate)
         for k in range(self.n_chunks):
             total = squares = splat(0)
@@ -413,6 +401,7 @@ cdef class GaussNewton(Online):
             events = steps * share
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
                 events *= min(self.value(coordinate) * self.n_trials(coordinate), 1.0)
+            events /= max(self.link_unit(coordinate) * self.link_unit(coordinate), 1.0)
             doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
             # Scores that vary more than the model allows would pass that noise on to every coordinate coupled to them.
             if self.spread[m] > OVERDISPERSED * share:
@@ -432,7 +421,7 @@ cdef class GaussNewton(Online):
         cdef double* direction = self.scratch.data
         cdef double* roots = direction + self.pitch
         cdef const vd* row
-        cdef double unit, value, step
+        cdef double unit, value, step, growth
         cdef Coordinate coordinate
         cdef Term term
         memset(direction, 0, self.pitch * sizeof(double))
@@ -453,10 +442,14 @@ cdef class GaussNewton(Online):
             value = self.value(coordinate)
             step = direction[m] * unit
             if coordinate.n_coupled == 1 and coordinate.kind == LOCATION:
-                step = min(max(step, -unit / 2), unit / 2)
+                unit /= max(2.0, self.link_unit(coordinate))
+                step = min(max(step, -unit), unit)
             elif coordinate.n_coupled == 1:
                 # A count may also grow by what two events would give it.
-                step = min(max(step, -value / 2), value + (0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]))
+                growth = 0 if coordinate.kind == SCALE else 2 * roots[m] * roots[m]
+                if coordinate.kind == RATE:
+                    growth /= self.n_trials(coordinate)
+                step = min(max(step, -value / 2), value + growth)
             self.model.table[coordinate.row, coordinate.state] = value + step
         for term in self.terms[self.n_transition_terms:self.n_terms]:  # a shared number goes to all its copies
             self.model.table[term.row, term.state] = self.value(self.coordinates[term.parameter])

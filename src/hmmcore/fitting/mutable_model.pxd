@@ -1,12 +1,21 @@
 from libc.string cimport memcpy, memset
 
-from hmmcore.base.estimable cimport Kind, Span
+from hmmcore.base.estimable cimport Estimable, Kind, Span
 from hmmcore.emissions.base cimport Emission
 from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.chain cimport Chain
 
 
+cdef enum:
+    MAX_PARTS = 4
+
+cdef struct Part:
+    void* kernel  # an Estimable
+    Py_ssize_t row, statistic  # the first of each that is its own
+
 cdef class MutableModel:
+    cdef Part parts[MAX_PARTS]  # the transition, any coefficients of the chain, and the emission
+    cdef int n_parts
     cdef Chain chain
     cdef Transition transition  # the chain's
     cdef Emission emission
@@ -14,6 +23,7 @@ cdef class MutableModel:
     cdef Py_ssize_t width  # n_states, padded
 
     # The parts of a table of parameters. The transition's rows come first.
+    cdef Py_ssize_t opening_row
     cdef Py_ssize_t emission_row
     cdef Py_ssize_t initial_row
     cdef Py_ssize_t n_rows
@@ -36,9 +46,12 @@ cdef class MutableModel:
     cdef object view(self, double[:, ::1] table)
     cdef int read(self, table, double[:, ::1] out) except -1
     cdef object written(self, double[:, ::1] table)
+    cdef Part part_at(self, Py_ssize_t row) noexcept nogil
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil
     cdef Span span(self, Py_ssize_t row) noexcept nogil
     cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
+    cdef double link_unit(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil
     cdef void adopt(self) noexcept nogil
     cdef void measure(self) noexcept nogil
     cdef void project(self) noexcept nogil
@@ -48,15 +61,16 @@ cdef class MutableModel:
     cdef void maximise(self, double[:, ::1] counts, const double[::1] prior_count, const double* shares) noexcept nogil
 
 
-cdef inline bint is_emission_row(MutableModel model, Py_ssize_t row) noexcept nogil:
-    return model.emission_row <= row < model.initial_row
+cdef inline bint is_law_of_states(MutableModel model, Py_ssize_t row) noexcept nogil:
+    """Whether a row is one of the transition matrix, or the initial law. In the others, a column is one owner's."""
+    return row < model.n_states or row == model.initial_row
 
 
 cdef inline Py_ssize_t owner(MutableModel model, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     """The state whose visits inform a number of the table; N stands for the starts of sequences."""
-    if row < model.emission_row:
+    if row < model.n_states:
         return row
-    return column if row < model.initial_row else model.n_states
+    return model.n_states if model.opening_row <= row < model.emission_row or row == model.initial_row else column
 
 
 cdef inline void copy_table(double[:, ::1] source, double[:, ::1] target) noexcept nogil:

@@ -1,7 +1,7 @@
 """A model whose numbers an estimator changes in place.
 
 The *parameter table* has N columns, and its rows are those of the transition matrix, then the emission's parameters,
-and last the initial law.
+and last the initial law. Where the chain has inputs, its coefficients come after the matrix, which is then only a mean.
 """
 
 import numpy as np
@@ -10,23 +10,41 @@ from libc.math cimport INFINITY, isfinite, sqrt
 
 from hmmcore.base.laws cimport blend_counts, hold_floors, renormalise
 from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, RATE
+from hmmcore.transitions.base cimport extent_of
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1
 
 
 cdef class MutableModel:
-    """MutableModel(emission, table, is_free, floors), all but the first of the parameter table's shape.
+    """MutableModel(emission, table, is_free, floors, chain=None), with three arrays of the parameter table's shape.
 
-    The emission kernel must not be shared. A zero probability or rate is never free, and the floor of a free one
-    must be positive.
+    The kernels must not be shared. By default the chain is a constant one. A zero probability or rate is never free,
+    and the floor of a free one must be positive.
     """
 
-    def __init__(self, Emission emission not None, table, is_free, floors):
+    def __init__(self, Emission emission not None, table, is_free, floors, Chain chain=None):
+        cdef Py_ssize_t row = 0
+        cdef Py_ssize_t statistic = 0
+        cdef Py_ssize_t i
+        cdef Estimable kernel
         self.emission = emission
         self.n_states = emission.n_states
         self.width = emission.width
-        self.emission_row = emission.n_states
+        self.chain = chain or Chain(np.array(table[:self.n_states]), table[len(table) - 1], changes=True)
+        self.transition = self.chain.kernel
+        for kernel in self.chain.parts():
+            self.parts[self.n_parts] = Part(kernel=<void*>kernel, row=row, statistic=statistic)
+            self.n_parts += 1
+            row += kernel.n_parameters
+            statistic += kernel.n_statistics
+        self.first_states_row = statistic
+        self.emission_statistics_row = statistic + 1
+        self.n_statistic_rows = self.emission_statistics_row + emission.n_statistics
+        self.parts[self.n_parts] = Part(kernel=<void*>emission, row=row, statistic=self.emission_statistics_row)
+        self.n_parts += 1
+        self.opening_row = extent_of(self.transition, False).n_parameters
+        self.emission_row = row
         self.initial_row = self.emission_row + emission.n_parameters
         self.n_rows = self.initial_row + 1
         self.table = self.new_table(self.n_rows)
@@ -38,18 +56,11 @@ cdef class MutableModel:
         self.read(table, self.table)
         self.read(np.asarray(is_free, np.float64), self.is_free)
         self.read(floors, self.floors)
-        cdef Py_ssize_t row, i
         for row in range(self.n_rows):
             if self.kind(row) not in (LOCATION, DESIGN):
                 for i in range(self.n_states):
                     if self.table[row, i] == 0:
                         self.is_free[row, i] = 0
-
-        self.chain = Chain(np.array(table[:self.emission_row]), table[self.initial_row], changes=True)
-        self.transition = self.chain.kernel
-        self.first_states_row = self.transition.n_statistics
-        self.emission_statistics_row = self.first_states_row + 1
-        self.n_statistic_rows = self.emission_statistics_row + emission.n_statistics
         self.adopt()
 
     cdef double[:, ::1] new_table(self, Py_ssize_t n_rows):
@@ -83,40 +94,65 @@ cdef class MutableModel:
         self.measure()
         return self.written(self.units)
 
+    def trial_counts(self):
+        """For each number of the table, `n_trials`."""
+        return np.array([[self.n_trials(row, i) for i in range(self.n_states)] for row in range(self.n_rows)])
+
+    cdef Part part_at(self, Py_ssize_t row) noexcept nogil:
+        cdef int index = self.n_parts - 1
+        while self.parts[index].row > row:
+            index -= 1
+        return self.parts[index]
+
     cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
-        return self.emission.kind(row - self.emission_row) if is_emission_row(self, row) else PROBABILITY
+        cdef Part part = self.part_at(row)
+        return PROBABILITY if row == self.initial_row else (<Estimable>part.kernel).kind(row - part.row)
 
     cdef Span span(self, Py_ssize_t row) noexcept nogil:
-        """The rows of the table that go with this one, as Emission.span has it. One of the chain's stands alone."""
-        if not is_emission_row(self, row):
+        """The rows of the table that go with this one, as Estimable.span has it. A law of the states stands alone."""
+        if is_law_of_states(self, row):
             return Span(row, row + 1)
-        cdef Span span = self.emission.span(row - self.emission_row)
-        return Span(self.emission_row + span.first, self.emission_row + span.end)
+        cdef Part part = self.part_at(row)
+        cdef Span span = (<Estimable>part.kernel).span(row - part.row)
+        return Span(part.row + span.first, part.row + span.end)
 
     cdef double n_trials(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
         """How many draws from a probability's law one visit to its owner holds."""
-        return self.emission.n_trials(row - self.emission_row, state) if is_emission_row(self, row) else 1
+        if is_law_of_states(self, row):
+            return 1
+        cdef Part part = self.part_at(row)
+        return (<Estimable>part.kernel).n_trials(row - part.row, state)
+
+    cdef double link_unit(self, Py_ssize_t row, Py_ssize_t state) noexcept nogil:
+        cdef Part part = self.part_at(row)
+        return (<Estimable>part.kernel).link_unit(row - part.row, state)
+
+    cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
+        cdef Part part = self.part_at(row)
+        return (<Estimable>part.kernel).coupling(row - part.row, other - part.row, state)
 
     cdef void adopt(self) noexcept nogil:
         """Make the chain and the emission run on `table`."""
-        memcpy(self.transition.parameters.data, &self.table[0, 0], self.transition.parameters.size * sizeof(double))
-        self.transition.refresh()
-        memcpy(self.emission.parameters.data, &self.table[self.emission_row, 0],
-               self.emission.parameters.size * sizeof(double))
-        self.emission.refresh()
+        cdef Part part
+        for part in self.parts[:self.n_parts]:
+            memcpy((<Estimable>part.kernel).parameters.data, &self.table[part.row, 0],
+                   (<Estimable>part.kernel).parameters.size * sizeof(double))
+            (<Estimable>part.kernel).refresh()
         self.chain.set_initial(&self.table[self.initial_row, 0])
 
     cdef void measure(self) noexcept nogil:
         """Set `units` to the natural units of the adopted numbers."""
         cdef Py_ssize_t row, i
-        self.emission.measure(&self.units[self.emission_row, 0])
+        cdef Part part
+        for part in self.parts[1:self.n_parts]:
+            (<Estimable>part.kernel).measure(&self.units[part.row, 0])
         for row in range(self.n_rows):
-            if not is_emission_row(self, row):
-                for i in range(self.n_states):
-                    self.units[row, i] = sqrt(self.table[row, i])
-            elif self.kind(row) == DESIGN:
+            if self.kind(row) == DESIGN:
                 for i in range(self.n_states):
                     self.units[row, i] = INFINITY
+            elif is_law_of_states(self, row):
+                for i in range(self.n_states):
+                    self.units[row, i] = sqrt(self.table[row, i])
 
     cdef void project(self) noexcept nogil:
         """Make `table` valid after a step from `previous`: fixed numbers fixed, floors kept, laws normalised."""
@@ -129,7 +165,7 @@ cdef class MutableModel:
                     self.table[row, i] = max(self.table[row, i], self.floors[row, i])
                 else:
                     self.table[row, i] = self.previous[row, i]
-        for row in range(self.emission_row):
+        for row in range(n):
             renormalise(n, 1, &self.is_free[row, 0], &self.table[row, 0])
 
         cdef Span span
@@ -163,7 +199,7 @@ cdef class MutableModel:
             if self.kind(row) not in (PROBABILITY, RATE):
                 continue
             span = self.span(row)
-            outcomes = span.end - span.first if is_emission_row(self, row) else self.n_states
+            outcomes = self.n_states if is_law_of_states(self, row) else span.end - span.first
             for i in range(self.n_states):
                 exposure = exposures[owner(self, row, i)] * MutableModel.n_trials(self, row, i)
                 self.table[row, i] = max(self.table[row, i], UNSEEN_COUNT / max(exposure, outcomes))
@@ -185,9 +221,13 @@ cdef class MutableModel:
         """
         cdef Py_ssize_t i, column
         cdef Py_ssize_t n = self.n_states
+        cdef Part part
         cdef double* initial = &self.table[self.initial_row, 0]
         copy_table(self.table, self.previous)
-        self.transition.maximise(&counts[0, 0], &prior_count[0], &self.table[0, 0])
+        for part in self.parts[:self.n_parts - 1]:
+            (<Estimable>part.kernel).maximise(
+                &counts[part.statistic, 0], &prior_count[n if part.row == self.opening_row else 0],
+                &self.is_free[part.row, 0], &self.table[part.row, 0])
         blend_counts(n, 1, &counts[self.first_states_row, 0], prior_count[n], initial, initial)
         for column in range(self.emission.n_columns):
             for i in range(n):

@@ -24,6 +24,7 @@ cdef class Online(Tangent):
     cdef double* n_sequences
     cdef double[::1] repeats  # how many observations in a row have been equal, and then that observation
     cdef Tails* tails
+    cdef unsigned char[::1] is_observed  # for each of the emission's columns, whether it is no input
     cdef double memory
     cdef dict variables
     cdef MovingPatches gaps  # of the chunk, if it is an autoregression's and has any
@@ -34,13 +35,15 @@ cdef class Online(Tangent):
     cdef double[::1] vector(self, str name, Py_ssize_t size)
     cdef void* record(self, str name, size_t n_bytes) except NULL
     cdef Derivative carried(self, Work* work) noexcept nogil
-    cdef void begin_sequence(self) noexcept nogil
+    cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil
     cdef void learn(self, Work* work) noexcept nogil
+    cdef bint is_missing(self, const double* row) noexcept nogil
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil
     cdef void guard(self, Py_ssize_t n_steps) noexcept nogil
     cdef void count_repeats(self, Block block) noexcept nogil
     cdef void hold_scales_if_stuck(self, double[:, ::1] reference, double share) noexcept nogil
     cdef void settle(self, const double[::1] exposures) noexcept nogil
+    cdef int load_state(self, observations, dict state) except -1
     cdef dict snapshot(self, filter_state)
 
 

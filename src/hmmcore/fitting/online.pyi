@@ -8,6 +8,7 @@ def tails_after(n_observed: float, highest: float, lowest: float) -> Floats: ...
 
 class Online:
     def first_state(self) -> dict[str, Any]: ...
+    def peek(self, row: Observations, opens: bool, state: dict[str, Any], filtered: Floats) -> float: ...
     def update(
         self,
         observations: Observations,
@@ -15,6 +16,7 @@ class Online:
         state: dict[str, Any],
         filtered: Floats,
         gaps: MovingPatches | None = None,
+        n_ahead: int = 0,
     ) -> tuple[dict[str, Any], Floats]: ...
 
 class Scores(Online):

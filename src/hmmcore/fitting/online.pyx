@@ -14,7 +14,8 @@ from libc.string cimport memcmp, memcpy
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.simd cimport LANES, lane, vd
 from hmmcore.base.estimable cimport SCALE, Span
-from hmmcore.filter cimport LAWS, resume_with, rows_of
+from hmmcore.engine.recursion cimport row_width
+from hmmcore.filter cimport LAWS, Filter, resume_with, rows_of
 
 from hmmcore.filter import start_state
 
@@ -37,7 +38,7 @@ cdef class Online(Tangent):
         """learn() may change the estimate when n_seen is a multiple of `period`."""
         if model is None or period < 1:
             raise ValueError("an estimator needs a model and a positive period")
-        self.bind(model.chain, model.emission, np.empty((0, model.emission.n_columns)))
+        self.bind(model.chain, model.emission, np.empty((0, row_width(model.chain, model.emission))))
         rows, parameters, coefficients, start = jacobian
         self.set_jacobian(rows, parameters, coefficients, start)
         self.model = model
@@ -47,7 +48,9 @@ cdef class Online(Tangent):
         # Checkpoints know the parameter table as "raw".
         self.variables = {"raw": model.view(model.table), "floors": model.view(model.floors)}
         self.n_sequences = <double*>self.record("n_sequences", sizeof(double))
-        self.repeats = self.vector("repeats", 1 + self.emission.n_columns)
+        self.repeats = self.vector("repeats", 1 + self.observations.n_columns)
+        self.is_observed = np.array([not self.emission.is_input(column) for column in range(self.emission.n_columns)],
+                                    np.uint8)
         self.tails = <Tails*>self.record("tails", sizeof(Tails))
         self.memory = INFINITY
         return 0
@@ -75,21 +78,25 @@ cdef class Online(Tangent):
         derivative.log_slopes = <vd*>self.log_slopes.data
         return derivative
 
-    cdef void begin_sequence(self) noexcept nogil:
-        memcpy(self.log_slopes.data, self.start.data, self.start.size * sizeof(double))
+    cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
+        self.begin_slopes(time, <vd*>self.log_slopes.data)
 
     cdef void learn(self, Work* work) noexcept nogil:
         """Take in the steps that have just been filtered, which n_seen already counts."""
 
+    cdef bint is_missing(self, const double* row) noexcept nogil:
+        """Whether a step has no observed column at all."""
+        cdef Py_ssize_t column
+        for column in range(self.is_observed.shape[0]):
+            if self.is_observed[column] and not isnan(row[column]):
+                return False
+        return True
+
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil:
         """Enter step t of the block that has just been filtered in `tails`. Returns False if it is wholly missing."""
         cdef Tails* tails = self.tails
-        cdef Py_ssize_t column = 0
-        cdef Py_ssize_t n_columns = work.block.n_columns
         tails.n_since_wild += 1
-        while column < n_columns and isnan(work.block.observed[t * n_columns + column]):
-            column += 1
-        if column == n_columns:
+        if self.is_missing(work.block.observed + t * work.block.n_columns):
             return False
         cdef double log_density = lane(work.wide_log_scale[t] if work.saved.is_wide[t] else work.log_scale[t], 0)
         tails.best = max(tails.best, log_density) if tails.n_observed > 0 else log_density
@@ -178,16 +185,39 @@ cdef class Online(Tangent):
         """To be taken before any update."""
         return self.snapshot(start_state(self.chain))
 
-    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered,
-               MovingPatches gaps=None):
-        """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
-
-        Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
-        stops at one that is -inf. An autoregression needs `gaps` if a missing value is near.
-        """
+    cdef int load_state(self, observations, dict state) except -1:
         cdef double effort = self.effort  # which bind() resets, and by which Ctrl-C is polled
         self.bind(self.chain, self.emission, observations)
         self.effort = effort
+        cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
+        self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)
+        for name, table in self.variables.items():
+            table[...] = state[name]
+        self.model.adopt()
+        self.n_seen = state["n_seen"]
+        if self.n_seen < 0:
+            raise ValueError("n_seen is negative")
+        return 0
+
+    def peek(self, row, bint opens, dict state not None, filtered):
+        """Filter one row, of shape (1, D), and learn nothing from it. Returns its log-likelihood."""
+        self.load_state(row, state)
+        cdef Filter plain = Filter.__new__(Filter)
+        plain.bind(self.chain, self.emission, row)
+        plain.filtered = rows_of(plain, filtered)
+        predicted = np.empty_like(filtered)
+        plain.predicted = rows_of(plain, predicted)
+        return resume_with(plain, 0, 1, state["filter"], opens)[1]
+
+    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered,
+               MovingPatches gaps=None, Py_ssize_t n_ahead=0):
+        """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
+
+        Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
+        stops at one that is -inf. An autoregression needs `gaps` if a missing value is near. `n_ahead` is as for
+        hmmcore.filter.resume.
+        """
+        self.load_state(observations, state)
         if gaps is not None or self.gaps is not None:
             self.gaps = gaps
             self.patches = gaps
@@ -195,19 +225,11 @@ cdef class Online(Tangent):
         if gaps is not None:
             gaps.time -= self.observations.length  # the chunk is the end of their series
         self.filtered = rows_of(self, filtered)
-        cdef const double[:, ::1] log_slopes = state["log_slopes"].reshape(self.n_states, self.n_parameters)
-        self.spread(&log_slopes[0, 0], <vd*>self.log_slopes.data)
-        for name, table in self.variables.items():
-            table[...] = state[name]
-        self.model.adopt()
-        self.n_seen = state["n_seen"]
         filter_state = state["filter"]
-        if self.n_seen < 0:
-            raise ValueError("n_seen is negative")
 
         cdef Py_ssize_t s, end
         cdef Py_ssize_t first = 0
-        cdef Py_ssize_t length = self.observations.length
+        cdef Py_ssize_t length = self.observations.length - max(n_ahead, 0)
         result = np.zeros(starts.shape[0] + 1)
         cdef double[::1] log_likelihoods = result
         for s in range(starts.shape[0] + 1):
@@ -217,7 +239,7 @@ cdef class Online(Tangent):
             if end > first:
                 if s > 0:
                     self.n_sequences[0] += 1
-                    self.begin_sequence()
+                    self.begin_sequence(first)
                 filter_state, log_likelihoods[s] = resume_with(self, first, end, filter_state, s > 0)
                 if log_likelihoods[s] == -INFINITY:
                     break

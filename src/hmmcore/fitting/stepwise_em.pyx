@@ -59,7 +59,7 @@ cdef class StepwiseEM(Online):
         cdef Work work
         self.memory = memory
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
-        self.waiting = self.table("waiting", self.period, n_columns, n_columns)
+        self.waiting = self.table("waiting", self.period, self.observations.n_columns, self.observations.n_columns)
         self.entry = self.table("entry", 2, n, n)
         self.statistics = self.table("statistics", self.model.n_statistic_rows, n, width)
         self.visits = self.vector("visits", n + 1)
@@ -82,7 +82,7 @@ cdef class StepwiseEM(Online):
         self.clock.variance = 1 / self.clock.time
         copy_table(self.model.table, self.average)
 
-    cdef void begin_sequence(self) noexcept nogil:
+    cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
         self.smooth_waiting()
         self.clock.opens = self.n_sequences[0] >= 2
 
@@ -105,14 +105,6 @@ cdef class StepwiseEM(Online):
             self.smooth_waiting()
             self.move()
 
-    cdef bint is_missing(self, Py_ssize_t t) noexcept nogil:
-        """Whether a waiting step has no column at all."""
-        cdef Py_ssize_t column
-        for column in range(self.waiting.shape[1]):
-            if not isnan(self.waiting[t, column]):
-                return False
-        return True
-
     cdef void smooth_waiting(self) noexcept nogil:
         """Add the statistics of the steps that wait."""
         cdef Py_ssize_t end = <Py_ssize_t>self.clock.n_waiting
@@ -121,7 +113,7 @@ cdef class StepwiseEM(Online):
             return
         # Missing steps at the end say nothing, and would only add to the prior count.
         cdef Py_ssize_t length = end
-        while length > 0 and self.is_missing(length - 1):
+        while length > 0 and self.is_missing(&self.waiting[length - 1, 0]):
             length -= 1
         cdef Piece piece = whole_sequence(self.smoother, 0, length)
         cdef Work work
@@ -208,16 +200,18 @@ cdef class StepwiseEM(Online):
 
     cdef void note_spread(self) noexcept nogil:
         """Take an M-step into `pulls`. Standard errors compare those with the same on data from the model."""
-        cdef Py_ssize_t row, i
+        cdef Py_ssize_t row, i, state
         cdef double count, pull, unit
-        for row in range(self.model.emission_row, self.model.initial_row):
+        for row in range(self.n_states, self.model.initial_row):
             for i in range(self.n_states):
-                count = self.occupancy[i]
+                state = owner(self.model, row, i)
+                count = self.occupancy[state]
                 unit = self.model.units[row, i]
                 if unit > 0:
                     pull = (self.model.table[row, i] - self.model.previous[row, i]) / unit
-                    pull = min(fabs(pull) * (count + self.prior_count[i]), LARGEST_PULL)
-                    self.pulls[row, i] += GAIN * (pull * pull - count * self.pulls[row, i]) / (self.visits[i] + count)
+                    pull = min(fabs(pull) * (count + self.prior_count[state]), LARGEST_PULL)
+                    self.pulls[row, i] += (GAIN * (pull * pull - count * self.pulls[row, i])
+                                           / (self.visits[state] + count))
 
     cdef void update_average(self, bint tracks) noexcept nogil:
         cdef Py_ssize_t row, i, state

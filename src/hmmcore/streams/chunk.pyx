@@ -21,7 +21,7 @@ from hmmcore.engine.pieces cimport (
 )
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.reachable cimport reachable_states
-from hmmcore.engine.recursion cimport Recursion, has_two_passes, whole_sequence
+from hmmcore.engine.recursion cimport Recursion, has_two_passes, row_width, whole_sequence
 from hmmcore.filter cimport Filter
 from hmmcore.smoother cimport Smoother
 from hmmcore.transitions.chain cimport Chain
@@ -54,7 +54,7 @@ cdef class ChunkSolver:
     def __init__(self, str name, Chain chain not None, Emission emission not None):
         cdef Py_ssize_t size = 2 * chain.n_states
         self.idle = RECURSIONS[name]()
-        self.idle.bind(chain, emission, np.empty((0, emission.n_columns)))
+        self.idle.bind(chain, emission, np.empty((0, row_width(chain, emission))))
         if isinstance(self.idle, Smoother):
             (<Smoother>self.idle).heed_tiny_probabilities()
         self.runs_backward = self.idle.runs_backward
@@ -83,21 +83,23 @@ cdef class ChunkSolver:
         cdef Buffer weights = self.vector(first_pass)
         return self.idle.second_passes_agree(first.data, second.data, weights.data)
 
-    def solve(self, observations, entry, closing, bint with_second_pass):
+    def solve(self, observations, entry, closing, bint with_second_pass, Py_ssize_t n_ahead=0):
         """On one thread. Returns the log-probability, the exit, the opening and the second pass's result.
 
         That result is the path, in the smallest type that holds it, or the statistics of hmmcore.smoother.expect as
         one table. Viterbi's log-probability comes from its backtrack. If it is -inf, the rest means nothing.
+
+        The last `n_ahead` rows are the next chunk's. A chain that has inputs needs one, for its step into that chunk.
         """
         cdef Recursion recursion = type(self.idle)()
         recursion.bind(self.idle.chain, self.idle.emission, observations)
         cdef Py_ssize_t n = recursion.n_states
-        cdef Py_ssize_t length = recursion.observations.length
+        cdef Py_ssize_t length = recursion.observations.length - n_ahead
         cdef Buffer seams = zeros(seams_size(n))
         cdef Buffer statistics, entering, ending
         cdef double* totals = NULL
         cdef Piece piece = whole_sequence(recursion, 0, length)
-        if length == 0:
+        if length <= 0 or n_ahead < 0:
             raise ValueError("a chunk needs at least one observation")
         piece.seams = seams.data
         result = None
@@ -110,8 +112,9 @@ cdef class ChunkSolver:
             ending = self.vector(closing)
             piece.closing = given(ending.data)
         if has_second_pass(&piece) and isinstance(recursion, Viterbi):
-            result = np.empty(length, np.min_scalar_type(n - 1))
+            result = np.empty(length + n_ahead, np.min_scalar_type(n - 1))
             (<Viterbi>recursion).states = series_of(result, True)
+            result = result[:length]
         elif has_second_pass(&piece):
             (<Smoother>recursion).heed_tiny_probabilities()
             statistics = (<Smoother>recursion).new_statistics()

@@ -16,7 +16,7 @@ from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.pieces cimport FIRST_OUT, Piece, given, no_second_pass, pieces_size, seam_of, seams_size, value_of
 from hmmcore.engine.plans cimport solve
-from hmmcore.engine.recursion cimport whole_sequence
+from hmmcore.engine.recursion cimport row_width, whole_sequence
 from hmmcore.engine.scheduler cimport run_alone, tasks_for
 from hmmcore.streams.survivors cimport Frontier, Survivors
 from hmmcore.transitions.chain cimport Chain
@@ -52,7 +52,7 @@ cdef class Decoding:
         self.max_lag = INT64_MAX if max_lag is None else max_lag
         self.rows = None
         self.allocate()
-        cdef Survivors survivors = self.survivors(np.empty((0, emission.n_columns)))
+        cdef Survivors survivors = self.survivors(np.empty((0, row_width(chain, emission))))
         survivors.enter(chain.n_states)
         self.frontier = survivors.frontier
 

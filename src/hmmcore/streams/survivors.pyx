@@ -3,9 +3,17 @@
 Among equal scores the path that comes first in lexicographic order survives, as it does offline. Keeping the
 survivors in that order also makes coalescence cheap: the prefix common to all of them is the shortest that two
 neighbours share.
+
+Where the chain has inputs, the next matrix is not known when an observation is taken. Each survivor then stays where
+it is for the time being, and makes its real move when the next row comes.
 """
 
+from functools import cache
+
+import numpy as np
+
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
 from hmmcore.base.layout cimport layout_of
 from hmmcore.base.simd cimport LANES, if_less, splat, vd, vmax
@@ -13,22 +21,13 @@ from hmmcore.base.tables cimport Rows
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.pieces cimport guessed, outermost
 from hmmcore.engine.recursion cimport Work
+from hmmcore.transitions.base cimport compute_moves
 from hmmcore.transitions.chain cimport NO_SCORE, Chain
+from hmmcore.transitions.constant cimport constant_transition
 from hmmcore.transitions.max_plus_tables cimport take_choices
 from hmmcore.transitions.sparse cimport Entries
-from hmmcore.transitions.views cimport Choices
+from hmmcore.transitions.views cimport FORWARD, MAX_PLUS, Choices, Matrix
 from hmmcore.viterbi cimport LEAST_PRECISE_SCORE
-
-
-cdef struct Candidates:
-    # The survivors that the latest observation leaves possible, by rank, and which of them each next state takes.
-    int count
-    int best
-    double* scores
-    int64_t* states
-    int64_t* shared
-    double* chosen  # by next state
-    int64_t* slots
 
 
 cdef inline double gather(const Frontier* frontier, const double* emitted, Candidates* live) noexcept nogil:
@@ -174,6 +173,21 @@ cdef inline void extend(Frontier* frontier, const Candidates* live, int n_states
         frontier.shared[position - 1] = common_prefix(live, previous, rank, frontier.n_seen)
 
 
+cdef void rank_by_state(Frontier* frontier, int n_states) noexcept nogil:
+    """For paths that differ only in their next state."""
+    cdef int state
+    frontier.n_paths = 0
+    for state in range(n_states):
+        frontier.order[frontier.n_paths] = state
+        frontier.shared[state] = frontier.n_seen
+        frontier.n_paths += frontier.scores[state] > -INFINITY
+
+
+@cache
+def staying_transition(int n_states):
+    return constant_transition(np.eye(n_states), np.ones(n_states), False, None)
+
+
 cdef class Survivors(Recursion):
     """Runs with the states in the lanes, and changes its own frontier: for one thread at a time."""
 
@@ -181,25 +195,47 @@ cdef class Survivors(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.start_entry = outermost(chain.boundary(NO_SCORE))
         self.guessed_entry = guessed(chain.boundary(NO_SCORE))
-        self.n_extra = 5 * emission.width + 2
+        self.moves_late = chain.n_inputs > 0
+        self.n_extra = (5 + (self.n_states + 2 if self.moves_late else 0)) * emission.width + LANES
         self.effort = 3
         return self.prepare(False)
 
     cdef int prepare(self, bint by_lane) except -1:
-        self.transition.tabulate_moves(&self.moves)
+        if self.moves_late:
+            self.staying = staying_transition(self.n_states)
+            self.transition.prepare(MAX_PLUS, FORWARD, False)
+        (self.staying if self.moves_late else self.transition).tabulate_moves(&self.moves)
         return self.emission.prepare_viterbi_weights()
 
     cdef void enter(self, int row) noexcept nogil:
         """Start from one settled path, which ends in state `row`; or from the initial law, if `row` is N."""
         cdef Frontier* frontier = &self.frontier
-        cdef int state
-        frontier.n_paths = 0
         frontier.n_settled = frontier.n_seen
         take_choices(layout_of(self.n_states, False), &self.moves.scores, splat(row), <vd*>frontier.scores)
-        for state in range(self.n_states):
-            frontier.order[frontier.n_paths] = state
-            frontier.shared[state] = frontier.n_seen
-            frontier.n_paths += frontier.scores[state] > -INFINITY
+        rank_by_state(frontier, self.n_states)
+
+    cdef void move_late(self, Work* work, int t, Frontier* frontier, Candidates* live) noexcept nogil:
+        """Make the move into step t of the block, in place of the stay that has stood for it."""
+        cdef Py_ssize_t width = self.emission.width
+        cdef double* logs = work.extra + 5 * width + LANES
+        cdef double* nothing_emitted = logs + width
+        cdef Choices moves = self.moves.scores
+        cdef Py_ssize_t rank, state
+        if frontier.n_seen == 0:
+            compute_moves(&work.transitions, t, splat(self.n_states), <vd*>frontier.scores, <vd*>logs)
+            rank_by_state(frontier, self.n_states)
+            return
+        moves.is_listed = False
+        moves.rows = Rows(values=nothing_emitted + width, columns=NULL, pitch=width)
+        for rank in range(frontier.n_paths):
+            state = frontier.order[rank]
+            compute_moves(&work.transitions, t, splat(state), <vd*>(moves.rows.values + state * width), <vd*>logs)
+        memset(nothing_emitted, 0, width * sizeof(double))
+        gather(frontier, nothing_emitted, live)
+        choose(&moves, live, 0, live.count, frontier.scores)
+        # Once a step is settled, its pointers are no longer kept.
+        cdef uint16_t* pointers = self.pointers + (work.step + t - 1) * self.n_states
+        extend(frontier, live, self.n_states, pointers if frontier.n_settled < frontier.n_seen else <uint16_t*>logs)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
         cdef Py_ssize_t width = self.emission.width
@@ -211,13 +247,18 @@ cdef class Survivors(Recursion):
         cdef Frontier frontier = self.frontier
         cdef const Choices* moves = &self.moves.scores
         cdef const double* emitted
+        cdef Matrix unused
         cdef double top
         cdef int t, first, last
         if self.failed:
             return
         self.emission.log_density(work.block, work.log_density)
         self.emission.viterbi_weights(work.block, work.log_density, work.scores)
+        if self.moves_late:
+            self.view_chain(work, MAX_PLUS, FORWARD, 0, &unused)
         for t in range(work.block.n_steps):
+            if self.moves_late:
+                self.move_late(work, t, &frontier, &live)
             emitted = <double*>(work.scores + t * work.block.layout.stride)
             top = gather(&frontier, emitted, &live)
             if top < LEAST_PRECISE_SCORE:

@@ -1,17 +1,19 @@
-from hmmcore.base.arrays cimport Buffer
+from hmmcore.base.arrays cimport Series
+from hmmcore.base.estimable cimport Estimable
 from hmmcore.base.layout cimport Layout
 from hmmcore.base.simd cimport vd
 from hmmcore.base.wide cimport WideRow
 from hmmcore.transitions.views cimport FORWARD, Direction, Matrix, Moves, Semiring, Term, TransitionBlock
 
 
-cdef class Transition:
-    cdef int n_states
-    cdef Py_ssize_t width  # n_states, padded
+cdef class Opening
+
+
+cdef class Transition(Estimable):
     cdef const double[::1] initial  # the first state's law, which Viterbi reads as the row of a state N
-    cdef Py_ssize_t n_parameters  # for each state
-    cdef Py_ssize_t n_statistics  # for each state
-    cdef Buffer parameters  # n_parameters padded rows, once prepare_slopes() has been called
+    cdef Opening opening  # if not None, it gives each sequence that law, and `initial` only says which states it allows
+    cdef Estimable coefficients  # of a matrix that depends on inputs; or None
+    cdef Py_ssize_t n_inputs
     cdef bint parameters_are_entries  # they are the matrix itself, at every step
 
     # What the plans may count on. False or zero is always safe.
@@ -49,14 +51,26 @@ cdef class Transition:
     cdef int prepare_slopes(self) except -1
     cdef void add_slopes(self, const TransitionBlock* block, int t, const Term* terms, Py_ssize_t n_terms,
                          WideRow filtered, WideRow inverse, double* log_slopes) noexcept nogil
-    cdef void refresh(self) noexcept nogil
     cdef void count(self, double* statistics, double* arrivals) noexcept nogil
-    cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil
 
     # Sampling.
     cdef int prepare_draws(self, Py_ssize_t length) except -1
     cdef int draw(self, Py_ssize_t time, int state, double uniform) noexcept nogil
 
+cdef class Opening:
+    cdef Estimable coefficients  # or None
+    cdef Py_ssize_t n_inputs
+
+    cdef void fill_law(self, Transition transition, Series series, Py_ssize_t time, double* out) noexcept nogil
+    cdef void accumulate(self, Transition transition, Series series, Py_ssize_t time, const double* posterior,
+                         double* statistics) noexcept nogil
+    cdef void add_slopes(self, Transition transition, Series series, Py_ssize_t time, const Term* terms,
+                         Py_ssize_t n_terms, double* log_slopes) noexcept nogil
+
+cdef struct Extent:
+    Py_ssize_t n_parameters, n_statistics, n_inputs
+
+cdef Extent extent_of(Transition transition, bint with_opening) noexcept nogil
 cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil
 
 

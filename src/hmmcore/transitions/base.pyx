@@ -8,7 +8,10 @@ import numpy as np
 
 from libc.string cimport memcpy, memset
 
+from hmmcore.base.estimable cimport PROBABILITY, Kind
+from hmmcore.base.laws cimport blend_counts
 from hmmcore.base.layout cimport n_pieces, padded
+from hmmcore.base.scratch cimport Scratch, claim, release
 from hmmcore.base.simd cimport all_less, lane, splat, vlog, vmin
 from hmmcore.base.tables cimport path_score, path_scores
 
@@ -21,8 +24,11 @@ cdef double ENTRY_COST_BY_STATE = 4
 cdef double ENTRY_COST_BY_LANE = 16
 
 
-cdef class Transition:
-    """Shared by the threads of any number of calls. Only an estimator's own ever changes its numbers."""
+cdef class Transition(Estimable):
+    """Shared by the threads of any number of calls. Only an estimator's own ever changes its numbers.
+
+    Its own rows of the parameters and of the statistics are N: the matrix or its mean, and the moves.
+    """
 
     cdef int configure(self, initial) except -1:
         """Keep the initial law, of shape (N,), and allow N rows of parameters and of statistics."""
@@ -134,17 +140,19 @@ cdef class Transition:
         NULL at a step in plain numbers.
         """
 
-    cdef void refresh(self) noexcept nogil:
-        """Recompute whatever is derived from `parameters`, which an estimator has overwritten."""
+    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
+        return PROBABILITY
 
     cdef void count(self, double* statistics, double* arrivals) noexcept nogil:
         """Turn totals into what maximise() takes, in place. Add the expected moves into each state to `arrivals`."""
 
-    cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil:
-        """The M-step, as if each state had also made `prior_count` moves typical of the present parameters.
-
-        `out` is laid out as `parameters` is, and holds them to begin with.
-        """
+    cdef void maximise(self, const double* counts, const double* prior_count, const double* is_free,
+                       double* out) noexcept nogil:
+        """Each row follows its counts, as if its state had also made `prior_count` typical moves."""
+        cdef Py_ssize_t i, at
+        for i in range(self.n_states):
+            at = i * self.width
+            blend_counts(self.n_states, 1, counts + at, prior_count[i], self.parameters.data + at, out + at)
 
     cdef int prepare_draws(self, Py_ssize_t length) except -1:
         """Called before draw() is, for a path of this length."""
@@ -155,20 +163,68 @@ cdef class Transition:
         return state
 
 
+cdef class Opening:
+    """A law of the first state that depends on the inputs in the sequence's first row, which is at `time`.
+
+    Its own inputs are the last columns of the rows. `statistics` and the terms' rows are those of the whole chain.
+    """
+
+    cdef void fill_law(self, Transition transition, Series series, Py_ssize_t time, double* out) noexcept nogil:
+        """Write its N probabilities."""
+
+    cdef void accumulate(self, Transition transition, Series series, Py_ssize_t time, const double* posterior,
+                         double* statistics) noexcept nogil:
+        """Add the statistics of a first state that has this posterior law."""
+
+    cdef void add_slopes(self, Transition transition, Series series, Py_ssize_t time, const Term* terms,
+                         Py_ssize_t n_terms, double* log_slopes) noexcept nogil:
+        """Add what these terms of the Jacobian do to the logarithm of the law."""
+
+
+cdef inline void extend(Extent* extent, Estimable part) noexcept nogil:
+    if part is not None:
+        extent.n_parameters += part.n_parameters
+        extent.n_statistics += part.n_statistics
+
+
+cdef Extent extent_of(Transition transition, bint with_opening) noexcept nogil:
+    """A chain's share of the tables and of the data's rows: the transition's own, its coefficients', its opening's."""
+    cdef Extent extent = Extent(n_parameters=0, n_statistics=0, n_inputs=transition.n_inputs)
+    extend(&extent, transition)
+    extend(&extent, transition.coefficients)
+    if with_opening and transition.opening is not None:
+        extend(&extent, transition.opening.coefficients)
+        extent.n_inputs += transition.opening.n_inputs
+    return extent
+
+
+cdef void write_first_laws(Transition transition, const TransitionBlock* block, int t, vd previous,
+                           double* out) noexcept nogil:
+    """For each piece whose previous state is N, the first state's law; and ones for each whose is N + 1."""
+    cdef Py_ssize_t i, p
+    cdef Py_ssize_t pieces = n_pieces(block.layout)
+    cdef Py_ssize_t n = transition.n_states
+    cdef Scratch scratch
+    cdef double* own = <double*>claim(&scratch, n)
+    cdef const double* law = &transition.initial[0] if transition.opening is None else own
+    for p in range(pieces):
+        if lane(previous, p) == n and transition.opening is not None:
+            transition.opening.fill_law(transition, <Series>block.series, block.times[p] + t, own)
+        if lane(previous, p) >= n:
+            for i in range(n):
+                out[i * pieces + p] = law[i] if lane(previous, p) == n else 1
+    release(&scratch)
+
+
 cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil:
     """For transitions that have no tables, the rows of Moves at step t for each piece's previous state."""
     cdef Layout layout = block.layout
-    cdef Py_ssize_t i, p
-    cdef Py_ssize_t pieces = n_pieces(layout)
+    cdef Py_ssize_t i
     cdef Py_ssize_t n = layout.n_states
-    cdef const double* initial = &(<Transition>block.transition).initial[0]
     scores[layout.n_vectors - 1] = splat(0)
     (<Transition>block.transition).fill_rows(block, t, vmin(previous, splat(n - 1)), scores)
     if not all_less(previous, splat(n)):
-        for p in range(pieces):
-            if lane(previous, p) >= n:
-                for i in range(n):
-                    (<double*>scores)[i * pieces + p] = initial[i] if lane(previous, p) == n else 1
+        write_first_laws(<Transition>block.transition, block, t, previous, <double*>scores)
     for i in range(layout.n_vectors):
         logs[i] = vlog(scores[i])
         scores[i] = path_score(scores[i], logs[i])

@@ -1,4 +1,4 @@
-from hmmcore.base.arrays cimport Buffer
+from hmmcore.base.arrays cimport Buffer, Series
 from hmmcore.transitions.base cimport Transition
 
 
@@ -19,5 +19,6 @@ cdef class Chain:
     cdef int adopt(self, Transition kernel) except -1
     cdef double* boundary(self, Boundary which) noexcept nogil
     cdef void set_initial(self, const double* law) noexcept nogil
+    cdef void open_at(self, Series series, Py_ssize_t time, double* vector) noexcept nogil
 
 cdef Chain chain_of(Transition kernel)

@@ -7,6 +7,7 @@ from libc.math cimport frexp
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.laws cimport drawn
+from hmmcore.transitions.base cimport Opening, extent_of
 from hmmcore.transitions.constant cimport constant_transition
 from hmmcore.transitions.per_step cimport per_step_transition
 
@@ -19,11 +20,18 @@ cdef class Chain:
     """Chain(transition, initial), of shapes (N, N) and (N,), whose entries the caller has checked.
 
     `transition` is an array, which is kept and searched for structure, or a SciPy sparse matrix. Its rows need not sum
-    to one. With `changes`, it is the start of an estimator, which will overwrite the chain's copy.
+    to one. With `changes`, it is the start of an estimator, which will overwrite the chain's copy. With an `opening`,
+    `initial` only says which first states are possible.
     """
 
-    def __init__(self, transition, initial, bint changes=False):
-        self.adopt(constant_transition(transition, initial, changes))
+    def __init__(self, transition, initial, bint changes=False, Opening opening=None):
+        self.adopt(constant_transition(transition, initial, changes, opening))
+
+    @staticmethod
+    def driven(Transition transition not None, Opening opening):
+        """From a new kernel of transitions that depend on inputs."""
+        transition.opening = opening
+        return chain_of(transition)
 
     @staticmethod
     def varying(const double[:, :, ::1] transitions not None, initial):
@@ -48,6 +56,16 @@ cdef class Chain:
     def initial(self):
         """The first state's law, as an (N,) array."""
         return np.asarray(self.kernel.initial)
+
+    @property
+    def n_inputs(self):
+        """How many columns it reads, at the end of each row of the data."""
+        return extent_of(self.kernel, True).n_inputs
+
+    def parts(self):
+        """The kernels that hold its rows of the parameter table: the transition, and then any coefficients."""
+        of_opening = None if self.kernel.opening is None else self.kernel.opening.coefficients
+        return [part for part in (self.kernel, self.kernel.coefficients, of_opening) if part is not None]
 
     def later(self, Py_ssize_t time):
         """The chain for observations that begin at this time."""
@@ -74,11 +92,19 @@ cdef class Chain:
 
     cdef void set_initial(self, const double* law) noexcept nogil:
         """Change the law that the filter and the smoother start from."""
-        cdef double* initial = self.boundary(INITIAL)
-        cdef int i, exponent
-        for i in range(self.n_states):
-            initial[i] = frexp(law[i], &exponent)
-            initial[self.n_states + i] = exponent
+        widen_law(self.n_states, law, self.boundary(INITIAL))
+
+    cdef void open_at(self, Series series, Py_ssize_t time, double* vector) noexcept nogil:
+        """For a chain that has an opening, write what stands for boundary(INITIAL) in a sequence that begins here."""
+        self.kernel.opening.fill_law(self.kernel, series, time, vector)
+        widen_law(self.n_states, vector, vector)
+
+
+cdef void widen_law(int n_states, const double* law, double* vector) noexcept nogil:
+    cdef int i, exponent
+    for i in range(n_states):
+        vector[i] = frexp(law[i], &exponent)
+        vector[n_states + i] = exponent
 
 
 cdef Chain chain_of(Transition kernel):

@@ -1,4 +1,4 @@
-from hmmcore.transitions.base cimport Transition
+from hmmcore.transitions.base cimport Opening, Transition
 from hmmcore.transitions.max_plus_tables cimport MaxPlusTables
 from hmmcore.transitions.packing cimport Packed
 from hmmcore.transitions.sparse cimport Sparse
@@ -15,5 +15,5 @@ cdef class PackedTransition(Transition):
     cdef MaxPlusTables max_plus_tables(self)
     cdef Packed pack_form(self, Semiring semiring, Direction direction, bint by_lane)
 
-cdef Transition constant_transition(matrix, initial, bint changes)
+cdef Transition constant_transition(matrix, initial, bint changes, Opening opening)
 cdef Transition log_transition_of(log_matrix, to_scores)

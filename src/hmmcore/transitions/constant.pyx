@@ -5,13 +5,13 @@ import numpy as np
 from libc.math cimport INFINITY
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.base.laws cimport blend_counts, drawn
-from hmmcore.base.layout cimport Layout, layout_of
-from hmmcore.base.simd cimport lane, power_of_two, splat, vd
+from hmmcore.base.laws cimport drawn
+from hmmcore.base.layout cimport Layout, layout_of, n_pieces
+from hmmcore.base.simd cimport lane, splat, vd
 from hmmcore.base.wide cimport WideRow
 from hmmcore.transitions.max_plus_tables cimport tables_of, take_choices
 from hmmcore.transitions.packing cimport count_listed, pack
-from hmmcore.transitions.products cimport LARGEST_EXPONENT, add_products, add_wide_product
+from hmmcore.transitions.products cimport add_products, add_wide_product, joint_share
 from hmmcore.transitions.sparse cimport Entries, column_of, sparse_of
 from hmmcore.transitions.views cimport BACKWARD, FORWARD, MAX_PLUS, SUM_PRODUCT, Matrix, Moves, Term, TransitionBlock
 
@@ -86,7 +86,7 @@ cdef class ConstantTransition(PackedTransition):
     cdef Transition with_epsilon(self, double epsilon):
         cdef Transition raised = self.with_epsilons.get(epsilon)
         if raised is None:
-            raised = constant_transition(self.matrix() + epsilon, self.initial, False)
+            raised = constant_transition(self.matrix() + epsilon, self.initial, False, None)
             raised.has_epsilon = True
             self.with_epsilons[epsilon] = raised
         return raised
@@ -142,6 +142,27 @@ cdef class ConstantTransition(PackedTransition):
         else:
             packed.fill(self.parameters.data, 1, self.width)
 
+    cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
+        """After prepare_slopes(), as is fill_rows()."""
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t n_vectors = block.layout.n_vectors
+        cdef double entry
+        for i in range(self.n_states):
+            block.rows[(i + 1) * n_vectors - 1] = splat(0)
+            for j in range(self.n_states):
+                entry = self.parameters.data[i * self.width + j if direction == FORWARD else j * self.width + i]
+                if block.layout.by_lane:
+                    block.rows[i * n_vectors + j] = splat(entry)
+                else:
+                    (<double*>(block.rows + i * n_vectors))[j] = entry
+
+    cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil:
+        cdef Py_ssize_t j, p
+        cdef Py_ssize_t pieces = n_pieces(block.layout)
+        for p in range(pieces):
+            for j in range(self.n_states):
+                (<double*>out)[j * pieces + p] = self.parameters.data[<Py_ssize_t>lane(sources, p) * self.width + j]
+
     cdef void accumulate(self, const TransitionBlock* block, const vd* filtered, const vd* ratios,
                          double* statistics) noexcept nogil:
         cdef const Matrix* tiles = &(<Packed>self.forms[<int>SUM_PRODUCT][<int>FORWARD][block.layout.by_lane]).matrix
@@ -168,14 +189,9 @@ cdef class ConstantTransition(PackedTransition):
 
     cdef void add_slopes(self, const TransitionBlock* block, int t, const Term* terms, Py_ssize_t n_terms,
                          WideRow filtered, WideRow inverse, double* log_slopes) noexcept nogil:
-        cdef double share, exponent
         cdef Term term
         for term in terms[:n_terms]:
-            share = (<double*>filtered.mantissa)[term.row] * (<double*>inverse.mantissa)[term.state]
-            if filtered.exponent != NULL:
-                exponent = (<double*>filtered.exponent)[term.row] + (<double*>inverse.exponent)[term.state]
-                share *= lane(power_of_two(splat(min(exponent, <double>LARGEST_EXPONENT))), 0)
-            log_slopes[term.target] += term.coefficient * share
+            log_slopes[term.target] += term.coefficient * joint_share(filtered, inverse, term.row, term.state)
 
     cdef void refresh(self) noexcept nogil:
         """For the filter and the smoother only: Viterbi's tables stay as they were."""
@@ -206,13 +222,6 @@ cdef class ConstantTransition(PackedTransition):
                 counts[j] = counts[j] * probabilities[j] if probabilities[j] > 0 else 0
                 arrivals[j] += counts[j]
 
-    cdef void maximise(self, const double* counts, const double* prior_count, double* out) noexcept nogil:
-        cdef Py_ssize_t i
-        cdef double* row
-        for i in range(self.n_states):
-            row = out + i * self.width
-            blend_counts(self.n_states, 1, counts + i * self.width, prior_count[i], row, row)
-
     cdef int prepare_draws(self, Py_ssize_t length) except -1:
         if self.sparse.entries.has_background:
             raise ValueError("a path cannot be drawn from the listed entries of a matrix that has a background")
@@ -225,6 +234,23 @@ cdef class ConstantTransition(PackedTransition):
         if count == 0:
             return state
         return column_of(rows[0], state, first + drawn(count, 1, rows.values + first, uniform))
+
+
+cdef class OpenedTransition(ConstantTransition):
+    """With an opening. Viterbi's tables would hold one first law for all sequences, so it gets its rows step by step."""
+
+    cdef Py_ssize_t scratch_size(self, Layout layout) noexcept nogil:
+        return Transition.scratch_size(self, layout)
+
+    cdef void view(self, const TransitionBlock* block, Semiring semiring, Direction direction,
+                   Matrix* out) noexcept nogil:
+        if semiring == MAX_PLUS:
+            Transition.view(self, block, semiring, direction, out)
+        else:
+            ConstantTransition.view(self, block, semiring, direction, out)
+
+    cdef void view_moves(self, const TransitionBlock* block, Moves* out) noexcept nogil:
+        Transition.view_moves(self, block, out)
 
 
 cdef tuple compressed(matrix):
@@ -244,9 +270,9 @@ cdef bint fills_a_band(Sparse sparse) except -1:
     return np.count_nonzero(np.bincount(diagonals)) * n <= FULLEST_DIAGONALS * len(diagonals)
 
 
-cdef Transition constant_transition(matrix, initial, bint changes):
+cdef Transition constant_transition(matrix, initial, bint changes, Opening opening):
     """From an (N, N) array, which is kept and searched for structure, or from a SciPy sparse matrix."""
-    cdef ConstantTransition transition = ConstantTransition.__new__(ConstantTransition)
+    cdef ConstantTransition transition = ConstantTransition() if opening is None else OpenedTransition()
     transition.configure(initial)
     cdef Py_ssize_t n = transition.n_states
     cdef Sparse sparse
@@ -270,6 +296,11 @@ cdef Transition constant_transition(matrix, initial, bint changes):
     if changes:
         transition.prepare_slopes()
         transition.dense = transition.parameters.array.reshape(n, transition.width)[:, :n]
+    if opening is not None:
+        transition.opening = opening
+        transition.n_listed = 0
+        transition.takes_epsilon = False
+        transition.prepare_slopes()
     return transition
 
 

@@ -6,6 +6,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, exp2, log2
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from hmmcore.transitions.elimination cimport censor, readmit
+
 
 cdef inline int answer_signals(Py_ssize_t step, Py_ssize_t period) except -1 nogil:
     """Let Ctrl-C through once in each period, which is a power of two."""
@@ -46,36 +48,20 @@ def stationary_law(transition):
     It never subtracts, so each entry is accurate however rare the switches are.
     """
     cdef double[:, ::1] q = np.array(transition, dtype=np.float64, order="C")
-    cdef Py_ssize_t last, i, j
+    cdef Py_ssize_t last
     cdef Py_ssize_t n = q.shape[0]
     if n == 0 or q.shape[1] != n:
         raise ValueError("the transition matrix must be square")
     result = np.zeros(n)
     cdef double[::1] law = result
     cdef double[::1] outflow = np.zeros(n)
-    cdef double inflow, weight
     for last in reversed(range(1, n)):
         PyErr_CheckSignals()
-        for j in range(last):
-            outflow[last] += q[last, j]
-        for j in range(last):
-            q[last, j] = q[last, j] / outflow[last] if outflow[last] > 0 else 0
-        for i in range(last):
-            weight = q[i, last]
-            if weight > 0:
-                for j in range(last):
-                    q[i, j] += weight * q[last, j]
+        outflow[last] = censor(&q[0, 0], n, last)
     law[0] = 1
     for last in range(1, n):
         answer_signals(last, 64)
-        inflow = 0
-        for i in range(last):
-            inflow += law[i] * q[i, last]
-        # The law stays normalised as it grows, so that no ratio of probabilities can overflow.
-        if inflow > 0:
-            for i in range(last):
-                law[i] *= outflow[last] / (inflow + outflow[last])
-            law[last] = inflow / (inflow + outflow[last])
+        readmit(&q[0, 0], n, last, outflow[last], &law[0])
     return result / result.sum()
 
 
@@ -124,21 +110,21 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
 
 def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] filtered not None,
               const double[:, ::1] exponents not None, const uint8_t[::1] opens not None,
-              const double[::1] uniforms not None):
+              const double[::1] uniforms not None, double[::1] onward not None):
     """One path from the posterior, drawn from its last state to its first.
 
     transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and exponents.
+    `onward` weighs the last state by the step after it, and is left ready for a call on the steps before these.
     """
     cdef Py_ssize_t t, i
     cdef Py_ssize_t length = filtered.shape[0]
     cdef Py_ssize_t n = filtered.shape[1]
-    if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1]
+    if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1] == onward.shape[0]
             and length == transitions.shape[0] == exponents.shape[0] == opens.shape[0] == uniforms.shape[0]):
         raise ValueError("the chain, the filter and the uniform numbers do not match")
     result = np.empty(length, np.int32)
     cdef int32_t[::1] states = result
     cdef double[::1] cumulative = np.empty(n)
-    cdef double[::1] onward = np.ones(n)
     cdef double total, top
     cdef bint is_wide
     cdef Py_ssize_t period = 1 << max(22 - int(n).bit_length(), 0)

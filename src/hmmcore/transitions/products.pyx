@@ -4,7 +4,7 @@ That is d log L / d Q, and times Q it is the expected number of each move. The t
 """
 
 from hmmcore.base.layout cimport deposit, padded, per_piece, specialise_briefly
-from hmmcore.base.simd cimport LANES, power_of_two, splat, vfma, vmin
+from hmmcore.base.simd cimport LANES, vfma, vmin
 
 
 cdef struct Products:

@@ -18,8 +18,10 @@ cdef enum Direction:
 cdef struct TransitionBlock:
     # The steps of the chain that one block of a group takes.
     void* transition
+    void* series  # the rows of the data, which end with the chain's inputs
     Layout layout
     int n_steps
+    bint opens  # its one step is no move, but the matrix whose stationary law a sequence begins in
     Py_ssize_t times[LANES]  # for each piece, the time that its step 0 leads into; any at all for an idle piece
     vd* rows  # Transition.scratch_size vectors
 
@@ -56,7 +58,7 @@ cdef struct Moves:
 
 cdef struct Term:
     # An entry of the Jacobian of the model's parameter table in theta.
-    int row  # of the table: the transition's parameters, then the emission's
+    int row  # of the table: the chain's parameters, then the emission's
     int state  # the column there
     int parameter  # in theta
     Py_ssize_t target  # where it adds, among the doubles of the tangent's log_slopes

@@ -19,6 +19,7 @@ from hmmfast._data.sequences import Sequences
 from hmmfast._inference.parts import ModelParts
 from hmmfast._util.checks import Floats, Integers
 from hmmfast._util.table import initial_part, transition_part
+from hmmfast.storage import stored_array
 
 _MOST_BRANCHES = 27
 _PAGE_ENTRIES = 1 << 20
@@ -137,6 +138,8 @@ class Bridge:
 
 def restored_past(fields: dict[str, Any], model: ModelParts) -> Past:
     """From a checkpoint, and checked against the model."""
+    if not model.n_lags and (len(fields.get("recent", ())) or model.n_ahead and fields.get("n_seen")):
+        return Past(stored_array("recent", fields["recent"], (model.row_width,))[::-1].copy())
     past = Past.restored(fields, model.n_lags)
     if past.mixture is not None:
         Bridge.of(model, Sequences(np.empty((0, 1))), past).log_densities()

@@ -22,11 +22,17 @@ PASTS = "past", "past_of_waiting"
 
 
 def update(
-    kernel: Online, n_lags: int, values: NDArray[Any], starts: Integers, state: State, filtered: Floats
+    kernel: Online,
+    n_lags: int,
+    values: NDArray[Any],
+    starts: Integers,
+    state: State,
+    filtered: Floats,
+    n_ahead: int = 0,
 ) -> tuple[State, Floats]:
     """As hmmcore.fitting.online.Online.update, for any emission."""
     if n_lags == 0:
-        return kernel.update(values, starts, state, filtered)
+        return kernel.update(values, starts, state, filtered, None, n_ahead)
     past, past_of_waiting = state.get("past", NO_PAST), state.get("past_of_waiting", NO_PAST)
     is_blockwise = "waiting" in state
     if not (has_gaps(values, n_lags, past) or (is_blockwise and has_gaps(state["waiting"], n_lags, past_of_waiting))):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmcore.base.arrays import SideBySide
 from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.callbacks import Paged
 from hmmcore.emissions.independent import Independent
@@ -63,6 +64,7 @@ class DensityPages:
     def __init__(self, family: Family, n_states: int, step: float = 0) -> None:
         self.parts = family.parts()
         self.n_states = n_states
+        self.n_columns = len(family.sources(n_states))
         self._step = step
         self.kernels: list[Kernel] = []
         for part, _ in self.parts:
@@ -94,7 +96,7 @@ class DensityPages:
         return spread
 
     def page(self, values: NDArray[Any], place: PlaceOf) -> Floats:
-        values = values.reshape(len(values), -1)
+        values = values.reshape(len(values), -1)[:, : self.n_columns]
         shares = [
             self._share(part, values[:, own], kernel.n_columns, place)
             if isinstance(part, Formula)
@@ -109,13 +111,19 @@ class DensityPages:
         values = data.values.take(np.asarray(rows), axis=0) if is_taken else data.values[rows]
         return self.page(values, lambda row: data.place_of(int(np.r_[rows][row])))
 
+    def _chain_inputs(self, data: Sequences) -> NDArray[Any]:
+        return data.values[:, self.n_columns :] if data.values.ndim == 2 else np.empty((len(data.values), 0))
+
     def pages(self, data: Sequences) -> Iterator[tuple[slice, Floats]]:
+        """With any inputs of the chain after them, as in `whole`."""
+        inputs = self._chain_inputs(data)
         size = page_size(self.n_states)
         for first in range(0, len(data.values), size):
-            yield (rows := slice(first, first + size)), self._page_at(data, rows)
+            page = self._page_at(data, rows := slice(first, first + size))
+            yield rows, np.hstack([page, inputs[rows]]) if inputs.size else page
 
     def whole(self, data: Sequences) -> Floats:
-        shape = len(data.values), self.kernel.n_columns
+        shape = len(data.values), self.kernel.n_columns + self._chain_inputs(data).shape[1]
         check_size("the log-densities", shape)
         entries = np.empty(shape, order="F")
         for rows, page in self.pages(data):
@@ -131,7 +139,9 @@ class DensityPages:
         size = page_size(self.n_states)
         order = _Order(data, size)
         kernel = Paged(self.kernel, lambda first, end: self._page_at(data, order.rows(first, end)), size)
-        result = recursion(chain, kernel, order.numbers, data.offsets, 1, *rest)
+        columns = [order.numbers, *self._chain_inputs(data).T]
+        rows = SideBySide(columns, [0] * len(columns)) if len(columns) > 1 else order.numbers
+        result = recursion(chain, kernel, rows, data.offsets, 1, *rest)
         if kernel.error is not None:
             raise kernel.error
         return result

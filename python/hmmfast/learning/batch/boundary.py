@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmmfast._inference.structure import is_counted, natural_units
+from hmmfast._inference.structure import chances_in, is_counted, natural_units
 from hmmfast._util.arrays import Mask, ratio
 from hmmfast._util.checks import Floats
-from hmmfast._util.table import exposures
 from hmmfast.parametric import ParametricHMM
 
 _NEAR = 3  # standard errors from zero
@@ -38,11 +37,12 @@ class Surroundings:
         self.model = model
         self._table = model.core.table().ravel()
         self._slopes = model.core.parameters.matrix
-        self._exposures = exposures(visits + 1, len(self._table) // model.n_states).ravel()
+        self._exposures = model.core.exposures(visits + 1).ravel()
+        self._chances = chances_in(model.core, visits + 1).ravel()
         self._is_counted = is_counted(model.core) & (self._table > 0)
         # The information in a probability grows without limit near zero, but none is known to better than one event.
         precisions = ratio(np.sqrt(self._exposures), natural_units(model.core).ravel())
-        precisions = np.where(self._is_counted, np.minimum(precisions, self._exposures), precisions)
+        precisions = np.where(self._is_counted, np.minimum(precisions, self._chances), precisions)
         weighted = self._slopes * precisions[:, None]
         lengths = np.linalg.norm(weighted, axis=0)
         self.axes = np.diag(1 / np.where(lengths > 0, lengths, 1))[:, is_free]
@@ -57,7 +57,7 @@ class Surroundings:
 
     def limits_of_zeros(self) -> Limits:
         is_near = self.near_zero(_NEAR)
-        room = self._table - np.maximum(_FEWEST_EVENTS / self._exposures, _LEAST)
+        room = self._table - np.maximum(_FEWEST_EVENTS / self._chances, _LEAST)
         return Limits(self._slopes[is_near], _SHARE_OF_THE_WAY * room[is_near].clip(0))
 
     def _table_after(self, change: Floats) -> Floats | None:
@@ -85,7 +85,7 @@ class Surroundings:
     def change_for_one_event(self, slot: int) -> Floats:
         """The change of theta that would add one expected event to the probability or rate in this slot."""
         direction = self.covariance @ self._slopes[slot]
-        event = 1 / self._exposures[slot]
+        event = 1 / self._chances[slot]
 
         def added_by(change: Floats) -> float:
             table = self._table_after(change)

@@ -41,21 +41,25 @@ def candidates(stage: FinalStage, data: Sequences, search: Search, restarts: int
 def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: int | None) -> list[Floats]:
     n = stage.problem.n_states
     rough = search.rough()
-    affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner)
-    is_cheap = step_cost(len(data.values), n, stage.learner) < _SECONDS / 10
+    affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner, stage.chain)
+    is_cheap = step_cost(len(data.values), n, stage.learner, stage.chain) < _SECONDS / 10
     finalists = _finalists(rough, n, restarts, affordable)
     if rough is not search:
         finalists = _finalists_across_gaps(search, finalists, restarts)
     elif n > 1 and restarts != 0 and search.data is not data and is_cheap:
         # The excerpt may have missed a state.
         whole = search.on(data)
-        best = whole.start_run(finalists[0].table).advance(100, 10 * ROUGH)
+        best = whole.start_run(finalists[0].whole).advance(100, 10 * ROUGH)
         finalists = distinct([best, *_regroup(whole, best, 0)], ROUGH)[:1]
     if stage.source.labels is not None:
-        return matched_starts(stage.learner, data, stage.source.labels, finalists[0].table)
+        return matched_starts(stage.learner, data, stage.source.labels, finalists[0].whole, stage.chain)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
-    close = [run.table for run in finalists if not improves(finalists[0], run, 3 * np.log(n))][:6]
-    if len(data.bounds) == 2 and not stage.is_stationary and affordable > 200 * n * (1 if rough is search else 40):
+    close = [run.whole for run in finalists if not improves(finalists[0], run, 3 * np.log(n))][:6]
+    if (
+        len(data.bounds) == 2
+        and not (stage.is_stationary or stage.chain.opening)
+        and affordable > 200 * n * (1 if rough is search else 40)
+    ):
         close += [
             joined(transition_part(table), emission_part(table), corner + 1e-6)
             for table in close[:2]

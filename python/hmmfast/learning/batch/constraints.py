@@ -1,21 +1,45 @@
 """What a fit is told beyond the data: fixed parameters, and a shared variance."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hmmcore.emissions.base import Emission as Kernel
+from hmmcore.emissions.labelled import Labelled
+from hmmcore.fitting.mutable_model import MutableModel
+from hmmfast._inference.structure import row_kinds
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, one_of
-from hmmfast._util.table import emission_part, initial_part, transition_part
+from hmmfast._util.table import initial_part, transition_part
+from hmmfast.emissions.densities import densities_of
 from hmmfast.emissions.gaussian import Normal
+from hmmfast.emissions.learner import Learner
 from hmmfast.model import HMM
 from hmmfast.storage import replaced
+from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm
 from hmmfast.transitions.stationary import check_recurrent
 
 Fixed = str | Iterable[str] | ArrayLike | None
 """Names, positions or a mask, as `fit` takes them."""
+
+
+class Constraints(NamedTuple):
+    """The models among which EM moves. The arrays have the shape of a parameter table."""
+
+    form: Floats
+    """One of them. Its zeros stay zero, and its numbers that are not free stay as they are."""
+    is_free: Mask
+    floors: Floats
+    is_stationary: bool
+    chain: ChainForm = CONSTANT_CHAIN
+
+    def mutable_model(self, learner: Learner, is_labelled: bool = False, kernel: Kernel | None = None) -> MutableModel:
+        """With the family's own kernel, unless another is given."""
+        kernel = kernel or densities_of(learner.family(self.form), self.form.shape[1]).kernel
+        chain = self.chain.mutable_chain(self.form, self.is_stationary)
+        return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors, chain)
 
 
 def check_initial(initial: str | None, start: object) -> None:
@@ -23,7 +47,9 @@ def check_initial(initial: str | None, start: object) -> None:
     if initial is not None:
         one_of("initial", initial, ("free", "stationary"))
     if initial == "stationary" and isinstance(start, HMM):
-        check_recurrent(start.transition, 'leave out initial="stationary"')
+        if start.core.form.opening is not None:
+            raise ValueError('initial is "stationary", but the start model has a Linear for its initial law')
+        check_recurrent(transition_part(start.core.table()), 'leave out initial="stationary"')
 
 
 def read_fixed(fixed: Fixed, model: HMM) -> tuple[Mask, list[str]]:
@@ -41,7 +67,7 @@ def read_fixed(fixed: Fixed, model: HMM) -> tuple[Mask, list[str]]:
     names = [name.replace(" ", "") for name in model.parameter_names] if items else []
     others = []
     for item in items:
-        picked = [item.replace(" ", "") in (name, name.partition("[")[0]) for name in names]
+        picked = [item.replace(" ", "") in (name, name.partition("[")[0], name.partition(".")[0]) for name in names]
         is_fixed |= np.array(picked, bool)
         if not any(picked):
             others.append(item)
@@ -54,7 +80,8 @@ def free_mask(start: HMM | None, fixed: Fixed, table: Floats) -> Mask:
     if start is None or fixed is None:
         return is_free
     is_fixed, others = read_fixed(fixed, start)
-    parts = {"transition": transition_part, "emission": emission_part, "initial": initial_part}
+    layout = start.core.layout
+    parts = {"transition": layout.transition, "emission": layout.emission, "initial": initial_part}
     for name in others:
         if name not in parts:
             raise ValueError(
@@ -63,6 +90,7 @@ def free_mask(start: HMM | None, fixed: Fixed, table: Floats) -> Mask:
         parts[name](is_free)[:] = False
     rows, columns, values = start.core.parameters.jacobian()
     is_free.flat[rows[is_fixed[columns] & (values > 0)]] = False
+    is_free[[kind == "design" for kind in row_kinds(start.core)]] = True
     return is_free
 
 

@@ -7,19 +7,26 @@ import numpy as np
 
 from hmmfast._util.checks import Floats
 from hmmfast._util.progress import Tick
-from hmmfast._util.table import emission_part, exposures, initial_part, transition_part
+from hmmfast._util.table import emission_part, initial_part, transition_part
 from hmmfast.emissions.learner import LEAST_PROBABILITY, Learner
 from hmmfast.emissions.support import Support
-from hmmfast.learning.batch.sources import Constraints, Source
+from hmmfast.learning.batch.constraints import Constraints
+from hmmfast.learning.batch.sources import Source
+from hmmfast.transitions.form import ChainForm
 from hmmfast.transitions.stationary import stationary_law, stationary_sensitivity
 
 _LEAST_LEAP = 1.1  # steps: a shorter one is not worth judging
+_MOST_HALVINGS = 20  # of a step of Newton's method that has lost height
 
 
-def floors_of(learner: Learner, table: Floats, least_initial: float = 0.0) -> Floats:
+def floors_of(learner: Learner, chain: ChainForm, table: Floats, least_initial: float = 0.0) -> Floats:
     """The least value of each number of a table. A start below a floor lowers it, except for `least_initial`."""
     floors = np.full(table.shape, LEAST_PROBABILITY)
-    emission_part(floors)[:] = learner.floors()
+    layout = chain.layout(table.shape[1])
+    layout.emission(floors)[:] = learner.floors()
+    layout.opening(floors)[:] = -np.inf
+    if chain.transition is not None:
+        layout.coefficients(floors)[:] = chain.transition.least_coefficient
     floors = np.minimum(floors, table)
     initial_part(floors)[:] = np.maximum(initial_part(floors), least_initial)
     return floors
@@ -31,7 +38,12 @@ class EMProblem:
     def __init__(self, learner: Learner, source: Source, constraints: Constraints, tick: Tick) -> None:
         self.learner = learner
         self.n_states = constraints.form.shape[1]
+        self.chain = constraints.chain
+        self.layout = self.chain.layout(self.n_states)
         self.is_stationary = constraints.is_stationary
+        self.may_overshoot = self.chain.has_inputs or not all(
+            part.has_exact_m_step for part, _ in learner.example.parts()
+        )
         self.steps = source.em_steps(learner, constraints)
         self._source = source
         self._tick = tick
@@ -47,12 +59,13 @@ class EMProblem:
         """The log-likelihood at `table`, and the next table."""
         self._tick()
         n = self.n_states
-        if self.is_stationary:
+        finds_law = self.is_stationary and not self.chain.has_inputs  # with inputs, the kernels do all this
+        if finds_law:
             initial_part(table)[:] = stationary_law(transition_part(table))
         log_likelihood = self.steps.expect(table)
         if log_likelihood == -np.inf:
             return log_likelihood, table
-        if self.is_stationary:
+        if finds_law:
             # The start pulls on Q as these extra counts do. The constant only damps the step.
             sensitivity = stationary_sensitivity(transition_part(table), initial_part(table))
             first = self.steps.counts[n]
@@ -62,14 +75,14 @@ class EMProblem:
 
 
 class EMRun:
-    """A resumable ascent. `table` is the best table so far, and `history` its log-likelihood after each E-step."""
+    """A resumable ascent. `whole` is the best table so far, and `history` its log-likelihood after each E-step."""
 
     def __init__(self, problem: EMProblem, table: Floats) -> None:
         self.problem = problem
-        self.table = table
+        self.whole = table
         self.log_likelihood = -np.inf
         self.history: list[float] = []
-        self.next_table = table
+        self.next_whole = table
         self.counts = table
         self.occupancy = np.ones(problem.n_states + 1)
         self.gains: list[float] = []
@@ -77,25 +90,42 @@ class EMRun:
         self._ascent = self._ascend(table)
         self._support: Support | None = None
 
+    @property
+    def table(self) -> Floats:
+        """`whole`, made plain."""
+        return self.problem.layout.plain(self.whole)
+
+    @property
+    def next_table(self) -> Floats:
+        """The same after one more M-step."""
+        return self.problem.layout.plain(self.next_whole)
+
     def _evaluate(self, table: Floats) -> tuple[float, Floats]:
         log_likelihood, following = self.problem.step(table)
         if log_likelihood > self.log_likelihood:
             self.log_likelihood = log_likelihood
-            self.table = table
-            self.next_table = following
+            self.whole = table
+            self.next_whole = following
             self.counts, self.occupancy = self.problem.steps.counts.copy(), self.problem.steps.occupancy.copy()
             self._support = None
         self.history.append(self.log_likelihood)
         return log_likelihood, following
 
     def _ascend(self, first: Floats) -> Iterator[None]:
-        second = self._evaluate(first)[1]
+        at_first, second = self._evaluate(first)
         longest = 4.0
         while True:
             before = self.log_likelihood
             yield
             plain, third = self._evaluate(second)
+            for _ in range(_MOST_HALVINGS if self.problem.may_overshoot else 0):
+                if plain >= at_first - 1e-9 - 1e-13 * abs(at_first):
+                    break
+                second = first + (second - first) / 2
+                yield
+                plain, third = self._evaluate(second)
             leap, stride = self.problem.extrapolate(first, second, third, longest)
+            at_first = plain
             first = second
             second = third
             if stride > _LEAST_LEAP:
@@ -105,6 +135,7 @@ class EMRun:
                 yield
                 height, following = self._evaluate(landing)
                 if height >= plain:
+                    at_first = height
                     first = landing
                     second = following
                     longest = max(longest, 4 * stride)
@@ -133,18 +164,21 @@ class EMRun:
 
     def _revive(self, tolerance: float) -> bool:
         """A probability near zero gains nothing in a step even when it should grow, so try it larger outright."""
-        table = self.table
+        table = self.whole
+        layout = self.problem.layout
         before = self.log_likelihood
-        visits = exposures(self.occupancy, len(table)) + 1
-        is_stuck = (table > 0) & (table * visits < 0.01) & (self.next_table > 1.001 * table)
-        emission_part(is_stuck)[:] &= self.problem.learner.is_counted
-        initial_part(is_stuck)[:] &= not self.problem.is_stationary
+        visits = layout.exposures(self.occupancy, len(table)) + 1
+        is_stuck = (table > 0) & (table * visits < 0.01) & (self.next_whole > 1.001 * table)
+        layout.emission(is_stuck)[:] &= self.problem.learner.is_counted
+        layout.transition(is_stuck)[:] &= self.problem.chain.transition is None
+        layout.opening(is_stuck)[:] = False
+        initial_part(is_stuck)[:] &= not (self.problem.is_stationary or self.problem.chain.opening)
         if not is_stuck.any():
             return False
         for count in (1, 0.1, 0.01):
             self._evaluate(self.problem.steps.projected(np.where(is_stuck, count / visits, table), table))
             if self.log_likelihood > before + tolerance:
-                self.gains, self._ascent = [], self._ascend(self.table)
+                self.gains, self._ascent = [], self._ascend(self.whole)
                 return True
         return False
 
@@ -164,7 +198,7 @@ class EMRun:
     def price_of_a_state(self) -> float:
         """In nats, as BIC has it."""
         n = self.problem.n_states
-        return (n + self.problem.learner.size / 2) * math.log(self.occupancy[:n].sum() + 1)
+        return (n + self.problem.learner.n_numbers / 2) * math.log(self.occupancy[:n].sum() + 1)
 
     def rank(self) -> float:
         """Higher is better. A state on a handful of points must also pay for itself."""

@@ -17,7 +17,7 @@ _STEPS = 1 << 15
 
 def explore(search: Search, n: int, earlier: Floats | None) -> tuple[EMRun, bool]:
     """The best fit that a short search finds, and whether it needs every state: if not, one may be yet to come."""
-    stride = search.thinning(min(8, n * n // 8))
+    stride = 1 if search.chain.has_inputs else search.thinning(min(8, n * n // 8))
     tolerance = 0.2 * n
     thin = search.thinned(stride)
     count = search.learner.n_first_starts
@@ -29,7 +29,7 @@ def explore(search: Search, n: int, earlier: Floats | None) -> tuple[EMRun, bool
         last_steps=4 * count,
         tolerance=tolerance,
     )[0]
-    penalty = (n + search.learner.size / 2) * math.log(len(thin.data.values))  # BIC's, for one state
+    penalty = (n + search.learner.n_numbers / 2) * math.log(len(thin.data.values))  # BIC's, for one state
     has_spare = False
     for attempt in range(n + 2):
         if n == 1:
@@ -49,7 +49,7 @@ def explore(search: Search, n: int, earlier: Floats | None) -> tuple[EMRun, bool
             break
         best = challenger
     best = max([best, *(rival.advance(8, tolerance, n_cycles=1) for rival in thin.levelled(best))], key=EMRun.rank)
-    return search.start_run(with_pace(best.next_table, 1 / stride)), not has_spare
+    return search.start_run(with_pace(best.next_whole, 1 / stride)), not has_spare
 
 
 def starts_from_simpler_families(search: Search, n: int) -> list[EMRun]:

@@ -6,15 +6,18 @@ import numpy as np
 
 from hmmfast._util.checks import Floats
 from hmmfast._util.progress import Tick
-from hmmfast._util.table import emission_part, renumbered
+from hmmfast._util.table import emission_part
 from hmmfast.emissions.learner import Learner
-from hmmfast.learning.batch.constraints import Fixed, free_mask
+from hmmfast.learning.batch.constraints import Constraints, Fixed, free_mask
 from hmmfast.learning.batch.em import EMProblem, EMRun, floors_of
 from hmmfast.learning.batch.flaws import Flaw, flaws_of, repairs
+from hmmfast.learning.batch.identification import unidentified_in
 from hmmfast.learning.batch.result import FitResult, Soundness
 from hmmfast.learning.batch.search import ROUGH, race
-from hmmfast.learning.batch.sources import Constraints, Source
+from hmmfast.learning.batch.sources import Source
+from hmmfast.linear import count_rows
 from hmmfast.model import HMM, model_of
+from hmmfast.transitions.form import ChainForm
 
 
 class Finished(NamedTuple):
@@ -30,7 +33,10 @@ class Finished(NamedTuple):
 
 
 class FinalStage:
-    """`start` is the user's model, or any table of the right size. `initial` and `fixed` are as `fit` has them."""
+    """`start` is the user's model, or any table of the right size. `initial` and `fixed` are as `fit` has them.
+
+    `chain` has the form of the start's, and `sample` is some rows of the data, which show what its inputs can tell.
+    """
 
     def __init__(
         self,
@@ -40,7 +46,11 @@ class FinalStage:
         initial: str | None,
         fixed: Fixed,
         tick: Tick,
+        chain: ChainForm,
+        sample: Floats,
     ) -> None:
+        self.chain = chain
+        self._sample = sample
         self.learner = learner
         self.source = source
         self.is_stationary = initial == "stationary"
@@ -51,16 +61,26 @@ class FinalStage:
         if initial is None:
             # As if one more sequence had been seen, which was as likely to begin in any state.
             least_initial = 1 / (self.form.shape[1] * (source.n_sequences + 1))
-        floors = floors_of(learner, self.form, least_initial)
+        floors = floors_of(learner, chain, self.form, least_initial)
         self.problem = EMProblem(
-            learner, source, Constraints(self.form, self.is_free, floors, self.is_stationary), tick
+            learner, source, Constraints(self.form, self.is_free, floors, self.is_stationary, chain), tick
         )
 
     def start_run(self, table: Floats) -> EMRun:
+        """From a whole table or a plain one."""
+        table = self.chain.completed(table, self.learner.size)
         return EMRun(self.problem, self.problem.steps.projected(table, self.form))
 
     def _model(self, table: Floats) -> HMM:
-        return model_of(table, self.learner.example, self.is_stationary)
+        return model_of(table, self.learner.example, self.is_stationary, form=self.chain)
+
+    def _with_design(self, run: EMRun) -> Floats:
+        """Its best table. A start that is at the maximum already has no design yet, and takes the M-step's."""
+        table = run.whole.copy()
+        for predictor in self._model(table).core.predictors():
+            design = slice(predictor.information_row, predictor.row + count_rows(predictor.n_inputs))
+            table[design] = run.next_whole[design]
+        return table
 
     def _finished(self, run: EMRun, max_iter: int, tolerance: float) -> Finished:
         has_arrived = run.finish(max_iter, tolerance)
@@ -69,7 +89,7 @@ class FinalStage:
         # Labels tell states apart, however alike they are.
         flaws = flaws_of(run, tries_merging=has_arrived and self.source.labels is None)
         # A state whose emission is given was not estimated, so it may well be absent from the data.
-        is_estimated = np.count_nonzero(emission_part(self.is_free), axis=0) > 0
+        is_estimated = np.count_nonzero(self.problem.layout.emission(self.is_free), axis=0) > 0
         return Finished(run, has_arrived, [flaw for flaw in flaws if is_estimated[flaw.state]])
 
     def _repaired(self, best: Finished, max_iter: int, tolerance: float) -> Finished:
@@ -100,16 +120,19 @@ class FinalStage:
                 break
         best, has_arrived, flaws = self._repaired(max(finished, key=Finished.rank), max_iter, tolerance)
         if best.log_likelihood == -np.inf:
-            self.source.refuse(self._model(best.table))
+            self.source.refuse(self._model(best.whole))
         n = self.problem.n_states
         is_sorted = self.start is None and self.source.labels is None
         order = self.learner.order(emission_part(best.table)) if is_sorted else np.arange(n)
         reasons = ["the likelihood stopped rising" if has_arrived else f"max_iter ({max_iter}) was reached"]
         reasons += [flaw.described(np.argsort(order).tolist()) for flaw in flaws[:3]]
-        model = self._model(renumbered(best.table, order))
+        model = self._model(self.chain.renumbered(self._with_design(best), order))
         doubt = self.source.doubt(self.problem.steps, model.core.table())
         if doubt is not None:
             reasons.append(doubt)
+        visits = best.occupancy[np.append(order, n)]
+        unidentified = unidentified_in(model, self._sample, visits, self.is_free)
+        reasons += unidentified.reasons
         return FitResult(
             model,
             best.history,
@@ -119,4 +142,5 @@ class FinalStage:
             is_free=self.is_free,
             n_observations=n_observed,
             soundness=Soundness(len(flaws), best.log_likelihood - best.earned),
+            unidentified=unidentified,
         )

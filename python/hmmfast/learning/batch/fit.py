@@ -1,11 +1,13 @@
 """Maximum likelihood on a batch of data."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from hmmfast._data.excerpts import as_sample, count_terms, varied_excerpt
-from hmmfast._data.frames import names_in, picked
+from hmmfast._data.excerpts import as_sample, varied_excerpt
+from hmmfast._data.inputs import Key
+from hmmfast._data.roles import By, Given
 from hmmfast._data.symbols import Symbols
 from hmmfast._util.checks import (
     MAX_LEARNED_STATES,
@@ -16,7 +18,6 @@ from hmmfast._util.checks import (
     worker_count,
 )
 from hmmfast._util.progress import progress_bar
-from hmmfast.emissions.densities import check_observations
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.learner import learner_of
 from hmmfast.learning.batch.candidates import SEARCH_STEPS, candidates
@@ -24,11 +25,12 @@ from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import known_labels
 from hmmfast.learning.batch.quasi_newton import fit_parametric
+from hmmfast.learning.batch.request import Families, On, Request
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.search import Search
 from hmmfast.learning.batch.sources import LocalData
 from hmmfast.learning.batch.tabulated import TabulatedData
-from hmmfast.learning.batch.training import check_magnitude, contradicts, read_training
+from hmmfast.learning.batch.training import Training, check_magnitude, contradicts, read_training, training_for
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
 
@@ -36,14 +38,18 @@ from hmmfast.parametric import ParametricHMM
 def fit(
     y: Any,
     start: int | HMM,
-    family: str | None = None,
+    family: Families = None,
     *,
     lengths: ArrayLike | None = None,
+    by: By = None,
+    inputs: Any = None,
+    on: On = None,
+    time: Key | None = None,
     initial: str | None = None,
     fixed: Fixed = None,
     shared_variance: bool = False,
     known_states: Any = None,
-    symbols: Symbols = None,
+    symbols: Symbols | Mapping[Any, Symbols] = None,
     components: int | None = None,
     covariance_type: str | None = None,
     order: int | None = None,
@@ -58,14 +64,19 @@ def fit(
 
     Parameters
     ----------
-    y, lengths, workers
+    y, lengths, by, inputs, workers
         As for `HMM.log_likelihood`.
     start : int or HMM
         A number of states, which come back in order of their means; or a model to climb from, whose zeros and
         order of states are kept.
     family : str
         With a number of states: a family's name, such as "gaussian", "gaussian_mixture", "poisson" or "categorical".
-        The default is categorical for text, and otherwise Gaussian.
+        The default is categorical for text, and otherwise Gaussian. A dict gives each column of a frame its own.
+    on : dict
+        With a number of states: from "transition", "initial" or a family's parameter, such as "means", to the names or
+        positions of its inputs. With several families, the parameter is named as in "step.means".
+    time : str or int
+        With a number of states: the input that holds uneven times. The transitions are then Rates.
     initial : "free" or "stationary", optional
         The law of the first state. By default it is estimated, but with S sequences no state gets less than
         1 / (N (S + 1)), so that the model can read data that begins in any state. "free" has no such floor, and
@@ -78,11 +89,11 @@ def fit(
     known_states : (T,)
         The state at each step where it is known, and -1 or NaN elsewhere.
     symbols
-        The alphabet of a categorical family. By default it is what occurs in `y`.
+        The alphabet of a categorical family. By default it is what occurs in `y`. A dict gives several by column.
     components, covariance_type
         For "gaussian_mixture": how many in each state (2), and "spherical", "diag" (the default), "full" or "tied".
     order : int
-        For "autoregressive": how many lags (1).
+        For "autoregressive" and "hamilton": how many lags (1).
     restarts : int
         How many starts to try beyond the first. By default none for a given model, and otherwise more for less data.
     rng
@@ -93,50 +104,78 @@ def fit(
         Whether to show a progress bar. By default one appears on a terminal after two seconds.
     """
     check_initial(initial, start)
-    limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
-    n_workers = worker_count(workers)
-    restarts = None if restarts is None else whole_number("restarts", restarts, 0, 100_000)
-    names = (start.columns if isinstance(start, HMM) else None) or names_in(y)
-    y = picked(y, names)
+    effort = Effort(
+        None if restarts is None else whole_number("restarts", restarts, 0, 100_000),
+        rng,
+        whole_number("max_iter", max_iter, 1),
+        max(real_number("tol", tol), 0),
+        progress,
+        worker_count(workers),
+    )
+    given = Given(lengths, inputs, by)
     options = Options(shared_variance, components, covariance_type, order)
     if isinstance(start, HMM):
-        if symbols is not None or options.sets_form or contradicts(family, start):
+        if symbols is not None or options.sets_form or contradicts(family, start) or on or time is not None:
             raise ValueError(
-                "family and symbols, like a family's options, go with a number of states: a start model has its own"
+                "family and symbols, like a family's options, on and time, go with a number of states: a start model "
+                "has its own"
             )
-        data = start.core.reader.sequences(y, lengths)
-        example = start.core.family
-        check_observations(example, data)
+        if isinstance(start, ParametricHMM) and (
+            initial == "stationary" or shared_variance or known_states is not None or restarts
+        ):
+            raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
+        start = with_shared_variance(start) if shared_variance else start
+        is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
+        training = training_for(start, y, given, is_stationary)
     else:
         start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
         if fixed is not None:
             raise ValueError("fixed needs a start model, from which to take the values")
-        data, example = read_training(y, lengths, family, symbols, options)
-    n_observed = count_terms(data, example.n_lags)
+        training = read_training(y, given, Request(family, symbols, options, on, time), initial == "stationary")
+    return fit_training(training, start, effort, initial, fixed, known_states)
+
+
+class Effort(NamedTuple):
+    """Arguments of `fit`, checked."""
+
+    restarts: int | None = None
+    rng: Seed = 0
+    max_iter: int = 5000
+    tol: float = 1e-7
+    progress: bool | None = None
+    workers: int = 0
+
+
+def fit_training(
+    training: Training,
+    start: int | HMM,
+    effort: Effort,
+    initial: str | None = None,
+    fixed: Fixed = None,
+    known_states: Any = None,
+) -> FitResult:
+    """`fit`, once its data has been read."""
+    data, example, chain, names = training
+    n_observed = training.count_terms()
     if n_observed == 0:
-        raise ValueError("y has no observations to fit" + (", with all their lags" if example.n_lags else ""))
+        raise ValueError("y has no observations to fit" + (", with all their lags" if example.n_conditioned else ""))
     if example.n_states is not None:
         check_magnitude(data)
-
-    with progress_bar(progress, "fit") as tick:
+    limits = effort.max_iter, effort.tol
+    with progress_bar(effort.progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
-            if initial == "stationary" or shared_variance or known_states is not None or restarts:
-                raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
-            return fit_parametric(
-                start.with_columns(names), LocalData(data, n_workers), fixed, n_observed, *limits, tick
-            )
-        if isinstance(start, HMM) and shared_variance:
-            start = with_shared_variance(start)
-            example = start.core.family
+            source = LocalData(data, effort.workers)
+            return fit_parametric(start.with_columns(names), source, fixed, n_observed, *limits, tick)
         part = varied_excerpt(data, SEARCH_STEPS)
-        part = part if count_terms(part, example.n_lags) else data
-        search = Search(learner_of(example, as_sample(part)), part, random_generator(rng), n_workers, tick)
+        part = part if training.count_terms(part) else data
+        sample = as_sample(part)
+        search = Search(learner_of(example, sample), part, random_generator(effort.rng), effort.workers, tick, chain)
         n = start.n_states if isinstance(start, HMM) else start
-        form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).table
+        form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).whole
         labels = None if known_states is None else known_labels(known_states, data, n)
-        source = (LocalData if example.is_compiled else TabulatedData)(data, n_workers, labels)
-        stage = FinalStage(search.learner, source, form, initial, fixed, tick)
-        result = stage.result(candidates(stage, data, search, restarts, limits[0]), n_observed, *limits)
+        source = (LocalData if example.is_compiled else TabulatedData)(data, effort.workers, labels)
+        stage = FinalStage(search.learner, source, form, initial, fixed, tick, search.chain, sample)
+        result = stage.result(candidates(stage, data, search, effort.restarts, effort.max_iter), n_observed, *limits)
     if names is not None:
         result.model = result.model.with_columns(names)
     return result

@@ -78,13 +78,12 @@ def flaws_of(run: EMRun, tries_merging: bool) -> list[Flaw]:
 def _without(run: EMRun, state: int, host: int) -> EMRun:
     """The fit with two states pooled, evaluated. Both stay in the table, with the same emission and ways out."""
     learner = run.problem.learner
-    table = run.table.copy()
+    table = run.whole.copy()
+    emission = run.problem.layout.emission(table)
     share = run.occupancy[state] / (run.occupancy[state] + run.occupancy[host])
     table[[state, host]] = share * table[state] + (1 - share) * table[host]
-    emission_part(table)[:, state] = emission_part(table)[:, host] = learner.pooled(
-        emission_part(table)[:, state], emission_part(table)[:, host], share
-    )
-    learner.tied(emission_part(table))
+    emission[:, state] = emission[:, host] = learner.pooled(emission[:, state], emission[:, host], share)
+    learner.tied(emission)
     return EMRun(run.problem, table).advance(1, tolerance=0)
 
 

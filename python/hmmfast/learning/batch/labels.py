@@ -6,9 +6,9 @@ import numpy as np
 
 from hmmfast._data.sequences import Sequences, gather
 from hmmfast._util.checks import Floats, require
-from hmmfast._util.table import emission_part, renumbered
 from hmmfast.emissions.learner import Learner
 from hmmfast.model import model_of
+from hmmfast.transitions.form import ChainForm
 
 
 def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
@@ -19,7 +19,7 @@ def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
     labels[labels == -1] = np.nan
     is_valid = np.isnan(labels) | np.isin(labels, np.arange(n_states))
     require(is_valid, "known_states", labels, f"a state from 0 to {n_states - 1}, or -1 or NaN")
-    return labels
+    return data.arranged(labels)
 
 
 def is_supervised(labels: Floats, n_states: int) -> bool:
@@ -36,16 +36,16 @@ def counted_starts(
     return starts + [_refitted(learner, data, labels, form, rng) for _ in range(learner.n_inner_starts)]
 
 
-def matched_starts(learner: Learner, data: Sequences, labels: Floats, table: Floats) -> list[Floats]:
+def matched_starts(learner: Learner, data: Sequences, labels: Floats, table: Floats, chain: ChainForm) -> list[Floats]:
     """An unsupervised fit renumbered to agree with the labels, and the same with each labelled state refitted."""
     from scipy.optimize import linear_sum_assignment
 
     n = table.shape[1]
     known = np.flatnonzero(labels == labels)
-    model = model_of(table, learner.example, False)
+    model = model_of(table, learner.example, False, form=chain)
     posterior = model.core.smooth(data, 0).posterior[known]
     agreement = np.array([posterior[labels[known] == state].sum(axis=0) for state in range(n)])
-    matched = renumbered(table, linear_sum_assignment(agreement, maximize=True)[1])
+    matched = chain.renumbered(table, linear_sum_assignment(agreement, maximize=True)[1])
     return [matched, _refitted(learner, data, labels, matched, None)]
 
 
@@ -54,9 +54,10 @@ def _refitted(
 ) -> Floats:
     """`table` with each labelled state's emission estimated from its own steps, in their order or shuffled."""
     refitted = table.copy()
+    emission = refitted[-1 - learner.size : -1]
     for state in np.unique(labels[labels == labels]).astype(int):
         rows = np.flatnonzero(labels == state)
         window = np.asarray(data.values[rows if shuffle is None else shuffle.permutation(rows)], np.float64)
-        emission_part(refitted)[:, state] = learner.local(window.reshape(1, len(window), -1))[:, 0]
-    learner.tied(emission_part(refitted))
+        emission[:, state] = learner.local(window.reshape(1, len(window), -1)[:, :, : learner.sample.shape[1]])[:, 0]
+    learner.tied(emission)
     return refitted

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from hmmcore.fitting.em import EMSteps
-from hmmcore.fitting.mutable_model import MutableModel
 from hmmfast._inference.parts import Expectations
 from hmmfast._util.checks import Floats
 from hmmfast._util.table import initial_part, transition_part
 from hmmfast.emissions.learner import Learner
+from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.model import HMM, model_of
 from hmmfast.transitions.stationary import stationary_law
 
@@ -22,26 +22,33 @@ _REMEMBERED = 64
 
 
 class ModelSteps(EMSteps):
-    """`width` is the number of columns that the estimate's kernel reads."""
+    """`width` is the number of columns that the estimate's kernels read."""
 
-    def __init__(self, estimate: MutableModel, width: int, learner: Learner, e_step: EStep) -> None:
-        super().__init__(estimate, np.empty((0, width)), None, 1)
+    def __init__(
+        self, width: int, learner: Learner, constraints: Constraints, e_step: EStep, is_labelled: bool = False
+    ) -> None:
+        super().__init__(constraints.mutable_model(learner, is_labelled), np.empty((0, width)), None, 1)
         self._learner = learner
+        self._constraints = constraints
         self._e_step = e_step
 
     def _expectations(self, table: Floats) -> Expectations | None:
-        return self._e_step(model_of(table, self._learner.example, False))
+        chain = self._constraints.chain
+        # A constant chain's stationary law is in the table already.
+        is_stationary = self._constraints.is_stationary and chain.has_inputs
+        return self._e_step(model_of(table, self._learner.example, is_stationary, form=chain))
 
     def expect(self, table: Floats) -> float:
         super().expect(table)
         if (expected := self._expectations(table)) is None:
             return -np.inf
         n = table.shape[1]
-        self.counts[:] = np.vstack(
-            [expected.transition_gradient * transition_part(table), expected.first_states, expected.statistics]
-        )
+        self.counts[:] = np.vstack([expected.chain_statistics, expected.first_states, expected.statistics])
+        if self._constraints.chain.transition is None:
+            self.counts[:n] *= transition_part(table)
         self._tidy_counts(table)
-        self.occupancy[:] = np.append(self.counts[: n + 1].sum(axis=0), self.counts[n].sum())
+        first_states = self.counts[len(expected.chain_statistics)]
+        self.occupancy[:] = np.append(np.vstack([self.counts[:n], first_states]).sum(axis=0), first_states.sum())
         return expected.log_likelihood
 
     def _tidy_counts(self, table: Floats) -> None:
@@ -55,10 +62,9 @@ class GradientSteps(ModelSteps):
     """
 
     def __init__(
-        self, estimate: MutableModel, width: int, learner: Learner, e_step: EStep, is_stationary: bool
+        self, width: int, learner: Learner, constraints: Constraints, e_step: EStep, is_labelled: bool = False
     ) -> None:
-        super().__init__(estimate, width, learner, e_step)
-        self._is_stationary = is_stationary
+        super().__init__(width, learner, constraints, e_step, is_labelled)
         self._known: dict[bytes, Expectations | None] = {}
         self._origin = np.empty((0, 0))
         self._height = -np.inf
@@ -86,7 +92,7 @@ class GradientSteps(ModelSteps):
         table = super().maximise()
         least_height = self._height - 1e-7 - 1e-12 * abs(self._height)
         for _ in range(_MOST_HALVINGS):
-            if self._is_stationary:
+            if self._constraints.is_stationary:
                 initial_part(table)[:] = stationary_law(transition_part(table))
             expected = self._expectations(table)
             if expected is not None and expected.log_likelihood >= least_height:

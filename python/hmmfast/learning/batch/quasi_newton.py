@@ -45,7 +45,7 @@ class ParametricFit(FitResult):
         from scipy.linalg import null_space
 
         model = self.model
-        around = Surroundings(model, self._source.expect(model).visits(model.transition), self._is_free)
+        around = Surroundings(model, model.core.visits(self._source.expect(model)), self._is_free)
         slots = np.flatnonzero(around.near_zero(_ON_BOUNDARY)).tolist()
         normals = [normal / np.linalg.norm(normal) for normal in model.core.parameters.matrix[slots] @ around.axes]
         least_changes = [around.change_for_one_event(slot) for slot in slots]
@@ -119,7 +119,7 @@ def fit_parametric(
     while len(history) < max_iter:
         is_fresh = inverse is None
         if is_fresh:
-            visits = source.expect(model).visits(model.transition)
+            visits = model.core.visits(source.expect(model))
         around = Surroundings(model, visits, ~is_fixed)
         if inverse is None:
             inverse = around.covariance

@@ -10,6 +10,7 @@ from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
 from hmmfast._util.table import initial_part
 from hmmfast.learning import uncertainty
+from hmmfast.learning.batch.identification import ALL_IDENTIFIED, Unidentified
 from hmmfast.learning.batch.sources import Source
 from hmmfast.model import HMM, with_table
 
@@ -36,7 +37,7 @@ class FitResult:
     converged : bool
         Whether the climb ended at a maximum at which every state is real: none is empty, a twin, or collapsed.
     reason : str
-        Why it stopped.
+        Why it stopped; and which coefficients of inputs the data does not identify, if any.
     history : array
         The best log-likelihood after each pass over the data, in the last climb.
     n_observations : int
@@ -53,6 +54,7 @@ class FitResult:
         is_free: Mask,
         n_observations: int,
         soundness: Soundness = SOUND,
+        unidentified: Unidentified = ALL_IDENTIFIED,
     ) -> None:
         self.model = model
         self.history = np.array(history)
@@ -63,6 +65,7 @@ class FitResult:
         self._source = source
         self._is_free = is_free
         self._soundness = soundness
+        self._unidentified = unidentified
 
     @cached_property
     def n_parameters(self) -> int:
@@ -96,11 +99,14 @@ class FitResult:
         expected = source.expect(model)
         is_free = self._is_free.copy()
         # An entry of the initial law that is held up by its floor is on a boundary.
-        initial_part(is_free)[:] &= expected.first_states > 0.99 * model.initial * expected.first_states.sum()
-        visits = expected.visits(model.transition)
+        initial_part(is_free)[:] &= expected.first_states > 0.99 * model.core.initial * expected.first_states.sum()
+        is_free.flat[self._unidentified.separated] = False
+        visits = model.core.visits(expected)
         inside = uncertainty.table_errors(model, is_free, visits, information_in, units)
         on_boundary = uncertainty.boundary_errors(model, is_free, visits, model.core.table_gradient(expected))
-        return np.maximum(inside, on_boundary).ravel()[model.core.parameters.slots]
+        errors = np.maximum(inside, on_boundary).ravel()
+        errors[self._unidentified.slots] = np.inf
+        return errors[model.core.parameters.slots]
 
     def standard_errors(self) -> Floats:
         """From the observed information, in the order of `model.parameters`.
@@ -119,11 +125,9 @@ class FitResult:
         model = self.model
         names = self.model.parameter_names
         width = max(map(len, ["parameter", *names]))
-        start = (
-            "stationary"
-            if model.core.is_stationary
-            else np.array2string(model.initial, precision=3, suppress_small=True)
-        )
+        start = "stationary" if model.core.is_stationary else "by its inputs"
+        if not (model.core.is_stationary or model.core.has_opening):
+            start = np.array2string(model.initial, precision=3, suppress_small=True)
         try:
             errors = [f"{error:.4g}" for error in self._standard_errors]
             notes = []

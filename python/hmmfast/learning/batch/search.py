@@ -14,8 +14,10 @@ from hmmfast._util.checks import Floats, Integers
 from hmmfast._util.progress import Tick
 from hmmfast._util.table import emission_part, initial_part, joined, transition_part
 from hmmfast.emissions.learner import Learner
+from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.learning.batch.em import EMProblem, EMRun, floors_of
-from hmmfast.learning.batch.sources import Constraints, LocalData
+from hmmfast.learning.batch.sources import LocalData
+from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm
 
 ROUGH = 1e-3
 """In nats: the tolerance while maxima are only being compared."""
@@ -23,9 +25,10 @@ ROUGH = 1e-3
 _WINDOW_ENTRIES = 1 << 20
 
 
-def step_cost(n_steps: int, n_states: int, learner: Learner) -> float:
+def step_cost(n_steps: int, n_states: int, learner: Learner, chain: ChainForm) -> float:
     """Rough seconds for an E-step. It sets the effort, so it depends on the input alone."""
-    return 2e-5 + 1e-9 * n_steps * (2 + n_states * learner.cost + 0.05 * n_states**2)
+    entry = 0.05 if chain.transition is None else 3
+    return 2e-5 * (1 + chain.has_inputs) + 1e-9 * n_steps * (2 + n_states * learner.cost + entry * n_states**2)
 
 
 def start_table(emission: Floats, stay: float) -> Floats:
@@ -128,7 +131,16 @@ class Search:
     is_rough = False
     """Whether an autoregression's rows are taken as they are; see `rough`."""
 
-    def __init__(self, learner: Learner, data: Sequences, rng: "np.random.Generator", workers: int, tick: Tick) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        data: Sequences,
+        rng: "np.random.Generator",
+        workers: int,
+        tick: Tick,
+        chain: ChainForm = CONSTANT_CHAIN,
+    ) -> None:
+        self.chain = chain.scaled_for(data.values)
         self.learner = learner
         self.data = data
         self.rng = rng
@@ -138,17 +150,20 @@ class Search:
 
     @cached_property
     def _observed(self) -> Floats:
-        return self.learner.sample[~np.isnan(self.learner.sample).all(axis=1)]
+        sample = self.learner.sample
+        return sample[~np.isnan(self.learner.example.inputs.present(sample)).all(axis=1)]
 
     def start_run(self, table: Floats) -> EMRun:
+        """From a whole table or a plain one."""
         n = table.shape[1]
-        self.learner.tied(emission_part(table))
+        table = self.chain.completed(table, self.learner.size)
+        self.learner.tied(self.chain.layout(n).emission(table))
         if n not in self._problems:
             is_free = np.ones(table.shape, bool)
             # With few sequences the initial law would jump to a corner, and hold the first states where they began.
             initial_part(is_free)[:] = len(self.data.bounds) > 2 * n
             source = LocalData(self.data, self._workers, is_rough=self.is_rough)
-            constraints = Constraints(table, is_free, floors_of(self.learner, table), is_stationary=False)
+            constraints = Constraints(table, is_free, floors_of(self.learner, self.chain, table), False, self.chain)
             self._problems[n] = EMProblem(self.learner, source, constraints, self._tick)
         return EMRun(self._problems[n], self._problems[n].steps.projected(table, table))
 
@@ -173,7 +188,7 @@ class Search:
         return rough.on(Sequences(values, np.union1d(cuts, -(-self.data.bounds // stride))))
 
     def on(self, data: Sequences, learner: Learner | None = None) -> "Search":
-        search = Search(learner or self.learner, data, self.rng, self._workers, self._tick)
+        search = Search(learner or self.learner, data, self.rng, self._workers, self._tick, self.chain)
         search.is_rough = self.is_rough
         return search
 

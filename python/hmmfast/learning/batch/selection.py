@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hmmfast._util.checks import one_of, whole_number
 from hmmfast.learning.batch.fit import fit
+from hmmfast.learning.batch.request import Families
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.results import import_pandas
 
@@ -52,7 +53,7 @@ class Selection:
 
 
 def select(
-    y: Any, n_states: Iterable[int], family: str | None = None, *, criterion: str = "bic", **options: Any
+    y: Any, n_states: Iterable[int], family: Families = None, *, criterion: str = "bic", **options: Any
 ) -> Selection:
     """Fit each number of states, and pick by "bic" or "aic". Other options go to `fit`."""
     one_of("criterion", criterion, ("bic", "aic"))

@@ -1,40 +1,26 @@
 """Where a fit's E-step comes from. EM itself is the same for every source."""
 
-from typing import NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmmcore import smoother
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.fitting.em import EMSteps
-from hmmcore.fitting.mutable_model import MutableModel
 from hmmfast._data.past import has_gaps
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.failures import has_failed
 from hmmfast._inference.gaps import expectations
 from hmmfast._inference.parts import Expectations
+from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._inference.structure import natural_units
-from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
-from hmmfast.emissions.densities import densities_of
 from hmmfast.emissions.learner import Learner
+from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.learning.batch.model_steps import GradientSteps
 from hmmfast.model import HMM
 from hmmfast.results import total_of
-
-
-class Constraints(NamedTuple):
-    """The models among which EM moves. The arrays have the shape of a parameter table."""
-
-    form: Floats
-    """One of them. Its zeros stay zero, and its numbers that are not free stay as they are."""
-    is_free: Mask
-    floors: Floats
-    is_stationary: bool
-
-    def mutable_model(self, learner: Learner, is_labelled: bool = False) -> MutableModel:
-        kernel = densities_of(learner.family(self.form), self.form.shape[1]).kernel
-        return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors)
 
 
 class Source:
@@ -88,16 +74,19 @@ class LocalData(Source):
         self.is_rough = is_rough
         self.n_sequences = len(data.starts)
 
-    def _rows(self) -> Floats:
-        """As a Labelled kernel reads them, if there are labels."""
-        return self.data.values if self.labels is None else np.column_stack([self.data.values, self.labels])
+    def labelled(self, rows: NDArray[Any], n_columns: int) -> NDArray[Any]:
+        """As a Labelled kernel reads them, if there are labels: after the emission's columns, and before the chain's."""
+        if self.labels is None:
+            return rows
+        rows = rows.reshape(len(rows), -1)
+        return np.column_stack([rows[:, :n_columns], self.labels, rows[:, n_columns:]])
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> EMSteps:
-        estimate = constraints.mutable_model(learner, self.labels is not None)
-        rows = self._rows()
+        is_labelled = self.labels is not None
+        rows = self.labelled(self.data.values, learner.sample.shape[1])
         if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
-            return GradientSteps(estimate, rows.shape[1], learner, self._across_gaps, constraints.is_stationary)
-        return EMSteps(estimate, rows, self.data.offsets, self.workers)
+            return GradientSteps(rows.shape[1], learner, constraints, self._across_gaps, is_labelled)
+        return EMSteps(constraints.mutable_model(learner, is_labelled), rows, self.data.offsets, self.workers)
 
     def _across_gaps(self, model: HMM) -> Expectations | None:
         log_probs, *counts = expectations.expect(model.core, self.data, self.workers, self.labels)
@@ -110,8 +99,10 @@ class LocalData(Source):
         if core.has_gaps(self.data):
             log_probs, *counts = expectations.expect(core, self.data, self.workers, self.labels)
         else:
-            kernel = Labelled(core.kernel)
-            log_probs, *counts = smoother.expect(core.chain, kernel, self._rows(), self.data.offsets, self.workers)
+            rows = self.labelled(self.data.values, core.kernel.n_columns)
+            log_probs, *counts = smoother.expect(
+                core.chain, Labelled(core.kernel), rows, self.data.offsets, self.workers
+            )
         return Expectations(total_of(log_probs), *counts)
 
     def refuse(self, model: HMM) -> NoReturn:
@@ -119,4 +110,4 @@ class LocalData(Source):
         raise ValueError("known_states is impossible under the start model's zeros")
 
     def pseudo_residuals(self, model: HMM) -> Floats:
-        return model.pseudo_residuals(model.core.family.inputs.observed(self.data.values), np.diff(self.data.bounds))
+        return pseudo_residuals(model.core, self.data, self.workers)

@@ -14,7 +14,6 @@ from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.emissions.tabulated import Tabulated
 from hmmcore.fitting.em import EMSteps
-from hmmcore.fitting.mutable_model import MutableModel
 from hmmcore.transitions.chain import Chain
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.failures import has_failed
@@ -26,7 +25,8 @@ from hmmfast.emissions.interpreted.formula import Formula
 from hmmfast.emissions.interpreted.m_step import inner_bounds, maximised, weighted_units
 from hmmfast.emissions.interpreted.pages import DensityPages, observed, page_size
 from hmmfast.emissions.learner import Learner
-from hmmfast.learning.batch.sources import Constraints, LocalData
+from hmmfast.learning.batch.constraints import Constraints
+from hmmfast.learning.batch.sources import LocalData
 from hmmfast.model import HMM
 from hmmfast.results import total_of
 
@@ -52,10 +52,10 @@ class Part(NamedTuple):
         return np.ascontiguousarray(posterior.T) if self.present is None else posterior.T.take(self.present, axis=1)
 
 
-def parts_of(pages: DensityPages, data: Sequences) -> Iterator[Part]:
-    n = pages.n_states
-    values = data.values.reshape(len(data.values), -1)
-    rows = consecutive([n, *(len(part.table()) for part, _ in pages.parts)])[1:]
+def parts_of(pages: DensityPages, data: Sequences, first_row: int) -> Iterator[Part]:
+    """`first_row` is the emission's, in the model's table."""
+    values = data.values.reshape(len(data.values), -1)[:, : pages.n_columns]
+    rows = consecutive([first_row, *(len(part.table()) for part, _ in pages.parts)])[1:]
     columns = consecutive([kernel.n_columns for kernel in pages.kernels])
     for (part, own), kernel, *places in zip(pages.parts, pages.kernels, rows, columns, strict=True):
         if isinstance(part, Formula) and isinstance(kernel, Tabulated) and len(kernel.units):
@@ -68,11 +68,18 @@ class TabulatedSteps(EMSteps):
     """`entries` is the table of log-densities that `kernel` reads, which each E-step fills again."""
 
     def __init__(
-        self, kernel: Kernel, entries: Floats, parts: list[Part], source: LocalData, constraints: Constraints
+        self,
+        learner: Learner,
+        kernel: Kernel,
+        entries: Floats,
+        parts: list[Part],
+        source: LocalData,
+        constraints: Constraints,
     ) -> None:
         self._kernel = kernel
         self._entries = entries
         self._parts = parts
+        self._constraints = constraints
         self._is_free = constraints.is_free
         self._offsets = source.data.offsets
         self._workers = source.workers
@@ -86,8 +93,7 @@ class TabulatedSteps(EMSteps):
             part.start.checked_units(named, part.values)
             self._is_free[part.rows] &= named.room(named.table) > 0
             self._bounds[:, part.rows] = inner_bounds(named)
-        estimate = MutableModel(kernel, constraints.form, self._is_free, constraints.floors)
-        super().__init__(estimate, entries, self._offsets, self._workers)
+        super().__init__(constraints.mutable_model(learner, kernel=kernel), entries, self._offsets, self._workers)
 
     def _tabulate(self, part: Part, table: Floats) -> bool:
         """False if the numbers are not valid."""
@@ -111,7 +117,8 @@ class TabulatedSteps(EMSteps):
         following = super().maximise()
         if not self._parts:
             return following
-        chain = Chain(transition_part(table).copy(), initial_part(table).copy())
+        chain = self._constraints.chain.mutable_chain(table, self._constraints.is_stationary)
+        chain = chain or Chain(transition_part(table).copy(), initial_part(table).copy())
         # The M-step has moved the compiled parts' numbers in the table of the estimate, but not in their kernels.
         smoother.smooth(chain, self._kernel, self._entries, self._offsets, self._workers, self._posterior)
         self.is_on_edge = False
@@ -140,12 +147,13 @@ class TabulatedData(LocalData):
         entries = pages.whole(self.data)
         kernel = pages.kernel
         if self.labels is not None:
-            entries = np.vstack([entries.T, self.labels]).T
+            entries = np.asfortranarray(self.labelled(entries, kernel.n_columns))
             kernel = Labelled(kernel)
-        parts = [part for part in parts_of(pages, self.data) if constraints.is_free[part.rows].any()]
+        first_row = len(constraints.form) - 1 - learner.size
+        parts = [part for part in parts_of(pages, self.data, first_row) if constraints.is_free[part.rows].any()]
         # A user's M-step may keep a constraint that a leap has broken, so the leap itself must not win.
         self.steps_after_a_leap = any(part.start.has_own_m_step for part in parts)
-        return TabulatedSteps(kernel, entries, parts, self, constraints)
+        return TabulatedSteps(learner, kernel, entries, parts, self, constraints)
 
     def doubt(self, steps: EMSteps, table: Floats) -> str | None:
         assert isinstance(steps, TabulatedSteps)
@@ -159,7 +167,7 @@ class TabulatedData(LocalData):
         if self.labels is None:
             log_probs, *counts = pages.run(smoother.expect, core.chain, self.data)
         else:
-            entries = np.column_stack([pages.whole(self.data), self.labels])
+            entries = self.labelled(pages.whole(self.data), pages.kernel.n_columns)
             kernel = Labelled(pages.kernel)
             log_probs, *counts = smoother.expect(core.chain, kernel, entries, self.data.offsets, self.workers)
         if has_failed(log_probs):
@@ -169,7 +177,8 @@ class TabulatedData(LocalData):
     def error_scales(self, model: HMM) -> tuple[Floats, Floats]:
         units, inverse_steps = super().error_scales(model)
         posterior = model.core.smooth(self.data, self.workers).posterior
-        for part in parts_of(DensityPages(model.core.family, model.n_states), self.data):
+        first_row = model.core.layout.first_emission_row(model.n_states)
+        for part in parts_of(DensityPages(model.core.family, model.n_states), self.data, first_row):
             named = part.start.named_parameters()
             units[part.rows] = weighted_units(part.start, named, part.values, part.weights(posterior))
             inverse_steps[part.rows] = ratio(np.ones_like(units[part.rows]), _GRADIENT_STEP * units[part.rows])

@@ -1,23 +1,28 @@
 """How a recursive estimator gets from one moment to the next: its warm-up, its refits, and its method in between."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
 from hmmfast._data.excerpts import count_terms
 from hmmfast._data.frames import Names, names_in, picked
 from hmmfast._data.inputs import NO_INPUTS
 from hmmfast._data.past import Past
-from hmmfast._data.sequences import Sequences
+from hmmfast._data.reader import with_bare_inputs
+from hmmfast._data.roles import Given, roles_in
+from hmmfast._data.sequences import Sequences, as_chunk
 from hmmfast._data.symbols import count_symbols
 from hmmfast._inference.failures import first_impossible
 from hmmfast._inference.gaps.bridge import readable
 from hmmfast._util.checks import Floats, Integers
+from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.densities import check_observations
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.batch.training import check_magnitude
+from hmmfast.learning.batch.training import check_magnitude, check_training
 from hmmfast.learning.online import warmup
 from hmmfast.learning.online.inferred_emission import InferredEmission, first_new_symbol, widened
 from hmmfast.learning.online.method import Method, Seen, State
@@ -79,24 +84,45 @@ class Driver:
         model = model if progress.form is None else progress.form.labelled(model)
         return model if model.columns == progress.names else model.with_columns(progress.names)
 
-    def read(self, progress: Progress, chunk: Any, lengths: ArrayLike | None) -> tuple[Progress, Sequences]:
+    def read(self, progress: Progress, chunk: Any, given: Given) -> tuple[Progress, Sequences]:
         """The chunk as numbers, and the progress with what it shows of the columns and the alphabet."""
-        names = progress.names or (None if type(chunk) is np.ndarray else names_in(chunk))
-        chunk = picked(chunk, names)
         form = progress.form
-        is_first = progress.seen.n_steps == 0
+        had_columns = form is None or form.columns is not None
+        if form is not None and not form.is_settled:
+            chunk = picked(chunk, None)
+            chunk, inputs = (
+                with_bare_inputs(as_chunk(chunk, None), given.inputs)
+                if not form.request.is_simple
+                else (chunk, given.inputs)
+            )
+            form = form.settled_by(chunk, given._replace(inputs=inputs))
+            if not form.is_settled:
+                return progress, Sequences(np.empty(0))
+            names = None if form.template is None else form.template.columns
+            progress = progress._replace(recent=form.inputs.nothing_recent(), names=names)
+        model = self.running(progress)[0].start if form is None else form.template
+        reader = None if model is None else model.core.reader
+        if reader is not None and reader.inputs.keys:
+            chunk, inputs = with_bare_inputs(as_chunk(chunk, reader.n_columns), given.inputs)
+            given = given._replace(inputs=inputs)
+        roles = roles_in(chunk, given, () if reader is None else reader.sources, progress.names)
+        names = progress.names or (None if type(roles.y) is np.ndarray else names_in(roles.y))
+        observed = picked(roles.y, None)
         if form is None:
-            reader = self.running(progress)[0].start.core.reader
-            data, recent = reader.inputs.attach_to_chunk(reader.chunk(chunk, lengths), progress.recent, is_first)
+            assert reader is not None
+            data = reader._replace(inputs=NO_INPUTS, names=None).chunk(observed, roles.lengths)
+            attach = reader.inputs.attach_to_chunk
         else:
-            had_columns = form.columns is not None
-            data, form = form.read(chunk, lengths)
-            data, recent = form.inputs.attach_to_chunk(data, progress.recent, is_first)
-            if len(data.values) and (progress.buffer is not None or form.grows):
-                check_observations(form.example(count_symbols(data.values) if form.grows else 0), data)
-                check_magnitude(data)
-            if not had_columns and form.columns is not None:
-                progress = progress._replace(buffer=warmup.Buffer.empty(form.columns))
+            with _naming_the_alphabet(form):
+                data, form = form.read(observed, roles.lengths)
+            attach = form.inputs.attach_to_chunk
+        data, recent = attach(roles.arranged(data), progress.recent, progress.seen.n_steps == 0)
+        if form is not None and len(data.values) and (progress.buffer is not None or form.grows):
+            with _naming_the_alphabet(form):
+                check_training(form.example(count_symbols(data.values) if form.grows else 0), data)
+            check_magnitude(data)
+        if form is not None and form.columns is not None and not had_columns:
+            progress = progress._replace(buffer=warmup.Buffer.empty(form.columns))
         return progress._replace(form=form, recent=recent, names=names if len(data.values) else progress.names), data
 
     def prepared(self, progress: Progress, values: NDArray[Any]) -> tuple[Progress, int]:
@@ -134,11 +160,11 @@ class Driver:
             state, parts = method.advance(state, values, starts, filtered)
             if parts.min() == -np.inf:
                 return None, parts
-        missing = np.isnan(values.reshape(len(values), -1)).sum(axis=0) if values.dtype.kind == "f" else 0
+        inputs = self.running(progress)[0].start.core.reader.inputs if progress.form is None else progress.form.inputs
         progress = progress._replace(
             state=state,
             buffer=buffer and buffer.extended(values, starts),
-            seen=Seen(seen.n_steps + len(values), seen.n_missing + missing),
+            seen=seen.with_rows(values, bool(inputs.keys)),
             position=len(values) - int(starts[-1]) if len(starts) else position + len(values),
         )
         if buffer is not None and buffer.length + len(values) == self._plan.next_fit(buffer.length):
@@ -164,14 +190,14 @@ class Driver:
         """Start the recursion again, from a batch fit to the buffer."""
         method, state, form, buffer, *_ = progress
         assert form is not None and buffer is not None
-        if count_terms(buffer.sequences(), len(progress.recent)) == 0:
+        example = form.example(count_symbols(buffer.values) if form.grows else 0)
+        if count_terms(buffer.sequences(), form.inputs, example.n_conditioned) == 0:
             return progress._replace(buffer=warmup.Buffer.empty(buffer.storage.shape[1:]))
         if buffer.length >= self._plan.shortest and buffer.is_idle():
             # One value gives no scale to fit by. Some of it is kept, so that it gets a state if there is one to spare.
             return progress._replace(buffer=buffer.tail(self._plan.shortest // 2))
-        example = form.example(count_symbols(buffer.values) if form.grows else 0)
         current = None if method is None else method.estimate(state)
-        fitted = warmup.refit(buffer, example, self.n_states, self._plan, current, workers)
+        fitted = warmup.refit(buffer, example, form.chain, self.n_states, self._plan, current, workers)
         n_idle = progress.seen.n_steps - int(progress.seen.n_missing.max()) - buffer.length
         model, visits, floors = warmup.with_idle_steps(fitted.start, buffer, n_idle)
         method = self_tuning_method(self.method_name, model, self.memory, visits, fitted.is_ambiguous)
@@ -196,6 +222,18 @@ class Driver:
         return ImpossibleSequenceError(sequence, rows.start + offset - int(data.offsets[sequence]))
 
 
+@contextmanager
+def _naming_the_alphabet(form: InferredEmission) -> Iterator[None]:
+    """An error may come from a symbol that the first chunk lacked."""
+    try:
+        yield
+    except ValueError as error:
+        parts = [] if form.template is None else form.template.core.family.parts()
+        if form.request.symbols is None and any(isinstance(part, Categorical) for part, _ in parts):
+            error.add_note("This model took its symbols from the first chunk. If more may come, list them in symbols=.")
+        raise
+
+
 def _moment(progress: Progress) -> Moment:
     method = progress.method
     state = progress.state
@@ -209,10 +247,14 @@ def _restarted(
     """With a new method, whose filter has caught up on the end of the buffer."""
     state = method.state_after(buffer.values[-_TAILS_FROM:], floors) | {"n_sequences": np.array([[n_sequences]])}
     recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
-    kernel, recent, past = readable(method.start.core, Sequences(recent))
-    caught_up, log_likelihood = filtering.resume(method.start.core.chain, kernel, recent, state["filter"])
-    if method.start.core.n_lags:
+    core = method.start.core
+    kernel, recent, past = readable(core, Sequences(recent))
+    caught_up, log_likelihood = filtering.resume(core.chain, kernel, recent, state["filter"], n_ahead=core.n_ahead)
+    if core.n_lags:
         state["past"] = past if log_likelihood > -np.inf else Past.ending_with(past.values, len(progress.recent))
     if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
         state["filter"] = caught_up
+    if core.n_ahead:
+        held, log_likelihood = method.holding(state, recent[-1:], len(recent) == 1, np.empty((1, core.n_states)))
+        state = held if log_likelihood > -np.inf else state
     return progress._replace(method=method, state=state)

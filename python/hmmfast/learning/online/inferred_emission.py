@@ -7,17 +7,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._data.alphabet import Alphabet, Label
 from hmmfast._data.excerpts import count_observed
+from hmmfast._data.inputs import NO_INPUTS
+from hmmfast._data.roles import Given
 from hmmfast._data.sequences import Sequences, as_chunk, gather
 from hmmfast._data.symbols import Symbols, as_symbols, numbers_in, read_codes, scan
 from hmmfast.emissions.categorical import Categorical
-from hmmfast.emissions.family import Family, Options
-from hmmfast.emissions.lookup import checked_options
-from hmmfast.learning.batch.fit import fit
+from hmmfast.emissions.family import Family
+from hmmfast.learning.batch.fit import Effort, fit, fit_training
+from hmmfast.learning.batch.request import Request, check_family
 from hmmfast.learning.batch.result import FitResult
-from hmmfast.learning.batch.training import check_family
+from hmmfast.learning.batch.search import start_table
+from hmmfast.learning.batch.training import Training, read_training
 from hmmfast.learning.online.warmup import Buffer, without_strays
-from hmmfast.model import HMM
+from hmmfast.model import HMM, model_of
 from hmmfast.storage import replaced
+from hmmfast.transitions.form import CONSTANT_CHAIN
 
 _ABSURD = 16  # times as far out as the other readings. A batch fit copes with less.
 
@@ -25,44 +29,68 @@ _ABSURD = 16  # times as far out as the other readings. A batch fit copes with l
 class InferredEmission:
     """What is known of the emission so far. Immutable.
 
-    Unless `symbols` fixes them, labels are numbered in order of arrival, and the alphabet grows as they come.
+    For one categorical family, unless `symbols` fixes them, labels are numbered in order of arrival, and the alphabet
+    grows as they come. A model that has inputs or several families takes its whole form from the first chunk: that is
+    its `template`.
     """
 
     def __init__(
         self,
-        family: str,
-        options: Options,
-        symbols: Symbols,
+        request: Request,
         columns: tuple[int, ...] | None = None,
         labels: tuple[Label, ...] = (),
+        template: HMM | None = None,
     ) -> None:
-        self._kind = check_family(family, symbols)
-        self.family = str(self._kind.family_name)
-        self.options = checked_options(self._kind, options)
-        self.inputs = self._kind.inputs_for(self.options)
-        self.symbols = symbols if symbols is None or isinstance(symbols, str) else Alphabet(symbols).labels
-        self.columns = () if self.family == "categorical" else columns
-        if self.inputs.n_lags:
-            self.columns = (1 + self.inputs.n_columns,)  # as the kernel has them
+        self.request = request
+        self.template = template
         self.labels = labels
-        self.grows = self.family == "categorical" and symbols is None
+        self.columns = columns if template is None else (template.core.row_width,)
+        """The shape of one of the kernel's rows."""
+        self.chain = CONSTANT_CHAIN if template is None else template.core.form
+        self.inputs = NO_INPUTS if template is None else template.core.reader.inputs
+        self.family = self.symbols = None
+        self.options = request.options
+        self.is_settled = template is not None
+        """Whether `read` can be called."""
+        if request.is_simple and template is None:
+            self._kind = check_family(request.family, request.symbols)
+            self.family = str(self._kind.family_name)
+            self.options = request.options_for(self._kind)
+            symbols = request.symbols
+            self.symbols = symbols if symbols is None or isinstance(symbols, str) else Alphabet(symbols).labels
+            self.columns = () if self.family == "categorical" else columns
+            has_lags = "order" in self._kind.option_names
+            self.is_settled = not has_lags or columns is not None
+            if has_lags and columns is not None:
+                self.inputs = self.example(0).inputs
+        self.grows = self.family == "categorical" and self.symbols is None
+
+    def settled_by(self, chunk: Any, given: Given) -> "InferredEmission":
+        """After the first chunk that has a row."""
+        data, example, chain, names = read_training(as_chunk(chunk, None), given, self.request, False)
+        if len(data.values) == 0:
+            return self
+        if example.n_lags:
+            return InferredEmission(self.request, data.values.shape[1:])
+        table = chain.completed(start_table(example.table().reshape(-1, 2), 0), len(example.table()))
+        return InferredEmission(self.request, template=model_of(table, example, False, names, chain))
 
     def read(self, chunk: Any, lengths: ArrayLike | None) -> tuple[Sequences, "InferredEmission"]:
-        """The chunk as numbers, and the form after it."""
+        """The observations of a chunk as numbers, and the form after it."""
+        if self.template is not None:
+            return self.template.core.reader._replace(inputs=NO_INPUTS, names=None).chunk(chunk, lengths), self
         if self.family != "categorical":
             n_columns = None if self.columns is None else int(np.prod(self.columns))
             n_columns = 1 if self.inputs.n_lags else n_columns
             data = gather(as_chunk(chunk, n_columns), lengths, n_columns)
             if self.columns is not None or len(data.values) == 0:
                 return data, self
-            return data, InferredEmission(self.family, self.options, None, data.values.shape[1:])
+            return data, InferredEmission(self.request, data.values.shape[1:])
         known = self.labels if self.symbols is None else self.symbols
         alphabet = Alphabet(known) if known else None
         chunk = as_chunk(chunk, 1, alphabet is None or alphabet.is_letters)
         labels = tuple(dict.fromkeys([*known, *self._labels_in(chunk, lengths, alphabet)])) if self.grows else known
-        form = (
-            self if len(labels) == len(known) else InferredEmission(self.family, self.options, None, (), tuple(labels))
-        )
+        form = self if len(labels) == len(known) else InferredEmission(self.request, (), tuple(labels))
         return read_codes(chunk, lengths, labels or None)[0], form
 
     def _labels_in(self, chunk: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> list[Label]:
@@ -77,8 +105,11 @@ class InferredEmission:
 
     def example(self, n_symbols: int) -> Family:
         """With symbols as numbers. `n_symbols` counts only if the alphabet grows."""
+        if self.template is not None:
+            return self.template.core.family
         if self._kind is not Categorical:
-            return self._kind.example(self.columns or (), self.options)
+            has_lags = "order" in self._kind.option_names
+            return self._kind.example(() if has_lags else self.columns or (), self.options)
         return Categorical.uniform(max(n_symbols, 1) if self.symbols is None else len(self.symbols))
 
     def order(self, n_rows: int) -> list[int]:
@@ -113,6 +144,8 @@ def fit_buffer(buffer: Buffer, form: InferredEmission, n_states: int) -> FitResu
         symbols = range(count)
 
     def fitted(data: Sequences, n: int) -> FitResult:
+        if form.template is not None:
+            return fit_training(Training(data, form.example(0), form.chain, None), n, Effort())
         y = form.inputs.observed(data.values)
         return fit(y, n, form.family, lengths=np.diff(data.bounds), symbols=symbols, **form.options._asdict())
 

@@ -15,6 +15,8 @@ from hmmfast.streams.base import stored_filter_state
 State = dict[str, Any]
 
 _SINCE_VERSION_2 = ("floors", "spread", "tails")  # an older checkpoint starts these afresh
+_N_KEPT = 4096
+_NOTHING, _CONTINUES, _OPENS = range(3)  # what a held row does
 
 
 class Seen(NamedTuple):
@@ -23,6 +25,15 @@ class Seen(NamedTuple):
     n_steps: int
     n_missing: Integers
     """For each column."""
+    last_rows: Floats | None = None
+    """Of a model that has inputs, to stand for all of them in a simulation."""
+
+    def with_rows(self, rows: NDArray[Any], has_inputs: bool) -> "Seen":
+        missing = np.isnan(rows.reshape(len(rows), -1)).sum(axis=0) if rows.dtype.kind == "f" else 0
+        kept = None
+        if has_inputs:
+            kept = np.vstack([rows[:0] if self.last_rows is None else self.last_rows, rows[-_N_KEPT:]])[-_N_KEPT:]
+        return Seen(self.n_steps + len(rows), self.n_missing + missing, kept)
 
 
 class Method:
@@ -35,9 +46,43 @@ class Method:
     """What the start is worth, where it comes from data."""
     _kernel: Online
 
+    def _opened(self, state: State) -> State:
+        """A first state, from the kernel's. Where the chain has inputs, it has room for a row that is held back."""
+        core = self.start.core
+        return state | {"held": np.zeros(core.row_width), "holding": np.zeros(2)} if core.n_ahead else state
+
+    def _take(
+        self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats, n_ahead: int
+    ) -> tuple[State, Floats]:
+        return online.update(self._kernel, self.start.core.n_lags, values, starts, state, filtered, n_ahead)
+
+    def _peek(self, state: State, row: Floats, opens: bool, filtered: Floats) -> float:
+        return self._kernel.peek(row, opens, state, filtered)
+
+    def holding(self, state: State, row: Floats, opens: bool, filtered: Floats) -> tuple[State, float]:
+        """The state that waits to learn from this row, of shape (1, D), until the next comes; and its log-likelihood."""
+        log_likelihood = self._peek(state, row, opens, filtered)
+        holding = np.array([_OPENS if opens else _CONTINUES, log_likelihood])
+        return state | {"held": row[0].copy(), "holding": holding}, log_likelihood
+
     def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
-        """As hmmcore.fitting.online.Online.update."""
-        return online.update(self._kernel, self.start.core.n_lags, values, starts, state, filtered)
+        """As hmmcore.fitting.online.Online.update. A chain with inputs holds its last row back; see _inference.chunks."""
+        if not self.start.core.n_ahead:
+            return self._take(state, values, starts, filtered, 0)
+        held_does, reported = state["holding"]
+        parts = np.zeros(len(starts) + 1)
+        if held_does != _NOTHING:
+            rows = np.stack([state["held"], values[0]])
+            begun = np.zeros(int(held_does == _OPENS), np.int64)
+            state, gains = self._take(state, rows, begun, np.empty((2, filtered.shape[1])), 1)
+            parts[0] = gains.sum() - reported
+        last = len(values) - 1
+        state, gains = self._take(state, values, starts[starts < last], filtered, 1)
+        parts[: len(gains)] += gains
+        if parts.min() > -np.inf:
+            state, gain = self.holding(state, values[last:], last in starts[-1:], filtered[last:])
+            parts[-1] += gain
+        return state, parts
 
     def estimate(self, state: State) -> HMM:
         return with_table(self.start, state["raw"])
@@ -54,7 +99,7 @@ class Method:
             if isinstance(example, np.ndarray):
                 state[name] = stored_array(name, stored[name], example.shape)
                 is_valid = state[name] < np.inf if name == "floors" else np.isfinite(state[name])
-                if name not in ("filter", "entry", "waiting", "repeats") and not is_valid.all():
+                if name not in ("filter", "entry", "waiting", "repeats", "held", "inputs") and not is_valid.all():
                     raise ValueError(f"{name} is not finite")
             else:
                 state[name] = whole_number(name, stored[name], 0)

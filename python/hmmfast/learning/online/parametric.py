@@ -29,7 +29,7 @@ class Rebuilding(Method):
         self._current = start, self._scores_of(start)
         kernel_state = self._current[1].first_state()
         del kernel_state["raw"], kernel_state["floors"]
-        self.first_state = kernel_state | {"theta": start.parameters, "n_moved": 0, **variables}
+        self.first_state = self._opened(kernel_state) | {"theta": start.parameters, "n_moved": 0, **variables}
         self.first_state["laws"] = np.zeros((longest_period, start.n_states))
 
     def _scores_of(self, model: ParametricHMM) -> Scores:
@@ -54,20 +54,30 @@ class Rebuilding(Method):
         model = self._current[0]
         return model if np.array_equal(model.parameters, state["theta"]) else self.start.with_parameters(state["theta"])
 
-    def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
+    def _kernel_for(self, state: State) -> tuple[ParametricHMM, Scores, State]:
+        """The estimate, its kernel, and the state as that takes it."""
+        if (model := self.estimate(state)) is not self._current[0]:
+            self._current = model, self._scores_of(model)
+        return *self._current, state | dict.fromkeys(("raw", "floors"), model.core.table())
+
+    def _peek(self, state: State, row: Floats, opens: bool, filtered: Floats) -> float:
+        _, kernel, whole_state = self._kernel_for(state)
+        return kernel.peek(row, opens, whole_state, filtered)
+
+    def _take(
+        self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats, n_ahead: int
+    ) -> tuple[State, Floats]:
         log_likelihoods = np.zeros(len(starts) + 1)
         first = 0
-        while first < len(values) and log_likelihoods.min() > -np.inf:
-            if (model := self.estimate(state)) is not self._current[0]:
-                self._current = model, self._scores_of(model)
+        while first < len(values) - n_ahead and log_likelihoods.min() > -np.inf:
+            model, kernel, whole_state = self._kernel_for(state)
             done = state["n_seen"]
             period = self._period(state)
-            end = min(first + max(period - done, 1), len(values))
+            end = min(first + max(period - done, 1), len(values) - n_ahead)
             part = starts_within(starts, first, end)
-            tables = dict.fromkeys(("raw", "floors"), model.core.table())
-            kernel = self._current[1]
+            rows = slice(first, end + n_ahead)
             n_lags = model.core.n_lags
-            after, parts = online.update(kernel, n_lags, values[first:end], part, state | tables, filtered[first:end])
+            after, parts = online.update(kernel, n_lags, values[rows], part, whole_state, filtered[rows], n_ahead)
             log_likelihoods[starts.searchsorted(first) :][: len(parts)] += parts
             del after["raw"], after["floors"]
             state = state | after | {"laws": state["laws"].copy()}

@@ -73,7 +73,9 @@ class Watch(NamedTuple):
 
 
 def can_revive(model: HMM) -> bool:
-    """A fresh fit knows nothing of structural zeros."""
+    """A fresh fit knows nothing of structural zeros, and the past is simulated, for which there are no inputs."""
+    if model.core.reader.inputs.keys:
+        return False
     table = model.core.table()
     has_zeros = (table.ravel() == 0) & structure.is_counted(model.core)
     return model.n_states > 1 and len(table) > model.n_states + 1 and not has_zeros[: -model.n_states].any()

@@ -23,4 +23,4 @@ class ScoreMethod(Method):
             scheme.max_step,
             scheme.on_exit,
         )
-        self.first_state = self._kernel.first_state()
+        self.first_state = self._opened(self._kernel.first_state())

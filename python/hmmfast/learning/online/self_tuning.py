@@ -1,16 +1,19 @@
 """The two recursive methods that need no tuning: Gauss-Newton, and stepwise EM on blocks."""
 
+from typing import cast
+
 import numpy as np
 
 from hmmcore.fitting.gauss_newton import GaussNewton
 from hmmcore.fitting.mutable_model import MutableModel
 from hmmcore.fitting.online import tails_after
 from hmmcore.fitting.stepwise_em import StepwiseEM
+from hmmfast._data.inputs import Columns
+from hmmfast._data.sequences import Sequences
 from hmmfast._inference import structure
 from hmmfast._inference.structure import mutable_copy, natural_units, own_scales
 from hmmfast._util.arrays import ratio
 from hmmfast._util.checks import Floats, Integers, check_dense
-from hmmfast._util.table import exposures
 from hmmfast.learning import uncertainty
 from hmmfast.learning.online.method import Method, Seen, State
 from hmmfast.learning.scores import jacobian_along, score_sums
@@ -42,7 +45,7 @@ class SelfTuning(Method):
             if group.implied is None:
                 floors.flat[group.positive_slots] = _LEAST_SCALE * scales[group.positive_slots]
         self._open(mutable_copy(start.core, floors), worth * min(1, memory / worth[:n].sum()), memory)
-        self.first_state = self._kernel.first_state()
+        self.first_state = self._opened(self._kernel.first_state())
 
     def _open(self, estimate: MutableModel, visits: Floats, memory: float) -> None:
         raise NotImplementedError
@@ -51,10 +54,11 @@ class SelfTuning(Method):
         """The first state of a start that was fitted to `values`: with their floors and their tails."""
         state = dict(self.first_state)
         model = self.start
-        rows = slice(self.start.n_states, -1)
+        rows = slice(model.core.layout.first_emission_row(model.n_states), -1)
         floors = state["floors"] = state["floors"].copy()
         floors[rows] = np.maximum(floors[rows], np.minimum(emission_floors, state["raw"][rows]))
-        observed = values[~np.isnan(values.reshape(len(values), -1)).all(axis=1)]
+        own = values.reshape(len(values), -1)[:, : model.core.kernel.n_columns]
+        observed = own[~np.isnan(model.core.family.inputs.present(own)).all(axis=1)]
         heights = np.sort(model.core.kernel.log_densities(observed).T.copy().max(axis=0))
         # The very lowest may be wild.
         if len(heights) > 16 and np.isfinite(lowest := heights[1 + len(heights) // 4096]):
@@ -70,9 +74,9 @@ class SelfTuning(Method):
         return visits * (state["clock"][0, 0] / visits[:-1].sum())
 
     def estimate(self, state: State) -> HMM:
-        return with_table(
-            self.start, self._table_in(state), self.start.core.is_stationary and state["n_sequences"].item() < 2
-        )
+        core = self.start.core
+        is_stationary = core.is_stationary and (core.has_opening or state["n_sequences"].item() < 2)
+        return with_table(self.start, self._table_in(state), is_stationary)
 
     def _spread(self, state: State) -> Floats:
         """For each number, a measure of how much its scores have varied."""
@@ -89,14 +93,14 @@ class SelfTuning(Method):
         twin = type(self)(model, self._memory, self.worth(state))
         twin_state, _ = twin.advance(twin.first_state, values, starts, np.empty((len(values), model.n_states)))
         dispersion = ratio(self._spread(state), twin._spread(twin_state))
-        exposure = exposures(visits, len(errors))
+        exposure = model.core.exposures(visits)
+        chances = structure.chances_in(model.core, np.ones(len(visits)))
         is_counted = structure.is_counted(model.core).reshape(errors.shape)
-        events = exposures(visits * min(1, len(values) / time), len(errors)) * np.where(
-            is_counted, model.core.table(), 1
-        )
+        events = model.core.exposures(visits * min(1, len(values) / time))
+        events *= np.where(is_counted, model.core.table() * chances, 1)
         errors *= np.sqrt(np.where((dispersion > _OVERDISPERSED) & (events > _MANY_EVENTS), dispersion, 1))
         # A count of few events says less about its rate than the curvature at that count suggests.
-        return np.where(is_counted, np.hypot(errors, _UNSEEN_EVENTS**0.5 / (exposure + 1)), errors)
+        return np.where(is_counted, np.hypot(errors, _UNSEEN_EVENTS**0.5 / ((exposure + 1) * chances)), errors)
 
 
 def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Integers]:
@@ -105,6 +109,8 @@ def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Intege
     total = int(np.clip(200 * len(model.parameters), 50_000, 200_000))
     length = max(min(total, seen.n_steps // max(n_sequences, 1)), 1)
     starts = np.arange(0, min(total, 4000 * length), length)
+    if seen.last_rows is not None:
+        return _simulated_with_inputs(model, seen, starts, length, rng), starts
     drawn = [model.sample(length, rng).observations for _ in starts]
     if model.core.n_lags and seen.n_missing[0]:
         # A missing value is missing as a lag too.
@@ -116,21 +122,37 @@ def _simulated(model: HMM, seen: Seen, n_sequences: int) -> tuple[Floats, Intege
     return values, starts
 
 
+def _simulated_with_inputs(model: HMM, seen: Seen, starts: Integers, length: int, rng: "np.random.Generator") -> Floats:
+    """The last inputs that were seen come round again and again."""
+    reader = model.core.reader
+    inputs = cast(Columns, reader.inputs)
+    assert seen.last_rows is not None
+    sequences = []
+    for start in starts:
+        columns = inputs.inputs_in(seen.last_rows.take(start + np.arange(length), axis=0, mode="wrap"))
+        drawn = model.core.sample(Sequences(np.zeros((length, reader.n_columns)), inputs=columns), rng).observations
+        values = np.array(reader.encode(drawn, "y"), np.float64).reshape(length, -1)
+        values[rng.random(values.shape) * seen.n_steps < inputs.observed(seen.n_missing[None])] = np.nan
+        sequences.append(inputs.attach(Sequences(values, inputs=columns)).values)
+    return np.vstack(sequences)
+
+
 def _errors_by_simulation(model: HMM, visits: Floats, values: Floats, starts: Integers) -> Floats:
     """Of the table, for an estimate with `visits` behind it, from the scores of simulated data."""
     table = model.core.table()
     units = natural_units(model.core).ravel()
+    chances = structure.chances_in(model.core, np.ones(len(visits)))
 
     def information_in(basis: Floats) -> Floats:
         sums = score_sums(model, jacobian_along(basis, model), values, starts)
-        exposure = exposures(np.append(sums.visits, len(starts)), len(table)).ravel()
+        exposure = model.core.exposures(np.append(sums.visits, len(starts))).ravel()
         scales = uncertainty.complete_deviations(basis, units, exposure)
-        scales /= uncertainty.complete_deviations(basis, units, exposures(visits, len(table)).ravel())
+        scales /= uncertainty.complete_deviations(basis, units, model.core.exposures(visits).ravel())
         # A rare event may be absent from the simulation, and the complete-data information then stands in for it. The
         # scores show that by not summing to zero: they do if other states can pass for the event.
         rising = np.where(basis.max(axis=0) > 0, basis.argmax(axis=0), basis.argmin(axis=0))
         is_counted = structure.is_counted(model.core)[rising]
-        events = exposure[rising] * np.where(is_counted, table.ravel()[rising], 1)
+        events = exposure[rising] * np.where(is_counted, (table * chances).ravel()[rising], 1)
         imbalance = sums.total / (basis[rising, np.arange(len(rising))] * (exposure[rising] + 1e-9))
         doubt = np.where(events < _MANY_EVENTS, _PRIOR_EVENTS / (events + _PRIOR_EVENTS), 0)
         doubt = np.where(is_counted & (exposure[rising] > _MANY_EVENTS), doubt * imbalance.clip(-1, 1) ** 2, doubt)
@@ -160,7 +182,7 @@ class GaussNewtonMethod(SelfTuning):
     def _spread(self, state: State) -> Floats:
         spread = np.zeros(state["raw"].shape)
         spread.flat[self._slots] = state["spread"][0]
-        return ratio(spread, exposures(state["visits"][1], len(spread)))
+        return ratio(spread, self.start.core.exposures(state["visits"][1]))
 
 
 class StepwiseEMMethod(SelfTuning):

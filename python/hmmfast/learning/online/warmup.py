@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._data.excerpts import as_sample, excerpt
+from hmmfast._data.inputs import Observed
 from hmmfast._data.past import has_gaps
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats, Integers, require
-from hmmfast._util.table import emission_part, exposures, initial_part, joined, renumbered, transition_part
+from hmmfast._util.table import emission_part, initial_part, joined, transition_part
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.learner import Learner, learner_of
@@ -21,6 +22,7 @@ from hmmfast.learning.batch.search import Search
 from hmmfast.learning.scores import NO_STARTS
 from hmmfast.model import HMM, model_of, with_table
 from hmmfast.storage import stored_array
+from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm
 
 _LONGEST = 1 << 17
 _STRIDE = 1 << 14  # between the later fits
@@ -115,19 +117,25 @@ def floors_in(learner: Learner) -> Floats:
     return np.broadcast_to(learner.floors(), (learner.size, 1))
 
 
-def search_of(data: Sequences, buffer: Buffer, example: Family, seed: int, workers: int) -> Search:
+def search_of(
+    data: Sequences, buffer: Buffer, example: Family, seed: int, workers: int, chain: ChainForm = CONSTANT_CHAIN
+) -> Search:
     """`data` is the buffer's, less some readings. Those are too few to be worth summing over as gaps."""
-    search = Search(learner_of(example, as_sample(data)), data, np.random.default_rng(seed), workers, lambda: None)
+    search = Search(
+        learner_of(example, as_sample(data)), data, np.random.default_rng(seed), workers, lambda: None, chain
+    )
     search.is_rough = not has_gaps(buffer.values, example.n_lags)
     return search
 
 
-def refit(buffer: Buffer, example: Family, n_states: int, plan: Plan, current: HMM | None, workers: int) -> Refit:
+def refit(
+    buffer: Buffer, example: Family, chain: ChainForm, n_states: int, plan: Plan, current: HMM | None, workers: int
+) -> Refit:
     """Quick until the buffer is long enough to end the warm-up, and thorough from then on."""
     n = n_states
     whole = buffer.sequences()
     data = without_strays(whole, example)
-    search = search_of(data, buffer, example, buffer.length, workers)
+    search = search_of(data, buffer, example, buffer.length, workers, chain)
     is_thorough = buffer.length >= plan.shortest
     is_final = False
     needs_every_state = False
@@ -137,7 +145,7 @@ def refit(buffer: Buffer, example: Family, n_states: int, plan: Plan, current: H
         is_final = needs_every_state or buffer.length >= plan.longest
         if not needs_every_state and data is not whole:
             # The strays may be what the spare state is for, unless they are a mere handful.
-            rival = explore(with_strays := search_of(whole, buffer, example, buffer.length, workers), n, None)[0]
+            rival = explore(with_strays := search_of(whole, buffer, example, buffer.length, workers, chain), n, None)[0]
             if not rival.support.is_handful.any():
                 search = with_strays
                 best = rival
@@ -147,12 +155,14 @@ def refit(buffer: Buffer, example: Family, n_states: int, plan: Plan, current: H
     else:
         best = search.start_run(search.quantile_start(n)).advance(4 if buffer.length < 1000 else 8, 1, n_cycles=1)
     learner = search.learner
-    table = _off_the_boundary(best) if is_final else best.next_table
-    order = learner.order(emission_part(table))
+    layout = best.problem.layout
+    table = _off_the_boundary(best) if is_final else best.next_whole
+    order = learner.order(layout.emission(table))
     visits = np.append(best.occupancy[order] + 8, best.occupancy[n] + n)
-    table = with_unseen_switches(renumbered(table, order), visits)
+    table = with_unseen_switches(chain.renumbered(table, order), visits)
     initial_part(table)[:] = (initial_part(table) * best.occupancy[n] + 1) / visits[n]
-    model = model_of(table, learner.example, data.offsets is None)
+    table = search.chain.steadied(table, visits)
+    model = model_of(table, learner.example, data.offsets is None and not chain.has_inputs, form=chain)
     is_ambiguous = is_thorough and model.core.smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
     return Refit(Start(model, visits, floors_in(learner)), is_final, bool(is_ambiguous), not needs_every_state)
 
@@ -164,7 +174,11 @@ def with_idle_steps(start: Start, buffer: Buffer, n_idle: int) -> Start:
     model = start.model
     visits = start.visits.copy()
     table = start.model.core.table()
-    state = model.core.kernel.log_densities(buffer.values[:256]).sum(axis=0).argmax()
+    state = (
+        model.core.kernel.log_densities(as_sample(buffer.sequences())[:256, : model.core.kernel.n_columns])
+        .sum(axis=0)
+        .argmax()
+    )
     table[state] *= visits[state] / (visits[state] + n_idle)
     table[state, state] += 1 - table[state].sum()
     visits[state] += n_idle
@@ -185,12 +199,15 @@ def _off_the_boundary(run: EMRun) -> Floats:
     would take very long to leave zero by itself. The variance of rounded readings likewise gets a few neighbours.
     """
     problem = run.problem
-    table = run.next_table.copy()
-    lifted = _LIFTED / (exposures(run.occupancy, len(table)) + 1)
-    with_neighbours = floors_in(problem.learner) / FLOOR_IN_CELLS**2 * np.minimum(3 * emission_part(lifted), 0.01)
-    emission_part(table)[:] = problem.learner.tied(np.maximum(emission_part(table), with_neighbours))
+    layout = problem.layout
+    table = run.next_whole.copy()
+    lifted = _LIFTED / (layout.exposures(run.occupancy, len(table)) + 1)
+    with_neighbours = floors_in(problem.learner) / FLOOR_IN_CELLS**2 * np.minimum(3 * layout.emission(lifted), 0.01)
+    layout.emission(table)[:] = problem.learner.tied(np.maximum(layout.emission(table), with_neighbours))
     is_small = (table < lifted) & (lifted < 0.1)
-    emission_part(is_small)[:] &= problem.learner.is_counted
+    layout.emission(is_small)[:] &= problem.learner.is_counted
+    layout.transition(is_small)[:] &= problem.chain.transition is None
+    layout.opening(is_small)[:] = False
     if not is_small.any():
         return table
     probe = problem.steps.projected(np.where(is_small, lifted, table), table)
@@ -206,9 +223,9 @@ def without_strays(data: Sequences, example: Family, reach: float = _WILD) -> Se
     values = as_sample(data)
     n_strays = 1 + len(values) // 1500
     is_stray = np.zeros(values.shape, bool)
-    for index, column in enumerate(values.T):
+    for index, (source, column) in enumerate(zip(example.sources(), values.T, strict=False)):
         seen = column[column == column]
-        if len(seen) > 20:
+        if isinstance(source, Observed) and len(seen) > 20:
             low, high = np.partition(seen, [n_strays, -1 - n_strays])[[n_strays, -1 - n_strays]]
             is_stray[:, index] = (low < high) & (np.abs(column - (low + high) / 2) > reach * (high - low) / 2)
     if not is_stray.any():

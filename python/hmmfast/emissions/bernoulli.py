@@ -1,0 +1,69 @@
+"""Events that happen or do not, such as choices and chromatin marks."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats, Integers
+from hmmfast.emissions.elementwise import Elementwise
+from hmmfast.emissions.learner import Learner, window_means
+from hmmfast.emissions.scalars import PROBABILITY, Role, Value
+
+
+class Bernoulli(Elementwise):
+    """Independent columns of zeros and ones.
+
+    Parameters
+    ----------
+    probs : (N,) or (N, D), or a Linear
+        Of a one. A probability of 0 or 1 is structure, not a parameter.
+    """
+
+    family_name = "bernoulli"
+    is_discrete = True
+    support = "0 or 1"
+    law = "counts.Bernoulli"
+    roles: ClassVar[dict[str, Role]] = {"probs": PROBABILITY}
+
+    probs: Floats
+
+    def __init__(self, probs: Value) -> None:
+        super().__init__(probs)
+
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
+        return (values != 0) & (values != 1) & (values == values)
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
+        return (rng.random(parameters[0].shape) < parameters[0]).astype(np.int64)
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        (probs,) = parameters
+        return probs, probs * (1 - probs)
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        (probs,) = parameters
+        half = np.where(values == 1, probs, 1 - probs) / 2
+        return np.log(half + (values == 1) * (1 - probs)), np.log(half + (values == 0) * probs)
+
+
+class BernoulliLearner(Learner, family=Bernoulli):
+    """Each column has two rows of the table, which are its law."""
+
+    def __init__(self, example: Bernoulli, sample: Floats) -> None:
+        super().__init__(example, sample)
+        self.cost = 1 + sample.shape[1] / 4
+
+    def _table_of(self, probabilities: Floats) -> Floats:
+        return np.stack([probabilities, 1 - probabilities], axis=1).reshape(self.size, -1)
+
+    def local(self, windows: Floats) -> Floats:
+        overall = window_means(windows.reshape(1, -1, windows.shape[2]), 0.5, 1)[0]
+        return self._table_of(window_means(windows, overall, max(0.5, 0.05 * windows.shape[1]))[0].T)
+
+    def nudged(self, table: Floats, noise: Floats) -> Floats:
+        return self._table_of(PROBABILITY.from_link(PROBABILITY.to_link(table[::2]) + 0.6 * noise[::2]))
+
+    def order(self, table: Floats) -> Integers:
+        return np.lexsort(table[::2][::-1])

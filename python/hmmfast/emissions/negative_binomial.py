@@ -1,0 +1,70 @@
+"""Counts that vary more than Poisson's do."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from hmmfast._util.arrays import Mask
+from hmmfast._util.checks import Floats, Integers
+from hmmfast.emissions.elementwise import discrete_tails
+from hmmfast.emissions.normal_scale import NearlyNormal
+from hmmfast.emissions.poisson import Poisson, is_no_count
+from hmmfast.emissions.scalars import POSITIVE, RATE, Role, Value
+
+_OFFSET = 0.5  # added to a count before its logarithm is taken
+
+
+class NegativeBinomial(NearlyNormal):
+    """Independent negative binomial columns, each with the variance mean + mean^2 / size.
+
+    Parameters
+    ----------
+    means, sizes : as for Gamma
+        A mean of zero is structure, not a parameter: that state emits only zeros.
+    """
+
+    family_name = "negative_binomial"
+    is_discrete = True
+    support = Poisson.support
+    law = "counts.NegativeBinomial"
+    roles: ClassVar[dict[str, Role]] = {"means": RATE, "sizes": POSITIVE}
+
+    means: Floats
+    sizes: Floats
+
+    def __init__(self, means: Value, sizes: Value) -> None:
+        super().__init__(means, sizes)
+
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
+        return is_no_count(values)
+
+    def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
+        means, sizes = parameters
+        return rng.poisson(rng.gamma(sizes, means / sizes))
+
+    def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        means, sizes = parameters
+        return means, means + means**2 / sizes
+
+    def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
+        from scipy.stats import nbinom
+
+        means, sizes = parameters
+        # Beyond this the law is Poisson's, and SciPy's probability would round to one.
+        sizes = np.minimum(sizes, 1e8 * means + 1e-300)
+        return discrete_tails(nbinom(sizes, sizes / (sizes + means)), values)
+
+    def normal_scale(self, values: Floats) -> Floats:
+        return np.log(values + _OFFSET)
+
+    def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+        """As for the log-normal law that has the same two moments."""
+        variance = np.log1p((self.moments_of(first, second)[1] + 1e-9) / (first + _OFFSET) ** 2)
+        return np.log(first + _OFFSET) - variance / 2, variance
+
+    def from_normal(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        variance = np.minimum(variance, 6)
+        means = np.maximum(np.exp(mean + variance / 2) - _OFFSET, 1e-3)
+        excess = np.expm1(variance) * (means + _OFFSET) ** 2 - means
+        return means, np.maximum(means**2 / np.maximum(excess, means / 50), 0.05)

@@ -1,0 +1,232 @@
+"""The laws of a first state that depend on its inputs."""
+
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
+
+from hmmcore.base.arrays cimport Series
+from hmmcore.base.layout cimport layout_of
+from hmmcore.base.regression cimport count_rows, usable
+from hmmcore.base.scratch cimport Scratch, claim, release
+from hmmcore.base.simd cimport LANES, lane, splat, vd
+from hmmcore.base.softmax cimport Outcomes, Softmax
+from hmmcore.base.triangles cimport PITCH
+from hmmcore.base.wide cimport WideRow
+from hmmcore.transitions.base cimport Opening, Transition, extent_of
+from hmmcore.transitions.elimination cimport censor, readmit
+from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Matrix, Term, TransitionBlock
+
+
+cdef struct Equilibrium:
+    # One matrix and its stationary law. Each array has a padded row, or one for each state.
+    TransitionBlock block
+    Py_ssize_t n_states, width
+    Py_ssize_t root  # the likeliest state, which has changed places with state 0 in `censored` and `outflows`
+    double* law
+    double* censored
+    double* outflows
+    double* spare  # two rows, and then one for each state
+
+
+cdef inline Py_ssize_t swapped(const Equilibrium* chain, Py_ssize_t state) noexcept nogil:
+    return chain.root if state == 0 else 0 if state == chain.root else state
+
+
+cdef void censor_all(Equilibrium* chain) noexcept nogil:
+    cdef const double* matrix = <const double*>chain.block.rows
+    cdef Py_ssize_t i, j
+    for i in range(chain.n_states):
+        for j in range(chain.n_states):
+            chain.censored[i * chain.width + j] = matrix[swapped(chain, i) * chain.width + swapped(chain, j)]
+    for i in reversed(range(1, chain.n_states)):
+        chain.outflows[i] = censor(chain.censored, chain.width, i)
+
+
+cdef void find_equilibrium(Transition transition, Series series, Py_ssize_t time, Scratch* scratch,
+                           Equilibrium* chain) noexcept nogil:
+    """Of the matrix at this time. The caller must release the scratch."""
+    cdef Py_ssize_t n = transition.n_states
+    cdef Py_ssize_t i
+    cdef Matrix unused
+    chain.block.layout = layout_of(n, False)
+    chain.n_states = n
+    chain.width = transition.width
+    cdef Py_ssize_t size = (2 * n + 4) * chain.block.layout.n_vectors
+    cdef vd* memory = claim(scratch, size + transition.scratch_size(chain.block.layout))
+    memset(memory, 0, size * sizeof(vd))
+    chain.law = <double*>memory
+    chain.outflows = chain.law + chain.width
+    chain.censored = chain.outflows + chain.width
+    chain.spare = chain.censored + n * chain.width
+    chain.block.transition = <void*>transition
+    chain.block.series = <void*>series
+    chain.block.n_steps = 1
+    chain.block.opens = True
+    chain.block.times[0] = time
+    chain.block.rows = memory + size
+    transition.view(&chain.block, SUM_PRODUCT, FORWARD, &unused)
+    transition.fill_matrix(&chain.block, 0, FORWARD)
+    chain.root = 0
+    censor_all(chain)
+    chain.law[0] = 1
+    for i in range(1, n):
+        readmit(chain.censored, chain.width, i, chain.outflows[i], chain.law)
+
+
+cdef void root_at_likeliest(Equilibrium* chain) noexcept nogil:
+    """What find_pulls() sums until the root is reached would cancel, were that a rare state."""
+    cdef Py_ssize_t i
+    for i in range(chain.n_states):
+        if chain.law[i] > chain.law[chain.root]:
+            chain.root = i
+    if chain.root > 0:
+        censor_all(chain)
+
+
+cdef void find_pulls(const Equilibrium* chain, const double* weights, double* pulls) noexcept nogil:
+    """The r for which weights . d log law = law dQ r, for weights that sum to one. None of it is negative.
+
+    It solves Poisson's equation, (I - Q) r = weights / law - 1.
+    """
+    cdef Py_ssize_t n = chain.n_states
+    cdef double* values = chain.spare
+    cdef double least = INFINITY
+    cdef Py_ssize_t i, j
+    for i in range(n):
+        j = swapped(chain, i)
+        values[i] = weights[j] / chain.law[j] - 1 if chain.law[j] > 0 else -1
+    for j in reversed(range(1, n)):
+        values[j] = values[j] / chain.outflows[j] if chain.outflows[j] > 0 else 0
+        for i in range(j):
+            values[i] += chain.censored[i * chain.width + j] * values[j]
+    values[0] = 0
+    for j in range(n):
+        for i in range(j):
+            values[j] += chain.censored[j * chain.width + i] * values[i]
+        least = min(least, values[j])
+    for i in range(n):
+        pulls[swapped(chain, i)] = min(values[i] - least, 1e150)
+
+
+cdef class StationaryOpening(Opening):
+    """The stationary law of the matrix at the sequence's own first row. The chain must be irreducible."""
+
+    cdef void fill_law(self, Transition transition, Series series, Py_ssize_t time, double* out) noexcept nogil:
+        cdef Scratch scratch
+        cdef Equilibrium chain
+        find_equilibrium(transition, series, time, &scratch, &chain)
+        memcpy(out, chain.law, chain.n_states * sizeof(double))
+        release(&scratch)
+
+    cdef void accumulate(self, Transition transition, Series series, Py_ssize_t time, const double* posterior,
+                         double* statistics) noexcept nogil:
+        """The start pulls on the matrix as one more step would, from the stationary law and with r as its ratios."""
+        cdef Scratch scratch
+        cdef Equilibrium chain
+        find_equilibrium(transition, series, time, &scratch, &chain)
+        root_at_likeliest(&chain)
+        cdef double* pulls = chain.spare + chain.width
+        find_pulls(&chain, posterior, pulls)
+        transition.accumulate(&chain.block, <const vd*>chain.law, <const vd*>pulls, statistics)
+        release(&scratch)
+
+    cdef void add_slopes(self, Transition transition, Series series, Py_ssize_t time, const Term* terms,
+                         Py_ssize_t n_terms, double* log_slopes) noexcept nogil:
+        cdef Scratch scratch, slopes_scratch
+        cdef Equilibrium chain
+        find_equilibrium(transition, series, time, &scratch, &chain)
+        root_at_likeliest(&chain)
+        cdef Py_ssize_t n = chain.n_states
+        cdef double* weights = chain.spare + chain.width
+        cdef double* pulls = weights + chain.width
+        cdef Py_ssize_t e, chunk, i, j
+        cdef Py_ssize_t n_chunks = 0
+        for j in range(n):
+            weights[j] = 1
+            find_pulls(&chain, weights, pulls + j * chain.width)
+            weights[j] = 0
+        for e in range(n_terms):
+            n_chunks = max(n_chunks, terms[e].parameter // LANES + 1)
+        cdef vd* flows = claim(&slopes_scratch, n_chunks * n)  # law dQ, for each parameter
+        memset(flows, 0, n_chunks * n * sizeof(vd))
+        for j in range(n):
+            weights[j] = 1
+        transition.add_slopes(&chain.block, 0, terms, n_terms, WideRow(<vd*>chain.law, NULL),
+                              WideRow(<vd*>weights, NULL), <double*>flows)
+        for chunk in range(n_chunks):
+            for j in range(n):
+                for i in range(n):
+                    (<vd*>log_slopes)[chunk * n + j] += flows[chunk * n + i] * pulls[j * chain.width + i]
+        release(&slopes_scratch)
+        release(&scratch)
+
+
+cdef struct Staged:
+    # One sequence's, in every lane.
+    vd* inputs
+    Outcomes probabilities
+    Outcomes counts
+
+
+cdef class LogitOpening(Opening):
+    """LogitOpening(softmax), which has one law."""
+
+    cdef Softmax softmax
+
+    def __init__(self, Softmax softmax not None):
+        if softmax.n_laws != 1 or softmax.n_outcomes != softmax.n_states:
+            raise ValueError("an opening has one law, with an outcome for each state")
+        self.coefficients = self.softmax = softmax
+        self.n_inputs = softmax.n_inputs
+
+    cdef Staged stage(self, Series series, Py_ssize_t time, Scratch* scratch) noexcept nogil:
+        """The caller must release the scratch."""
+        cdef Py_ssize_t n = self.softmax.n_outcomes
+        cdef vd* memory = claim(scratch, 2 * n + self.n_inputs * PITCH)
+        cdef Staged staged = Staged(inputs=memory + 2 * n, probabilities=Outcomes(memory, 1),
+                                    counts=Outcomes(memory + n, 1))
+        cdef double value
+        cdef Py_ssize_t j
+        for j in range(self.n_inputs):
+            series.read_column(series.n_columns - self.n_inputs + j, time, 1, &value, 1)
+            staged.inputs[j * PITCH] = usable(splat(value))
+        self.softmax.fill(layout_of(n, True), 0, 1, staged.inputs, staged.probabilities, NULL)
+        return staged
+
+    cdef void fill_law(self, Transition transition, Series series, Py_ssize_t time, double* out) noexcept nogil:
+        cdef Scratch scratch
+        cdef Staged staged = self.stage(series, time, &scratch)
+        cdef Py_ssize_t j
+        for j in range(self.softmax.n_outcomes):
+            out[j] = lane(staged.probabilities.values[j], 0)
+        release(&scratch)
+
+    cdef void accumulate(self, Transition transition, Series series, Py_ssize_t time, const double* posterior,
+                         double* statistics) noexcept nogil:
+        cdef Scratch scratch
+        cdef Staged staged = self.stage(series, time, &scratch)
+        cdef Py_ssize_t n = self.softmax.n_outcomes
+        cdef Py_ssize_t j
+        for j in range(n):
+            staged.counts.values[j] = splat(posterior[j] / LANES)
+        self.softmax.add_statistics(layout_of(n, True), 0, 1, staged.inputs, staged.probabilities, staged.counts,
+                                    statistics + extent_of(transition, False).n_statistics * self.softmax.width)
+        release(&scratch)
+
+    cdef void add_slopes(self, Transition transition, Series series, Py_ssize_t time, const Term* terms,
+                         Py_ssize_t n_terms, double* log_slopes) noexcept nogil:
+        cdef Scratch scratch
+        cdef Staged staged = self.stage(series, time, &scratch)
+        cdef Py_ssize_t first_row = extent_of(transition, False).n_parameters
+        cdef Py_ssize_t outcome, coefficient, j
+        cdef double slope
+        cdef Term term
+        for term in terms[:n_terms]:
+            outcome = (term.row - first_row) // count_rows(self.n_inputs)
+            coefficient = (term.row - first_row) % count_rows(self.n_inputs)
+            if term.row < first_row or term.state > 0 or coefficient > self.n_inputs:
+                continue
+            slope = term.coefficient * (lane(staged.inputs[(coefficient - 1) * PITCH], 0) if coefficient else 1)
+            for j in range(self.softmax.n_outcomes):
+                log_slopes[term.target + j * LANES] += slope * (
+                    <double>(j == outcome) - lane(staged.probabilities.values[outcome], 0))
+        release(&scratch)
