@@ -213,7 +213,7 @@ def _parted(y: Any, by: tuple[str, ...], lengths: ArrayLike | None) -> tuple[Int
 
 
 def transition_rows(inputs: Any, own: Sequence[Input], of_model: Sequence[Source]) -> Floats:
-    """The columns of a transition's `own` sources, from those of the whole model or from just the ones that it takes."""
+    """The columns of a transition's `own` sources, from the whole model's inputs or from just its own."""
     keys = keys_of(own)
     if not keys:
         return np.empty((len(picked(inputs, None)), 0))

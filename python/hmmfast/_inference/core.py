@@ -169,7 +169,7 @@ class Core(ModelParts):
         return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
 
     def forecast(self, state: Floats, rows: Floats, opens: bool) -> Floats:
-        """The laws of the states at these rows, whose observations are not known. `state` is the filter's at the first."""
+        """The laws of the states at these rows, which are not observed. `state` is the filter's at the first."""
         unseen = np.broadcast_to(np.nan, (len(rows), self.row_width))
         if self.n_ahead:
             unseen = np.hstack([unseen[:, : self.kernel.n_columns], rows[:, self.kernel.n_columns :]])

@@ -307,8 +307,8 @@ class RecursiveEstimator(Storable):
     ) -> UpdateResult:
         """Take any number of observations, or one bare one, which continue the current sequence.
 
-        With `lengths` or `by`, or as a list of arrays, each sequence starts afresh. The result is causal: each observation
-        is judged by the estimate that held before it. With no estimate yet, the filter is uniform and the
+        With `lengths` or `by`, or as a list of arrays, each sequence starts afresh. The result is causal: each
+        observation is judged by the estimate that held before it. With no estimate yet, the filter is uniform and the
         log-likelihood zero. `workers` serves the warm-up's fits.
         """
         n_workers = worker_count(workers)

@@ -74,7 +74,7 @@ class ChainForm(NamedTuple):
         )
 
     def completed(self, plain: Floats, n_emission_rows: int) -> Floats:
-        """A plain table gets coefficients that give about its own chain whatever the inputs. Any other stays as it is."""
+        """A plain table gets coefficients that give about its own chain whatever the inputs. Others stay as is."""
         if not self.has_inputs or len(plain) > plain.shape[1] + n_emission_rows + 1:
             return plain
         matrix = transition_part(plain)

@@ -13,5 +13,10 @@ class ChunkSolver:
     def first_passes_agree(self, left: Floats, right: Floats) -> bool: ...
     def second_passes_agree(self, left: Floats, right: Floats, first_pass: Floats) -> bool: ...
     def solve(
-        self, observations: Observations, entry: Floats | None, closing: Floats | None, with_second_pass: bool, n_ahead: int = 0
+        self,
+        observations: Observations,
+        entry: Floats | None,
+        closing: Floats | None,
+        with_second_pass: bool,
+        n_ahead: int = 0,
     ) -> tuple[float, Floats, Floats, Any]: ...

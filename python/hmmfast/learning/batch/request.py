@@ -61,9 +61,8 @@ class Request:
         """Each must serve one of the families."""
         kinds = [named_family(name) for name in self.families]
         served = {option for kind in kinds for option in kind.option_names}
-        checked_options(
-            kinds[0], self.options._replace(**{option: Options._field_defaults[option] for option in served})
-        )
+        unserved = {option: value for option, value in self.options._asdict().items() if option not in served}
+        checked_options(kinds[0], Options(**unserved))
         if self.symbols is not None and Categorical not in kinds:
             check_family(self.families[0], self.symbols)
         if isinstance(self.symbols, Mapping) and (strays := self.symbols.keys() - self.family.keys()):

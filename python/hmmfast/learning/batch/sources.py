@@ -75,7 +75,7 @@ class LocalData(Source):
         self.n_sequences = len(data.starts)
 
     def labelled(self, rows: NDArray[Any], n_columns: int) -> NDArray[Any]:
-        """As a Labelled kernel reads them, if there are labels: after the emission's columns, and before the chain's."""
+        """As a Labelled kernel reads them, if there are labels: between the emission's columns and the chain's."""
         if self.labels is None:
             return rows
         rows = rows.reshape(len(rows), -1)

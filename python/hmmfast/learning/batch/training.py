@@ -53,7 +53,7 @@ def training_for(start: HMM, y: Any, given: Given, is_stationary: bool) -> Train
     reader = reader_of(core.family, core.kernel.n_columns, core.form, is_stationary)
     roles = roles_in(y, given, reader.sources, start.columns)
     names = start.columns or names_in(roles.y)
-    observed = roles.arranged(reader._replace(inputs=NO_INPUTS).observations(picked(roles.y, None), roles.lengths))
+    observed = roles.arranged(reader._replace(inputs=NO_INPUTS).observations(picked(roles.y, names), roles.lengths))
     data = reader.inputs.attach(observed)
     check_observations(core.family, data)
     return Training(data, core.family, core.form, names)
@@ -66,7 +66,8 @@ def read_training(y: Any, given: Given, request: Request, is_stationary: bool) -
     labels = request.columns and tuple(column for columns in request.columns for column in columns)
     is_named = bool(labels) and all(isinstance(label, str) for label in labels or ())
     roles = roles_in(y, given, sources, cast(Names, labels) if is_named else None)
-    y = picked(roles.y, None)
+    names = cast(Names, labels) if is_named else names_in(roles.y)
+    y = picked(roles.y, names)
     if request.columns is None:
         observed, example = _read_family(y, roles.lengths, request, 0)
         parts = [example]
@@ -82,7 +83,7 @@ def read_training(y: Any, given: Given, request: Request, is_stationary: bool) -
     by_key = dict(zip(keys_of(sources), observed.inputs, strict=True))
     data = inputs.attach(observed._replace(inputs=tuple(by_key[key] for key in inputs.keys)))
     check_training(example, data)
-    return Training(data, example, chain, cast(Names, labels) if is_named else names_in(y))
+    return Training(data, example, chain, names)
 
 
 def _read_families(

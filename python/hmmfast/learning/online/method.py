@@ -60,13 +60,13 @@ class Method:
         return self._kernel.peek(row, opens, state, filtered)
 
     def holding(self, state: State, row: Floats, opens: bool, filtered: Floats) -> tuple[State, float]:
-        """The state that waits to learn from this row, of shape (1, D), until the next comes; and its log-likelihood."""
+        """The state that waits to learn from this (1, D) row until the next comes; and its log-likelihood."""
         log_likelihood = self._peek(state, row, opens, filtered)
         holding = np.array([_OPENS if opens else _CONTINUES, log_likelihood])
         return state | {"held": row[0].copy(), "holding": holding}, log_likelihood
 
     def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
-        """As hmmcore.fitting.online.Online.update. A chain with inputs holds its last row back; see _inference.chunks."""
+        """As hmmcore.fitting.online.Online.update. A chain with inputs holds its last row back."""
         if not self.start.core.n_ahead:
             return self._take(state, values, starts, filtered, 0)
         held_does, reported = state["holding"]
