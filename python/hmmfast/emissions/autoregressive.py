@@ -1,38 +1,59 @@
-"""A series whose dependence on its own past switches with the state."""
+"""Series whose dependence on their own past switches with the state."""
 
-from functools import partial
-from typing import Any, Self
+import math
+from functools import cached_property, partial
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import autoregressive
+from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._data.inputs import Lags
 from hmmfast._data.lagged_rows import with_lags_filled
 from hmmfast._data.past import Past
-from hmmfast._util.checks import Floats, Integers, batches, real_array, require, whole_number
+from hmmfast._util.checks import Floats, Integers, real_array, require, whole_number
 from hmmfast._util.parameters import Group, free_entries
-from hmmfast._util.table import slots_of
-from hmmfast.emissions.covariances import matrices_of, packed, pooled_moments, rows_of, window_moments
-from hmmfast.emissions.family import Family, Options
+from hmmfast.emissions import vector_learner  # noqa: F401 (importing a learner declares it)
+from hmmfast.emissions.covariances import (
+    checked_covariances,
+    covariance_group,
+    matrices_of,
+    packed,
+    pooled_moments,
+    rows_of,
+    window_moments,
+)
+from hmmfast.emissions.dynamics import Dynamics
+from hmmfast.emissions.family import Options
 from hmmfast.emissions.gaussian import Normal, normal_tails
 from hmmfast.emissions.learner import Learner
 from hmmfast.emissions.support import POINTS_A_PARAMETER, Scales, Support, normal_support
+from hmmfast.emissions.vector_autoregression import VectorAutoregression
 
-MAX_ORDER = 512
+MAX_ORDER = 512  # and the most lagged values of several series together
 
 
 class Autoregressive(Normal):
     """y[t] = intercept + coefficients . (y[t - 1], ..., y[t - p]) + normal noise, all by the state at t.
 
     The likelihood is conditional on the first p observations of each sequence. Those steps have states, but say
-    nothing about them. Missing values are summed out.
+    nothing about them.
 
     Parameters
     ----------
-    intercepts : (N,)
-    coefficients : (N, p); or (N,) for one lag
-    variances : (N,); or one number, shared by all
+    intercepts : (N,); or (N, D) for D series
+    coefficients : (N, p), or (N,) for one lag; or (N, p, D, D), as [state, lag, to, from]
+    variances : (N,), or one number shared by all; or (N, D, D) covariances, or (D, D) or (1, D, D) shared by all
+
+    Notes
+    -----
+    One series by itself has its missing values summed out, over the states inside each gap too.
+
+    With several series, inside `Independent`, or under a chain that has inputs, a step's missing values are
+    marginalised exactly. Its missing lags get their normal law given the p + 4 steps before it, had its own state held
+    through them. In case it did not, the density gives 2% to a forecast in which their covariance is 100 times as large.
+    A step that has no reading from p to p + 4 steps before it is conditioned on, as the first p are.
     """
 
     family_name = "autoregressive"
@@ -47,18 +68,12 @@ class Autoregressive(Normal):
     tails_see_gaps = True
 
     def __init__(self, intercepts: ArrayLike, coefficients: ArrayLike, variances: ArrayLike) -> None:
-        intercepts, variances = real_array("intercepts", intercepts, 1), real_array("variances", variances, 0, 1)
-        coefficients = real_array("coefficients", coefficients, 1, 2)
-        n = len(intercepts)
-        if len(coefficients) != n:
-            raise ValueError(f"coefficients has shape {coefficients.shape}, but it needs a row for each of {n} states")
-        if variances.shape not in ((n,), ()):
-            raise ValueError(f"variances has shape {variances.shape}, but it must be one number or one a state, ({n},)")
-        if (order := coefficients[0].size) > MAX_ORDER:
-            raise ValueError(f"coefficients has {order} lags, but the limit is {MAX_ORDER}")
-        require(variances > 0, "variances", variances, "positive")
-        self._set(n_states=n, intercepts=intercepts, coefficients=coefficients, variances=variances, inputs=Lags(order))
-        self._set(_design=self._guessed_design())
+        intercepts = real_array("intercepts", intercepts, 1, 2)
+        check = _checked_for_one if intercepts.ndim == 1 else _checked_for_several
+        coefficients, variances = check(intercepts, coefficients, variances)
+        self._set(n_states=len(intercepts), intercepts=intercepts, coefficients=coefficients, variances=variances)
+        self._set(_design=self._dynamics.guessed_design())
+        self._set(inputs=self.as_part().inputs if self._is_vector else Lags(self._dynamics.order))
 
     def _fields(self) -> dict[str, Any]:
         return {"intercepts": self.intercepts, "coefficients": self.coefficients, "variances": self.variances}
@@ -79,57 +94,80 @@ class Autoregressive(Normal):
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:
-        return cls([0, 0], np.zeros((2, options.order or 1)), 1.0 if options.shared_variance else [1, 1])
+        order = options.order or 1
+        size = math.prod(columns)
+        if size == 1:
+            return cls([0, 0], np.zeros((2, order)), 1.0 if options.shared_variance else [1, 1])
+        _check_lagged_values(order, size)
+        identity = np.eye(size)
+        variances = identity if options.shared_variance else [identity, identity]
+        return cls(np.zeros((2, size)), np.zeros((2, order, size, size)), variances).bound(2)
+
+    @property
+    def _is_vector(self) -> bool:
+        return self.intercepts.ndim == 2
+
+    @property
+    def _is_shared(self) -> bool:
+        if self._is_vector:
+            return self.variances.ndim == 2 or len(self.variances) < self.n_states
+        return self.variances.ndim == 0
+
+    @cached_property
+    def _dynamics(self) -> Dynamics:
+        n = self.n_states
+        size = self.intercepts[0].size
+        covariances = np.broadcast_to(self.variances.reshape(-1, size, size), (n, size, size))
+        return Dynamics(self.intercepts.reshape(n, size), self.coefficients.reshape(n, -1, size, size), covariances)
 
     def _tables(self) -> tuple[Floats, Floats]:
+        """Of one series."""
         return self.coefficients.reshape(self.n_states, -1), np.broadcast_to(self.variances, self.n_states)
 
-    def _level(self) -> float:
-        """The constant series that the states, taken together, would least depart from."""
-        pulls = 1 - self._tables()[0].sum(axis=1)
-        return float(self.intercepts @ pulls / (pulls @ pulls + 1e-12))
+    def bound(self, n_states: int) -> Self:
+        """Only one series by itself runs as this class, under the mixture filter."""
+        return cast(Self, self.as_part()) if self._is_vector else self
 
-    def _guessed_design(self) -> Floats:
-        coefficients, variances = self._tables()
-        lags = np.arange(self.n_lags)
-        with np.errstate(all="ignore"):
-            level = self._level()
-            persistence = np.clip(coefficients.sum(axis=1).mean(), -0.95, 0.95)
-            drifts = self.intercepts - (1 - coefficients.sum(axis=1)) * level
-            variance = variances.mean() / (1 - persistence**2) + np.mean(drifts**2) / (1 - persistence) ** 2
-            column = np.append(np.full(len(lags), level), packed(variance * persistence ** abs(lags - lags[:, None])))
-        return np.tile(np.nan_to_num(column)[:, None], self.n_states)
+    def as_part(self) -> VectorAutoregression:
+        return VectorAutoregression(self, self._dynamics, self._is_shared, self.intercepts.shape[1:])
 
-    def kernel(self, n_states: int) -> autoregressive.Autoregressive:
-        return autoregressive.Autoregressive(self.table(), self.n_lags, self.variances.ndim == 0)
-
-    def as_part(self) -> Family:
-        raise TypeError("Autoregressive takes one series by itself, so it cannot be a part of another family")
+    def kernel(self, n_states: int) -> Kernel:
+        if self._is_vector:
+            return self.as_part().kernel(n_states)
+        return autoregressive.Autoregressive(self.table(), self.n_lags, self._is_shared)
 
     def width(self, n_states: int | None = None) -> int:
-        return 1
+        return self._dynamics.size
 
     def with_shared_variance(self) -> Self:
-        return type(self)(self.intercepts, self.coefficients, self.variances.mean())
+        if self._is_vector and self._is_shared:
+            return self
+        return type(self)(self.intercepts, self.coefficients, self.variances.mean(axis=0 if self._is_vector else None))
 
     def table(self) -> Floats:
-        coefficients, variances = self._tables()
-        return np.vstack([self.intercepts, coefficients.T, variances, self._design])
+        return np.vstack([self._dynamics.table(), self._design])
 
     def with_table(self, table: Floats) -> Self:
-        p = self.n_lags
-        coefficients = table[1 : p + 1].T.reshape(-1, *self.coefficients.shape[1:])
-        emission = type(self)(table[0], coefficients, table[p + 1] if self.variances.ndim else table[p + 1, 0])
-        emission._set(_design=table[p + 2 :].copy())
+        intercepts, coefficients, covariances = Dynamics.of_table(table, self._dynamics.size, self._dynamics.order)
+        emission = type(self)(
+            intercepts.reshape(-1, *self.intercepts.shape[1:]),
+            coefficients.reshape(-1, *self.coefficients.shape[1:]),
+            covariances[0].reshape(self.variances.shape)
+            if self._is_shared
+            else covariances.reshape(-1, *self.variances.shape[1:]),
+        )
+        emission._set(_design=table[-len(self._design) :].copy())
         return emission
 
     def parameter_groups(self) -> list[Group]:
-        count = self.variances.size
-        copies = slots_of(self.intercepts, self.n_lags + 1).reshape(count, -1)
+        n_rows = len(self.table()) - len(self._design)
+        places = np.arange(n_rows * self.n_states).reshape(n_rows, -1)
+        slots: Any = Dynamics.of_table(places, self._dynamics.size, self._dynamics.order)
+        variances = covariance_group(self.variances.shape, self._is_vector, packed(slots.covariances))
         return [
-            free_entries("intercepts", slots_of(self.intercepts), positive=False),
-            free_entries("coefficients", slots_of(self.coefficients, 1), positive=False),
-            Group("variances", self.variances.shape, np.arange(count), copies),
+            free_entries("intercepts", slots.intercepts.reshape(self.intercepts.shape), positive=False),
+            free_entries("coefficients", slots.coefficients.reshape(self.coefficients.shape), positive=False),
+            variances._replace(name="variances"),
         ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
@@ -146,42 +184,55 @@ class Autoregressive(Normal):
         return normal_tails((residuals / np.sqrt(variances))[:, :, None])
 
     def forecast_with_lags(self, transition: Floats, laws: Floats, past: Past) -> tuple[Floats, Floats]:
-        """Means and variances, given the laws of the states ahead. They are exact if the last p values are known.
-
-        It carries E[z z^T; state] for z = (1, lags), measured from the latest value so that no offset cancels.
-        """
-        coefficients, variances = self._tables()
-        n = self.n_states
+        """Means and variances, given the laws of the states ahead. They are exact if the last p values are known."""
         origin, moments = _lag_moments(past, transition, self.n_lags)
-        maps = np.tile(np.eye(self.n_lags + 1, k=-1), (n, 1, 1))
-        maps[:, 0, 0] = 1
-        maps[:, 1, 1:] = coefficients
-        maps[:, 1, 0] = self.intercepts - (1 - coefficients.sum(axis=1)) * origin
-        moments = laws[:1].sum(axis=0)[:, None, None] * moments
-        found = np.empty((len(laws), 2))
-        for step, law in enumerate(laws):
-            moments = maps @ moments @ maps.swapaxes(1, 2)
-            moments[:, 1, 1] += law * variances
-            found[step] = moments[:, 1, :2].sum(axis=0)
-            moments = np.tensordot(transition.T, moments, 1)
-        return origin + found[:, 0], found[:, 1] - found[:, 0] ** 2
+        matrices = np.broadcast_to(transition, (len(laws), *transition.shape))
+        means, variances = self._dynamics.forecast(laws, matrices, np.array([origin]), moments)
+        return means[:, 0], variances[:, 0]
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator", before: Floats | None = None) -> Floats:
-        """`before` is the p values that came last, in order of time. By default the series has been at its level."""
-        coefficients, variances = self._tables()
-        p = self.n_lags
-        values = np.empty(p + len(states))
-        values[:p], drawn = self._level() if before is None else before, values[p:]
-        for rows in batches(len(states), p):
-            part = rng.standard_normal(out=drawn[rows])
-            own = np.ascontiguousarray(states[rows], np.int32)
-            part *= np.sqrt(variances).take(own)
-            part += self.intercepts.take(own)
-            autoregressive.simulate(coefficients, own, values[rows.start : rows.stop + p])
-            if not np.isfinite(part[-1]):
-                step = rows.start + np.isfinite(part).argmin()
-                raise ValueError(f"the series is explosive, and overflows at step {step}")
-        return drawn
+        """`before` is the p steps that came last, in order of time. By default the series has been at its level."""
+        drawn = self._dynamics.sample(states, rng, before)
+        return drawn if self._is_vector else drawn[:, 0]
+
+
+def _checked_for_one(intercepts: Floats, coefficients: ArrayLike, variances: ArrayLike) -> tuple[Floats, Floats]:
+    """The coefficients and the variances of one series."""
+    variances = real_array("variances", variances, 0, 1)
+    coefficients = real_array("coefficients", coefficients, 1, 2)
+    n = len(intercepts)
+    if len(coefficients) != n:
+        raise ValueError(f"coefficients has shape {coefficients.shape}, but it needs a row for each of {n} states")
+    if variances.shape not in ((n,), ()):
+        raise ValueError(f"variances has shape {variances.shape}, but it must be one number or one a state, ({n},)")
+    if (order := coefficients[0].size) > MAX_ORDER:
+        raise ValueError(f"coefficients has {order} lags, but the limit is {MAX_ORDER}")
+    require(variances > 0, "variances", variances, "positive")
+    return coefficients, variances
+
+
+def _checked_for_several(intercepts: Floats, coefficients: ArrayLike, variances: ArrayLike) -> tuple[Floats, Floats]:
+    """The coefficients and the covariances of D series."""
+    coefficients = real_array("coefficients", coefficients, 0, 1, 2, 3, 4)
+    variances = real_array("variances", variances, 0, 1, 2, 3)
+    n, d = intercepts.shape
+    if coefficients.ndim != 4 or coefficients.shape != (n, coefficients.shape[1], d, d):
+        raise ValueError(
+            f"coefficients has shape {coefficients.shape}, but with intercepts {intercepts.shape} it must be "
+            f"({n}, p, {d}, {d}), as [state, lag, to, from]"
+        )
+    if variances.shape not in ((n, d, d), (1, d, d), (d, d)):
+        raise ValueError(
+            f"variances has shape {variances.shape}, but with intercepts {intercepts.shape} it must hold covariance "
+            f"matrices: {(n, d, d)}, or {(d, d)} if shared"
+        )
+    _check_lagged_values(coefficients.shape[1], d)
+    return coefficients, checked_covariances(variances, "variances")
+
+
+def _check_lagged_values(order: int, size: int) -> None:
+    if order * size > MAX_ORDER:
+        raise ValueError(f"{size} series at order {order} have {order * size} lagged values, but the limit is {MAX_ORDER}")
 
 
 class AutoregressiveLearner(Learner, family=Autoregressive):

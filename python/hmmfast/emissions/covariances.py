@@ -17,20 +17,20 @@ def check_columns(count: int) -> None:
         raise ValueError(f"there are {count} columns, but the limit for full covariances is {MAX_COLUMNS}")
 
 
-def checked_covariances(matrices: Floats) -> Floats:
+def checked_covariances(matrices: Floats, name: str = "covariances") -> Floats:
     """Positive definite matrices along the last two axes. Asymmetry at the level of rounding is removed."""
     check_columns(matrices.shape[-1])
     is_diagonal = np.eye(matrices.shape[-1], dtype=bool)
-    require((matrices > 0) | ~is_diagonal, "covariances", matrices, "positive, being a variance")
+    require((matrices > 0) | ~is_diagonal, name, matrices, "positive, being a variance")
     deviations = np.sqrt(matrices[..., is_diagonal])
     scales = deviations[..., None] * deviations[..., None, :]
     mirrored = matrices.swapaxes(-1, -2)
-    require(np.abs(matrices - mirrored) <= 1e-6 * scales, "covariances", matrices, "equal to its mirror image")
+    require(np.abs(matrices - mirrored) <= 1e-6 * scales, name, matrices, "equal to its mirror image")
     matrices = np.where(matrices == mirrored, matrices, matrices / 2 + mirrored / 2)
     if not _is_definite(matrices):
         index = next(index for index in np.ndindex(matrices.shape[:-2]) if not _is_definite(matrices[index]))
         raise ValueError(
-            f"covariances{''.join(f'[{i}]' for i in index)} is not positive definite: as correlations, its least "
+            f"{name}{''.join(f'[{i}]' for i in index)} is not positive definite: as correlations, its least "
             f"eigenvalue is {np.linalg.eigvalsh((matrices / scales)[index])[0]:.3g}"
         )
     return frozen(matrices)

@@ -50,6 +50,8 @@ class Family(Immutable, Emission):
     is_compiled = True
     """Whether it has a `kernel`. If not, some of its `parts` compute their densities in Python."""
     inputs: Inputs = NO_INPUTS
+    n_conditioned = 0
+    """How many steps at the start of a sequence serve only as lags. A lone autoregression has `n_lags` instead."""
     splits_text = False
     """Whether a string is a sequence of its symbols."""
     tails_see_gaps = False

@@ -60,6 +60,7 @@ class Independent(Family):
         self._set(emissions=tuple(part.as_emission() for part in families), n_states=n)
         self._set(_families=families if n is None else [part.bound(n) for part in families])
         self._set(is_compiled=all(part.is_compiled for part in families))
+        self._set(n_conditioned=max(part.n_conditioned for part in families))
         observed = consecutive([part.width(n) for part in families])
         sources = [
             [shifted_source(source, own.start) for source in part.sources(n)]

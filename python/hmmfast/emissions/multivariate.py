@@ -1,6 +1,7 @@
 """Correlated normal columns."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.emissions import multivariate
 from hmmfast._util.arrays import Mask
-from hmmfast._util.checks import Floats, real_array
+from hmmfast._util.checks import Floats, Integers, real_array
 from hmmfast._util.parameters import Group, free_entries
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.covariances import (
@@ -186,13 +187,26 @@ class MultivariateLearner(Learner, family=MultivariateGaussian):
         return with_mean_spread(table, self.n_columns)
 
     def support(self, table: Floats, occupancy: Floats) -> Support:
-        """Each column is a regression on those before it."""
-        scales = self.scales
         covariances = matrices_of(table[self.n_columns :])
+        cells = self.scales.unit[:, None]
+        if not self.is_shared:
+            cells = self.scales.cells(table[: self.n_columns], covariances.diagonal(0, 1, 2).T)
+        return self.support_of_noise(covariances, cells, 1, occupancy, partial(self.hosts, table, occupancy))
+
+    def support_of_noise(
+        self,
+        covariances: Floats,
+        cells: Floats,
+        n_regressors: int,
+        occupancy: Floats,
+        hosts_of: Callable[[Mask], Integers],
+    ) -> Support:
+        """Each column is a regression on those before it, and on `n_regressors` more, of which one is the constant."""
+        scales = self.scales
         variances = covariances.diagonal(0, 1, 2).T
         given_earlier = np.linalg.cholesky(covariances).diagonal(0, 1, 2).T ** 2
         counts = np.outer(scales.observed_share * ~self.is_dependent, occupancy)
-        handfuls = 0 if self.is_shared else POINTS_A_PARAMETER * (np.cumsum(~self.is_dependent)[:, None] + 1)
-        cells = scales.unit[:, None] if self.is_shared else scales.cells(table[: self.n_columns], variances)
+        n_parameters = np.cumsum(~self.is_dependent)[:, None] + n_regressors
+        handfuls = 0 if self.is_shared else POINTS_A_PARAMETER * n_parameters
         floors = np.maximum(self.least[:, None], _DEPENDENT * variances)
-        return normal_support(given_earlier, floors, cells, counts, handfuls, partial(self.hosts, table, occupancy))
+        return normal_support(given_earlier, floors, cells, counts, handfuls, hosts_of)

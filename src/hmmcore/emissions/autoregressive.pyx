@@ -4,29 +4,26 @@ A row that lacks any of them is missing, unless it is marked as one whose log-de
 """
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.base.estimable cimport DESIGN, LOCATION, SCALE, Kind, Span
-from hmmcore.emissions.base cimport Block, Emission, count_present
+from hmmcore.emissions.base cimport Block, count_present
 from hmmcore.emissions.patches cimport Patches
+from hmmcore.emissions.regression cimport LagRegression
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, symmetric, triangle
+from hmmcore.base.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products
 from hmmcore.base.layout cimport BLOCK, Layout, layout_of, per_piece, per_state, specialise_briefly
-from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vfma, vlog, vmax, vmin, vsqrt
+from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vfma, vlog, vmax, vsqrt
 
 
 cdef enum:
     STEPS = 4  # in a tile of registers
 
-cdef double LEAST_PIVOT = 1e-12  # a lag that says less than this much of its own is all but left alone
-
 cdef struct Job:
     Block block
     Py_ssize_t order, width, k
     const double* parameters
-    const double* derived  # rows: one over the deviation, the constant, then one over each lag's deviation
+    const double* derived  # rows: one over the deviation, and the constant
     const double* padding
     const vd* present
     vd* out
@@ -94,47 +91,29 @@ cdef void rule_out_infinities(Block block, vd* out) noexcept nogil:
             out[k] = if_equal(y, splat(INFINITY), splat(-INFINITY), out[k])
 
 
-cdef class Autoregressive(Emission):
-    """Autoregressive(parameters, order, is_shared). `is_shared` says that the states have one variance.
-
-    Parameters: the intercept, p coefficients and the variance; then, as design, the lags' p means and the lower
-    triangle of their covariance. Statistics: the lower triangle of the weighted sum of u u^T, where u is one, the
-    lags less those means, and the residual.
-    """
+cdef class Autoregressive(LagRegression):
+    """Autoregressive(parameters, order, is_shared): LagRegression for one series."""
 
     cdef Buffer derived
-    cdef Py_ssize_t order
-    cdef bint is_shared
     cdef public Patches patches  # None, except on a kernel that is not shared
 
     def __init__(self, parameters, int order, bint is_shared):
-        if order < 1 or len(parameters) != 2 * order + 2 + triangle(order):
-            raise ValueError(f"{len(parameters)} rows of parameters do not match the order {order}")
-        self.configure(parameters, order + 1, triangle(order + 2))
-        self.order = order
-        self.is_shared = is_shared
+        self.lay_out(parameters, 1, order, order + 1, is_shared)
         self.cost = 1.25 + 0.1 * order
-        self.derived = zeros((order + 2) * self.width)
+        self.derived = zeros(2 * self.width)
         self.refresh()
 
-    cdef inline double* row(self, Py_ssize_t index) noexcept nogil:
-        return self.parameters.data + index * self.width
-
-    cdef inline double* lag_covariance(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-        return self.row(2 * self.order + 2 + symmetric(i, j))
-
     cdef void refresh(self) noexcept nogil:
-        cdef Py_ssize_t k, j
+        cdef Py_ssize_t k
         cdef Py_ssize_t n_vectors = self.width // LANES
         cdef vd* derived = <vd*>self.derived.data
         cdef vd variance
+        LagRegression.refresh(self)
         for k in range(n_vectors):
             variance = (<vd*>self.row(self.order + 1))[k]
             variance = if_less(splat(0), variance, variance, splat(1))  # the padding is zero
             derived[k] = splat(1) / vsqrt(variance)
             derived[n_vectors + k] = (<vd*>self.padding.data)[k] - 0.5 * (LOG_TWO_PI + vlog(variance))
-            for j in range(self.order):
-                derived[(2 + j) * n_vectors + k] = splat(1) / vsqrt(vmax((<vd*>self.lag_covariance(j, j))[k], variance))
 
     cdef inline Job job(self, Block block, const vd* present, vd* out) noexcept nogil:
         return Job(block, self.order, self.width, 0, self.parameters.data, self.derived.data, self.padding.data,
@@ -152,16 +131,9 @@ cdef class Autoregressive(Emission):
 
     cdef vd tame(self, Layout layout, Py_ssize_t k, vd* columns) noexcept nogil:
         """Clip one step's residual. Returns a weight, which is small where an outlier has become a lag."""
-        cdef Py_ssize_t j
         cdef Py_ssize_t last = (self.order + 1) * PITCH
-        cdef vd farthest = splat(0)
         columns[last] = clamp(columns[last], splat(self.clip) / per_state(layout, self.derived.data, k))
-        for j in range(1, self.order + 1):
-            columns[j * PITCH] = clamp(columns[j * PITCH], splat(STEEPEST))
-            farthest = vmax(vabs(columns[j * PITCH]) * per_state(layout, self.derived.data + (j + 1) * self.width, k),
-                            farthest)
-        farthest = vmin(splat(self.clip) / farthest, splat(1))
-        return farthest * farthest
+        return self.tame_lags(layout, k, columns)
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         cdef vd present[BLOCK]
@@ -204,21 +176,6 @@ cdef class Autoregressive(Emission):
             (<vd*>out)[(self.order + 1) * n_vectors + k] = 0.5 * weight * (slope - inverse) * (slope + inverse)
         release(&scratch)
 
-    cdef Kind kind(self, Py_ssize_t row) noexcept nogil:
-        return LOCATION if row <= self.order else SCALE if row == self.order + 1 else DESIGN
-
-    cdef Span span(self, Py_ssize_t row) noexcept nogil:
-        return Span(0, self.order + 1) if row <= self.order else Span(row, row + 1)
-
-    cdef double moment(self, Py_ssize_t i, Py_ssize_t j, Py_ssize_t state) noexcept nogil:
-        """The mean product of two of (1, x)."""
-        cdef double product = ((self.row(self.order + 1 + i)[state] if i else 1)
-                               * (self.row(self.order + 1 + j)[state] if j else 1))
-        if i == 0 or j == 0:
-            return product
-        product += self.lag_covariance(i - 1, j - 1)[state]
-        return product + LEAST_PIVOT * self.row(self.order + 1)[state] if i == j else product
-
     cdef void measure(self, double* out) noexcept nogil:
         cdef Py_ssize_t j, i
         for i in range(self.n_states):
@@ -227,82 +184,4 @@ cdef class Autoregressive(Emission):
             out[(self.order + 1) * self.width + i] = sqrt(2) * self.row(self.order + 1)[i]
 
     cdef double coupling(self, Py_ssize_t row, Py_ssize_t other, Py_ssize_t state) noexcept nogil:
-        if row == other:
-            return 1
-        return (self.moment(row, other, state) / sqrt(self.moment(row, row, state))
-                / sqrt(self.moment(other, other, state)))
-
-    cdef void maximise(self, const double* statistics, const double* prior_count, const double* is_free,
-                       double* out) noexcept nogil:
-        """Regress the residuals on the centred lags. The factor's last row holds all that is needed."""
-        cdef Py_ssize_t k, i, j, at
-        cdef Py_ssize_t p = self.order
-        cdef Py_ssize_t n_vectors = self.width // LANES
-        cdef const vd* present = <vd*>self.parameters.data
-        cdef vd* result = <vd*>out
-        cdef Scratch scratch
-        cdef vd* least = claim(&scratch, p + 2 + triangle(p + 2) + n_vectors)
-        cdef vd* sums = least + p + 2
-        cdef vd* changes = sums + triangle(p + 1)
-        cdef vd* counts = sums + triangle(p + 2)
-        cdef vd held, variance, squares, moves, shift
-        for k in range(n_vectors):
-            held = (<const vd*>prior_count)[k]
-            variance = present[(p + 1) * n_vectors + k]
-            moves = splat(1)
-            for i in range(triangle(p + 2)):
-                sums[i] = (<const vd*>statistics)[i * n_vectors + k]
-            sums[0] = counts[k] = sums[0] + held
-            for i in range(p):
-                shift = sums[triangle(i + 1)] / counts[k]
-                at = (p + 2 + i) * n_vectors + k
-                result[at] = present[at] + shift
-                for j in range(i + 1):
-                    at = (2 * p + 2 + triangle(i) + j) * n_vectors + k
-                    sums[triangle(i + 1) + j + 1] += held * present[at]
-                    result[at] = (sums[triangle(i + 1) + j + 1] - shift * sums[triangle(j + 1)]) / counts[k]
-            for i in range(p + 2):
-                least[i] = LEAST_PIVOT * vmax(sums[symmetric(i, i)], counts[k] * variance) if i else splat(0)
-            squares = changes[p + 1] + held * variance
-            factorise(p + 2, sums, least, NULL)
-            for i in range(p + 1):
-                moves = moves * (<const vd*>is_free)[i * n_vectors + k]
-            for i in reversed(range(p + 1)):
-                squares -= moves * changes[i] * changes[i]
-                for j in range(i + 1, p + 1):
-                    changes[i] -= sums[triangle(j) + i] * changes[j]
-                changes[i] = changes[i] * sums[symmetric(i, i)]
-            for i in range(1, p + 1):
-                result[i * n_vectors + k] = present[i * n_vectors + k] + changes[i]
-                changes[0] -= changes[i] * present[(p + 1 + i) * n_vectors + k]
-            result[k], result[(p + 1) * n_vectors + k] = present[k] + changes[0], squares
-        self.pool(<double*>counts, out + (p + 1) * self.width)
-        release(&scratch)
-
-    cdef void pool(self, const double* counts, double* squares) noexcept nogil:
-        """From sums of squares to variances."""
-        cdef double count = 0
-        cdef double total = 0
-        cdef Py_ssize_t i
-        for i in range(self.n_states):
-            count += counts[i]
-            total += squares[i]
-        for i in range(self.n_states):
-            squares[i] = total / count if self.is_shared else squares[i] / counts[i]
-
-
-def simulate(const double[:, ::1] coefficients not None, const int32_t[::1] states not None,
-             double[::1] values not None):
-    """`values` is p starting lags and then a step's intercept plus noise for each of `states`. Add the lags' terms."""
-    cdef Py_ssize_t t, j
-    cdef Py_ssize_t order = coefficients.shape[1]
-    cdef double total
-    if values.shape[0] != order + states.shape[0]:
-        raise ValueError("values must hold the lags and then an entry for each state")
-    for t in range(states.shape[0]):
-        if not 0 <= states[t] < coefficients.shape[0]:
-            raise ValueError(f"states[{t}] is {states[t]}, which is not a state")
-        total = values[order + t]
-        for j in range(order):  # the latest lag comes last, since the next step waits for it
-            total += coefficients[states[t], order - 1 - j] * values[t + j]
-        values[order + t] = total
+        return self.regressor_coupling(row, other, state)

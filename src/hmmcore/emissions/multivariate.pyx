@@ -9,7 +9,7 @@ import numpy as np
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcmp, memset
 
-from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport zeros
 from hmmcore.base.estimable cimport LOCATION, SCALE, Kind, Span
 from hmmcore.emissions.base cimport Block, Emission, count_present
 from hmmcore.base.scratch cimport Scratch, claim, release
@@ -18,11 +18,6 @@ from hmmcore.base.triangles cimport (LOG_TWO_PI, PITCH, STEEPEST, add_products, 
 from hmmcore.base.layout cimport BLOCK, Layout, layout_of, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, splat, vd, vfma, vmax, vmin, vsqrt
 
-
-cdef enum:
-    ROWS = 4  # of W, and
-    STEPS = 4  # of the block, in a tile of registers
-    GAP_ROWS = 16  # whose statistics are added together
 
 cdef double LEAST_PIVOT = 1e-12  # of its variance: an estimate keeps every conditional variance clear of rounding
 
@@ -34,77 +29,12 @@ cdef struct Job:
     vd* residuals
     vd* out
 
-cdef struct Gaps:
-    # The last pattern of missing columns, for one vector of states.
-    Py_ssize_t count
-    Py_ssize_t* columns
-    Py_ssize_t* latest  # the same for the row in hand
-    vd* root  # the inverse of the factor of P_MM
-    vd* pulls
-    vd* residuals  # PITCH apart
-    vd constant
-
-cdef struct Completed:
-    # Rows whose gaps have been filled, for one vector of states.
-    Py_ssize_t n_rows, n_states, stride
-    vd* columns  # one to spare, and then the residuals
-    vd values[GAP_ROWS]  # constants, or weights
-    double* entries[GAP_ROWS]  # of the first state, in the block's rows
-
-
-cdef inline Py_ssize_t form_size(Py_ssize_t size) noexcept nogil:
-    return size + triangle(size) + 2
-
-
-cdef inline void add_squares(Layout layout, const double* form, Py_ssize_t size, Py_ssize_t row, int n_rows,
-                             const vd* residuals, Py_ssize_t pitch, int n_steps, vd* squares) noexcept nogil:
-    cdef vd z[ROWS * STEPS]
-    cdef Py_ssize_t j
-    cdef int i, t, last
-    for i in range(ROWS * STEPS):
-        z[i] = splat(0)
-    for j in range(row):
-        for i in range(n_rows):
-            for t in range(n_steps):
-                z[i * STEPS + t] = vfma(per_state(layout, form, size + triangle(row + i) + j),
-                                        residuals[j * pitch + t], z[i * STEPS + t])
-    for i in range(n_rows):
-        for last in range(n_rows):
-            if last <= i:
-                for t in range(n_steps):
-                    z[i * STEPS + t] = vfma(per_state(layout, form, size + triangle(row + i) + row + last),
-                                            residuals[(row + last) * pitch + t], z[i * STEPS + t])
-        for t in range(n_steps):
-            squares[t] = vfma(z[i * STEPS + t], z[i * STEPS + t], squares[t])
-
-
-cdef inline void whiten(Layout layout, const double* form, Py_ssize_t size, const vd* residuals, Py_ssize_t pitch,
-                        int n_steps, vd* squares) noexcept nogil:
-    """squares[t] = |W r|^2, with r[j] = residuals[j pitch + t]."""
-    cdef Py_ssize_t t
-    cdef Py_ssize_t row = size % ROWS
-    for t in range(n_steps):
-        squares[t] = splat(0)
-    if row == 1:
-        add_squares(layout, form, size, 0, 1, residuals, pitch, n_steps, squares)
-    elif row == 2:
-        add_squares(layout, form, size, 0, 2, residuals, pitch, n_steps, squares)
-    elif row == 3:
-        add_squares(layout, form, size, 0, 3, residuals, pitch, n_steps, squares)
-    while row < size:
-        add_squares(layout, form, size, row, ROWS, residuals, pitch, n_steps, squares)
-        row += ROWS
-
 
 cdef vd distance(Layout layout, const double* form, Py_ssize_t size, const vd* residuals) noexcept nogil:
-    """The same for one step, whose residuals are PITCH apart."""
+    """|W r|^2 for one step, whose residuals are PITCH apart."""
     cdef vd square
     whiten(layout, form, size, residuals, PITCH, 1, &square)
     return square
-
-
-cdef inline vd log_density_at(vd constant, vd square) noexcept nogil:
-    return vmax(vfma(splat(-0.5), square, constant), splat(-INFINITY))  # an infinite observation gives NaN
 
 
 cdef inline void take_steps(Layout layout, const Job* job, Py_ssize_t k, Py_ssize_t first, int n_steps) noexcept nogil:
@@ -173,9 +103,6 @@ cdef class MultivariateGaussian(Emission):
     u = (1, y - mean). A row with gaps adds its conditional expectation, and one that is wholly missing adds nothing.
     """
 
-    cdef Buffer offsets, precisions, by_state, by_lane
-    cdef bint is_shared
-
     def __init__(self, means, covariances, offsets=None):
         n_states, size = means.shape
         if covariances.shape not in ((n_states, size, size), (1, size, size)):
@@ -190,11 +117,11 @@ cdef class MultivariateGaussian(Emission):
         self.by_state, self.by_lane = zeros(form_size(size) * self.width), zeros(form_size(size) * self.width)
         self.refresh()
 
-    cdef inline const double* form(self, bint by_lane, Py_ssize_t k) noexcept nogil:
+    cdef const double* form(self, bint by_lane, Py_ssize_t k) noexcept nogil:
         cdef Py_ssize_t at = k * form_size(self.n_columns)
         return self.by_lane.data + at if by_lane else self.by_state.data + at * LANES
 
-    cdef inline vd* precision(self, Py_ssize_t k) noexcept nogil:
+    cdef vd* precision(self, Py_ssize_t k) noexcept nogil:
         """Square, for a vector of states."""
         return <vd*>self.precisions.data + k * self.n_columns * self.n_columns
 
@@ -435,7 +362,7 @@ cdef class MultivariateGaussian(Emission):
     cdef Span span(self, Py_ssize_t row) noexcept nogil:
         return Span(0, self.n_columns) if row < self.n_columns else Span(self.n_columns, self.n_parameters)
 
-    cdef inline double correlation(self, Py_ssize_t i, Py_ssize_t j, Py_ssize_t state) noexcept nogil:
+    cdef double correlation(self, Py_ssize_t i, Py_ssize_t j, Py_ssize_t state) noexcept nogil:
         """P, scaled to a unit diagonal."""
         cdef const double* precision = <double*>self.precision(state // LANES) + state % LANES
         cdef Py_ssize_t size = self.n_columns

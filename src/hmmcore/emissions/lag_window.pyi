@@ -1,0 +1,1 @@
+CASES: tuple[tuple[float, float], ...]

@@ -1,0 +1,6 @@
+from hmmcore.base.types import Floats
+from hmmcore.emissions.regression import LagRegression
+
+class VectorAutoregressive(LagRegression):
+    def __init__(self, parameters: Floats, size: int, order: int, depth: int, is_shared: bool) -> None: ...
+    def lag_laws(self, rows: Floats) -> tuple[Floats, Floats]: ...
