@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from hmmcore.emissions.lag_window import CASES
 from hmmcore.emissions.vector_autoregressive import VectorAutoregressive as Kernel
-from hmmfast._data.inputs import Columns, Observed
 from hmmfast._util.checks import Floats, batches
 from hmmfast._util.parameters import Group
 from hmmfast.emissions.dynamics import Dynamics
 from hmmfast.emissions.gaussian import Normal, normal_tails
+from hmmfast.emissions.lag_rows import LagRows
 
 SPARE_LAGS = 4
 """How many more than the order a row holds."""
@@ -36,9 +36,7 @@ class VectorAutoregression(Normal):
 
     def __init__(self, shown: Normal, dynamics: Dynamics, is_shared: bool, step_shape: tuple[int, ...]) -> None:
         self._set(shown=shown, dynamics=dynamics, is_shared=is_shared, step_shape=step_shape, n_states=shown.n_states)
-        lags = range(dynamics.order + SPARE_LAGS + 1)
-        inputs = Columns(Observed(column, lag) for lag in lags for column in range(dynamics.size))
-        self._set(inputs=inputs, n_conditioned=dynamics.order)
+        self._set(inputs=LagRows(dynamics.size, dynamics.order + SPARE_LAGS), n_conditioned=dynamics.order)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return methodcaller("as_part"), (self.shown,)
@@ -101,7 +99,7 @@ class VectorAutoregression(Normal):
         """(2, T, N, D), under the mixture that the kernel's density has."""
         weights = self.dynamics.weights()
         variances = self.dynamics.covariances.diagonal(0, 1, 2)
-        means, covariances = self._kernel.lag_laws(rows)
+        means, covariances = self._kernel.lag_laws(np.ascontiguousarray(rows))
         residuals = rows[:, None, : self.width()] - self.dynamics.intercepts - np.einsum("ndj,tnj->tnd", weights, means)
         spreads = ((weights @ covariances) * weights).sum(axis=3)
         terms = [

@@ -13,7 +13,7 @@ from hmmfast.emissions.support import Support
 from hmmfast.emissions.vector_autoregression import VectorAutoregression
 
 _GAP_COST = 40  # of a step that lacks a value or a lag, in complete ones
-_PRIOR_ROWS = 8192
+_PRIOR_ROWS = 2048
 
 
 class VectorLearner(Learner, family=VectorAutoregression):
@@ -26,24 +26,29 @@ class VectorLearner(Learner, family=VectorAutoregression):
         self.n_columns = d = example.dynamics.size
         self.p = example.dynamics.order
         self.n_lagged = n = self.p * d
-        is_seen = ~np.isnan(sample)
-        has_term = is_seen[:, :d].any(axis=1) & is_seen[:, n:].any(axis=1)
-        super().__init__(example, sample[has_term] if has_term.any() else sample)
+        super().__init__(example, sample)
         self.covariance_rows = slice((1 + n) * d, (1 + n) * d + d * (d + 1) // 2)
         self.mean_rows = slice(self.covariance_rows.stop, self.covariance_rows.stop + n)
-        gap_share = np.mean(has_term & ~is_seen[:, : n + d].all(axis=1))
+        some = sample[:: len(sample) // _PRIOR_ROWS + 1]
+        is_missing = np.isnan(some)
+        gap_share = np.mean(is_missing[:, : n + d].any(axis=1) & ~is_missing[:, :d].all(axis=1))
         self.cost = (1 + self.size / 30) * (1 + _GAP_COST * float(gap_share))
 
         options = Options(shared_variance=example.is_shared)
-        self.noise = MultivariateLearner(MultivariateGaussian.example((d,), options), sample[:, :d])
+        self.noise = MultivariateLearner(MultivariateGaussian.example((d,), options), sample[:, :d].copy())
         """It knows the columns' scales and floors, and which of them follow from the others."""
         self.centre = np.tile(self.noise.centre, self.p + 1)
-        rows = self._joint_rows(self.sample[None, :: len(self.sample) // _PRIOR_ROWS + 1])
+        rows = self._joint_rows(some[None])
         self.prior = window_moments(rows, self.centre, np.kron(np.eye(self.p + 1), self.noise.prior), 1)[1][0]
 
     def _joint_rows(self, windows: Floats) -> Floats:
-        """From the kernel's rows to (lags, observation). A missing cell takes the last reading before it."""
+        """From the kernel's rows to (lags, observation). A missing cell takes the last reading before it.
+
+        A step that has no term in the likelihood stays missing.
+        """
         steps = windows.reshape(*windows.shape[:2], -1, self.n_columns).copy()
+        is_blank = np.isnan(steps).all(axis=3)
+        steps[is_blank[:, :, 0] | is_blank[:, :, self.p :].all(axis=2)] = np.nan
         for lag in reversed(range(steps.shape[2] - 1)):
             np.copyto(steps[:, :, lag], steps[:, :, lag + 1], where=np.isnan(steps[:, :, lag]))
         return np.roll(steps[:, :, : self.p + 1], -1, axis=2).reshape(*windows.shape[:2], -1)

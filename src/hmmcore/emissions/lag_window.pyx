@@ -22,6 +22,7 @@ from hmmcore.base.triangles cimport LOG_TWO_PI, STEEPEST, factorise, invert, sym
 cdef double DOUBT = 0.02  # the prior probability of the second case
 cdef double WIDENING = 100  # of the missing cells' covariance in that case
 cdef double LEAST_INFORMATION = 1e-12  # of the noise's: with a unit root, a series that is never seen has no level
+cdef double DAMPING = 0.05  # of an earlier step's weight: without it, a state with few steps could move without bound
 
 CASES = ((1 - DOUBT, 1.0), (DOUBT, WIDENING))
 """The prior probability of each, and its widening."""
@@ -299,7 +300,8 @@ cdef void clip_innovation(Window* window, double clip) noexcept nogil:
 # The statistics. By Fisher's identity, the gradient of the present step's log-density is that of the sum of
 # E[u u^T] over the window given all of it, less the same given only the earlier steps. A Kalman update gives that
 # difference. The present step, and the blank ones just before it, also add what was expected of them beforehand:
-# that has no gradient, and makes the M-step count them as EM would.
+# that has no gradient, and makes the M-step count them as EM would. Earlier steps have been counted already, so they
+# add only the products with their residuals, which carry the gradient, and a little of what was expected.
 
 cdef struct Update:
     # With G the covariance of u and the innovation, E[u] moves by G pull, and its covariance by G (bend - pull
@@ -379,12 +381,15 @@ cdef void add_update(Window* window, const Dynamics* dynamics, Py_ssize_t lag, d
     cdef vd* bent = window.spare
     cdef vd* gains = bent + window.size
     cdef Py_ssize_t count = link_entries(window, dynamics, lag, widening, gains)
+    cdef Py_ssize_t first_row = 0 if lag <= window.n_blank else n_entries - window.size
     cdef vd shift
     for i in range(count):
         entry = window.members[i]
         shift = weight * clamp(dot(n_seen, gains + i * n_seen, update.pull), splat(STEEPEST))
-        for j in range(n_entries):
+        for j in range(0 if entry >= first_row else first_row, n_entries):
             totals[symmetric(entry, j) * dynamics.pitch] += shift * means[j]
+        if entry < first_row:
+            continue
         totals[symmetric(entry, entry) * dynamics.pitch] += shift * means[entry]
         for a in range(n_seen):
             bent[a] = weight * clamp(dot(n_seen, gains + i * n_seen, update.bend + a * n_seen), splat(STEEPEST))
@@ -443,5 +448,5 @@ cdef void add_statistics(Window* window, const Dynamics* dynamics, vd weight, vd
     for lag in range(1, window.n_terms + 1):
         expect_entries(window, dynamics, lag, means)
         add_update(window, dynamics, lag, 1, update, means, weight, totals)
-        if lag <= window.n_blank:
-            add_expected(window, dynamics, lag, splat(1), means, weight, totals)
+        add_expected(window, dynamics, lag, splat(1), means, weight if lag <= window.n_blank else weight * DAMPING,
+                     totals)

@@ -16,7 +16,7 @@ from hmmcore.base.triangles cimport PITCH, STEEPEST, add_products, symmetric, tr
 from hmmcore.emissions.base cimport Block, count_present
 from hmmcore.emissions.lag_window cimport (Dynamics, Window, add_statistics, clip_innovation, infer_lags, new_window,
                                            read_window, weigh_step, window_size)
-from hmmcore.emissions.multivariate cimport STEPS, MultivariateGaussian, form_size, log_density_at, whiten
+from hmmcore.emissions.multivariate cimport ROWS, STEPS, MultivariateGaussian, form_size, log_density_at, whiten
 from hmmcore.emissions.regression cimport LagRegression
 
 
@@ -32,24 +32,44 @@ cdef struct Job:
     vd* out
 
 
+cdef inline void find_tile(Layout layout, const Job* job, const double* rows, int n_steps, Py_ssize_t column,
+                           int n_series, vd* out, Py_ssize_t pitch) noexcept nogil:
+    """The residuals of up to ROWS series at up to STEPS steps, which stay in registers."""
+    cdef vd forecasts[ROWS * STEPS]
+    cdef Py_ssize_t j
+    cdef int i, t
+    cdef Py_ssize_t n_columns = job.block.n_columns
+    cdef const double* coefficients = job.coefficients + column * job.width
+    for i in range(n_series):
+        for t in range(n_steps):
+            forecasts[i * STEPS + t] = per_state(layout, coefficients + i * job.width, job.k)
+    for j in range(job.size, job.size + job.n_lagged):
+        coefficients += job.size * job.width
+        for i in range(n_series):
+            for t in range(n_steps):
+                forecasts[i * STEPS + t] = vfma(per_state(layout, coefficients + i * job.width, job.k),
+                                                per_piece(layout, rows, t * n_columns + j), forecasts[i * STEPS + t])
+    for i in range(n_series):
+        for t in range(n_steps):
+            out[(column + i) * pitch + t] = (per_piece(layout, rows, t * n_columns + column + i)
+                                             - forecasts[i * STEPS + t])
+
+
 cdef inline void find_residuals(Layout layout, const Job* job, Py_ssize_t first, int n_steps, vd* out,
                                 Py_ssize_t pitch) noexcept nogil:
     """out[column pitch + t], for up to STEPS steps."""
-    cdef vd residuals[STEPS]
-    cdef vd slope
-    cdef Py_ssize_t column, j, t
-    cdef Py_ssize_t n_columns = job.block.n_columns
-    cdef const double* rows = job.block.observed + first * n_columns * n_pieces(layout)
-    for column in range(job.size):
-        for t in range(n_steps):
-            residuals[t] = (per_piece(layout, rows, t * n_columns + column)
-                            - per_state(layout, job.coefficients + column * job.width, job.k))
-        for j in range(job.n_lagged):
-            slope = -per_state(layout, job.coefficients + ((1 + j) * job.size + column) * job.width, job.k)
-            for t in range(n_steps):
-                residuals[t] = vfma(per_piece(layout, rows, t * n_columns + job.size + j), slope, residuals[t])
-        for t in range(n_steps):
-            out[column * pitch + t] = residuals[t]
+    cdef const double* rows = job.block.observed + first * job.block.n_columns * n_pieces(layout)
+    cdef int n_series = ROWS if LANES == 8 else ROWS // 2  # only AVX-512 has the registers
+    cdef Py_ssize_t column = job.size % n_series
+    if column == 1:
+        find_tile(layout, job, rows, n_steps, 0, 1, out, pitch)
+    elif column == 2:
+        find_tile(layout, job, rows, n_steps, 0, 2, out, pitch)
+    elif column == 3:
+        find_tile(layout, job, rows, n_steps, 0, 3, out, pitch)
+    while column < job.size:
+        find_tile(layout, job, rows, n_steps, column, n_series, out, pitch)
+        column += n_series
 
 
 cdef inline vd if_complete(const Job* job, Py_ssize_t t, vd then, vd otherwise) noexcept nogil:
@@ -78,25 +98,36 @@ cdef inline void take_block(Layout layout, void* argument) noexcept nogil:
         take_steps(layout, &job, t, 1)
 
 
-cdef inline void find_columns(Layout layout, void* argument) noexcept nogil:
-    """u = (1, x - its mean, the residuals), PITCH apart; all zero in a row that lacks any of them."""
-    cdef Job job = (<Job*>argument)[0]
+cdef inline void find_entries(Layout layout, const Job* job, Py_ssize_t first, int n_steps) noexcept nogil:
     cdef Py_ssize_t t, j
+    cdef vd mean
+    find_residuals(layout, job, first, n_steps, job.columns + (1 + job.n_lagged) * PITCH + first, PITCH)
+    for t in range(first, first + n_steps):
+        job.columns[t] = splat(1)
+    for j in range(job.n_lagged):
+        mean = per_state(layout, job.lag_means + j * job.width, job.k)
+        for t in range(first, first + n_steps):
+            job.columns[(1 + j) * PITCH + t] = (
+                per_piece(layout, job.block.observed, t * job.block.n_columns + job.size + j) - mean)
+
+
+cdef inline void find_columns(Layout layout, void* argument) noexcept nogil:
+    """u = (1, x - its mean, the residuals) for each step, with its entries PITCH apart."""
+    cdef Job job = (<Job*>argument)[0]
+    cdef Py_ssize_t t
     cdef Py_ssize_t n_tiles = job.block.n_steps // STEPS
-    cdef vd* residuals = job.columns + (1 + job.n_lagged) * PITCH
-    cdef vd lag
     for t in range(n_tiles):
-        find_residuals(layout, &job, t * STEPS, STEPS, residuals + t * STEPS, PITCH)
+        find_entries(layout, &job, t * STEPS, STEPS)
     for t in range(n_tiles * STEPS, job.block.n_steps):
-        find_residuals(layout, &job, t, 1, residuals + t, PITCH)
-    for t in range(job.block.n_steps):
-        job.columns[t] = if_complete(&job, t, splat(1), splat(0))
-        for j in range(job.n_lagged):
-            lag = (per_piece(layout, job.block.observed, t * job.block.n_columns + job.size + j)
-                   - per_state(layout, job.lag_means + j * job.width, job.k))
-            job.columns[(1 + j) * PITCH + t] = if_complete(&job, t, lag, splat(0))
-        for j in range(job.size):
-            residuals[j * PITCH + t] = if_complete(&job, t, residuals[j * PITCH + t], splat(0))
+        find_entries(layout, &job, t, 1)
+
+
+cdef void clear_incomplete(const Job* job) noexcept nogil:
+    """Make u zero at each step that lacks some of it."""
+    cdef Py_ssize_t t, j
+    for j in range(1 + job.n_lagged + job.size):
+        for t in range(job.block.n_steps):
+            job.columns[j * PITCH + t] = if_complete(job, t, job.columns[j * PITCH + t], splat(0))
 
 
 cdef bint has_infinity(const Window* window) noexcept nogil:
@@ -176,6 +207,8 @@ cdef class VectorAutoregressive(LagRegression):
         for k in range(layout.n_vectors):
             job = self.job(block, k, present, columns, NULL)
             specialise_briefly(find_columns, layout, &job)
+            if has_gaps:
+                clear_incomplete(&job)
             for t in range(block.n_steps):
                 kept[t] = weights[t * layout.stride + k]
             if self.clip < INFINITY:
