@@ -1,8 +1,8 @@
 """How far missing values move an autoregression's fit. Usage: python bench/autoregression_gaps.py
 
 Each entry is the largest change from the fit to the complete series: in a transition probability, an intercept, a
-coefficient, and a variance as a share of itself. One series is fitted both as a lone one, with the mixture filter, and
-as a vector of one, with the window that several series use.
+coefficient, and a covariance as a share of its two deviations. One series is fitted both as a lone one, with the
+mixture filter, and as a vector of one, with the window that several series use.
 """
 
 from typing import Any
@@ -40,15 +40,17 @@ CASES: dict[str, tuple[float, Any, Any, Any]] = {
 
 def numbers(model: hf.HMM) -> list[np.ndarray]:
     emission: Any = model.emission
-    variances = emission.variances if emission.variances.ndim == 1 else emission.variances.diagonal(0, 1, 2)
-    return [array.ravel() for array in (model.transition, emission.intercepts, emission.coefficients, variances)]
+    size = emission.intercepts[0].size
+    return [model.transition, emission.intercepts, emission.coefficients, emission.variances.reshape(-1, size, size)]
 
 
 def changes(y: np.ndarray, complete: hf.HMM) -> str:
     before = numbers(complete)
     after = numbers(hf.fit(y, complete, tol=1e-3).model)
-    absolute = [f"{np.abs(new - old).max():.3f}" for new, old in zip(after[:3], before[:3], strict=True)]
-    return ", ".join([*absolute, f"{np.abs(after[3] / before[3] - 1).max():.1%}"])
+    *moves, of_covariances = (np.abs(new - old) for new, old in zip(after, before, strict=True))
+    deviations = np.sqrt(before[-1].diagonal(0, 1, 2))
+    shares = of_covariances / (deviations[:, :, None] * deviations[:, None])
+    return ", ".join([*(f"{move.max():.3f}" for move in moves), f"{shares.max():.1%}"])
 
 
 def as_vector(model: hf.HMM) -> hf.HMM:

@@ -52,8 +52,8 @@ class Autoregressive(Normal):
 
     With several series, inside `Independent`, or under a chain that has inputs, a step's missing values are
     marginalised exactly. Its missing lags get their normal law given the p + 4 steps before it, had its own state held
-    through them. In case it did not, the density gives 2% to a forecast in which their covariance is 100 times as large.
-    A step that has no reading from p to p + 4 steps before it is conditioned on, as the first p are.
+    through them. In case it did not, the density gives 2% to a forecast in which their covariance is 100 times as
+    large. A step that has no reading from p to p + 4 steps before it is conditioned on, as the first p are.
     """
 
     family_name = "autoregressive"
@@ -161,7 +161,7 @@ class Autoregressive(Normal):
 
     def parameter_groups(self) -> list[Group]:
         n_rows = len(self.table()) - len(self._design)
-        places = np.arange(n_rows * self.n_states).reshape(n_rows, -1)
+        places: Any = np.arange(n_rows * self.n_states).reshape(n_rows, -1)
         slots: Any = Dynamics.of_table(places, self._dynamics.size, self._dynamics.order)
         variances = covariance_group(self.variances.shape, self._is_vector, packed(slots.covariances))
         return [
@@ -232,7 +232,9 @@ def _checked_for_several(intercepts: Floats, coefficients: ArrayLike, variances:
 
 def _check_lagged_values(order: int, size: int) -> None:
     if order * size > MAX_ORDER:
-        raise ValueError(f"{size} series at order {order} have {order * size} lagged values, but the limit is {MAX_ORDER}")
+        raise ValueError(
+            f"{size} series at order {order} have {order * size} lagged values, but the limit is {MAX_ORDER}"
+        )
 
 
 class AutoregressiveLearner(Learner, family=Autoregressive):

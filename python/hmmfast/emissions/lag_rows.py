@@ -21,6 +21,6 @@ class LagRows(Columns):
         # With time reversed, each row is one run of this array, and overlaps the next.
         backward = np.empty((length + self.depth, self._size))
         backward[:length] = data.values.reshape(length, self._size)[::-1]
-        backward[length:].flat = np.nan if before is None or len(before) == 0 else before[: self.n_columns]
+        backward[length:] = np.nan if before is None or len(before) == 0 else before.reshape(-1, self._size)[:-1]
         rows = np.lib.stride_tricks.sliding_window_view(backward.ravel(), self.n_recent)[:: self._size][::-1]
         return data._replace(values=rows, inputs=())

@@ -47,8 +47,8 @@ class VectorLearner(Learner, family=VectorAutoregression):
         A step that has no term in the likelihood stays missing.
         """
         steps = windows.reshape(*windows.shape[:2], -1, self.n_columns).copy()
-        is_blank = np.isnan(steps).all(axis=3)
-        steps[is_blank[:, :, 0] | is_blank[:, :, self.p :].all(axis=2)] = np.nan
+        is_missing = np.isnan(steps)
+        steps[is_missing[:, :, 0].all(axis=2) | is_missing[:, :, self.p :].all(axis=(2, 3))] = np.nan
         for lag in reversed(range(steps.shape[2] - 1)):
             np.copyto(steps[:, :, lag], steps[:, :, lag + 1], where=np.isnan(steps[:, :, lag]))
         return np.roll(steps[:, :, : self.p + 1], -1, axis=2).reshape(*windows.shape[:2], -1)

@@ -304,13 +304,14 @@ cdef void clip_innovation(Window* window, double clip) noexcept nogil:
 # add only the products with their residuals, which carry the gradient, and a little of what was expected.
 
 cdef struct Update:
-    # With G the covariance of u and the innovation, E[u] moves by G pull, and its covariance by G (bend - pull
-    # pull^T) G^T.
+    # With G the covariance of u and the innovation, E[u] moves by d = G pull. E[u u^T] then moves by
+    # E[u] d^T + d E[u]^T + G bend G^T.
     vd* pull
-    vd* bend  # square
+    vd* bend  # square; in one case, pull pull^T - S^-1
 
 
-cdef void add_case(const Window* window, const Case* case, vd pull_weight, vd bend_weight, Update update) noexcept nogil:
+cdef void add_case(const Window* window, const Case* case, vd pull_weight, vd bend_weight,
+                   Update update) noexcept nogil:
     cdef Py_ssize_t a, b
     cdef Py_ssize_t n_seen = window.n_seen
     for a in range(n_seen):

@@ -13,8 +13,7 @@ from hmmcore.base.arrays cimport zeros
 from hmmcore.base.estimable cimport LOCATION, SCALE, Kind, Span
 from hmmcore.emissions.base cimport Block, Emission, count_present
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.triangles cimport (LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, invert, symmetric,
-                                          triangle)
+from hmmcore.base.triangles cimport LOG_TWO_PI, PITCH, STEEPEST, add_products, factorise, invert, symmetric, triangle
 from hmmcore.base.layout cimport BLOCK, Layout, layout_of, n_pieces, per_piece, per_state, specialise_briefly
 from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, lane, lanes_less, splat, vd, vfma, vmax, vmin, vsqrt
 
