@@ -72,7 +72,7 @@ class Autoregressive(Normal):
         check = _checked_for_one if intercepts.ndim == 1 else _checked_for_several
         coefficients, variances = check(intercepts, coefficients, variances)
         self._set(n_states=len(intercepts), intercepts=intercepts, coefficients=coefficients, variances=variances)
-        self._set(_design=self._dynamics.guessed_design())
+        self._set(_design=self._dynamics.guessed_design(), n_conditioned=self._dynamics.order)
         self._set(inputs=self.as_part().inputs if self._is_vector else Lags(self._dynamics.order))
 
     def _fields(self) -> dict[str, Any]:
@@ -87,10 +87,6 @@ class Autoregressive(Normal):
         return options._replace(
             order=1 if options.order is None else whole_number("order", options.order, 1, MAX_ORDER)
         )
-
-    @classmethod
-    def inputs_for(cls, options: Options) -> Lags:
-        return Lags(options.order or 1)
 
     @classmethod
     def example(cls, columns: tuple[int, ...], options: Options) -> Self:
