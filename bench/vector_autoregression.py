@@ -1,7 +1,7 @@
 """An EM iteration of a vector autoregression, against dynamax's under jit. Usage: python bench/vector_autoregression.py
 
-Both run in double precision from the same start. Ours is timed as `fit` from a start model, with all of its setting
-up, and divided by its number of E-steps. dynamax's compilation and its matrix of lags are not counted.
+Both run in double precision from the same start. Ours is the difference between a long `fit` and a short one, for
+each E-step. So neither side's setting up is counted: ours, or dynamax's compilation and its matrix of lags.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,8 @@ import hmmfast as hf
 from timing import Run, Table, duration
 
 SIZES = (2, 2, 1, 10_000), (3, 3, 2, 100_000), (4, 5, 2, 100_000), (8, 10, 1, 100_000)
-ITERATIONS = 20
+FEW = 4  # iterations
+MANY = 24
 
 
 def random_model(n: int, size: int, order: int, rng: np.random.Generator) -> hf.HMM:
@@ -58,7 +59,7 @@ def main() -> None:
     run = Run.parser(__doc__).parse_args(namespace=Run())
     jax.config.update("jax_enable_x64", True)
     run.describe(["jax", "dynamax"])
-    table = Table("An EM iteration", "States, series, order, steps", "hmmfast, one thread", "dynamax", "Ratio")
+    table = Table("An EM iteration", "States, series, order, steps", "dynamax", "One thread", "All threads")
     for n, size, order, length in SIZES:
         name = f"{n}, {size}, {order}, {length:,}"
         if not run.wants(name):
@@ -66,10 +67,16 @@ def main() -> None:
         rng = run.rng(name)
         y = random_model(n, size, order, rng).sample(length, rng).observations
         start = random_model(n, size, order, rng)
-        ours = partial(hf.fit, y, start, max_iter=ITERATIONS, tol=0, workers=1)
-        times = run.race({"ours": ours, "theirs": dynamax_iteration(start, y)}, rounds=3)
-        each = times["ours"] / len(ours().history)
-        table.add(name, duration(each), duration(times["theirs"]), f"{times['theirs'] / each:.0f}x")
+        fits = {
+            f"{count} on {workers}": partial(hf.fit, y, start, max_iter=count, tol=0, workers=workers)
+            for count in (FEW, MANY)
+            for workers in (1, None)
+        }
+        times = run.race({**fits, "theirs": dynamax_iteration(start, y)}, rounds=5)
+        extra = len(fits[f"{MANY} on 1"]().history) - len(fits[f"{FEW} on 1"]().history)
+        ours = [(times[f"{MANY} on {workers}"] - times[f"{FEW} on {workers}"]) / extra for workers in (1, None)]
+        cells = [f"{duration(each)} ({times['theirs'] / each:.0f}x)" for each in ours]
+        table.add(name, duration(times["theirs"]), *cells)
 
 
 if __name__ == "__main__":

@@ -357,9 +357,11 @@ def test_gaps_hardly_move_the_fit(whole_rows):
     np.testing.assert_allclose(*variances, rtol=0.08)
 
 
-def test_a_fit_across_gaps_ends_at_a_maximum():
-    """With a narrow state and few steps, the M-step overshoots."""
-    raise NotImplementedError
+def test_a_fit_across_gaps_ends_at_a_maximum(growth):
+    levels = with_gaps(np.cumsum(growth, axis=0), 0.2)
+    found = hf.fit(levels, 2, family="autoregressive", restarts=4)
+    assert found.converged
+    assert np.abs(found.model.gradient(levels) * found.standard_errors())[2:].max() < 0.01
 
 
 @pytest.mark.parametrize("share", [0, 0.1])
@@ -373,15 +375,31 @@ def test_one_pass_comes_near_the_maximum(method, share):
     assert estimator.model.log_likelihood(y) > best - len(model.parameters)
 
 
-def test_the_score_method_climbs():
-    model = random_model(2, 2, 1)
-    y = drawn(model, 10_000, 0.1)
-    intercepts, coefficients, covariances = arrays_of(model.emission)
-    start = hf.HMM(model.transition, hf.Autoregressive(intercepts + 0.5, coefficients / 2, 2 * covariances))
-    estimator = hf.RecursiveEstimator(start, method="gradient")
-    estimator.update(y)
-    lost = model.log_likelihood(y) - np.array([start.log_likelihood(y), estimator.model.log_likelihood(y)])
-    assert lost[1] < lost[0] / 4
+def test_the_score_method_takes_the_steps_of_the_lone_series():
+    lone = hf.HMM([[0.9, 0.1], [0.2, 0.8]], hf.Autoregressive([0, 2], [[0.6, -0.2], [0.1, 0.3]], [1, 2]))
+    intercepts, coefficients, variances = arrays_of(lone.emission)
+    emission = hf.Autoregressive(intercepts[:, None], coefficients[..., None, None], variances[:, None, None])
+    y = drawn(lone, 500) + 1
+    estimators = [hf.RecursiveEstimator(start, method="gradient") for start in (lone, hf.HMM(lone.transition, emission))]
+    for estimator in estimators:
+        estimator.update(y)
+    np.testing.assert_allclose(*(estimator.model.parameters for estimator in estimators), rtol=1e-9)
+    assert np.abs(estimators[1].model.parameters - lone.parameters).max() > 0.05
+
+
+def test_lags_under_a_chain_that_has_inputs():
+    inputs = np.random.default_rng(2).normal(size=(300, 1))
+    transition = hf.Linear([[0, -2], [-2, 0]], [[[0], [1]], [[-1], [0]]])
+    for emission in (random_model(2, 2, 2).emission, hf.Autoregressive([0, 2], [0.5, -0.3], [1, 2])):
+        model = hf.HMM(transition, emission, [0.5, 0.5])
+        y = model.sample(300, rng=0, inputs=inputs).observations
+        plain = hf.HMM(np.full((2, 2), 0.5), emission, [0.5, 0.5])
+        expected = plain.log_likelihood(y, transitions=model.transition_at(inputs))
+        assert model.log_likelihood(y, inputs=inputs) == pytest.approx(expected, rel=1e-12)
+        y[::7] = np.nan
+        found = hf.fit(y, model, inputs=inputs).model
+        assert type(found.emission) is hf.Autoregressive
+        assert np.abs(found.gradient(y, inputs=inputs)).max() < 0.01
 
 
 # Bad input

@@ -32,6 +32,7 @@ class VectorAutoregression(Normal):
     """Whether the states have one covariance."""
     step_shape: tuple[int, ...]
     """Of one observation, as the user has it: (D,), or () for a plain series."""
+    has_exact_m_step = False  # across gaps
     tails_see_gaps = True
 
     def __init__(self, shown: Normal, dynamics: Dynamics, is_shared: bool, step_shape: tuple[int, ...]) -> None:

@@ -80,6 +80,12 @@ cdef inline void widen(Series series, const number* source, Excerpt excerpt, dou
         for i in range(excerpt.count * n_columns):
             out[i] = <double>source[i]
         return
+    if n_columns > 1 and series.column_stride == sizeof(number):  # each row is one run, wherever the next lies
+        for i in range(excerpt.count):
+            entry = <const char*>source + i * series.row_stride
+            for column in range(n_columns):
+                out[i * excerpt.pitch + column] = <double>(<const number*>entry)[column]
+        return
     if n_columns > 1 and 0 < series.column_stride < series.row_stride:  # a row's entries share cache lines
         for i in range(excerpt.count):
             entry = <const char*>source + i * series.row_stride
