@@ -262,6 +262,12 @@ def test_streams_carry_the_lags(model):
         stream.update(chunk)
         stream = pickle.loads(pickle.dumps(stream))
     assert stream.log_likelihood == pytest.approx(model.log_likelihood(y), rel=1e-12)
+    for stream, whole in (
+        (hf.Decoder(model), model.viterbi(y).states),
+        (hf.FixedLagSmoother(model, 3), model.smooth(y, lag=3).posterior),
+    ):
+        parts = [stream.update(chunk) for chunk in np.split(y, [1, 2, 5, 30])]
+        np.testing.assert_allclose(np.concatenate([*parts, stream.finish()]), whole, atol=1e-12)
 
 
 @pytest.mark.parametrize("model", [random_model(2, 3, 2), random_model(2, 1, 1, is_shared=True), beside_counts()])
@@ -299,6 +305,17 @@ def test_fit_finds_the_maximum_near_the_truth(is_shared):
     assert found.model.emission.variances.shape == model.emission.variances.shape
     assert found.log_likelihood == pytest.approx(hf.fit(y, model).log_likelihood, abs=1e-4)
     assert np.abs(found.model.gradient(y)[2:]).max() < 0.01
+
+
+@pytest.mark.parametrize("gap", [None, (0, 0), (1, 1), (150, 0), (299, 1)])
+def test_a_fit_climbs_the_likelihood_that_its_model_has(gap):
+    """On complete data it reads fewer lags."""
+    model = random_model(2, 2, 2)
+    y = drawn(model, 300)
+    if gap is not None:
+        y[gap] = np.nan
+    found = hf.fit(y, model, lengths=[100, 1, 199])
+    assert found.log_likelihood == pytest.approx(found.model.log_likelihood(y, [100, 1, 199]), rel=1e-12)
 
 
 def test_a_leading_one_shares_the_covariance():
@@ -369,7 +386,9 @@ def test_a_fit_across_gaps_ends_at_a_maximum(growth):
 def test_one_pass_comes_near_the_maximum(method, share):
     model = random_model(2, 2, 1)
     y = drawn(model, 10_000, share)
-    estimator = hf.RecursiveEstimator(2, family="autoregressive", method=method)
+    intercepts, coefficients, covariances = arrays_of(model.emission)
+    start = hf.HMM(model.transition, hf.Autoregressive(intercepts + 0.5, coefficients / 2, 2 * covariances))
+    estimator = hf.RecursiveEstimator(start, method=method)
     estimator.update(y)
     best = hf.fit(y, model, tol=1e-3).log_likelihood
     assert estimator.model.log_likelihood(y) > best - len(model.parameters)
@@ -380,7 +399,9 @@ def test_the_score_method_takes_the_steps_of_the_lone_series():
     intercepts, coefficients, variances = arrays_of(lone.emission)
     emission = hf.Autoregressive(intercepts[:, None], coefficients[..., None, None], variances[:, None, None])
     y = drawn(lone, 500) + 1
-    estimators = [hf.RecursiveEstimator(start, method="gradient") for start in (lone, hf.HMM(lone.transition, emission))]
+    estimators = [
+        hf.RecursiveEstimator(start, method="gradient") for start in (lone, hf.HMM(lone.transition, emission))
+    ]
     for estimator in estimators:
         estimator.update(y)
     np.testing.assert_allclose(*(estimator.model.parameters for estimator in estimators), rtol=1e-9)

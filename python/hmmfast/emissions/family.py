@@ -209,6 +209,10 @@ class Family(Immutable, Emission):
         """A new compiled kernel, which an estimator may change."""
         raise NotImplementedError
 
+    def narrower_kernel(self, rows: NDArray[Any]) -> Kernel | None:
+        """A new kernel that gives the same on these rows from their first columns alone, if there is one."""
+        return None
+
     def log_density(self, y: Any, inputs: Any = None) -> Floats:
         """(T, N): the log-density of each observation in each state. It is zero where a value or a lag is missing."""
         if self.n_states is None:

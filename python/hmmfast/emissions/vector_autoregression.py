@@ -59,6 +59,18 @@ class VectorAutoregression(Normal):
         order = self.dynamics.order
         return Kernel(self.table(), self.dynamics.size, order, order + SPARE_LAGS, self.is_shared)
 
+    def narrower_kernel(self, rows: NDArray[Any]) -> Kernel | None:
+        """Without gaps the spare lags are never used, and reading them would take a third of the time."""
+        order = self.dynamics.order
+        size = self.dynamics.size
+        if rows.shape[1] > self.inputs.n_recent:  # the chain's inputs come after them
+            return None
+        for part in batches(len(rows), rows.shape[1]):
+            lacking = rows[part][np.isnan(np.einsum("tj->t", rows[part, : (order + 1) * size]))]
+            if not np.isnan(lacking[:, order * size :]).all():  # as they are at the start of a sequence
+                return None
+        return Kernel(self.table(), size, order, order, self.is_shared)
+
     @cached_property
     def _kernel(self) -> Kernel:
         """For calls that do not change it."""

@@ -86,7 +86,9 @@ class LocalData(Source):
         rows = self.labelled(self.data.values, learner.sample.shape[1])
         if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
             return GradientSteps(rows.shape[1], learner, constraints, self._across_gaps, is_labelled)
-        return EMSteps(constraints.mutable_model(learner, is_labelled), rows, self.data.offsets, self.workers)
+        kernel = None if is_labelled else learner.family(constraints.form).narrower_kernel(rows)
+        rows = rows if kernel is None else rows[:, : kernel.n_columns]
+        return EMSteps(constraints.mutable_model(learner, is_labelled, kernel), rows, self.data.offsets, self.workers)
 
     def _across_gaps(self, model: HMM) -> Expectations | None:
         log_probs, *counts = expectations.expect(model.core, self.data, self.workers, self.labels)
