@@ -324,8 +324,8 @@ cdef class Filter(Recursion):
 
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
     """The memory of a result, which the caller keeps alive."""
-    if out is None or out.shape[0] != recursion.observations.length or out.shape[1] != recursion.n_states:
-        raise ValueError(f"the result must have shape ({recursion.observations.length}, {recursion.n_states})")
+    if out is None or out.shape[0] != recursion.observations.length or out.shape[1] != recursion.n_shown:
+        raise ValueError(f"the result must have shape ({recursion.observations.length}, {recursion.n_shown})")
     return &out[0, 0]
 
 
@@ -334,6 +334,8 @@ cdef Filter filter_of(Chain chain, Emission emission, observations, tuple result
     recursion.bind(chain, emission, observations)
     recursion.takes_epsilon = not results
     if results:
+        if len(results) > 2 or results[0].shape[1] == chain.n_states:
+            recursion.n_shown = chain.n_states
         recursion.filtered = rows_of(recursion, results[0])
         recursion.predicted = rows_of(recursion, results[1])
         recursion.effort = 1.5
@@ -348,7 +350,8 @@ def forward(Chain chain, Emission emission, observations, offsets, int workers, 
     """The log-likelihood of each sequence.
 
     Two `results` of shape (T, N) receive the filtered and predicted laws. With four, those two are mantissas and
-    the others their binary exponents, so that nothing underflows.
+    the others their binary exponents, so that nothing underflows. Where the chain's states are histories, two
+    results may have a column for each, and four must.
     """
     return run_sequences(filter_of(chain, emission, observations, results), offsets, NULL, workers)
 

@@ -153,5 +153,5 @@ cdef class GradientAscent(Online):
                 self.model.table[term.row, term.state] -= proposed - self.origin[term.parameter]
         # An implied probability is a difference, and rounding could take it to zero.
         for row in range(self.model.n_rows):
-            for i in range(self.n_states):
+            for i in range(self.model.n_states):
                 self.model.table[row, i] = max(self.model.table[row, i], self.model.floors[row, i])

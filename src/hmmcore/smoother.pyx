@@ -11,7 +11,7 @@ from libc.math cimport log2
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, deposit, n_pieces, per_piece, sum_states, weigh
+from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, sum_states, weigh
 from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, prefetch, splat, vmax
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 from hmmcore.emissions.base cimport Emission
@@ -174,7 +174,7 @@ cdef class Smoother(Filter):
         """A probability's slope is its expected count divided by it, so under a tiny one, a tiny posterior matters."""
         cdef double least = self.transition.least_probability()
         cdef Py_ssize_t state
-        for state in range(self.n_states):
+        for state in range(self.emission.n_states):
             if self.transition.initial[state] > 0:
                 least = min(least, self.transition.initial[state])
         self.negligible_exponent = min(NEGLIGIBLE_EXPONENT, log2(least) + NEGLIGIBLE_SLOPE_EXPONENT)
@@ -191,7 +191,7 @@ cdef class Smoother(Filter):
 
     cdef object finished(self, Buffer statistics):
         """The statistics of a run, as a table of N columns."""
-        table = statistics.array.reshape(-1, self.emission.width)[:, :self.n_states]
+        table = statistics.array.reshape(-1, self.emission.width)[:, :self.emission.n_states]
         self.transition.finish_statistics(table[:self.transition.n_statistics])
         return table
 
@@ -227,8 +227,8 @@ cdef class Smoother(Filter):
             if inside[p]:
                 job.counts = work.statistics != NULL
             if inside[p] and self.posterior != NULL:
-                targets[p] = self.posterior + self.first_time(work, p) * self.n_states
-                job.targets = targets
+                targets[p] = self.posterior + self.first_time(work, p) * self.n_shown
+                job.targets = targets if self.n_shown == self.n_states else NULL
             if not continues[p]:
                 job.ending = work.block.n_steps - 1
 
@@ -266,7 +266,7 @@ cdef class Smoother(Filter):
         if work.step == 0:
             for p in range(n_pieces(layout)):
                 opens[p] = p < work.n_pieces and work.pieces[p].entry.mark == OUTERMOST
-            for k in range(layout.n_vectors):
+            for k in range(layout_of(self.emission.n_states, layout.by_lane).n_vectors):  # any other history is ruled out
                 deposit(layout, first_states, k, work.posterior[k] * per_piece(layout, opens, 0))
             if self.has_opening:
                 self.count_openings(work, opens)

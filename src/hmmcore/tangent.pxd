@@ -21,12 +21,16 @@ cdef class Tangent(Filter):
     cdef Py_ssize_t emission_row  # of the parameter table
     cdef Term* terms
     cdef Buffer term_storage
+    cdef Term* emitted  # the emission's terms, for each row and entry of its slopes
+    cdef Py_ssize_t n_emitted
+    cdef Buffer emitted_storage
     cdef Py_ssize_t n_row_chunks
     cdef Buffer by_row  # [chunk][next state] coefficients, and then each parameter's row of Q
     cdef Buffer start  # log_slopes at the start of a sequence
     cdef Patches patches  # the emission's, if it has any
 
     cdef int set_jacobian(self, rows, parameters, coefficients, start) except -1
+    cdef int list_emitted(self) except -1
     cdef int group_by_row(self) except -1
     cdef Derivative derivative_of(self, Work* work) noexcept nogil
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil

@@ -6,6 +6,8 @@ s = d log b / d theta and B[i, j] = f[i] Q[i, j] / p'[j], the law of the state n
     g = f . (D + s)        D'[j] = the sum over i of B[i, j] (D[i] + s[i] + d log Q[i, j] / d theta) - g
 """
 
+import numpy as np
+
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -27,7 +29,7 @@ from hmmcore.base.simd cimport (
 from hmmcore.base.wide cimport WideRow, flatten, plain, row_of
 from hmmcore.transitions.base cimport dense_matrix, extent_of
 from hmmcore.transitions.step cimport dense_operands, dense_step, tile
-from hmmcore.transitions.views cimport SUM_PRODUCT
+from hmmcore.transitions.views cimport SUM_PRODUCT, count_chunks
 
 # Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
 cdef double WILD_LOG_DENSITY = -1e4
@@ -77,8 +79,7 @@ cdef class Tangent(Filter):
         cdef const double[::1] values = coefficients
         cdef const double[:, ::1] first = start
         cdef Py_ssize_t e, row, state
-        cdef Py_ssize_t n = self.n_states
-        cdef Py_ssize_t width = self.emission.width
+        cdef Py_ssize_t n = self.emission.n_states
         self.emission_row = extent_of(self.transition, True).n_parameters
         cdef Py_ssize_t n_numbers = (self.emission_row + self.emission.n_parameters) * n
         if not numbers.shape[0] == theta.shape[0] == values.shape[0] or first.shape[0] != n:
@@ -99,13 +100,41 @@ cdef class Tangent(Filter):
                                  coefficient=values[e])
             self.n_transition_terms += row < extent_of(self.transition, False).n_parameters
             self.n_chain_terms += row < self.emission_row
+        self.list_emitted()
         self.group_by_row()
         self.patches = getattr(self.emission, "patches", None)
         self.transition.prepare_slopes()
+        if n < self.n_states:
+            first = np.vstack([first, np.zeros((self.n_states - n, self.n_parameters))])
+            n = self.n_states
         self.start = zeros(self.n_chunks * n * LANES)
         self.spread(&first[0, 0], <vd*>self.start.data)
-        self.n_extra = (self.n_chunks * (n + 1) + n) * LANES + (n + self.emission.n_parameters) * width
+        self.n_extra = ((self.n_chunks * (n + 1) + n) * LANES
+                        + (n + self.emission.n_parameters + self.emission.n_earlier_states) * padded(n))
         self.effort = 1 + self.n_chunks * n * (1 + n / 8.0) / self.step_cost(False)
+        return 0
+
+    cdef int list_emitted(self) except -1:
+        """A parameter of a state moves the density of each history that has it, as Emission.slopes lays them out."""
+        cdef Py_ssize_t n = self.emission.n_states
+        cdef Py_ssize_t n_copies = self.n_states // n
+        cdef Py_ssize_t n_lags = 1 + self.emission.n_earlier_states
+        cdef Py_ssize_t lag, place, copy, history
+        cdef Term term
+        self.emitted_storage = zeros(self.n_terms * n_lags * n_copies * (sizeof(Term) // sizeof(double)))
+        self.emitted = <Term*>self.emitted_storage.data
+        self.n_emitted = 0
+        for term in self.terms[self.n_chain_terms:self.n_terms]:
+            place = 1  # the value of the digit for this lag
+            for lag in range(n_lags if term.row == self.emission_row else 1):
+                for copy in range(n_copies):
+                    history = (copy // place * n + term.state) * place + copy % place
+                    self.emitted[self.n_emitted] = Term(
+                        row=self.emission.n_parameters + lag - 1 if lag else term.row - self.emission_row, state=history,
+                        parameter=term.parameter, target=position(self.n_states, history, term.parameter),
+                        coefficient=term.coefficient)
+                    self.n_emitted += 1
+                place *= n
         return 0
 
     cdef int group_by_row(self) except -1:
@@ -115,8 +144,7 @@ cdef class Tangent(Filter):
         cdef Py_ssize_t n_chunks = 0
         cdef Term term
         if self.transition.parameters_are_entries:
-            for term in self.terms[:self.n_transition_terms]:
-                n_chunks = max(n_chunks, term.parameter // LANES + 1)
+            n_chunks = count_chunks(self.terms, self.n_transition_terms)
         self.by_row = zeros(n_chunks * (n + 1) * LANES)
         self.n_row_chunks = 0
         if n_chunks == 0:
@@ -140,7 +168,7 @@ cdef class Tangent(Filter):
         cdef vd* score = log_slopes + self.n_chunks * self.n_states
         cdef double* joint = <double*>(score + self.n_chunks + self.n_states)
         return Derivative(end_chunk=self.n_chunks, log_slopes=log_slopes, score=score, ahead=score + self.n_chunks,
-                          joint=joint, emission_slopes=joint + self.n_states * self.emission.width)
+                          joint=joint, emission_slopes=joint + self.n_states * padded(self.n_states))
 
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil:
         """Copy an (N, r) array into chunks of LANES parameters."""
@@ -228,7 +256,7 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
     cdef Py_ssize_t n_by_row = 0 if is_wide else recursion.n_row_chunks
     cdef const vd* coefficients = <vd*>recursion.by_row.data
     cdef const int* rows = <const int*>(coefficients + n_by_row * n)
-    cdef Py_ssize_t emission_row = recursion.emission_row
+    cdef const Term* emitted = recursion.emitted
     cdef bint is_wild = lane(work.wide_log_scale[t] if is_wide else work.log_scale[t], 0) < WILD_LOG_DENSITY
     cdef const vd* transition = dense_matrix(recursion.transition, &work.transitions, t)
     join(n, layout.n_vectors, filtered, is_wide, transition, <vd*>derivative.joint, inverse)
@@ -237,9 +265,9 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
         for i in range(layout.n_vectors):
             (<vd*>law)[i] = plain(filtered, i)
 
-    for e in range(recursion.n_chain_terms, recursion.n_terms):
-        log_slopes[terms[e].target] += (
-            terms[e].coefficient * derivative.emission_slopes[(terms[e].row - emission_row) * width + terms[e].state])
+    for e in range(recursion.n_emitted):
+        log_slopes[emitted[e].target] += (
+            emitted[e].coefficient * derivative.emission_slopes[emitted[e].row * width + emitted[e].state])
     if is_wild:
         centre_slopes(derivative, n, law)
     for chunk in range(derivative.end_chunk):

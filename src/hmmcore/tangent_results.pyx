@@ -172,10 +172,11 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
             double[:, :, ::1] derivatives not None, double[:, ::1] scores not None):
     """Fill p (T, N), W (T, N, r) and g (T, r). Returns the log-likelihood of each sequence.
 
-    `jacobian` is the four arguments of Tangent.set_jacobian.
+    N counts any histories. `jacobian` is the four arguments of Tangent.set_jacobian.
     """
     cdef TangentRecorder recursion = TangentRecorder.__new__(TangentRecorder)
     recursion.bind(chain, emission, observations)
+    recursion.n_shown = chain.n_states
     rows, parameters, coefficients, start = jacobian
     recursion.set_jacobian(rows, parameters, coefficients, start)
     length = recursion.observations.length

@@ -216,7 +216,7 @@ def transition_rows(inputs: Any, own: Sequence[Input], of_model: Sequence[Source
     """The columns of a transition's `own` sources, from the whole model's inputs or from just its own."""
     keys = keys_of(own)
     if not keys:
-        return np.empty((len(picked(inputs, None)), 0))
+        return np.empty((len(next(iter(inputs.values())) if isinstance(inputs, Mapping) else picked(inputs, None)), 0))
     if isinstance(inputs, Mapping) or column_names(inputs) is not None:
         columns = inputs_alone(inputs, own)
     elif (

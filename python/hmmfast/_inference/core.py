@@ -4,7 +4,7 @@ Its methods take data that `reader` has read, and a number of workers as the ker
 """
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +55,7 @@ class Core(ModelParts):
             raise ValueError("transitions= is for a chain without inputs, but this one has a Linear or Rates")
         twin = copy.copy(self)
         twin.transition = PerStepTransition(self.transition, transitions, length, data)
-        twin.chain = twin.transition.kernel(self.initial)
+        twin.chain = self.running_on(twin.transition.kernel(self.initial))
         return twin
 
     def _attempt(self, recursion: Recursion, data: Sequences, workers: int, *results: Any) -> Any:
@@ -84,7 +84,7 @@ class Core(ModelParts):
         return FilterResult(data, self._run(filtering.forward, data, workers, *laws), *laws)
 
     def wide_filter(self, data: Sequences, workers: int) -> tuple[LogProbs, WideLaws]:
-        laws = WideLaws.empty(len(data.values), self.n_states)
+        laws = WideLaws.empty(len(data.values), self.chain.n_states)
         return self._run(filtering.forward, data, workers, *laws), laws
 
     def past_after(self, data: Sequences, past: Past) -> Past:
@@ -133,15 +133,20 @@ class Core(ModelParts):
 
     def viterbi(self, data: Sequences, workers: int, out: NDArray[Any] | None = None) -> ViterbiResult:
         states = np.empty(len(data.values), np.int32) if out is None else out
-        return ViterbiResult(data, self._run(viterbi.viterbi, data, workers, states), states)
+        if not self.family.n_earlier_states:
+            return ViterbiResult(data, self._run(viterbi.viterbi, data, workers, states), states)
+        histories = np.empty(len(states), np.uint16)
+        log_probs = self._run(viterbi.viterbi, data, workers, histories)
+        return ViterbiResult(data, log_probs, np.remainder(histories, self.n_states, out=states, casting="unsafe"))
 
     def tangent(self, data: Sequences, workers: int) -> TangentResult:
         length = len(data.values)
-        n = self.n_states
+        n = self.chain.n_states
         r = len(self.parameters.theta)
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
-        return TangentResult(data, self._run(tangent_results.tangent, data, workers, self.jacobian(), *arrays), *arrays)
+        log_probs = self._run(tangent_results.tangent, data, workers, self.jacobian(), *arrays)
+        return TangentResult(data, log_probs, self.by_state(arrays[0]), self.by_state(arrays[1]), arrays[2])
 
     def expect(self, data: Sequences, workers: int) -> Expectations:
         """The E-step, by forward-backward."""
@@ -158,7 +163,7 @@ class Core(ModelParts):
         inputs = self.form.transition_inputs(rows)
         initial = self.initial
         if self.has_opening and length:
-            initial = self.forecast(filtering.start_state(self.chain), rows[:1], True)[0]
+            initial = self.by_state(self.forecast(filtering.start_state(self.chain), rows[:1], True))[0]
         states = self.transition.walk(initial, inputs, rng)
         # In parts, so that Ctrl-C is heard; but a series with lags must not start afresh.
         is_whole = length == 0 or self.family.n_conditioned
@@ -169,11 +174,11 @@ class Core(ModelParts):
         return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
 
     def forecast(self, state: Floats, rows: Floats, opens: bool) -> Floats:
-        """The laws of the states at these rows, which are not observed. `state` is the filter's at the first."""
+        """The laws of `chain` at these rows, which are not observed. `state` is the filter's at the first."""
         unseen = np.broadcast_to(np.nan, (len(rows), self.row_width))
         if self.n_ahead:
             unseen = np.hstack([unseen[:, : self.kernel.n_columns], rows[:, self.kernel.n_columns :]])
-        filtered, predicted = np.empty((2, len(rows), self.n_states))
+        filtered, predicted = np.empty((2, len(rows), self.chain.n_states))
         filtering.resume(self.chain, self.kernel, unseen, state, filtered, predicted, afresh=opens)
         return predicted
 
@@ -190,11 +195,22 @@ class Core(ModelParts):
             return paths
         opens = np.zeros(length, np.uint8)
         opens[data.starts] = True
-        onward = np.ones((count, self.n_states))
-        inputs = self.form.transition_inputs(data.values.reshape(length, self.row_width))
-        for rows in reversed(list(batches(length, self.n_states**2))) if inputs.size else [slice(0, length)]:
-            matrices = self.transition.matrices(inputs[rows], rows)
+        onward = np.ones((count, self.chain.n_states))
+        for rows, matrices in self._matrices_backward(data):
             filtered = laws.filtered[rows], laws.filtered_exponents[rows]
             for path, weights in zip(paths, onward, strict=True):
                 path[rows] = markov.walk_back(matrices, *filtered, opens[rows], rng.random(len(matrices)), weights)
-        return paths
+        return self.present_states(paths)
+
+    def _matrices_backward(self, data: Sequences) -> Iterator[tuple[slice, Floats]]:
+        """Parts of the data from its end, with the matrices of `chain` into their rows, up to a factor for a column."""
+        length = len(data.values)
+        if self.family.n_earlier_states:
+            # All the moves into a history are the same move between states.
+            histories = np.arange(self.chain.n_states)
+            can_follow = histories[:, None] % (len(histories) // self.n_states) == histories // self.n_states
+            yield slice(0, length), np.broadcast_to(can_follow * 1.0, (length, *can_follow.shape))
+            return
+        inputs = self.form.transition_inputs(data.values.reshape(length, self.row_width))
+        for rows in reversed(list(batches(length, self.n_states**2))) if inputs.size else [slice(0, length)]:
+            yield rows, self.transition.matrices(inputs[rows], rows)

@@ -4,10 +4,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmmcore.base.estimable import Estimable
 from hmmcore.base.types import Jacobian
 from hmmcore.emissions.base import Emission as Kernel
+from hmmcore.transitions.chain import Chain
+from hmmcore.transitions.histories import chain_of_histories
 from hmmfast._data.inputs import Columns
 from hmmfast._data.past import has_gaps
 from hmmfast._data.reader import Reader
@@ -67,7 +70,9 @@ class ModelParts:
         self.n_states = transition.n_states
         self.n_lags = family.n_lags
         self.layout = self.form.layout(self.n_states)
-        self.chain = chain_of(transition, initial, opening, is_stationary)
+        self.plain_chain = chain_of(transition, initial, opening, is_stationary)
+        self.chain = self.running_on(self.plain_chain)
+        """What the recursions take. Its states may be histories of the model's."""
         self.densities = densities or densities_of(family, self.n_states)
         self.kernel = self.densities.kernel
         self.n_ahead = int(self.form.has_inputs)
@@ -75,6 +80,20 @@ class ModelParts:
         self.row_width = self.kernel.n_columns + self.chain.n_inputs
         self.has_opening = opening is not None or (is_stationary and self.form.has_inputs)
         """Whether the kernels find each sequence's first law themselves."""
+
+    def running_on(self, chain: Chain) -> Chain:
+        """`chain` is between the model's own states."""
+        return chain_of_histories(chain, self.family.n_earlier_states)
+
+    def by_state(self, laws: Floats) -> Floats:
+        """Sums, along the second axis, over the histories that end in each state."""
+        if laws.shape[1] == self.n_states:
+            return laws
+        return laws.reshape(len(laws), laws.shape[1] // self.n_states, self.n_states, *laws.shape[2:]).sum(axis=1)
+
+    def present_states(self, path: NDArray[np.int32]) -> NDArray[np.int32]:
+        """From a path of `chain`."""
+        return path % np.int32(self.n_states) if self.family.n_earlier_states else path
 
     def new_kernel(self) -> Kernel:
         """Of the emission, for a caller that will change it. `kernel` is shared between threads."""
@@ -98,7 +117,7 @@ class ModelParts:
 
     def column_kernels(self) -> list[tuple[Estimable, int]]:
         """Those whose rows of the table have a column for each owner, each with the first of its rows."""
-        kernels = [*self.chain.parts()[1:], self.kernel]
+        kernels = [*self.plain_chain.parts()[1:], self.kernel]
         rows = consecutive([self.n_states, *(kernel.n_parameters for kernel in kernels)])[1:]
         return [(kernel, own.start) for kernel, own in zip(kernels, rows, strict=True)]
 
@@ -146,7 +165,7 @@ class ModelParts:
     def table_gradient(self, expected: Expectations) -> Floats:
         """d log L / d table, by Fisher's identity."""
         n = self.n_states
-        kernels = self.chain.parts()[1:]
+        kernels = self.plain_chain.parts()[1:]
         matrix, *others = np.split(
             expected.chain_statistics, np.cumsum([n, *(own.n_statistics for own in kernels)])[:-1]
         )

@@ -47,7 +47,7 @@ def pseudo_residuals(model: Core, data: Sequences, workers: int) -> Floats:
     observed = [at for at, source in enumerate(model.reader.sources) if isinstance(source, Observed) and not source.lag]
     laws = model.wide_filter(data, workers)[1]
     residuals = np.empty((len(data.values), model.reader.n_columns))
-    for rows in batches(max(len(data.values), 1), 16 * model.n_states * n_columns):
+    for rows in batches(max(len(data.values), 1), 16 * model.chain.n_states * n_columns):
         values = data.values[rows].reshape(-1, 1, model.row_width)[:, :, :n_columns].astype(np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
             weights = laws.log_predicted(rows)[:, :, None]

@@ -19,6 +19,7 @@ MAX_SPARSE_STATES = 65_536
 MAX_LEARNED_STATES = 1024  # from a number of states: the search doubles it
 MAX_DENSE_PARAMETERS = 8192  # for whatever holds an (r, r) matrix
 MAX_INPUTS = 256  # of one Linear, whose design has a row for each pair of them
+MAX_HISTORIES = 4096  # of Hamilton's model
 MAX_ENTRIES = 2**35
 LARGEST_VALUE = 1e140  # of an input, or of an observation that is to be fitted: sums of squares must stay finite
 

@@ -106,7 +106,12 @@ class Dynamics(NamedTuple):
         return shocks[:, None]
 
     def forecast(self, laws: Floats, matrices: Floats, origin: Floats, moments: Floats) -> tuple[Floats, Floats]:
-        """(T, D) means and variances, from the states' laws and the matrices that lead into each step ahead.
+        """(T, D) means and variances, from the states' laws and the matrices that lead into each step ahead."""
+        means, squares = (moment.sum(axis=1) for moment in self.moments_ahead(laws, matrices, origin, moments))
+        return origin + means, squares - means**2
+
+    def moments_ahead(self, laws: Floats, matrices: Floats, origin: Floats, moments: Floats) -> tuple[Floats, Floats]:
+        """E[y - origin; state] and E[(y - origin)^2; state], both (T, N, D).
 
         It carries E[z z^T; state] for z = (1, the lags less `origin`), which is near them so that no offset cancels.
         `moments` is E[z z^T] given each state of the first step.
@@ -117,13 +122,12 @@ class Dynamics(NamedTuple):
         maps[:, latest, 1:] = self.weights()
         maps[:, latest, 0] = self._drifts(origin)
         moments = laws[:1].sum(axis=0)[:, None, None] * moments
-        means, squares = np.empty((2, len(laws), self.size))
+        means, squares = np.empty((2, *laws.shape, self.size))
         for step, law in enumerate(laws):
             if step > 0:
                 moments = np.tensordot(matrices[step].T, moments, 1)
             moments = maps @ moments @ maps.swapaxes(1, 2)
             moments[:, latest, latest] += law[:, None, None] * self.covariances
-            total = moments[:, latest].sum(axis=0)
-            means[step] = total[:, 0]
-            squares[step] = total[:, latest].diagonal()
-        return origin + means, squares - means**2
+            means[step] = moments[:, latest, 0]
+            squares[step] = moments[:, latest, latest].diagonal(0, 1, 2)
+        return means, squares

@@ -57,6 +57,8 @@ class Family(Immutable, Emission):
     """If not, its M-step is a step of Newton's method, which may overshoot."""
     n_conditioned = 0
     """How many steps at the start of each sequence the likelihood conditions on."""
+    n_earlier_states = 0
+    """On how many a density depends. If on any, the recursions run on *histories*: see hmmcore's transitions."""
     splits_text = False
     """Whether a string is a sequence of its symbols."""
     tails_see_gaps = False

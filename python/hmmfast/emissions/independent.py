@@ -51,6 +51,8 @@ class Independent(Family):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
             families += part._families if isinstance(part, Independent) else [family_of(part).as_part()]
+        if any(part.n_earlier_states for part in families):
+            raise TypeError("Hamilton cannot be a part of Independent, or one of several families: use Autoregressive")
         counts = [part.n_states for part in families if part.n_states is not None]
         if len(set(counts)) > 1:
             raise ValueError(f"the families have different numbers of states: {[part.n_states for part in families]}")

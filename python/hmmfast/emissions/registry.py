@@ -9,6 +9,7 @@ from hmmfast.emissions.gamma import Gamma as Gamma
 from hmmfast.emissions.gamma import LogNormal as LogNormal
 from hmmfast.emissions.gamma import Weibull as Weibull
 from hmmfast.emissions.gaussian import Gaussian as Gaussian
+from hmmfast.emissions.hamilton import Hamilton as Hamilton
 from hmmfast.emissions.independent import Independent as Independent
 from hmmfast.emissions.mixture import GaussianMixture as GaussianMixture
 from hmmfast.emissions.multinomial import Multinomial as Multinomial

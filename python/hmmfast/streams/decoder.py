@@ -50,7 +50,8 @@ class Decoder(Stream[_Progress]):
         if model.core.n_lags:
             self._progress = _Progress(LaggedDecoding.opened(model.core, self._max_lag))
         else:
-            kernel = model.core.densities.readable(Sequences(np.empty(0)))[0]
+            no_rows = Sequences(np.empty((0, model.core.row_width)))
+            kernel = model.core.densities.readable(no_rows)[0]
             self._progress = _Progress(Decoding(model.core.chain, kernel, self._max_lag))
 
     def _fields(self) -> dict[str, Any]:
@@ -109,7 +110,8 @@ class Decoder(Stream[_Progress]):
         decoding, repeats, finished, _ = self._progress
         if finished:
             return [np.empty(0, np.int32)]
-        return repeats.filled_in(decoding.provisional(), decoding.n_seen - decoding.pending)[0]
+        states = self._model.core.present_states(decoding.provisional())
+        return repeats.filled_in(states, decoding.n_seen - decoding.pending)[0]
 
     def _update(self, chunk: Any, inputs: Any, workers: int | None) -> list[States]:
         core = self._model.core
@@ -163,7 +165,7 @@ class Decoder(Stream[_Progress]):
             settled, repeats = repeats.filled_in(advanced[1], decoding.n_seen - decoding.pending)
             parts += settled
         else:
-            parts.append(advanced[1])
+            parts.append(self._model.core.present_states(advanced[1]))
         return _Progress(advanced[0], repeats)
 
     def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:

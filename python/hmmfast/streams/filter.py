@@ -51,7 +51,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"])
-        state = stored_filter_state(fields["state"], stream.model.n_states)
+        state = stored_filter_state(fields["state"], stream.model.core.chain.n_states)
         past = restored_past(fields, stream.model.core)
         stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), past
         return stream
@@ -68,7 +68,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         """(N,): the law of the next state."""
         if self._model.core.n_ahead:
             raise TypeError("the law of the next state depends on its inputs: call forecast(1, inputs=...)")
-        return predicted_law(self._progress[0])
+        return self._model.core.by_state(predicted_law(self._progress[0])[None])[0]
 
     @property
     def log_likelihood(self) -> float:
@@ -103,9 +103,9 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         """(steps, N): the laws of the next `steps` states. `inputs` has a row for each, if the chain depends on any."""
         core = self._model.core
         if core.n_ahead:
-            return self._ahead(steps, inputs)[0]
-        check_size("the forecast", (whole_number("steps", steps, 0), core.n_states))
-        return core.forecast(self._progress[0], np.empty((steps, 0)), False)
+            return core.by_state(self._ahead(steps, inputs)[0])
+        check_size("the forecast", (whole_number("steps", steps, 0), core.chain.n_states))
+        return core.by_state(core.forecast(self._progress[0], np.empty((steps, 0)), False))
 
     def forecast_observations(self, steps: int, *, inputs: Any = None) -> Forecast:
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
@@ -115,13 +115,15 @@ class Filter(Stream[tuple[Floats, int, Past]]):
             emission = cast(Autoregressive, core.family)
             return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))
         matrices = core.transition.matrices(core.form.transition_inputs(rows), slice(0, steps))
-        return Forecast(states, *core.family.forecast(states, matrices, rows[:, : core.kernel.n_columns]))
+        return Forecast(
+            core.by_state(states), *core.family.forecast(states, matrices, rows[:, : core.kernel.n_columns])
+        )
 
     def _ahead(self, steps: int, inputs: Any) -> tuple[Floats, Floats, Past]:
-        """The laws of the next states, the kernels' rows for them, and the past that they follow."""
+        """The chain's next laws, the kernels' rows for them, and the past that they follow."""
         core = self._model.core
         reader = core.reader
-        check_size("the forecast", (whole_number("steps", steps, 0), max(core.n_states, core.row_width)))
+        check_size("the forecast", (whole_number("steps", steps, 0), max(core.chain.n_states, core.row_width)))
         state, n_seen, past = self._progress
         unobserved = reader.unobserved(steps, inputs)
         reader.inputs.attach(unobserved, past.values)  # which checks the inputs

@@ -39,7 +39,7 @@ class FixedLagSmoother(Stream[_Window]):
     def __init__(self, model: HMM, lag: int) -> None:
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
-        nothing = np.empty((0, model.core.row_width)), np.empty((0, 2 * model.n_states))
+        nothing = np.empty((0, model.core.row_width)), np.empty((0, 2 * model.core.chain.n_states))
         self._progress = _Window(filtering.start_state(model.core.chain), 0, *nothing)
 
     def _fields(self) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class FixedLagSmoother(Stream[_Window]):
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"], fields["lag"])
-        n = stream.model.n_states
+        n = stream.model.core.chain.n_states
         n_columns = stream.model.core.row_width
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
         predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
@@ -88,7 +88,7 @@ class FixedLagSmoother(Stream[_Window]):
         """(steps, N): the laws that this chunk completes."""
         data = self._read(chunk, inputs)
         model = self._model
-        laws = WideLaws.empty(len(data.values), model.n_states)
+        laws = WideLaws.empty(len(data.values), model.core.chain.n_states)
         with self._lock:
             window = self._progress
             if window.finished:

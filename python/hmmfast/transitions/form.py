@@ -36,8 +36,9 @@ def chain_of(transition: Transition, initial: Floats, opening: Logits | None, is
     from hmmcore.transitions import openings
 
     if opening is None:
-        return transition.kernel(np.ones(len(initial)), openings.StationaryOpening())
-    return transition.kernel(opening.is_possible[0] * 1.0, openings.LogitOpening(opening.kernel()))
+        return transition.kernel(np.full(len(initial), 1 / len(initial)), openings.StationaryOpening())
+    is_possible = opening.is_possible[0]
+    return transition.kernel(is_possible / is_possible.sum(), openings.LogitOpening(opening.kernel()))
 
 
 class ChainForm(NamedTuple):

@@ -89,6 +89,14 @@ cdef inline vd per_piece(Layout layout, const double* values, Py_ssize_t i) noex
     return (<const vd*>values)[i] if layout.by_lane else splat(values[i])
 
 
+cdef inline void put_piece(Layout layout, double* values, Py_ssize_t i, vd entries) noexcept nogil:
+    """The inverse of per_piece()."""
+    if layout.by_lane:
+        (<vd*>values)[i] = entries
+    else:
+        values[i] = lane(entries, 0)
+
+
 cdef inline vd sum_states(Layout layout, vd partial) noexcept nogil:
     """Finish a sum over the vectors of a row."""
     return partial if layout.by_lane else sum_lanes(partial)

@@ -14,7 +14,7 @@ from libc.math cimport fabs, sqrt
 from hmmcore.base.layout cimport deposit
 from hmmcore.base.scratch cimport Scratch, claim, release
 from hmmcore.base.simd cimport LANES
-from hmmcore.base.triangles cimport add_products, symmetric
+from hmmcore.base.triangles cimport add_products, solve, symmetric
 
 # An input that has less than this share of its variance to itself is collinear with others, and its slope stays put.
 cdef double LEAST_PIVOT = 1e-11
@@ -186,31 +186,6 @@ cdef void add_equations(Member member, System system) noexcept nogil:
             + 1e-18 * member.design[(1 + i) * width] * member.design[(1 + i) * width])
 
 
-cdef double solve(Py_ssize_t size, System system) noexcept nogil:
-    """By Cholesky's method. An unknown whose pivot is too small stays zero. Returns solution . right-hand side."""
-    cdef double* row
-    cdef const double* earlier
-    cdef double gain = 0
-    cdef Py_ssize_t i, j, m
-    for i in range(size):
-        row = system.matrix + triangle(i)
-        for j in range(i):
-            earlier = system.matrix + triangle(j)
-            for m in range(j):
-                row[j] -= row[m] * earlier[m]
-            row[j] *= earlier[j]
-            row[i] -= row[j] * row[j]
-            system.changes[i] -= row[j] * system.changes[j]
-        row[i] = 1 / sqrt(row[i]) if row[i] > max(system.least_pivots[i], LEAST_INFORMATION) else 0
-        system.changes[i] *= row[i]
-        gain += system.changes[i] * system.changes[i]
-    for i in reversed(range(size)):
-        for j in range(i + 1, size):
-            system.changes[i] -= system.matrix[triangle(j) + i] * system.changes[j]
-        system.changes[i] *= system.matrix[triangle(i) + i]
-    return gain
-
-
 cdef void take_newton_step(Regression regression, Pool pool, Tables tables, double share,
                            double longest) noexcept nogil:
     """Write a pool's new designs, and its coefficients after `share` of a step of Fisher's scoring.
@@ -249,7 +224,7 @@ cdef void take_newton_step(Regression regression, Pool pool, Tables tables, doub
     for j in range(n_inputs):
         if tables.is_free != NULL and not tables.is_free[first + (1 + j) * width]:
             system.least_pivots[j] = 2 * system.matrix[triangle(j) + j]
-    cdef double length = sqrt(solve(n_inputs, system) / information)
+    cdef double length = sqrt(solve(n_inputs, system.matrix, system.changes, system.least_pivots) / information)
     cdef double slope_share = share * longest / length if length > longest else share
 
     for index in range(n_members):

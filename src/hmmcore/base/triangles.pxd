@@ -11,6 +11,7 @@ cdef enum:
 
 cdef vd factorise(Py_ssize_t size, vd* matrix, const vd* floors, vd* lacks) noexcept nogil
 cdef void invert(Py_ssize_t size, vd* root) noexcept nogil
+cdef double solve(Py_ssize_t size, double* matrix, double* changes, const double* least_pivots) noexcept nogil
 cdef void add_products(Layout layout, Py_ssize_t k, int n_steps, Py_ssize_t size, const vd* columns, const vd* weights,
                        double* totals, Py_ssize_t width) noexcept nogil
 

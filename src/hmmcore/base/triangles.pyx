@@ -1,11 +1,15 @@
 """Symmetric matrices, one in each lane, held as their lower triangles row by row."""
 
+from libc.math cimport sqrt
+
 from hmmcore.base.layout cimport deposit, specialise_briefly
 from hmmcore.base.simd cimport LANES, if_less, splat, vfma, vlog, vmax, vsqrt
 
 
 cdef enum:
     ROWS = 4
+
+cdef double LEAST_PIVOT = 1e-290
 
 cdef struct Products:
     Py_ssize_t k, n_steps, size, width
@@ -56,6 +60,34 @@ cdef void invert(Py_ssize_t size, vd* root) noexcept nogil:
             for m in range(j, i):
                 total = vfma(row[m], root[triangle(m) + j], total)
             row[j] = -total * row[i]
+
+
+cdef double solve(Py_ssize_t size, double* matrix, double* changes, const double* least_pivots) noexcept nogil:
+    """One system of plain numbers, by Cholesky's method. `changes` is the right-hand side, and then the solution.
+
+    An unknown whose pivot is too small stays zero. Returns solution . right-hand side.
+    """
+    cdef double* row
+    cdef const double* earlier
+    cdef double gain = 0
+    cdef Py_ssize_t i, j, m
+    for i in range(size):
+        row = matrix + triangle(i)
+        for j in range(i):
+            earlier = matrix + triangle(j)
+            for m in range(j):
+                row[j] -= row[m] * earlier[m]
+            row[j] *= earlier[j]
+            row[i] -= row[j] * row[j]
+            changes[i] -= row[j] * changes[j]
+        row[i] = 1 / sqrt(row[i]) if row[i] > max(least_pivots[i], LEAST_PIVOT) else 0
+        changes[i] *= row[i]
+        gain += changes[i] * changes[i]
+    for i in reversed(range(size)):
+        for j in range(i + 1, size):
+            changes[i] -= matrix[triangle(j) + i] * changes[j]
+        changes[i] *= matrix[triangle(i) + i]
+    return gain
 
 
 cdef inline void add_tile(Layout layout, const Products* job, const vd* weighted, Py_ssize_t row, int n_rows,

@@ -12,6 +12,7 @@ cdef struct Block:
 
 cdef class Emission(Estimable):
     cdef readonly int n_columns
+    cdef readonly int n_earlier_states  # that a density depends on; if any, a row has an entry for each history
     cdef double cost  # of one density, relative to one exponential
     cdef double clip  # statistics and slopes treat an observation as at most this many deviations out
     cdef Buffer padding  # 0 for a state, -inf beyond the last
@@ -26,6 +27,15 @@ cdef class Emission(Estimable):
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
     cdef void slopes(self, const double* observed, double* out) noexcept nogil
     cdef bint is_input(self, Py_ssize_t column) noexcept nogil
+
+
+cdef inline int count_histories(Emission emission) noexcept nogil:
+    """The entries of a row of the recursions. For most families they are just the states."""
+    cdef int count = emission.n_states
+    cdef int _lag
+    for _lag in range(emission.n_earlier_states):
+        count *= emission.n_states
+    return count
 
 
 cdef inline Block part_of(Block block, int first, int n_steps) noexcept nogil:

@@ -76,6 +76,7 @@ cdef class Emission(Estimable):
         """In place of configure(), for a kernel that wraps another and shares its states, parameters and statistics."""
         self.n_states = inner.n_states
         self.width = inner.width
+        self.n_earlier_states = inner.n_earlier_states
         self.n_parameters = inner.n_parameters
         self.n_statistics = inner.n_statistics
         self.parameters = inner.parameters
@@ -112,23 +113,27 @@ cdef class Emission(Estimable):
         """Add the block's sufficient statistics, weighted by state, to n_statistics padded rows."""
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
-        """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is."""
+        """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is.
+
+        With earlier states, each row has an entry for each history, and is for its present state's parameter. Then
+        comes a row for each lag, which is for the first parameter of the state at that lag.
+        """
 
     cdef bint is_input(self, Py_ssize_t column) noexcept nogil:
         """Whether a column of its rows is one that it conditions on, and not an observation."""
         return False
 
     def log_densities(self, observations):
-        """(T, N). The recursions never make this array; diagnostics may."""
+        """(T, N), or a column for each history. The recursions never make this array; diagnostics may."""
         cdef Series series = series_of(observations, False)
         if series.n_columns != self.n_columns:
             raise ValueError(f"the observations have {series.n_columns} columns, not {self.n_columns}")
         cdef Block block
-        block.layout = layout_of(self.n_states, False)
+        block.layout = layout_of(count_histories(self), False)
         block.n_columns = self.n_columns
         cdef Buffer staging = zeros(BLOCK * self.n_columns)
         cdef Buffer rows = zeros(BLOCK * block.layout.stride * LANES)
-        result = np.empty((series.length, self.n_states))
+        result = np.empty((series.length, block.layout.n_states))
         cdef double[:, ::1] out = result
         cdef Py_ssize_t first, t
         for first in range(0, series.length, BLOCK):
@@ -136,5 +141,5 @@ cdef class Emission(Estimable):
             block.observed = series.read(first, block.n_steps, staging.data)
             self.log_density(block, <vd*>rows.data)
             for t in range(block.n_steps):
-                memcpy(&out[first + t, 0], <vd*>rows.data + t * block.layout.stride, self.n_states * sizeof(double))
+                memcpy(&out[first + t, 0], <vd*>rows.data + t * block.layout.stride, out.shape[1] * sizeof(double))
         return result

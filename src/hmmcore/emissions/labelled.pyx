@@ -31,8 +31,8 @@ cdef class Labelled(Emission):
             for p in range(pieces):
                 label = block.observed[(t * block.n_columns + self.n_columns - 1) * pieces + p]
                 if label == label:
-                    for i in range(self.n_states):
-                        if i != label:
+                    for i in range(block.layout.n_states):
+                        if (i % self.n_states if self.n_earlier_states else i) != label:
                             (<double*>(out + t * block.layout.stride))[i * pieces + p] = -INFINITY
 
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:

@@ -71,7 +71,8 @@ cdef class Recursion:
     cdef Transition transition  # the chain's, unless a plan has added an epsilon to it
     cdef Emission emission
     cdef Series observations
-    cdef int n_states
+    cdef int n_states  # of the chain, which may be histories
+    cdef int n_shown  # columns of the results: as many, or the emission's states, over whose histories they are sums
     cdef bint runs_backward  # its first pass goes from the last observation to the first
     cdef bint has_opening  # its first pass begins in a law that the chain's opening gives, and not in start_entry
     cdef bint saves_wide_rows

@@ -9,9 +9,20 @@ from libc.math cimport NAN
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport series_of
-from hmmcore.base.layout cimport BLOCK, deinterleave, interleave, largest, layout_of, n_pieces, padded, specialise_for
-from hmmcore.base.simd cimport LANES, flush_subnormals, restore_float_mode, splat
+from hmmcore.base.layout cimport (
+    BLOCK,
+    deinterleave,
+    interleave,
+    largest,
+    layout_of,
+    n_pieces,
+    padded,
+    per_piece,
+    specialise_for,
+)
+from hmmcore.base.simd cimport LANES, flush_subnormals, lane, restore_float_mode, splat
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
+from hmmcore.emissions.base cimport count_histories
 from hmmcore.engine.pieces cimport (
     FIRST_IN,
     FIRST_OUT,
@@ -121,6 +132,20 @@ cdef inline LogProb get_log_prob(const LaneLogProbs* lanes, int piece) noexcept 
     return log_prob
 
 
+cdef void store_by_state(Layout layout, Py_ssize_t n_steps, Py_ssize_t n_states, const vd* rows,
+                         double** targets) noexcept nogil:
+    """From laws of the histories, write each piece's laws of the present state."""
+    cdef Py_ssize_t t, state, earlier, p
+    cdef vd total
+    for t in range(n_steps):
+        for state in range(n_states):
+            total = splat(0)
+            for earlier in range(layout.n_states // n_states):
+                total += per_piece(layout, <const double*>(rows + t * layout.stride), earlier * n_states + state)
+            for p in range(n_pieces(layout)):
+                targets[p][t * n_states + state] = min(lane(total, p), 1.0)
+
+
 cdef inline vd* carve(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
     cdef vd* part = NULL
     if carver.scratch != NULL:
@@ -146,11 +171,12 @@ cdef class Recursion:
         self.chain = chain
         self.emission = emission
         self.n_states = chain.n_states
+        self.n_shown = emission.n_states
         self.observations = series_of(observations, False)
         self.effort = 1
         self.overlap_margin = 1.5
-        if emission.n_states != chain.n_states:
-            raise ValueError(f"the emission has {emission.n_states} states, but the chain has {chain.n_states}")
+        if count_histories(emission) != chain.n_states:
+            raise ValueError(f"the emission has {count_histories(emission)} states, but the chain has {chain.n_states}")
         if self.observations.n_columns != row_width(chain, emission):
             raise ValueError(
                 f"the observations have {self.observations.n_columns} columns, not {row_width(chain, emission)}")
@@ -314,13 +340,15 @@ cdef class Recursion:
         """Copy the block's rows into `out`, of shape (T, N). Overwrites work.discarded."""
         cdef Layout layout = work.block.layout
         cdef Py_ssize_t t, k
-        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n = self.n_shown
         cdef Py_ssize_t n_steps = work.block.n_steps
         cdef double* targets[LANES]
         cdef int p
         for p in range(n_pieces(layout)):
             targets[p] = out + self.first_time(work, p) * n if in_body(work, p) else work.discarded
-        if layout.by_lane and layout.stride == n:
+        if n < self.n_states:
+            store_by_state(layout, n_steps, n, rows, targets)
+        elif layout.by_lane and layout.stride == n:
             deinterleave(rows, n_steps * n, targets, 0)
         elif layout.by_lane:
             for t in range(n_steps):

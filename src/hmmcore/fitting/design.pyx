@@ -21,18 +21,18 @@ cdef class DesignFollower:
     def __init__(self, Online estimator not None):
         model = estimator.model
         n = model.n_states
-        pitch = layout_of(n, False).stride * LANES
+        pitch = layout_of(estimator.n_states, False).stride * LANES
         self.emission_statistics = estimator.table("statistics", model.emission.n_statistics, n, model.width)
         self.estimates = model.new_table(model.n_rows)
         self.prior_counts = model.new_table(model.emission.n_columns)
         self.follows_chain = model.chain.n_inputs > 0
         if self.follows_chain:
             self.chain_statistics = estimator.table("chain_statistics", model.first_states_row, n, model.width)
-            self.laws = estimator.table("laws", estimator.period, n, pitch)
+            self.laws = estimator.table("laws", estimator.period, estimator.n_states, pitch)
             self.inputs = estimator.table("inputs", estimator.period, model.chain.n_inputs, model.chain.n_inputs)
             self.input_series = series_of(np.asarray(self.inputs), False)
-            self.ones = np.tile(np.arange(pitch) < n, (estimator.period, 1)).astype(np.float64)
-            self.scratch = np.zeros(n)
+            self.ones = np.tile(np.arange(pitch) < estimator.n_states, (estimator.period, 1)).astype(np.float64)
+            self.scratch = np.zeros(estimator.n_states)
 
     cdef void note_step(self, Online estimator, Work* work, int t, Py_ssize_t slot) noexcept nogil:
         """Step t of the block that has just been filtered. `slot` counts the period's observed steps before it."""
@@ -68,7 +68,7 @@ cdef class DesignFollower:
     cdef void follow(self, Online estimator, Work* work, Py_ssize_t n_steps, double n_remembered,
                      const double[::1] mean_visits) noexcept nogil:
         """At the end of a period of `n_steps`. The design so far stands for `n_remembered` steps."""
-        cdef Py_ssize_t n = estimator.n_states
+        cdef Py_ssize_t n = estimator.model.n_states
         cdef double opening_count = LEAST_PRIOR_COUNT + n_remembered * mean_visits[n]
         cdef Py_ssize_t row, i
         cdef Part part

@@ -76,7 +76,7 @@ cdef class GaussNewton(Online):
     def __init__(self, model, jacobian, const double[::1] visits not None, double memory):
         self.open(model, jacobian, <Py_ssize_t>max(1.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
         cdef Py_ssize_t e, i, m
-        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n = self.model.n_states
         cdef Py_ssize_t r = self.n_parameters
         if visits.shape[0] != n + 1 or r < n:
             raise ValueError("visits and the Jacobian must cover the states and the initial law")
@@ -156,7 +156,7 @@ cdef class GaussNewton(Online):
 
     cdef inline Py_ssize_t n_active(self) noexcept nogil:
         """The initial law is left out until a second sequence comes."""
-        return self.n_parameters - (self.n_states if self.n_sequences[0] < 2 else 0)
+        return self.n_parameters - (self.model.n_states if self.n_sequences[0] < 2 else 0)
 
     cdef inline double exposure(self, const double[::1] visits, Coordinate coordinate) noexcept nogil:
         """The visits that inform a coordinate."""
@@ -164,9 +164,9 @@ cdef class GaussNewton(Online):
         cdef int i
         if coordinate.owner >= 0:
             return visits[coordinate.owner] * coordinate.copies
-        for i in range(self.n_states):
+        for i in range(self.model.n_states):
             total += visits[i]
-        return total * coordinate.copies / self.n_states
+        return total * coordinate.copies / self.model.n_states
 
     cdef inline double n_trials(self, Coordinate coordinate) noexcept nogil:
         return self.model.n_trials(coordinate.row, coordinate.state)
@@ -176,7 +176,7 @@ cdef class GaussNewton(Online):
 
     cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
         cdef int i
-        cdef int n = self.n_states
+        cdef int n = self.model.n_states
         cdef double initial
         Online.begin_sequence(self, time)
         if self.has_opening:
@@ -186,11 +186,12 @@ cdef class GaussNewton(Online):
             for i in range(n):
                 initial = self.model.table[self.model.initial_row, i]
                 if initial > 0 and not self.has_opening:
-                    self.log_slopes.data[position(n, i, self.n_parameters - n + i)] = 1 / initial
+                    self.log_slopes.data[position(self.n_states, i, self.n_parameters - n + i)] = 1 / initial
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.carried(work)
-        cdef Py_ssize_t t, i
+        cdef Py_ssize_t t, i, earlier
+        cdef Py_ssize_t n = self.model.n_states
         cdef const vd* filtered
         cdef bint is_observed
         derivative.end_chunk = (self.n_active() + LANES - 1) // LANES
@@ -205,8 +206,9 @@ cdef class GaussNewton(Online):
                 memcpy(self.scores + <Py_ssize_t>self.clock.n_batched * self.pitch, derivative.score,
                        derivative.end_chunk * sizeof(vd))
                 self.clock.n_batched += 1
-                for i in range(self.n_states):
-                    self.period_visits[i] += (<const double*>filtered)[i]
+                for earlier in range(self.n_states // n):
+                    for i in range(n):
+                        self.period_visits[i] += (<const double*>filtered)[earlier * n + i]
         if self.n_seen % self.period == 0 and 1 <= self.clock.n_batched <= self.period:
             self.finish_period(work)
 
@@ -355,7 +357,7 @@ cdef class GaussNewton(Online):
     cdef void average(self) noexcept nogil:
         """Take the period into the clock, the visits and R."""
         cdef Py_ssize_t t, m, chunk
-        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n = self.model.n_states
         cdef Py_ssize_t r = self.n_active()
         cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
         cdef vd* column = <vd*>self.scratch.data

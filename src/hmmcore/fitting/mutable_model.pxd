@@ -16,8 +16,8 @@ cdef struct Part:
 cdef class MutableModel:
     cdef Part parts[MAX_PARTS]  # the transition, any coefficients of the chain, and the emission
     cdef int n_parts
-    cdef Chain chain
-    cdef Transition transition  # the chain's
+    cdef Chain chain  # that the recursions run on
+    cdef Transition transition  # between the states, even if that chain is of their histories
     cdef Emission emission
     cdef Py_ssize_t n_states
     cdef Py_ssize_t width  # n_states, padded

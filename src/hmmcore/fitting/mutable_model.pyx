@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, isfinite, sqrt
 from hmmcore.base.laws cimport blend_counts, hold_floors, renormalise
 from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, RATE
 from hmmcore.transitions.base cimport extent_of
+from hmmcore.transitions.histories cimport chain_of_histories
 
 # An event that has not been seen in n chances is given this many in n, so that it can still be recognised.
 cdef double UNSEEN_COUNT = 0.1
@@ -31,9 +32,10 @@ cdef class MutableModel:
         self.emission = emission
         self.n_states = emission.n_states
         self.width = emission.width
-        self.chain = chain or Chain(np.array(table[:self.n_states]), table[len(table) - 1], changes=True)
-        self.transition = self.chain.kernel
-        for kernel in self.chain.parts():
+        chain = chain or Chain(np.array(table[:self.n_states]), table[len(table) - 1], changes=True)
+        self.transition = chain.kernel
+        self.chain = chain_of_histories(chain, emission.n_earlier_states)
+        for kernel in chain.parts():
             self.parts[self.n_parts] = Part(kernel=<void*>kernel, row=row, statistic=statistic)
             self.n_parts += 1
             row += kernel.n_parameters
@@ -138,7 +140,7 @@ cdef class MutableModel:
             memcpy((<Estimable>part.kernel).parameters.data, &self.table[part.row, 0],
                    (<Estimable>part.kernel).parameters.size * sizeof(double))
             (<Estimable>part.kernel).refresh()
-        self.chain.set_initial(&self.table[self.initial_row, 0])
+        self.chain.set_initial(&self.table[self.initial_row, 0], self.n_states)
 
     cdef void measure(self) noexcept nogil:
         """Set `units` to the natural units of the adopted numbers."""

@@ -141,7 +141,7 @@ cdef class Online(Tangent):
             span = self.model.span(row)
             if self.model.kind(span.first) != SCALE:
                 continue
-            for i in range(self.n_states):
+            for i in range(self.model.n_states):
                 previous = self.model.previous[row, i]
                 if span.end - span.first > 1:
                     self.model.table[row, i] = previous

@@ -53,14 +53,14 @@ cdef class StepwiseEM(Online):
         no_jacobian = no_terms, no_terms, np.empty(0), np.empty((max(visits.shape[0] - 1, 0), 0))
         self.open(model, no_jacobian, <Py_ssize_t>max(2.0, min(memory / PERIODS_IN_MEMORY, LONGEST_PERIOD)))
         cdef Py_ssize_t i
-        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n = self.model.n_states
         cdef Py_ssize_t width = self.model.width
         cdef Py_ssize_t n_columns = self.emission.n_columns
         cdef Work work
         self.memory = memory
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
         self.waiting = self.table("waiting", self.period, self.observations.n_columns, self.observations.n_columns)
-        self.entry = self.table("entry", 2, n, n)
+        self.entry = self.table("entry", 2, self.n_states, self.n_states)
         self.statistics = self.table("statistics", self.model.n_statistic_rows, n, width)
         self.visits = self.vector("visits", n + 1)
         self.average = self.table("average", self.model.n_rows, n, width)
@@ -167,7 +167,7 @@ cdef class StepwiseEM(Online):
         cdef Py_ssize_t i
         cdef double count = 0
         self.model.count_transitions(self.statistics, self.occupancy)
-        for i in range(self.n_states):
+        for i in range(self.model.n_states):
             count += self.occupancy[i]
         self.clock.time += count
         cdef bint tracks = self.clock.time > self.memory
@@ -185,7 +185,7 @@ cdef class StepwiseEM(Online):
     cdef void set_prior_counts(self, double count, bint tracks) noexcept nogil:
         """For a period of `count` steps, which then joins the visits and the clock's variance."""
         cdef Py_ssize_t i
-        cdef Py_ssize_t n = self.n_states
+        cdef Py_ssize_t n = self.model.n_states
         cdef double switches
         cdef double gain = min(count / self.memory if tracks else GAIN * count / self.clock.time, 1.0)
         self.clock.variance = (1 - gain) * (1 - gain) * self.clock.variance + gain * gain / count
@@ -202,8 +202,8 @@ cdef class StepwiseEM(Online):
         """Take an M-step into `pulls`. Standard errors compare those with the same on data from the model."""
         cdef Py_ssize_t row, i, state
         cdef double count, pull, unit
-        for row in range(self.n_states, self.model.initial_row):
-            for i in range(self.n_states):
+        for row in range(self.model.n_states, self.model.initial_row):
+            for i in range(self.model.n_states):
                 state = owner(self.model, row, i)
                 count = self.occupancy[state]
                 unit = self.model.units[row, i]
@@ -217,7 +217,7 @@ cdef class StepwiseEM(Online):
         cdef Py_ssize_t row, i, state
         cdef double gain
         for row in range(self.model.n_rows):
-            for i in range(self.n_states):
+            for i in range(self.model.n_states):
                 state = owner(self.model, row, i)
                 gain = 1 if tracks else min(GAIN * self.occupancy[state] / self.visits[state], 1.0)
                 self.average[row, i] += gain * (self.model.table[row, i] - self.average[row, i])

@@ -57,7 +57,7 @@ cdef class Decoding:
         self.frontier = survivors.frontier
 
     cdef int allocate(self) except -1:
-        cdef Py_ssize_t width = self.emission.width
+        cdef Py_ssize_t width = self.chain.kernel.width
         self.storage = zeros(3 * width)
         self.frontier.scores = self.storage.data
         self.frontier.order = <int64_t*>self.storage.data + width

@@ -44,7 +44,7 @@ cdef class FilterStep:
     def __init__(self, Chain chain not None, Emission emission not None, dict codes):
         self.observation = zeros(emission.n_columns)
         self.codes = codes
-        self.shape = (1, chain.n_states)
+        self.shape = (1, emission.n_states)
         self.recursion = Filter.__new__(Filter)
         self.tasks = Tasks.__new__(Tasks)
         self.recursion.bind(chain, emission, self.observation.array[None])
@@ -88,8 +88,8 @@ cdef class FilterStep:
         after = empty(size)
         filtered = empty(self.shape)
         predicted = empty(self.shape)
-        self.recursion.filtered = memory_of(filtered, n)
-        self.recursion.predicted = memory_of(predicted, n)
+        self.recursion.filtered = memory_of(filtered, self.recursion.n_shown)
+        self.recursion.predicted = memory_of(predicted, self.recursion.n_shown)
         piece.log_prob = before
         self.work.pieces = &piece
         self.work.n_pieces = 1

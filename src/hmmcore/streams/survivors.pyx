@@ -195,8 +195,8 @@ cdef class Survivors(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.start_entry = outermost(chain.boundary(NO_SCORE))
         self.guessed_entry = guessed(chain.boundary(NO_SCORE))
-        self.moves_late = chain.n_inputs > 0
-        self.n_extra = (5 + (self.n_states + 2 if self.moves_late else 0)) * emission.width + LANES
+        self.moves_late = chain.n_inputs > 0 or self.transition.takes_own_steps
+        self.n_extra = (5 + (self.n_states + 2 if self.moves_late else 0)) * self.transition.width + LANES
         self.effort = 3
         return self.prepare(False)
 
@@ -216,7 +216,7 @@ cdef class Survivors(Recursion):
 
     cdef void move_late(self, Work* work, int t, Frontier* frontier, Candidates* live) noexcept nogil:
         """Make the move into step t of the block, in place of the stay that has stood for it."""
-        cdef Py_ssize_t width = self.emission.width
+        cdef Py_ssize_t width = self.transition.width
         cdef double* logs = work.extra + 5 * width + LANES
         cdef double* nothing_emitted = logs + width
         cdef Choices moves = self.moves.scores
@@ -238,7 +238,7 @@ cdef class Survivors(Recursion):
         extend(frontier, live, self.n_states, pointers if frontier.n_settled < frontier.n_seen else <uint16_t*>logs)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
-        cdef Py_ssize_t width = self.emission.width
+        cdef Py_ssize_t width = self.transition.width
         cdef Py_ssize_t n = self.n_states
         cdef int64_t* integers = <int64_t*>work.extra
         cdef Candidates live = Candidates(count=0, best=0, scores=work.extra, states=integers + width,

@@ -18,7 +18,7 @@ cdef class Chain:
 
     cdef int adopt(self, Transition kernel) except -1
     cdef double* boundary(self, Boundary which) noexcept nogil
-    cdef void set_initial(self, const double* law) noexcept nogil
+    cdef void set_initial(self, const double* law, int n_given) noexcept nogil
     cdef void open_at(self, Series series, Py_ssize_t time, double* vector) noexcept nogil
 
 cdef Chain chain_of(Transition kernel)

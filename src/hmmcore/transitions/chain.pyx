@@ -44,7 +44,7 @@ cdef class Chain:
         self.kernel = kernel
         self.n_states = n
         self.boundaries = zeros(N_BOUNDARIES * 2 * n)
-        self.set_initial(&kernel.initial[0])
+        self.set_initial(&kernel.initial[0], n)
         for i in range(n):
             self.boundary(UNIFORM)[i] = 1.0 / n
             self.boundary(NO_FUTURE)[i] = 1
@@ -90,19 +90,19 @@ cdef class Chain:
         """N values and then their N binary exponents."""
         return self.boundaries.data + <int>which * 2 * self.n_states
 
-    cdef void set_initial(self, const double* law) noexcept nogil:
-        """Change the law that the filter and the smoother start from."""
-        widen_law(self.n_states, law, self.boundary(INITIAL))
+    cdef void set_initial(self, const double* law, int n_given) noexcept nogil:
+        """Change the first entries of the law that the filter and the smoother start from."""
+        widen_law(self.n_states, n_given, law, self.boundary(INITIAL))
 
     cdef void open_at(self, Series series, Py_ssize_t time, double* vector) noexcept nogil:
         """For a chain that has an opening, write what stands for boundary(INITIAL) in a sequence that begins here."""
         self.kernel.opening.fill_law(self.kernel, series, time, vector)
-        widen_law(self.n_states, vector, vector)
+        widen_law(self.n_states, self.n_states, vector, vector)
 
 
-cdef void widen_law(int n_states, const double* law, double* vector) noexcept nogil:
+cdef void widen_law(int n_states, int n_given, const double* law, double* vector) noexcept nogil:
     cdef int i, exponent
-    for i in range(n_states):
+    for i in range(n_given):
         vector[i] = frexp(law[i], &exponent)
         vector[n_states + i] = exponent
 

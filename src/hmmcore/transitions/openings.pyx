@@ -13,7 +13,7 @@ from hmmcore.base.triangles cimport PITCH
 from hmmcore.base.wide cimport WideRow
 from hmmcore.transitions.base cimport Opening, Transition, extent_of
 from hmmcore.transitions.elimination cimport censor, readmit
-from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Matrix, Term, TransitionBlock
+from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Matrix, Term, TransitionBlock, count_chunks
 
 
 cdef struct Equilibrium:
@@ -138,14 +138,12 @@ cdef class StationaryOpening(Opening):
         cdef Py_ssize_t n = chain.n_states
         cdef double* weights = chain.spare + chain.width
         cdef double* pulls = weights + chain.width
-        cdef Py_ssize_t e, chunk, i, j
-        cdef Py_ssize_t n_chunks = 0
+        cdef Py_ssize_t chunk, i, j
+        cdef Py_ssize_t n_chunks = count_chunks(terms, n_terms)
         for j in range(n):
             weights[j] = 1
             find_pulls(&chain, weights, pulls + j * chain.width)
             weights[j] = 0
-        for e in range(n_terms):
-            n_chunks = max(n_chunks, terms[e].parameter // LANES + 1)
         cdef vd* flows = claim(&slopes_scratch, n_chunks * n)  # law dQ, for each parameter
         memset(flows, 0, n_chunks * n * sizeof(vd))
         for j in range(n):

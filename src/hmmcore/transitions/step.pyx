@@ -134,9 +134,19 @@ cdef inline vd* filled(const Matrix* matrix, int t) noexcept nogil:
     return matrix.block.rows
 
 
+cdef inline bint took_own_step(const Matrix* matrix, Semiring semiring, int t, WideRow values,
+                               WideRow out) noexcept nogil:
+    if matrix.block == NULL or not (<Transition>matrix.block.transition).takes_own_steps:
+        return False
+    (<Transition>matrix.block.transition).step(matrix, semiring, t, values, out)
+    return True
+
+
 cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
     matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
+    if took_own_step(matrix, SUM_PRODUCT, t, WideRow(<vd*>values, NULL), WideRow(out, NULL)):
+        return
     if matrix.block != NULL:
         own_tiles(layout, SUM_PRODUCT, filled(matrix, t), plain_operands(NULL, values), out)
     elif not was_pruned(pruned_sum, matrix, values, out):
@@ -145,6 +155,8 @@ cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) no
 
 cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:
     matrix = quickest(matrix)
+    if took_own_step(matrix, MAX_PLUS, t, WideRow(<vd*>values, NULL), WideRow(out, NULL)):
+        return
     if matrix.block != NULL:
         filled_max_plus(matrix.layout, filled(matrix, t), values, out)
     elif not was_pruned(pruned_max, matrix, values, out):
@@ -173,6 +185,8 @@ cdef inline void filled_wide_step(Layout layout, vd* rows, WideRow values, WideR
 cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
     matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
+    if took_own_step(matrix, WIDE_SUM_PRODUCT, t, values, out):
+        return
     if matrix.block != NULL:
         filled_wide_step(layout, filled(matrix, t), values, out)
         return

@@ -63,3 +63,12 @@ cdef struct Term:
     int parameter  # in theta
     Py_ssize_t target  # where it adds, among the doubles of the tangent's log_slopes
     double coefficient
+
+
+cdef inline Py_ssize_t count_chunks(const Term* terms, Py_ssize_t n_terms) noexcept nogil:
+    """How many chunks of LANES parameters reach as far as these terms' do."""
+    cdef Py_ssize_t e
+    cdef Py_ssize_t count = 0
+    for e in range(n_terms):
+        count = max(count, terms[e].parameter // LANES + 1)
+    return count

@@ -12,6 +12,7 @@ from hmmfast._data.symbols import Symbols
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.lookup import checked_options, named_family
+from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.linear import Wanted
 from hmmfast.transitions.form import ChainForm, opening_of
 from hmmfast.transitions.logit import LogitTransition
@@ -79,9 +80,11 @@ class Request:
         return kind.checked_options(Options(**{option: getattr(self.options, option) for option in kind.option_names}))
 
     def example_of(self, name: Any) -> Family:
-        """Of one of the families, on any one column."""
+        """Of one of the families, on as few columns as it takes."""
         kind = named_family(name)
-        return Categorical.uniform(2) if kind is Categorical else kind.example((), self.options_for(kind))
+        if kind is Categorical:
+            return Categorical.uniform(2)
+        return kind.example((2,) if kind is Multinomial else (), self.options_for(kind))
 
     def symbols_for(self, index: int) -> Symbols:
         """Of one of the families."""

@@ -107,7 +107,7 @@ class Driver:
             given = given._replace(inputs=inputs)
         roles = roles_in(chunk, given, () if reader is None else reader.sources, progress.names)
         names = progress.names or (None if type(roles.y) is np.ndarray else names_in(roles.y))
-        observed = picked(roles.y, None)
+        observed = picked(roles.y, names)
         if form is None:
             assert reader is not None
             data = reader._replace(inputs=NO_INPUTS, names=None).chunk(observed, roles.lengths)

@@ -103,5 +103,5 @@ class Method:
                     raise ValueError(f"{name} is not finite")
             else:
                 state[name] = whole_number(name, stored[name], 0)
-        state["filter"] = stored_filter_state(state["filter"], self.estimate(state).n_states)
+        state["filter"] = stored_filter_state(state["filter"], self.estimate(state).core.chain.n_states)
         return state

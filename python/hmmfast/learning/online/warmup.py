@@ -178,7 +178,7 @@ def with_idle_steps(start: Start, buffer: Buffer, n_idle: int) -> Start:
         model.core.kernel.log_densities(as_sample(buffer.sequences())[:256, : model.core.kernel.n_columns])
         .sum(axis=0)
         .argmax()
-    )
+    ) % model.n_states
     table[state] *= visits[state] / (visits[state] + n_idle)
     table[state, state] += 1 - table[state].sum()
     visits[state] += n_idle

@@ -1,0 +1,3 @@
+from hmmcore.transitions.chain import Chain
+
+def chain_of_histories(chain: Chain, n_earlier: int) -> Chain: ...
