@@ -61,7 +61,7 @@ FAMILIES = {
         [[0.4, 0.6]] * len(i), (9 * i[:, None] + [0, 4])[:, :, None], np.ones((len(i), 2, 1))
     ),
     "multinomial": lambda i, rng: hf.Multinomial(_probs(len(i), rng), 3),
-    "autoregressive": lambda i, rng: hf.Autoregressive(3 * i, 0.3 - 0.2 * i, 1 + i / 2),
+    "autoregressive": lambda i, rng: hf.Autoregressive(3 * i, 0.3 - 0.2 * i[:, None], 1 + i / 2),
     "vector autoregression": _vector,
     "hamilton": lambda i, rng: hf.Hamilton(3 * i, [0.4, -0.2], 1.0),
     "switching hamilton": lambda i, rng: hf.Hamilton(3 * i, (0.5 - 0.3 * i)[:, None], 1 + i / 2),
@@ -69,7 +69,7 @@ FAMILIES = {
     "glm": lambda i, rng: hf.Bernoulli(linear(4 * i - 2, rng, ["u"], 1)),
     "linear categorical": lambda i, rng: hf.Categorical(linear(np.log(_probs(len(i), rng)), rng)),
     "mixed": lambda i, rng: hf.Independent(
-        hf.Gamma(linear(2 * i, rng, ["v"]), 3 + i), hf.Autoregressive(3 * i, 0.3 - 0.2 * i, 1 + i / 2)
+        hf.Gamma(linear(2 * i, rng, ["v"]), 3 + i), hf.Autoregressive(3 * i, 0.3 - 0.2 * i[:, None], 1 + i / 2)
     ),
     "scipy": lambda i, rng: hf.Distribution(stats.gumbel_r, loc=4.0 * i, scale=1 + i / 2),
 }
@@ -79,6 +79,28 @@ def model_of(chain, family, n=2, seed=0):
     rng = np.random.default_rng(seed)
     transition, initial = chain_of(chain, n, rng)
     return hf.HMM(transition, FAMILIES[family](np.arange(float(n)), rng), initial)
+
+
+# How `fit` is asked for those that it does not know by their own names.
+_REQUESTS = {
+    "vector autoregression": {"family": "autoregressive"},
+    "hamilton": {"family": "hamilton", "order": 2},
+    "switching hamilton": None,
+    "regression": {"family": "gaussian", "on": {"means": ON}},
+    "glm": {"family": "bernoulli", "on": {"probs": ["u"]}},
+    "linear categorical": {"family": "categorical", "on": {"probs": ON}},
+    "mixed": {"family": {0: "gamma", 1: "autoregressive"}, "on": {"0.means": ["v"]}},
+    "scipy": None,
+}
+
+
+def request_for(chain, family):
+    """The keywords of a fit from a number of states, or None if it needs a start."""
+    if (request := _REQUESTS.get(family, {"family": family})) is None:
+        return None
+    on = {"linear": {"transition": ON}, "linear from initial": {"transition": ON}, "linear initial": {"initial": ["v"]}}
+    time = "time" if "rates" in chain else None
+    return request | {"on": request.get("on", {}) | on.get(chain, {}), "time": time}
 
 
 def given(model, inputs, rows=slice(None)):

@@ -1,6 +1,8 @@
 """The roles of a frame's columns: some part it into sequences, some are inputs, and the others are observed."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._data.frames import Names, column_arrays, column_names, holds_sequences, is_pandas, listed, picked
 from hmmfast._data.inputs import Columns, Input, Key, Source, keys_of
-from hmmfast._data.sequences import Sequences, as_chunk, as_numbers, is_missing
+from hmmfast._data.sequences import Sequences, as_array, as_chunk, as_numbers, is_missing
 from hmmfast._util.checks import Floats, Integers
 
 By: TypeAlias = "str | Iterable[str] | None"
@@ -96,12 +98,27 @@ def _others(item: Any, taken: set[Any]) -> Any:
 def _named_column(table: Any, name: str, argument: str) -> NDArray[Any] | None:
     """Of a frame or a dict, or a level of a pandas index."""
     if isinstance(table, Mapping):
-        return as_numbers(as_chunk(table[name], 1), f"{argument}[{name!r}]") if name in table else None
+        return as_array(as_chunk(table[name], 1), f"{argument}[{name!r}]") if name in table else None
     if name in (column_names(table) or ()):
         return (column_arrays(picked(table, (name,), argument)) or [None])[0]
     if is_pandas(table) and name in table.index.names:
         return (column_arrays(table.index.get_level_values(name)) or [None])[0]
     return table.to_numpy() if is_pandas(table) and table.ndim == 1 and table.name == name else None
+
+
+def _dates_in_days(column: NDArray[Any]) -> NDArray[Any]:
+    """Dates as days since 1970, and durations as days. Anything else is left as it is."""
+    if column.dtype.kind == "O" and isinstance(next(filterfalse(is_missing, column.flat), None), date | np.datetime64):
+        column = np.vectorize(_in_universal_time, otypes=["datetime64[us]"])(column)
+    if column.dtype.kind == "M":
+        column = column - np.datetime64(0, "D")
+    return column / np.timedelta64(1, "D") if column.dtype.kind == "m" else column
+
+
+def _in_universal_time(value: Any) -> Any:
+    if is_missing(value):
+        return None
+    return value.astimezone(UTC).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
 
 
 def _by_name(tables: list[Any], name: str, argument: str) -> NDArray[Any] | None:
@@ -111,10 +128,11 @@ def _by_name(tables: list[Any], name: str, argument: str) -> NDArray[Any] | None
         if (column := _named_column(table, name, argument)) is None:
             return None
         try:
-            columns.append(as_numbers(column, f"the input {name!r}"))
+            columns.append(as_numbers(_dates_in_days(column), f"the input {name!r}"))
         except (TypeError, ValueError):
-            cure = "code labels as columns of 0 and 1, and give dates as a number of days, say, since the first"
-            raise TypeError(f"the input {name!r} holds {column[0]!r:.40}, but it must hold numbers: {cure}") from None
+            cure = "code labels as columns of 0 and 1, and parse any text that spells a date"
+            fault = f"the input {name!r} holds {column[0]!r:.60}, but it must hold numbers or dates"
+            raise TypeError(f"{fault}: {cure}") from None
     return None if not columns else columns[0] if len(columns) == 1 else np.concatenate(columns)
 
 
@@ -122,7 +140,8 @@ def _by_position(tables: list[Any], argument: str) -> NDArray[Any]:
     """(T, K)."""
     arrays = []
     for table in tables:
-        array = as_numbers(np.column_stack([*table.values()]) if isinstance(table, Mapping) else table, argument)
+        array = np.column_stack([*table.values()]) if isinstance(table, Mapping) else as_array(table, argument)
+        array = as_numbers(_dates_in_days(array), argument)
         if array.ndim not in (1, 2):
             raise ValueError(f"{argument} has shape {array.shape}, but it must be (T, K), or (T,) for one input")
         arrays.append(array[:, None] if array.ndim == 1 else array)

@@ -18,6 +18,7 @@ from hmmfast.emissions.learner import Learner
 from hmmfast.emissions.support import Support
 
 _HIGHEST_ORDER = MAX_HISTORIES.bit_length() - 2  # at which two states have that many histories
+_HISTORIES_IN_A_SEARCH = 100
 
 
 class Hamilton(Normal):
@@ -170,7 +171,8 @@ class HamiltonLearner(Learner, family=Hamilton):
     def __init__(self, example: Hamilton, sample: Floats) -> None:
         super().__init__(example, sample)
         self._levels = GaussianLearner(Gaussian([0, 0], 1 if example.variances.size == 1 else [1, 1]), sample[:, :1])
-        self.cost = 2.0**example.n_earlier_states * self.size / 2
+        self.cost = 1.5 * self.size
+        self.most_states = max(int(_HISTORIES_IN_A_SEARCH ** (1 / (1 + example.n_earlier_states))), 2)
 
     def _between(self, levels: Floats, coefficients: Floats | float) -> Floats:
         """A table from one of means and variances."""

@@ -130,8 +130,13 @@ class Independent(Family):
             for index, (part, rows) in enumerate(self.table_rows())
             for group in part.parameter_groups()
         ]
-        uses = Counter(group.name for _, group in groups)
-        return [group._replace(name=f"{group.name}_{i}") if uses[group.name] > 1 else group for i, group in groups]
+        # A Linear's groups are named as in means.slopes.
+        named = [(index, *group.name.partition("."), group) for index, group in groups]
+        uses = Counter(name for _, name in {(index, name) for index, name, *_ in named})
+        return [
+            group._replace(name=f"{name}_{index}{dot}{field}") if uses[name] > 1 else group
+            for index, name, dot, field, group in named
+        ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         return np.vstack(

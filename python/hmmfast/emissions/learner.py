@@ -9,7 +9,7 @@ from functools import cached_property, singledispatch
 import numpy as np
 
 from hmmfast._util.arrays import Mask
-from hmmfast._util.checks import Floats, Integers
+from hmmfast._util.checks import MAX_STATES, Floats, Integers
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.support import Support
 from hmmfast.linear import Linear, count_rows
@@ -28,7 +28,9 @@ class Learner:
     n_inner_starts = 0
     """How many further starts it needs when the states are known."""
     cost = 1.0
-    """Rough nanoseconds for a state in one step of an E-step."""
+    """Rough nanoseconds for a state, or a history, in one step of an E-step."""
+    most_states = MAX_STATES
+    """That a search may try on its way to fewer."""
 
     def __init_subclass__(cls, family: type) -> None:
         _declared.register(family, cls)

@@ -28,7 +28,8 @@ _WINDOW_ENTRIES = 1 << 20
 def step_cost(n_steps: int, n_states: int, learner: Learner, chain: ChainForm) -> float:
     """Rough seconds for an E-step. It sets the effort, so it depends on the input alone."""
     entry = 0.05 if chain.transition is None else 3
-    return 2e-5 * (1 + chain.has_inputs) + 1e-9 * n_steps * (2 + n_states * learner.cost + entry * n_states**2)
+    n_densities = n_states ** (1 + learner.example.n_earlier_states)
+    return 2e-5 * (1 + chain.has_inputs) + 1e-9 * n_steps * (2 + n_densities * learner.cost + entry * n_states**2)
 
 
 def start_table(emission: Floats, stay: float) -> Floats:
@@ -258,8 +259,14 @@ class Search:
         ]
 
     def regrouped(self, run: EMRun, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> EMRun:
-        """Split every state, let the larger model settle, and merge it down."""
-        larger = self.start_run(split(self.learner, run.table, np.arange(run.problem.n_states), is_sticky, self.rng))
+        """Split every state, or as many as there is room for; let the larger model settle, and merge it down."""
+        n = run.problem.n_states
+        room = max(self.learner.most_states, n_wanted) - n
+        if room == 0:
+            fewer = self.start_run(self.merged(run, n - 1, int(self.rng.integers(n)))).advance(2, tolerance)
+            return self.regrouped(fewer, n_wanted, n_steps, tolerance, is_sticky)
+        states = np.arange(n) if room >= n else self.rng.choice(n, room, replace=False)
+        larger = self.start_run(split(self.learner, run.table, states, is_sticky, self.rng))
         return self.start_run(self.merged(larger.advance(n_steps, tolerance, n_cycles=1), n_wanted))
 
     def alternating(self, run: EMRun, state: int) -> EMRun:
@@ -275,6 +282,8 @@ class Search:
     def exchanged(self, run: EMRun, is_sticky: bool, tolerance: float) -> EMRun:
         """Split one random state, and merge another with the one nearest to it."""
         n = run.problem.n_states
+        if n >= self.learner.most_states:
+            return self.regrouped(run, n, 2, tolerance, is_sticky)
         larger = self.start_run(split(self.learner, run.table, self.rng.integers(n, size=1), is_sticky, self.rng))
         return self.start_run(self.merged(larger.advance(20, tolerance, n_cycles=1), n, int(self.rng.integers(n))))
 
