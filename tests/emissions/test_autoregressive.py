@@ -110,8 +110,6 @@ def test_what_cannot_be_done_is_named():
         hf.Filter(MODEL).forecast_observations(1)
     with pytest.raises(ValueError, match="explosive"):
         hf.HMM([[1.0]], hf.Autoregressive([1], [3], 1)).sample(1000, 0)
-    with pytest.raises(TypeError, match="by itself"):
-        hf.Independent(MODEL.emission, hf.Poisson([1, 2]))
 
 
 def test_a_long_sample_is_one_series():

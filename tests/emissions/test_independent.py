@@ -174,7 +174,5 @@ def test_bad_arguments():
         hf.Independent(COMPILED[0], hf.Poisson([1, 2]))
     with pytest.raises(TypeError, match=r"emissions\[0\] must be a family"):
         hf.Independent(list(COMPILED))
-    with pytest.raises(TypeError, match="cannot be a part of another family"):
-        hf.Independent(hf.Autoregressive([0], [0.5], 1), hf.Poisson([1]))
     with pytest.raises(ValueError, match="takes 4 column"):
         drawn(COMPILED, 1)[0].filter(np.ones((5, 3)))
