@@ -77,7 +77,8 @@ def write(name, folder):
     if not sequel.exists():
         y = y[30:54]
         results = [np.ravel(result).tolist() for result in used(subject, y)]
-        sequel.write_text(json.dumps({"y": y if isinstance(y, str) else y.tolist(), "results": results}) + "\n")
+        y = y if isinstance(y, str) else y.tolist() if isinstance(y, np.ndarray) else y.to_dict("list")
+        sequel.write_text(json.dumps({"y": y, "results": results}) + "\n")
 
 
 def main():

@@ -15,6 +15,7 @@ from operator import getitem
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, stats
 
 import hmmfast as hf
@@ -30,6 +31,19 @@ MIXED = hf.HMM(Q, hf.GaussianMixture(Q, np.arange(8).reshape(2, 2, 2), np.ones((
 LAGGED = hf.HMM(Q, hf.Autoregressive([0, 1], [[0.5, 0.1], [-0.3, 0.2]], [1, 2]))
 Y = np.random.default_rng(0).integers(0, 3, 300).astype(float)
 TEXT = "".join("ABC"[int(code)] for code in Y)
+FRAME = pd.DataFrame({"y": Y, "x": np.cos(np.arange(300)), "t": np.arange(300.0) ** 1.1})
+SLOPED = hf.Linear([0, 1], [[0.5], [-0.5]], on=["x"])
+DRIVEN = hf.HMM(hf.Linear(np.log(Q), [[[0], [1]], [[-1], [0]]], on=["x"]), hf.Gaussian(SLOPED, [1, 2]), columns=["y"])
+TIMED = hf.HMM(hf.Rates([[-1, 1], [2, -2]], on="t"), hf.Hamilton([0, 1], [0.5, 0.1], 1), SLOPED, columns=["y"])
+LAWS = hf.Independent(
+    hf.Bernoulli([0.2, 0.7]),
+    hf.NegativeBinomial([1, 2], 3),
+    hf.StudentT([0, 1], 1, [3, 4]),
+    hf.ZeroInflated([0.1, 0.3], hf.Weibull([1, 2], 1.5)),
+    hf.LogNormal([0, 1], 1),
+    hf.Beta([0.3, 0.6], 5),
+    hf.VonMises([0, 1], 2),
+)
 RIGID = ct.Laplace(0.1)
 
 SUBJECTS = {
@@ -45,6 +59,14 @@ SUBJECTS = {
     "distribution": (lambda: hf.HMM(Q, hf.Distribution(stats.gamma, a=[1, 2], scale=2)), Y[:9] + 1),
     "independent": (lambda: hf.HMM(Q, hf.Independent(NORMAL.emission, COUNTS.emission)), Y.reshape(-1, 2)),
     "autoregressive": (lambda: LAGGED, Y),
+    "laws": (lambda: hf.HMM(Q, LAWS), np.column_stack([Y % 2, Y, Y, Y, Y + 1, (Y + 1) / 4, Y])),
+    "inputs": (lambda: DRIVEN, FRAME),
+    "rates": (lambda: TIMED, FRAME),
+    "vectors": (lambda: hf.HMM(Q, hf.Autoregressive(Q, np.full((2, 1, 2, 2), 0.2), np.eye(2))), Y.reshape(-1, 2)),
+    "decoder with inputs": (lambda: hf.Decoder(TIMED), FRAME),
+    "smoother with inputs": (lambda: hf.FixedLagSmoother(DRIVEN, 3), FRAME),
+    "newton with inputs": (lambda: hf.RecursiveEstimator(DRIVEN, method="newton"), FRAME[:70]),
+    "warming up with inputs": (lambda: hf.RecursiveEstimator(2, {"y": "gaussian"}, on={"transition": "x"}), FRAME[:70]),
     "linear": (lambda: ct.LinearModel(0.9, 1, ct.PowerExponential(3), ct.LightTailedNormal(1, 1), ct.Normal(1)), Y[:9]),
     "filter": (lambda: hf.Filter(NORMAL), Y),
     "filter with lags": (lambda: hf.Filter(LAGGED), Y),

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-from crossed_models import CHAINS, FAMILIES, expected, given, inputs_for, matrices_of, model_of
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import finite_differences
 
 import hmmfast as hf
+from crossed_models import CHAINS, FAMILIES, expected, given, inputs_for, matrices_of, model_of
+from reference import finite_differences
 
 LENGTH = 150
 CUTS = [slice(*ends) for ends in itertools.pairwise([0, 1, 1, 2, 9, 80, LENGTH])]

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hmmfast as hf
@@ -42,7 +43,7 @@ def test_a_file_opens_whole(file):
 @pytest.mark.parametrize("file", FILES + PICKLES, ids=label)
 def test_it_goes_on_as_it_did(file):
     sequel = json.loads(file.with_name(file.name.partition(".")[0] + ".sequel.json").read_text())
-    y = sequel["y"] if isinstance(sequel["y"], str) else np.array(sequel["y"])
+    y = {str: str, list: np.array, dict: pd.DataFrame}[type(sequel["y"])](sequel["y"])
     subject = hf.load(file) if file.suffix == ".json" else pickle.loads(file.read_bytes())
     results = list(zip(used(subject, y), sequel["results"], strict=True))
     if getattr(subject, "is_warming_up", False):

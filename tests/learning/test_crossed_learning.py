@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from crossed_models import CHAINS, FAMILIES, given, inputs_for, model_of, request_for
 from numpy.testing import assert_array_equal
 
 import hmmfast as hf
+from crossed_models import CHAINS, FAMILIES, given, inputs_for, model_of, request_for
 
 LENGTHS = [25] * 40
 LENGTH = sum(LENGTHS)
