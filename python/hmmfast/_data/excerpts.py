@@ -47,23 +47,37 @@ def varied_excerpt(data: Sequences, limit: int) -> Sequences:
     if part is data:
         return data
     values = data.values.reshape(len(data.values), -1)
-    shown = as_sample(part)
-    rows = [excerpt_rows(len(values), limit)]
-    around = np.arange(-limit // 128, limit // 128)
-    for index in np.flatnonzero(~(np.fmin.reduce(shown) < np.fmax.reduce(shown))):
-        column = values[:, index]
-        least = np.fmin.reduce(column)
-        greatest = np.fmax.reduce(column)
-        if least < greatest and not np.isnan(shown[:, index]).all():
-            rows += [(np.argmax(column == value) + around).clip(0, len(column) - 1) for value in (least, greatest)]
-    return _stretches(data, np.unique(np.concatenate(rows))) if len(rows) > 1 else part
+    centres = [row for index in flat_columns(part) for row in extreme_rows(values[:, index])]
+    return _stretches(data, varied_rows(len(values), limit, centres)) if centres else part
+
+
+def flat_columns(data: Sequences) -> Integers:
+    """Those that show just one value."""
+    shown = as_sample(data)
+    return np.flatnonzero(np.fmin.reduce(shown) == np.fmax.reduce(shown))
+
+
+def extreme_rows(column: NDArray[Any]) -> list[int]:
+    """The first of its least and of its greatest value, if those differ."""
+    least, greatest = np.fmin.reduce(column), np.fmax.reduce(column)
+    return [int(np.argmax(column == value)) for value in (least, greatest)] if least < greatest else []
+
+
+def varied_rows(total: int, limit: int, centres: list[int]) -> Integers:
+    """Those of an excerpt, and a stretch around each of `centres`."""
+    around = np.add.outer(centres, np.arange(-limit // 128, limit // 128)).clip(0, total - 1)
+    return np.union1d(excerpt_rows(total, limit), around)
+
+
+def stretch_bounds(rows: Integers, sequences: Integers) -> Integers:
+    """Of each run of these rows, within one sequence. `sequences` has that of each row."""
+    breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(sequences) != 0)) + 1
+    return np.concatenate([[0], breaks, [len(rows)]])
 
 
 def _stretches(data: Sequences, rows: Integers) -> Sequences:
     """Each run of these rows, within one sequence, as a sequence."""
-    sequence = np.searchsorted(data.bounds, rows, side="right")
-    breaks = np.flatnonzero((np.diff(rows) != 1) | (np.diff(sequence) != 0)) + 1
-    return Sequences(data.values[rows], np.concatenate([[0], breaks, [len(rows)]]))
+    return Sequences(data.values[rows], stretch_bounds(rows, np.searchsorted(data.bounds, rows, side="right")))
 
 
 def as_sample(data: Sequences) -> Floats:

@@ -28,7 +28,7 @@ from hmmfast.learning.batch.quasi_newton import fit_parametric
 from hmmfast.learning.batch.request import Families, On, Request
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.search import Search
-from hmmfast.learning.batch.sources import LocalData
+from hmmfast.learning.batch.sources import LocalData, Source
 from hmmfast.learning.batch.tabulated import TabulatedData
 from hmmfast.learning.batch.training import Training, check_magnitude, contradicts, read_training, training_for
 from hmmfast.model import HMM
@@ -104,35 +104,38 @@ def fit(
         Whether to show a progress bar. By default one appears on a terminal after two seconds.
     """
     check_initial(initial, start)
-    effort = Effort(
-        None if restarts is None else whole_number("restarts", restarts, 0, 100_000),
-        rng,
-        whole_number("max_iter", max_iter, 1),
-        max(real_number("tol", tol), 0),
-        progress,
-        worker_count(workers),
-    )
+    effort = checked_effort(restarts, rng, max_iter, tol, progress, workers)
     given = Given(lengths, inputs, by)
     options = Options(shared_variance, components, covariance_type, order)
     if isinstance(start, HMM):
-        if symbols is not None or options.sets_form or contradicts(family, start) or on or time is not None:
-            raise ValueError(
-                "family and symbols, like a family's options, on and time, go with a number of states: a start model "
-                "has its own"
-            )
         if isinstance(start, ParametricHMM) and (
             initial == "stationary" or shared_variance or known_states is not None or restarts
         ):
             raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
-        start = with_shared_variance(start) if shared_variance else start
+        start = checked_start(start, family, symbols, options, on, time)
         is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
         training = training_for(start, y, given, is_stationary)
     else:
-        start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
-        if fixed is not None:
-            raise ValueError("fixed needs a start model, from which to take the values")
+        start = checked_n_states(start, fixed)
         training = read_training(y, given, Request(family, symbols, options, on, time), initial == "stationary")
     return fit_training(training, start, effort, initial, fixed, known_states)
+
+
+def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, time: Key | None) -> HMM:
+    """The model to climb from."""
+    if symbols is not None or options.sets_form or contradicts(family, start) or on or time is not None:
+        raise ValueError(
+            "family and symbols, like a family's options, on and time, go with a number of states: a start model "
+            "has its own"
+        )
+    return with_shared_variance(start) if options.shared_variance else start
+
+
+def checked_n_states(start: Any, fixed: Fixed) -> int:
+    n_states = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
+    if fixed is not None:
+        raise ValueError("fixed needs a start model, from which to take the values")
+    return n_states
 
 
 class Effort(NamedTuple):
@@ -146,6 +149,26 @@ class Effort(NamedTuple):
     workers: int = 0
 
 
+def checked_effort(
+    restarts: int | None, rng: Seed, max_iter: int, tol: float, progress: bool | None, workers: int | None = None
+) -> Effort:
+    return Effort(
+        None if restarts is None else whole_number("restarts", restarts, 0, 100_000),
+        rng,
+        whole_number("max_iter", max_iter, 1),
+        max(real_number("tol", tol), 0),
+        progress,
+        worker_count(workers),
+    )
+
+
+class Elsewhere(NamedTuple):
+    """Data that is not in memory, and has been checked where it is."""
+
+    source: Source
+    n_terms: int
+
+
 def fit_training(
     training: Training,
     start: int | HMM,
@@ -153,10 +176,11 @@ def fit_training(
     initial: str | None = None,
     fixed: Fixed = None,
     known_states: Any = None,
+    elsewhere: Elsewhere | None = None,
 ) -> FitResult:
-    """`fit`, once its data has been read."""
+    """`fit`, once its data has been read. If that is `elsewhere`, `training` has only the excerpt for the search."""
     data, example, chain, names = training
-    n_observed = training.count_terms()
+    n_observed = training.count_terms() if elsewhere is None else elsewhere.n_terms
     if n_observed == 0:
         raise ValueError("y has no observations to fit" + (", with all their lags" if example.n_conditioned else ""))
     if example.n_states is not None:
@@ -164,16 +188,17 @@ def fit_training(
     limits = effort.max_iter, effort.tol
     with progress_bar(effort.progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
-            source = LocalData(data, effort.workers)
-            return fit_parametric(start.with_columns(names), source, fixed, n_observed, *limits, tick)
-        part = varied_excerpt(data, SEARCH_STEPS)
+            local = LocalData(data, effort.workers)
+            return fit_parametric(start.with_columns(names), local, fixed, n_observed, *limits, tick)
+        part = data if elsewhere else varied_excerpt(data, SEARCH_STEPS)
         part = part if training.count_terms(part) else data
         sample = as_sample(part)
         search = Search(learner_of(example, sample), part, random_generator(effort.rng), effort.workers, tick, chain)
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).whole
         labels = None if known_states is None else known_labels(known_states, data, n)
-        source = (LocalData if example.is_compiled else TabulatedData)(data, effort.workers, labels)
+        kind = LocalData if example.is_compiled else TabulatedData
+        source = elsewhere.source if elsewhere else kind(data, effort.workers, labels)
         stage = FinalStage(search.learner, source, form, initial, fixed, tick, search.chain, sample)
         result = stage.result(candidates(stage, data, search, effort.restarts, effort.max_iter), n_observed, *limits)
     if names is not None:

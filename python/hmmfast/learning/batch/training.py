@@ -22,6 +22,7 @@ from hmmfast.emissions.independent import Independent
 from hmmfast.emissions.lookup import name_of
 from hmmfast.errors import at
 from hmmfast.learning.batch.request import Families, Request, check_family
+from hmmfast.linear import Wanted
 from hmmfast.model import HMM
 from hmmfast.transitions.form import ChainForm
 
@@ -53,36 +54,58 @@ def training_for(start: HMM, y: Any, given: Given, is_stationary: bool) -> Train
     reader = reader_of(core.family, core.kernel.n_columns, core.form, is_stationary)
     roles = roles_in(y, given, reader.sources, start.columns)
     names = start.columns or names_in(roles.y)
-    observed = roles.arranged(reader._replace(inputs=NO_INPUTS).observations(picked(roles.y, None), roles.lengths))
+    observed = roles.arranged(reader._replace(inputs=NO_INPUTS).observations(picked(roles.y, names), roles.lengths))
     data = reader.inputs.attach(observed)
     check_observations(core.family, data)
     return Training(data, core.family, core.form, names)
 
 
-def read_training(y: Any, given: Given, request: Request, is_stationary: bool) -> Training:
-    """For a fit from a number of states: the data, and a model of the form that it calls for."""
+class Reading(NamedTuple):
+    """Data for a fit from a number of states, as far as a part of it can be read by itself."""
+
+    observed: Sequences
+    """With a column of inputs for each of the request's keys, not yet beside the values."""
+    parts: list[Family]
+    """An example of each family, which has no inputs yet."""
+    wanted: dict[str, Wanted]
+    names: Names | None
+
+    def form(self, request: Request, is_stationary: bool) -> tuple[Family, ChainForm]:
+        parts = request.with_inputs(self.parts, self.wanted)
+        chain = request.chain(self.wanted)
+        if is_stationary and chain.opening is not None:
+            raise ValueError(
+                'initial="stationary" and on={"initial": ...} cannot be combined: each gives the first law'
+            )
+        return Independent(*parts) if len(parts) > 1 else parts[0].as_part() if chain.has_inputs else parts[0], chain
+
+
+def read_observed(y: Any, given: Given, request: Request, names: Names | None = None) -> Reading:
+    """`names` picks a frame's columns, unless a dict of families does."""
     wanted = request.wanted(given.inputs)
-    sources = request.sources(wanted)
     labels = request.columns and tuple(column for columns in request.columns for column in columns)
     is_named = bool(labels) and all(isinstance(label, str) for label in labels or ())
-    roles = roles_in(y, given, sources, cast(Names, labels) if is_named else None)
-    y = picked(roles.y, None)
+    names = cast(Names, labels) if is_named else names
+    roles = roles_in(y, given, request.sources(wanted), names)
+    names = names or names_in(roles.y)
+    y = picked(roles.y, names)
     if request.columns is None:
         observed, example = _read_family(y, roles.lengths, request, 0)
         parts = [example]
     else:
         observed, parts = _read_families(y, roles.lengths, request, is_named)
-    parts = request.with_inputs(parts, wanted)
-    chain = request.chain(wanted)
-    if is_stationary and chain.opening is not None:
-        raise ValueError('initial="stationary" and on={"initial": ...} cannot be combined: each gives the first law')
-    example = Independent(*parts) if len(parts) > 1 else parts[0].as_part() if chain.has_inputs else parts[0]
+    return Reading(roles.arranged(observed), parts, wanted, names)
+
+
+def read_training(y: Any, given: Given, request: Request, is_stationary: bool) -> Training:
+    """For a fit from a number of states: the data, and a model of the form that it calls for."""
+    observed, _, wanted, names = reading = read_observed(y, given, request)
+    example, chain = reading.form(request, is_stationary)
     inputs = reader_of(example, len(example.sources()), chain, is_stationary).inputs
-    observed = roles.arranged(observed)
-    by_key = dict(zip(keys_of(sources), observed.inputs, strict=True))
+    by_key = dict(zip(keys_of(request.sources(wanted)), observed.inputs, strict=True))
     data = inputs.attach(observed._replace(inputs=tuple(by_key[key] for key in inputs.keys)))
     check_training(example, data)
-    return Training(data, example, chain, cast(Names, labels) if is_named else names_in(y))
+    return Training(data, example, chain, names)
 
 
 def _read_families(
