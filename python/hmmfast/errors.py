@@ -1,5 +1,6 @@
 """The one exception that hmmfast adds, and the place in the data that any error carries."""
 
+import re
 from typing import NamedTuple, TypeVar
 
 Error = TypeVar("Error", bound=Exception)
@@ -52,6 +53,9 @@ def renumbered_error(error: Exception, first_sequence: int, first_row: int) -> E
     if place is not None:
         moved = Place(first_row + place.row, None if place.sequence is None else first_sequence + place.sequence)
         message = message.replace(f"at {place}", f"at {moved}", 1)
+        # An input's error also has its row among all the sequences, which no part knows of the earlier ones.
+        message = message.replace(f"{moved} (row {place.row})", f"{moved} (row {moved.row})", 1)
+        message = re.sub(rf"in row \d+, (at {moved})", r"\1", message) if first_sequence else message
         place = moved
     if item is not None:
         message = message.replace(f"y[{item}]", f"y[{first_sequence + item}]")
