@@ -20,9 +20,11 @@ def assert_as_on_one_machine(model, y, chunks):
     assert (states.dtype, states.chunks) == (np.int32, data.chunks[:1])
     np.testing.assert_array_equal(states.compute(), model.viterbi(y).states, strict=True)
     assert hd.log_likelihood(model, data) == pytest.approx(model.log_likelihood(y), rel=1e-12, abs=1e-12)
-    found, expected = LongSequence(model, data).expect(model), model.core.expect(model.core.reader.sequences(y), 0)
+    remote = LongSequence(data)
+    remote.read(model.core.reader, model.core.n_ahead)
+    found, expected = remote.expect(model), model.core.expect(model.core.reader.sequences(y), 0)
     np.testing.assert_allclose(
-        found.transition_gradient * model.transition, expected.transition_gradient * model.transition, 1e-9, 1e-12
+        found.chain_statistics * model.transition, expected.chain_statistics * model.transition, 1e-9, 1e-12
     )
     np.testing.assert_allclose(found.first_states, expected.first_states, 1e-9, 1e-12)
     np.testing.assert_allclose(found.statistics, expected.statistics, 1e-9, 1e-8)
@@ -131,8 +133,9 @@ def test_bad_arguments():
         hd.log_likelihood(da.zeros(3), PAPER)
     with pytest.raises(ValueError, match=r"shape \(30, 2\), but the model takes 1"):
         hd.viterbi(PAPER, da.zeros((30, 2), chunks=10))
-    with pytest.raises(TypeError, match=r"start must be a plain HMM.*not 2"):
-        hd.fit(da.zeros(3), 2)
+    with pytest.raises(ValueError, match="go with a number of states"):
+        hd.fit(da.zeros(3), PAPER, on={"transition": [0]})
     for data in (da.zeros(0), da.full(4, np.nan)):
-        with pytest.raises(ValueError, match="no observations"):
-            hd.fit(data, PAPER)
+        for start in (PAPER, 2):
+            with pytest.raises(ValueError, match="no observations"):
+                hd.fit(data, start)

@@ -51,13 +51,15 @@ def test_the_steps_agree(family, structure, options):
             np.testing.assert_allclose(found.model.core.table(), expected.model.core.table(), 1e-10, 1e-12)
 
 
-def test_only_statistics_come_back(monkeypatch):
-    start, y = example("gaussian", 3, 100_000)
+def test_only_an_excerpt_and_statistics_come_back(monkeypatch):
+    start, y = example("gaussian", 3, 600_000)
     results, compute = [], Graph.compute
     monkeypatch.setattr(Graph, "compute", lambda *call: results.append(compute(*call)) or results[-1])
     for remote, _ in both_forms(y):
         hd.fit(remote, start, max_iter=3)
-    assert max(len(pickle.dumps(result)) for result in results) < y.nbytes / 100
+        *others, excerpt = sorted(len(pickle.dumps(result)) for result in results)
+        assert max(others) < y.nbytes / 100 and excerpt < y.nbytes / 2
+        results.clear()
 
 
 def test_a_value_too_large_to_fit_is_named():

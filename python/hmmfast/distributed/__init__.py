@@ -1,6 +1,8 @@
 """Inference and fitting on Dask, with the answers of one machine.
 
-`data` is a Bag of sequences, or one long Array of shape (T,) or (T, D) that is chunked in time.
+`data` is a Bag of sequences, or one long Array of shape (T,) or (T, D) that is chunked in time. The `inputs`
+of an Array have a row for each step: a Dask Array, anything that a model takes in memory, or a dict of such columns.
+Those of a Bag are columns of its frames, or a Bag that is partitioned alike.
 """
 
 try:

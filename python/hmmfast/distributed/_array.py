@@ -1,24 +1,23 @@
 """One long sequence in a Dask Array: the graphs that join its chunks."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
 from dask.array.core import Array
-from dask.base import optimize
-from dask.task_spec import List, TaskRef
+from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
 from hmmcore import filter as filtering
+from hmmfast._data.frames import Names
 from hmmfast._data.past import NO_PAST, Past
-from hmmfast._data.sequences import Sequences, shaped
+from hmmfast._data.reader import Reader
 from hmmfast._inference.parts import Expectations
 from hmmfast._util.checks import Floats
 from hmmfast.distributed import _seams
+from hmmfast.distributed._chunks import Chunks
 from hmmfast.distributed._gaps import bridged_parts, counts_across_seams
 from hmmfast.distributed._graph import Graph, persisted
 from hmmfast.distributed._parts import Part, rows_from
@@ -32,38 +31,31 @@ Inquiry = tuple[Floats, Past] | ImpossibleSequenceError | None
 
 
 class LongSequence:
-    def __init__(self, model: HMM, data: Array) -> None:
-        if any(map(math.isnan, data.shape)):
-            data = data.copy().compute_chunk_sizes()
-        shaped(np.broadcast_to(0, data.shape), "y", model.core.reader.n_columns)
-        (data,) = optimize(data.rechunk({1: -1}) if data.ndim == 2 else data)
-        self.model = model
-        self._lengths = tuple(map(int, data.chunks[0]))
-        graph = Graph(data)
-        firsts = list(accumulate(self._lengths, initial=0))
-        filled = [index for index, length in enumerate(self._lengths) if length]
-        shared = graph.share(model)
-        chunks = [graph.inputs[i] for i in filled]
-        n_lags = model.core.n_lags
-        # Each chunk's lags come from the ends of as few chunks before it as hold them.
-        tails = graph.map(_tail, n_lags, chunks[:-1]) if n_lags else []
-        ends = [firsts[i + 1] for i in filled]
-        needed = [List(*tails[bisect_right(ends, firsts[i] - n_lags) : rank]) for rank, i in enumerate(filled)]
-        graph.map(_read, shared, chunks, [firsts[i] for i in filled], needed)
-        self.parts = graph.bag(_read, len(filled))
-        self.may_have_gaps = n_lags > 0
+    """`read` or `keep` must come before any call that takes a model."""
 
-    def keep_for_fitting(self) -> None:
+    def __init__(self, data: Array, inputs: Any = None) -> None:
+        self._chunks = Chunks(data, inputs)
+        self._lengths = self._chunks.lengths
+        self.first_rows = self._chunks.first_rows
+
+    def read(self, reader: Reader, n_ahead: int) -> None:
+        self.parts = self._chunks.parts(reader, n_ahead)
+        self.may_have_gaps = reader.inputs.n_lags > 0
+
+    def keep(self, reader: Reader, n_ahead: int) -> Names | None:
+        """Hold the parts on the workers. Gives the names of the columns."""
+        self.read(reader, n_ahead)
         self.parts = persisted(self.parts)
+        return reader.names
 
-    def tasks(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> tuple[Graph, list[Any]]:
-        """For each part, a task that gives function(shared, data, *row)."""
+    def each_as_given(self, function: Callable[[Any, Any, Names | None], Any]) -> list[Any]:
+        """function(y, inputs, None) of each chunk."""
+        return self._chunks.each(function)
+
+    def each(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> list[Any]:
+        """function(shared, data, *row) of each part."""
         graph = Graph(self.parts)
-        return graph, graph.map(_apply, graph.share((function, shared)), graph.inputs, *columns)
-
-    def each(self, function: Callable[..., Any], shared: Any) -> list[Any]:
-        graph, tasks = self.tasks(function, shared)
-        return graph.compute(tasks)
+        return graph.compute(graph.map(_apply, graph.share((function, shared)), graph.inputs, *columns))
 
     def _graph_for(self, recursion: Recursion) -> tuple[Graph, list[TaskRef]]:
         """A new graph, and the parts as the recursion reads them."""
@@ -83,25 +75,25 @@ class LongSequence:
         carried = graph.compute(_joined(graph, recursion, graph.share(recursion), parts, seams))
         return [replace(true, result=_seams.result_of(one, true)) for one, true in zip(guessed, carried, strict=True)]
 
-    def log_likelihoods(self) -> Floats:
-        total = math.fsum(chunk.log_prob for chunk in self._solve(Recursion("filter", self.model)))
+    def log_likelihoods(self, model: HMM) -> Floats:
+        total = math.fsum(chunk.log_prob for chunk in self._solve(Recursion("filter", model)))
         if total == -np.inf:
-            self.each(check_observations, self.model.core.family)
+            self.each(check_observations, model.core.family)
         return np.array([total])
 
     def expect(self, model: HMM) -> Expectations:
         chunks = self._solve(Recursion("smoother", model))
-        n = model.n_states
         if any(chunk.has_failed for chunk in chunks):
             graph = Graph(self.parts)
             (inquiry,) = graph.compute([_inquiry(graph, model, next(chunk for chunk in chunks if chunk.has_failed))])
             _blame(inquiry, sum(self._lengths))
         rows = np.sum([chunk.result.counts for chunk in chunks], axis=0)
         rows += counts_across_seams(Graph(self.parts), model, [chunk.result.on_entry for chunk in chunks])
+        n = model.n_states + sum(kernel.n_statistics for kernel in model.core.chain.parts()[1:])
         return Expectations(math.fsum(chunk.log_prob for chunk in chunks), rows[:n], rows[n], rows[n + 1 :])
 
-    def viterbi(self) -> Array:
-        recursion = Recursion("viterbi", self.model)
+    def viterbi(self, model: HMM) -> Array:
+        recursion = Recursion("viterbi", model)
         graph, parts = self._graph_for(recursion)
         shared = graph.share(recursion)
         parts = parts[::-1]
@@ -110,7 +102,7 @@ class LongSequence:
         # No block is given out until the whole path is known to exist. A failure shows at the earliest chunk.
         verdict = None
         if parts:
-            verdict = graph.add(_judge, 0, carried[0], _inquiry(graph, self.model, carried[-1]), sum(self._lengths))
+            verdict = graph.add(_judge, 0, carried[0], _inquiry(graph, model, carried[-1]), sum(self._lengths))
         for index, length in enumerate(self._lengths):
             graph.add(_states, index, verdict, *((guessed.pop(), carried.pop()) if length else ()))
         name = graph.name_of(_states)
@@ -180,20 +172,6 @@ def _judge(latest: Solved, inquiry: Inquiry, length: int) -> None:
 
 def _states(verdict: None, *solved: Solved) -> NDArray[np.int32]:
     return _seams.result_of(*solved).astype(np.int32) if solved else np.empty(0, np.int32)
-
-
-def _tail(n_lags: int, chunk: NDArray[Any]) -> NDArray[Any]:
-    return chunk[-n_lags:].copy()
-
-
-def _read(model: HMM, chunk: NDArray[Any], first_row: int, tails: list[NDArray[Any]]) -> Part:
-    reader = model.core.reader
-    recent = reader.inputs.nothing_recent()
-    for tail in tails:
-        recent = reader.inputs.attach_to_chunk(reader.observations(tail), recent)[1]
-    with rows_from(first_row):
-        data = Sequences(reader.observations(chunk).values)
-        return Part(reader.inputs.attach_to_chunk(data, recent)[0], first_row)
 
 
 def _apply(call: tuple[Callable[..., Any], Any], part: Part, *arguments: Any) -> Any:

@@ -6,6 +6,7 @@ its count, and the error is raised where the counts meet.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,15 +15,19 @@ from dask.bag.core import Bag
 from dask.base import optimize
 from dask.sizeof import sizeof
 
-from hmmfast._data.frames import Names, names_in
-from hmmfast._data.sequences import Sequences
+from hmmfast._data.frames import Names, column_names, is_sequence, names_in
+from hmmfast._data.reader import Reader
+from hmmfast._data.roles import Given, roles_in
+from hmmfast._data.sequences import Sequences, as_array, map_items
 from hmmfast._inference.parts import Expectations
 from hmmfast._util.checks import Floats
-from hmmfast.distributed._graph import Graph, persisted
+from hmmfast.distributed._graph import Graph, blocks_of, persisted
 from hmmfast.distributed._parts import BAD_INPUT, Part
 from hmmfast.errors import renumbered_error
 from hmmfast.model import HMM
 from hmmfast.results import ViterbiResult
+
+_ALIKE = "they must be partitioned alike, as for dask.bag.zip"
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,6 @@ class Outcome:
     n_sequences: int
     value: Any
     """A result, or the error that came in its place."""
-    names: Names | None = None
-    """Of the columns that were read."""
 
     def __sizeof__(self) -> int:
         return sizeof(self.value)
@@ -40,67 +43,119 @@ class Outcome:
 sizeof.register(ViterbiResult, lambda result: result.states.nbytes)
 
 
+Reading = Callable[[list[Any], list[Any] | None, Names | None], Any]
+"""From a partition's sequences, their inputs, and the names to pick by. Its result has the `names` that it found."""
+
+
 class ManySequences:
-    def __init__(self, model: HMM, data: Bag) -> None:
-        (self._source,) = optimize(data)
-        self._read_for(model, learns_names=False)
+    """`read` or `keep` must come before any call that takes a model."""
 
-    def _read_for(self, model: HMM, learns_names: bool) -> None:
-        graph = Graph(self._source)
-        graph.map(_read, graph.share(model), graph.inputs, [learns_names] * len(graph.inputs))
-        self.model = model
-        self.parts = graph.bag(_read, len(graph.inputs))
+    def __init__(self, data: Bag, inputs: Any = None) -> None:
+        if not isinstance(inputs, Bag | None):
+            raise TypeError(
+                f"data is a Bag, so inputs must be a Bag with an item for each sequence, not {type(inputs).__name__}; "
+                "or make each sequence a frame that has its inputs as columns"
+            )
+        if inputs is not None and inputs.npartitions != data.npartitions:
+            raise ValueError(f"inputs has {inputs.npartitions} partitions, but data has {data.npartitions}: {_ALIKE}")
+        self._sources = optimize(data) if inputs is None else optimize(data, inputs)
+        self.first_rows = [0] * data.npartitions
+        """Of each part, within its first sequence."""
 
-    def keep_for_fitting(self) -> None:
-        """Hold the parts on the workers. The model learns the names of the first frame, if it has none."""
-        self._read_for(self.model, learns_names=True)
-        self.parts = persisted(self.parts)
-        graph = Graph(self.parts)
+    def _read_by(self, reading: Reading, names: Names | None) -> Bag:
+        graph = Graph(*self._sources)
+        graph.map(_read, graph.share((reading, names)), *map(blocks_of, self._sources))
+        return graph.bag(_read, len(graph.inputs))
+
+    def _held(self, reading: Reading, names: Names | None) -> tuple[Bag, Names | None]:
+        """On the workers. Without `names`, all frames are read by those of the first."""
+        held = persisted(self._read_by(reading, names))
+        graph = Graph(held)
         found = graph.compute([graph.add(_names, index, part) for index, part in enumerate(graph.inputs)])
-        distinct = list(dict.fromkeys(filter(None, found)))
-        if distinct:
-            self.each(_nothing, None, limit=found.index(distinct[0]) + 1)
-            self.model = self.model.with_columns(distinct[0])
-        if len(distinct) > 1:
-            self._read_for(self.model, learns_names=False)
-            self.parts = persisted(self.parts)
+        distinct = list(dict.fromkeys(own for own in found if own != ()))
+        first = next(filter(None, distinct), None)
+        if names is None and first is not None and len(distinct) > 1:
+            held = persisted(self._read_by(reading, first))
+        return held, names or first
 
-    def tasks(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> tuple[Graph, list[Any]]:
-        """For each part, a task that gives the Outcome of function(shared, data, *row)."""
+    def read(self, reader: Reader, n_ahead: int) -> None:
+        """No sequence goes on into another part, so none needs rows ahead."""
+        self.parts = self._read_by(partial(_rows, reader, False), reader.names)
+
+    def keep(self, reader: Reader, n_ahead: int) -> Names | None:
+        """Hold the parts on the workers. Gives the names of the columns: the reader's, or else the first frame's."""
+        self.parts, names = self._held(partial(_rows, reader, True), reader.names)
+        return names
+
+    def each_as_given(self, reading: Reading) -> list[Any]:
+        """What it gives for each partition. An empty one has an empty list of sequences."""
+        graph = Graph(self._held(reading, None)[0])
+        return _released([outcome for (outcome,) in graph.compute(graph.inputs)])
+
+    def _tasks(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> tuple[Graph, list[Any]]:
         graph = Graph(self.parts)
         return graph, graph.map(_attempt, graph.share((function, shared)), graph.inputs, *columns)
 
-    def each(self, function: Callable[..., Any], shared: Any, limit: int | None = None) -> list[Any]:
-        graph, tasks = self.tasks(function, shared)
-        outcomes = graph.compute(tasks[:limit])
-        firsts = accumulate((outcome.n_sequences for outcome in outcomes), initial=0)
-        return [_release(outcome, first) for outcome, first in zip(outcomes, firsts, strict=False)]
+    def each(self, function: Callable[..., Any], shared: Any, *columns: Iterable[Any]) -> list[Any]:
+        """function(shared, data, *row) of each part."""
+        graph, tasks = self._tasks(function, shared, *columns)
+        return _released(graph.compute(tasks))
 
-    def viterbi(self) -> Bag:
-        graph, outcomes = self.tasks(_decode, self.model)
+    def viterbi(self, model: HMM) -> Bag:
+        graph, outcomes = self._tasks(_decode, model)
         first: Any = 0
         for index, outcome in enumerate(outcomes):
             graph.add(_split, index, outcome, first)
             first = graph.add(_sum, index, first, graph.add(_count, index, outcome))
         return graph.bag(_split, len(outcomes))
 
-    def log_likelihoods(self) -> Floats:
-        return np.concatenate([np.empty(0), *self.each(_score, self.model)])
+    def log_likelihoods(self, model: HMM) -> Floats:
+        return np.concatenate([np.empty(0), *self.each(_score, model)])
 
     def expect(self, model: HMM) -> Expectations:
         totals: list[Any] = [sum(field) for field in zip(*self.each(_expect, model), strict=True)]
         return Expectations(*totals)
 
 
-def _read(model: HMM, partition: Iterable[Any], learns_names: bool) -> list[Outcome]:
+def _read(
+    call: tuple[Reading, Names | None], partition: Iterable[Any], inputs: Iterable[Any] | None = None
+) -> list[Outcome]:
+    reading, names = call
     items = list(partition)
-    if not items:
-        return [Outcome(0, Part(Sequences(np.empty((0, model.core.kernel.n_columns)), np.zeros(1, np.int64))))]
-    names = model.columns or (next(filter(None, map(names_in, items)), None) if learns_names else None)
+    given = None if inputs is None else list(inputs)
     try:
-        return [Outcome(len(items), Part(model.core.reader._replace(names=names).batch(items)), names)]
+        if given is not None and len(given) != len(items):
+            raise ValueError(
+                f"a partition of inputs has {len(given)} items, but that of data has {len(items)}: {_ALIKE}"
+            )
+        return [Outcome(len(items), reading(items, given and as_sequences(given, "inputs"), names))]
     except BAD_INPUT as error:
-        return [Outcome(len(items), error, names)]
+        return [Outcome(len(items), error)]
+
+
+def as_sequences(items: list[Any], name: str = "y") -> list[Any]:
+    """As arrays or frames, since a list of lists would be taken for the rows of one sequence."""
+
+    def converted(item: Any, own_name: str) -> Any:
+        if isinstance(item, str | bytes):
+            return np.array(list(item if isinstance(item, str) else item.decode("latin-1")), "U1")
+        return item if is_sequence(item) else np.atleast_1d(as_array(item, own_name))
+
+    return map_items(converted, items, name)
+
+
+def _rows(reader: Reader, learns_names: bool, items: list[Any], inputs: list[Any] | None, names: Names | None) -> Part:
+    if not items:
+        return Part(Sequences(np.empty((0, len(reader.sources))), np.zeros(1, np.int64)))
+    if learns_names and names is None:
+        frames = (index for index, item in enumerate(items) if column_names(item) is not None)
+        if (first := next(frames, None)) is not None:
+            names = names_in(roles_in(items[first], Given(inputs=inputs and inputs[first]), reader.sources, None).y)
+    reader = reader._replace(names=names)
+    has_inputs = inputs is not None or reader.inputs.keys
+    return Part(
+        reader.sequences(as_sequences(items), inputs=inputs) if has_inputs else reader.batch(items), names=names
+    )
 
 
 def _attempt(call: tuple[Callable[..., Any], Any], partition: list[Outcome], *arguments: Any) -> Outcome:
@@ -120,12 +175,15 @@ def _release(outcome: Outcome, first_sequence: int) -> Any:
     return outcome.value
 
 
+def _released(outcomes: list[Outcome]) -> list[Any]:
+    firsts = accumulate((outcome.n_sequences for outcome in outcomes), initial=0)
+    return [_release(outcome, first) for outcome, first in zip(outcomes, firsts, strict=False)]
+
+
 def _names(partition: list[Outcome]) -> Names | None:
-    return partition[0].names
-
-
-def _nothing(_: None, data: Sequences) -> None:
-    return None
+    """An empty tuple if no frame was read. None after an error, which other names might avoid."""
+    found = partition[0].value
+    return None if isinstance(found, Exception) else found.names or ()
 
 
 def _count(outcome: Outcome) -> int:

@@ -1,101 +1,140 @@
 """EM with its E-step on the workers. All else is as on one machine."""
 
-from itertools import accumulate, pairwise
+from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.array.core import Array
 from dask.bag.core import Bag
-from dask.task_spec import List
 
-from hmmfast._data.excerpts import count_observed, count_terms, excerpt_rows
+from hmmfast._data.excerpts import count_terms
+from hmmfast._data.inputs import Inputs, Key
 from hmmfast._data.lagged_rows import count_given
 from hmmfast._data.past import has_gaps
 from hmmfast._data.sequences import Sequences
-from hmmfast._inference.parts import Expectations
-from hmmfast._util.checks import Floats, Integers, real_number, whole_number
-from hmmfast._util.progress import progress_bar
+from hmmfast._data.symbols import Symbols
+from hmmfast._inference.parts import Expectations, reader_of
+from hmmfast._util.checks import Floats, Integers, Seed
 from hmmfast.distributed._array import LongSequence
-from hmmfast.distributed._bag import ManySequences, Outcome
-from hmmfast.distributed._inference import read
+from hmmfast.distributed._excerpt import Excerpts
+from hmmfast.distributed._form import read_form
+from hmmfast.distributed._inference import Remote, remote_of
 from hmmfast.emissions.densities import check_compiled, check_observations
-from hmmfast.emissions.family import Family
-from hmmfast.emissions.learner import Learner, learner_of
+from hmmfast.emissions.family import Family, Options
+from hmmfast.emissions.learner import Learner
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.batch.candidates import SEARCH_STEPS
-from hmmfast.learning.batch.constraints import Constraints, Fixed, check_initial, with_shared_variance
-from hmmfast.learning.batch.final_stage import FinalStage
+from hmmfast.learning.batch.constraints import Constraints, Fixed, check_initial
+from hmmfast.learning.batch.fit import Elsewhere, checked_effort, checked_n_states, checked_start, fit_training
 from hmmfast.learning.batch.model_steps import GradientSteps, ModelSteps
+from hmmfast.learning.batch.request import Families, On, Request
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.sources import Source
-from hmmfast.learning.batch.training import check_magnitude
+from hmmfast.learning.batch.training import Training, check_magnitude, check_training
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
-
-Remote = LongSequence | ManySequences
 
 
 def fit(
     data: Array | Bag,
-    start: HMM,
+    start: int | HMM,
+    family: Families = None,
     *,
+    inputs: Any = None,
+    on: On = None,
+    time: Key | None = None,
     initial: str | None = None,
     fixed: Fixed = None,
     shared_variance: bool = False,
+    symbols: Symbols | Mapping[Any, Symbols] = None,
+    components: int | None = None,
+    covariance_type: str | None = None,
+    order: int | None = None,
+    restarts: int | None = None,
+    rng: Seed = 0,
     max_iter: int = 5000,
     tol: float = 1e-7,
     progress: bool | None = None,
 ) -> FitResult:
-    """As `hmmfast.fit` from a start model. Each pass sends a model to the workers and brings back its statistics.
+    """As `hmmfast.fit`. Each pass sends a model to the workers and brings back its statistics.
 
-    The workers hold the data for as long as the result lives, since its `standard_errors` make more passes.
+    The search for starts runs on this machine, on an excerpt. The workers hold the data for as long as the result
+    lives, since its `standard_errors` make more passes.
     """
-    if not isinstance(start, HMM) or isinstance(start, ParametricHMM):
-        raise TypeError(f"start must be a plain HMM, such as hmmfast.fit finds on a sample, not {start!r:.80}")
+    if isinstance(start, ParametricHMM):
+        raise TypeError("a fit on many machines cannot take a ParametricHMM: use hmmfast.fit")
     check_initial(initial, start)
-    limits = whole_number("max_iter", max_iter, 1), max(real_number("tol", tol), 0)
-    check_compiled(start.core.family, "a fit on many machines")
-    remote = read(start, data)
-    remote.keep_for_fitting()
-    sizes = remote.each(_survey, start.core.family)
-    n_observed = sum(size.n_observed for size in sizes)
-    is_gappy = any(size.has_gaps for size in sizes)
-    if isinstance(remote, LongSequence):
-        remote.may_have_gaps = is_gappy
-        n_observed = _count_across_gaps(remote, sizes) if is_gappy else n_observed
-    if n_observed == 0:
-        raise ValueError("y has no observations to fit")
-    start = with_shared_variance(start) if shared_variance else start
-    learner = _learner(remote, start.core.family, sizes)
-    n_sequences = sum(size.n_sequences for size in sizes) if isinstance(remote, ManySequences) else 1
-    source = _RemoteData(remote, n_sequences, is_gappy)
-    with progress_bar(progress, "fit") as tick:
-        stage = FinalStage(learner, source, start, initial, fixed, tick, start.core.form, np.empty((0, 0)))
-        result = stage.result([stage.start_run(stage.form)], n_observed, *limits)
-    result.model = result.model.with_columns(remote.model.columns)
-    return result
+    effort = checked_effort(restarts, rng, max_iter, tol, progress)
+    options = Options(shared_variance, components, covariance_type, order)
+    is_stationary = initial == "stationary"
+    remote = remote_of(data, inputs)
+    if isinstance(start, HMM):
+        start = checked_start(start, family, symbols, options, on, time)
+        example, chain, names = start.core.family, start.core.form, start.columns
+        n_columns = start.core.kernel.n_columns
+    else:
+        start = checked_n_states(start, fixed)
+        request = Request(family, symbols, options, on, time)
+        reading = read_form(remote, request)
+        (example, chain), names = reading.form(request, is_stationary), reading.names
+        n_columns = len(example.sources())
+    check_compiled(example, "a fit on many machines")
+    reader = reader_of(example, n_columns, chain, is_stationary)._replace(names=names)
+    names = remote.keep(reader, int(chain.has_inputs))
+    survey = _Survey(example, reader.inputs, not isinstance(start, HMM))
+    excerpt, elsewhere = _surveyed(remote, survey, len(reader.sources))
+    return fit_training(Training(excerpt, example, chain, names), start, effort, initial, fixed, elsewhere=elsewhere)
+
+
+class _Survey(NamedTuple):
+    """What a part needs to check and count its rows."""
+
+    example: Family
+    inputs: Inputs
+    takes_form: bool
+    """Whether the model takes its form from the data."""
 
 
 class _Size(NamedTuple):
     """Of one part of the data."""
 
     n_steps: int
-    n_observed: int
+    n_terms: int
     n_sequences: int
     has_gaps: bool
 
 
-def _survey(family: Family, data: Sequences) -> _Size:
-    check_observations(family, data)
-    if family.n_states is not None:
+def _size(survey: _Survey, data: Sequences, first_row: int) -> _Size:
+    example = survey.example
+    (check_training if survey.takes_form else check_observations)(example, data)
+    if example.n_states is not None:
         check_magnitude(data)
-    n_lags = family.n_lags
-    return _Size(len(data.values), count_terms(data, family.inputs), len(data.starts), has_gaps(data.values, n_lags))
+    n_terms = count_terms(data, survey.inputs, max(example.n_conditioned - first_row, 0))
+    return _Size(len(data.values), n_terms, len(data.starts), has_gaps(data.values, example.n_lags))
 
 
-def _count_across_gaps(remote: LongSequence, sizes: list[_Size]) -> int:
+def _surveyed(remote: Remote, survey: _Survey, row_width: int) -> tuple[Sequences, Elsewhere]:
+    """The excerpt for the search, and all of the data."""
+    sizes = remote.each(_size, survey, remote.first_rows)
+    n_terms = sum(size.n_terms for size in sizes)
+    is_gappy = any(size.has_gaps for size in sizes)
+    n_sequences = sum(size.n_sequences for size in sizes)
+    if isinstance(remote, LongSequence):
+        remote.may_have_gaps = is_gappy
+        n_terms = _count_across_gaps(remote, sizes, survey.example.n_lags) if is_gappy else n_terms
+        n_sequences = 1
+    elsewhere = Elsewhere(_RemoteData(remote, row_width, n_sequences, is_gappy), n_terms)
+    if n_terms == 0:
+        return Sequences(np.empty((0, row_width))), elsewhere
+    excerpts = Excerpts(remote, [size.n_steps for size in sizes])
+    excerpt = excerpts.varied()
+    if count_terms(excerpt, survey.inputs, survey.example.n_conditioned) == 0:
+        excerpt = excerpts.of_observed(survey.inputs, sum(size.n_terms > 0 for size in sizes))
+    return excerpt, elsewhere
+
+
+def _count_across_gaps(remote: LongSequence, sizes: list[_Size], n_lags: int) -> int:
     """The likelihood's terms, for an autoregression whose first observed values may lie in any chunks."""
-    n_lags = remote.model.core.n_lags
     firsts = accumulate((size.n_steps for size in sizes), initial=0)
     counts, rows = zip(*remote.each(_first_observed, 2 * n_lags), strict=True)
     times = np.concatenate([first + own for first, own in zip(firsts, rows, strict=False)])
@@ -108,41 +147,17 @@ def _first_observed(limit: int, data: Sequences) -> tuple[int, Integers]:
     return len(rows), rows[:limit].copy()
 
 
-def _learner(remote: Remote, example: Family, sizes: list[_Size]) -> Learner:
-    """Its floors follow the scale of the same excerpt as on one machine, which is put together on a worker."""
-    bounds = list(accumulate((size.n_steps for size in sizes), initial=0))
-    rows = excerpt_rows(bounds[-1], SEARCH_STEPS) if bounds[-1] > SEARCH_STEPS else np.arange(bounds[-1])
-    shares = [rows[slice(*rows.searchsorted([first, end]))] - first for first, end in pairwise(bounds)]
-    n_filled = max(sum(size.n_observed > 0 for size in sizes), 1)
-    graph, pieces = remote.tasks(_excerpt, SEARCH_STEPS // n_filled + 1, shares)
-    return graph.compute([graph.add(_measure, 0, example, List(*pieces))])[0]
-
-
-def _excerpt(n_spare: int, data: Sequences, rows: Integers) -> tuple[Floats, Floats]:
-    """The rows asked for; and if they are all missing, some that are not, in case that is so in every part."""
-    values = data.values[:, None] if data.values.ndim == 1 else data.values
-    spare = rows[:0] if count_observed(values[rows]) else np.flatnonzero((values == values).any(axis=1))[:n_spare]
-    return values[rows].astype(np.float64), values[spare].astype(np.float64)
-
-
-def _measure(example: Family, pieces: list[Any]) -> Learner:
-    pairs = (piece.value if isinstance(piece, Outcome) else piece for piece in pieces)
-    sample, spare = map(np.vstack, zip(*pairs, strict=True))
-    learner = learner_of(example, sample if count_observed(sample) else spare)
-    learner.sample = np.empty((0, sample.shape[1]))
-    return learner
-
-
 class _RemoteData(Source):
-    def __init__(self, remote: Remote, n_sequences: int, has_gaps: bool) -> None:
+    def __init__(self, remote: Remote, row_width: int, n_sequences: int, has_gaps: bool) -> None:
         self._remote = remote
+        self._row_width = row_width
         self.n_sequences = n_sequences
         self._has_gaps = has_gaps
         self._has_started = False
 
     def em_steps(self, learner: Learner, constraints: Constraints) -> ModelSteps:
         steps = GradientSteps if self._has_gaps else ModelSteps
-        return steps(self._remote.model.core.row_width, learner, constraints, self._e_step)
+        return steps(self._row_width, learner, constraints, self._e_step)
 
     def _e_step(self, model: HMM) -> Expectations | None:
         """Data that is impossible under the first model raises its error."""

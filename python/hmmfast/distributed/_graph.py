@@ -15,14 +15,16 @@ from dask.task_spec import DataNode, Task, TaskRef
 class Graph:
     """Tasks on top of a Dask collection, whose chunks or partitions are `inputs`.
 
-    They run on the active client or the configured scheduler, and otherwise on threads, which the kernels do not block.
+    They may also take those of the collections `beside` it. They run on the active client or the configured scheduler,
+    and otherwise on threads, which the kernels do not block.
     """
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, *beside: Any) -> None:
         self._source = source
+        self._beside = beside
         self._token = uuid.uuid4().hex
         self._tasks: dict[Any, Any] = {}
-        self.inputs = [TaskRef(key) for key in flatten(source.__dask_keys__())]
+        self.inputs = blocks_of(source)
 
     def name_of(self, function: Callable[..., Any]) -> str:
         return f"hmmfast-{function.__name__.strip('_')}-{self._token}"
@@ -43,7 +45,7 @@ class Graph:
         return TaskRef(key)
 
     def layered(self, name: str) -> HighLevelGraph:
-        return HighLevelGraph.from_collections(name, self._tasks, [self._source])
+        return HighLevelGraph.from_collections(name, self._tasks, [self._source, *self._beside])
 
     def compute(self, tasks: list[TaskRef]) -> list[Any]:
         if not tasks:
@@ -67,6 +69,10 @@ class Graph:
     def bag(self, function: Callable[..., Any], count: int) -> Bag:
         """Of the tasks that run `function`, each of which gives a list."""
         return Bag(self.layered(self.name_of(function)), self.name_of(function), count)
+
+
+def blocks_of(collection: Any) -> list[TaskRef]:
+    return [TaskRef(key) for key in flatten(collection.__dask_keys__())]
 
 
 def persisted(bag: Bag) -> Bag:

@@ -11,21 +11,30 @@ from hmmfast.distributed._array import LongSequence
 from hmmfast.distributed._bag import ManySequences
 from hmmfast.model import HMM, checked_model
 
+Remote = LongSequence | ManySequences
 
-def read(model: HMM, data: object) -> LongSequence | ManySequences:
+
+def remote_of(data: object, inputs: Any) -> Remote:
     if isinstance(data, Array):
-        return LongSequence(model, data)
+        return LongSequence(data, inputs)
     if isinstance(data, Bag):
-        return ManySequences(model, data)
+        return ManySequences(data, inputs)
     raise TypeError(f"data must be a Dask Bag of sequences or a Dask Array, not {type(data).__name__}")
 
 
-def viterbi(model: HMM, data: Array | Bag) -> Any:
+def _read(model: HMM, data: object, inputs: Any) -> Remote:
+    core = checked_model(model).core
+    remote = remote_of(data, inputs)
+    remote.read(core.reader, core.n_ahead)
+    return remote
+
+
+def viterbi(model: HMM, data: Array | Bag, *, inputs: Any = None) -> Any:
     """Lazy: a Bag with a ViterbiResult for each sequence, or an int32 Array of states, chunked in time as `data` is."""
-    return read(checked_model(model), data).viterbi()
+    return _read(model, data, inputs).viterbi(model)
 
 
-def log_likelihood(model: HMM, data: Array | Bag, *, per_sequence: bool = False) -> float | Floats:
+def log_likelihood(model: HMM, data: Array | Bag, *, per_sequence: bool = False, inputs: Any = None) -> float | Floats:
     """log P(data), which is -inf if it is impossible: in total, or as an array with one for each sequence."""
-    log_probs = read(checked_model(model), data).log_likelihoods()
+    log_probs = _read(model, data, inputs).log_likelihoods(model)
     return log_probs if per_sequence else math.fsum(log_probs)

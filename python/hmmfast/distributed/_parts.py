@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from hmmfast._data.frames import Names
 from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats, Integers
@@ -24,14 +25,23 @@ class GapSteps:
 
 @dataclass(frozen=True)
 class Part:
-    data: Sequences
+    rows: Sequences
+    """Its own, and then those that are ahead."""
     first_row: int = 0
     """For a chunk of an Array."""
+    n_ahead: int = 0
+    """The rows of the next chunk, whose inputs lead the chain out of this one."""
     gaps: GapSteps | None = None
+    names: Names | None = None
+    """By which the frames of a Bag were read."""
+
+    @property
+    def data(self) -> Sequences:
+        return Sequences(self.rows.values[: -self.n_ahead]) if self.n_ahead else self.rows
 
     def __sizeof__(self) -> int:
         """By this Dask knows to bring tasks to the data."""
-        return self.data.values.nbytes
+        return self.rows.values.nbytes
 
 
 @contextmanager

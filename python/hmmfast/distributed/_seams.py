@@ -66,16 +66,17 @@ class Recursion(ChunkSolver):
     ) -> Solved:
         """The whole chunk, or only the vectors of a `probe`. The smoother's result is GapCounts."""
         stretches = cast(ChunkSolver, self)
-        values = part.data.values
+        values = part.rows.values
         gaps = part.gaps
         has_counts = self.name == "smoother" and with_second_pass and probe is None
         if gaps is not None:
             weights = np.zeros(gaps.log_densities.shape) if has_counts else None
             kernel, values = patched(self.model.core, values, gaps.steps, Patches(gaps.log_densities, weights))
             stretches = ChunkSolver(self.name, self.model.core.chain, kernel)
-        solved = Solved(
-            entry, closing, *stretches.solve(values[probe or slice(None)], entry, closing, with_second_pass)
-        )
+        first, end, _ = (probe or slice(None)).indices(len(part.data.values))
+        values = values[first : end + self.model.core.n_ahead]
+        n_ahead = len(values) - (end - first)
+        solved = Solved(entry, closing, *stretches.solve(values, entry, closing, with_second_pass, n_ahead))
         if not has_counts:
             return solved
         if gaps is None or weights is None or solved.has_failed:
