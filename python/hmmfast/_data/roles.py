@@ -1,6 +1,6 @@
 """The roles of a frame's columns: some part it into sequences, some are inputs, and the others are observed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from hmmfast._data.frames import Names, column_arrays, column_names, holds_seque
 from hmmfast._data.inputs import Columns, Input, Key, Source, keys_of
 from hmmfast._data.sequences import Sequences, as_chunk, as_numbers, is_missing
 from hmmfast._util.checks import Floats, Integers
+from hmmfast.errors import in_item
 
 By: TypeAlias = "str | Iterable[str] | None"
 
@@ -58,9 +59,19 @@ def roles_in(y: Any, given: Given, sources: Sequence[Source], names: Names | Non
     lengths, order = (given.lengths, None) if given.by is None else _parted(y, by, given.lengths)
     items = list(y) if holds_sequences(y) else [y]
     found = _input_columns(items, given.inputs, sources)
+    if holds_sequences(y) and holds_sequences(given.inputs):
+        _check_paired(items, given.inputs)
     taken = {*by, *(key for key in keys if isinstance(key, str))}
     items = [picked(item, names or _others(item, taken)) for item in items]
     return Roles(items if holds_sequences(y) else items[0], lengths, tuple(found[key] for key in keys), order)
+
+
+def _check_paired(items: list[Any], inputs: Any) -> None:
+    """Lists whose totals agree may still be out of step."""
+    for index, (item, own) in enumerate(zip(items, inputs, strict=False)):
+        if isinstance(item, Sized) and isinstance(own, Sized) and len(own) != len(item):
+            message = f"y[{index}] has {len(item)} rows, but its inputs have {len(own)}: each step needs its own"
+            raise in_item(index, ValueError(message))
 
 
 def inputs_alone(inputs: Any, sources: Sequence[Source], argument: str = "inputs") -> tuple[NDArray[Any], ...]:
