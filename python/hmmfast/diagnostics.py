@@ -1,23 +1,30 @@
 """The conditions under which recursive estimation converges, checked on one model."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.fitting.online import Scores
 from hmmcore.transitions import markov
+from hmmfast._data.roles import By, inputs_alone
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.parts import ModelParts
 from hmmfast._inference.structure import mutable_copy
 from hmmfast._util.checks import Floats, Seed, check_dense
 from hmmfast.emissions.base import Emission
+from hmmfast.emissions.bernoulli import Bernoulli
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.family import Family
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.emissions.precomputed import Precomputed
+from hmmfast.emissions.zero_inflated import ZeroInflated
 from hmmfast.learning.scores import NO_STARTS, score_sums
 from hmmfast.learning.uncertainty import complete_information
+from hmmfast.linear import Linear
 from hmmfast.model import HMM, checked_model
+from hmmfast.transitions.constant import constant_matrix
 
 _COUNTED = Categorical, Multinomial, Poisson
 _SIMULATED_STEPS = 50_000
@@ -44,12 +51,15 @@ class Diagnosis(NamedTuple):
     """(k, r): directions in `parameters` along which the likelihood does not change."""
     parameter_names: list[str]
     has_finite_read_out: bool
-    """The observations are symbols or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+    """The observations are symbols, bits or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+    has_inputs: bool = False
+    """Some parameter is a Linear. Theorems 6.1 to 6.3 are for a model that is the same at every step."""
 
     @property
     def meets_theorems(self) -> bool:
         """Whether the model itself meets the conditions of Theorems 6.1 to 6.3, under which the estimate converges."""
-        return self.has_finite_read_out and self.is_positive and self.has_positive_emissions and self.is_identifiable
+        is_positive = self.is_positive and self.has_positive_emissions
+        return self.has_finite_read_out and is_positive and self.is_identifiable and not self.has_inputs
 
     @property
     def is_identifiable(self) -> bool:
@@ -63,6 +73,7 @@ class Diagnosis(NamedTuple):
             f"all transitions positive   {said(self.is_positive)}",
             f"all emissions positive     {said(self.has_positive_emissions)}",
             f"finite read-out            {said(self.has_finite_read_out)}",
+            *["free of inputs             no"] * self.has_inputs,
             f"primitive                  {said(self.is_primitive)}",
             f"Doeblin's constant         {self.doeblin:.4g}",
             f"forgetting, bound          {self.forgetting_bound:.6g} a step",
@@ -78,7 +89,19 @@ class Diagnosis(NamedTuple):
 
 def _has_finite_read_out(emission: Emission) -> bool:
     """False also where that is not known, as for a class of the user's own."""
-    return isinstance(emission, Categorical | Multinomial)
+    return isinstance(emission, Bernoulli | Categorical | Multinomial)
+
+
+def _is_positive(family: Family) -> bool:
+    """A Linear gives a zero only by an intercept of -inf. Its intercepts may be far from where the inputs lie."""
+    if isinstance(family, ZeroInflated):
+        zeros: Any = family.zero_probs
+        return _is_positive(family.emission) and (isinstance(zeros, Linear) or bool(zeros.max() < 1))
+    if family.has_linear:
+        return not isinstance(family, Categorical) or bool(cast(Linear, family.probs).intercepts.min() > -np.inf)
+    if isinstance(family, Bernoulli):
+        return bool(0 < family.table().min() <= family.table().max() < 1)
+    return not isinstance(family, _COUNTED) or bool(family.table().min() > 0)
 
 
 def _is_primitive(transition: Floats) -> bool:
@@ -102,9 +125,11 @@ def _forgetting_rate(model: HMM, data: Sequences) -> float:
     period = 4
     no_terms = np.empty(0, np.int64)
     # Any start will do, so long as it allows every state that the model's own does.
-    spread = HMM(model.transition, model.emission, np.full(n, 1 / n))
+    spread = ModelParts(model.core.transition, model.core.family, np.full(n, 1 / n), False)
+    if model.core.form.has_inputs:  # those of the initial law
+        data = data._replace(values=data.values[:, : spread.row_width])
     change = np.cos(np.arange(n) * 2.4)[:, None]
-    kernel = Scores(mutable_copy(spread.core), (no_terms, no_terms, np.empty(0), change), period, False)
+    kernel = Scores(mutable_copy(spread), (no_terms, no_terms, np.empty(0), change), period, False)
     first_state = kernel.first_state()
     laws = np.empty((period, n))
     total = 0.0
@@ -132,14 +157,24 @@ def _width(state: dict[str, Any]) -> float:
     return float(np.ptp(slopes[state["filter"][: len(slopes)] > 0]))
 
 
-def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
-    """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
-    q = checked_model(model).transition
+def _simulated(model: HMM, inputs: Any, rng: Seed) -> Any:
+    if any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
+        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
+    columns = inputs_alone(inputs, model.core.reader.sources)
+    return model.sample(len(columns[0]) if columns else _SIMULATED_STEPS, rng, inputs=inputs).observations
+
+
+def diagnose(
+    model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, inputs: Any = None, by: By = None, rng: Seed = 0
+) -> Diagnosis:
+    """Positivity, primitivity, forgetting and identifiability, for a model whose transition matrix is constant.
+
+    Without `y`, 50,000 steps are simulated, or one for each row of `inputs`.
+    """
+    q = constant_matrix(checked_model(model).core.transition, "diagnose")
     r = len(model.parameters)
     check_dense("diagnose", r)
-    if y is None and any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
-        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
-    data = model.core.reader.sequences(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
+    data = model.core.reader.sequences(_simulated(model, inputs, rng) if y is None else y, lengths, inputs, by)
     if len(data.values) == 0:
         raise ValueError("y has no observations")
     visits = model.core.visits(model.core.expect(data, 0))
@@ -151,7 +186,7 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
     flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
     return Diagnosis(
         bool(q.min() > 0),
-        all(part.table().min() > 0 for part, _ in model.core.family.parts() if isinstance(part, _COUNTED)),
+        all(_is_positive(part) for part, _ in model.core.family.parts()),
         _is_primitive(q),
         float(q.min(axis=0).sum()),
         _birkhoff_coefficient(q),
@@ -160,4 +195,5 @@ def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng
         flat / np.linalg.norm(flat, axis=1, keepdims=True),
         model.parameter_names,
         all(_has_finite_read_out(part) for part, _ in model.core.family.parts()),
+        bool(model.core.reader.inputs.keys),
     )

@@ -8,8 +8,9 @@ from hmmcore.emissions.patches import Patches
 from hmmcore.streams.decoder import Decoding
 from hmmfast._inference.gaps.bridge import Bridge, patched
 from hmmfast._inference.gaps.decoding import decoding_table
-from hmmfast._util.checks import Floats, Integers, batches
+from hmmfast._util.checks import Floats, Integers, batches, worker_count
 from hmmfast.model import HMM, checked_model
+from hmmfast.transitions.constant import constant_matrix
 
 
 class Settling(NamedTuple):
@@ -57,13 +58,16 @@ def _thresholds(transition: Floats) -> Floats:
         return np.nan_to_num(into + out_of, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
 
-def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
-    """The barriers in one sequence, and how long each state of its Viterbi path takes to become final."""
-    data = checked_model(model).core.reader.sequences(y, None)
+def settling(model: HMM, y: Any, *, inputs: Any = None, workers: int | None = None) -> Settling:
+    """The barriers in one sequence, and how long each state of its Viterbi path takes to become final.
+
+    The transition matrix must be constant. `inputs` is for the emission and the initial law.
+    """
+    thresholds = _thresholds(constant_matrix(checked_model(model).core.transition, "settling"))
+    data = model.core.reader.sequences(y, inputs=inputs)
     if data.offsets is not None:
         raise ValueError("settling takes one sequence, but y is a list of sequences")
-    path = model.viterbi(y, workers=workers).states
-    thresholds = _thresholds(model.transition)
+    path = model.core.viterbi(data, worker_count(workers)).states
 
     kernel = model.core.kernel
     values = data.values
@@ -72,10 +76,11 @@ def settling(model: HMM, y: Any, *, workers: int | None = None) -> Settling:
         kernel, values = patched(model.core, values, gap_steps, Patches(table))
 
     # Only the path's own state can be pinned.
+    emitted = values[:, : kernel.n_columns] if model.core.form.has_inputs else values
     barriers = np.empty(len(path), np.int64)
     for rows in batches(len(path), model.n_states):
         states = path[rows]
-        logs = kernel.log_densities(values[rows])
+        logs = kernel.log_densities(emitted[rows])
         steps = np.arange(len(states))
         beats = (logs[steps, states, None] - logs > thresholds[states]) | (logs == -np.inf)
         beats[steps, states] = True

@@ -69,3 +69,18 @@ def test_results_and_errors_reach_the_client(client):
     assert hd.log_likelihood(MODEL, data) == pytest.approx(MODEL.log_likelihood(Y), rel=1e-13)
     with pytest.raises(hf.ImpossibleSequenceError, match="index 70 of"):
         hd.viterbi(hf.HMM([[1]], hf.Poisson([0])), da.arange(100, chunks=30) // 70).compute()
+
+
+def test_inputs_reach_the_workers(client):
+    x = np.random.default_rng(0).normal(size=(3000, 1))
+    y = Y[:3000] + x[:, 0]
+    options = {"on": {"transition": [0], "means": [0]}, "restarts": 0, "max_iter": 8}
+    expected = hf.fit(y, 2, inputs=x, **options)
+    for inputs in (x, da.from_array(x, 700)):
+        found = hd.fit(da.from_array(y, 1000), 2, inputs=inputs, **options)
+        assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-6)
+    states = hd.viterbi(expected.model, da.from_array(y, 1000), inputs=x).compute()
+    np.testing.assert_array_equal(states, expected.model.viterbi(y, inputs=x).states)
+    ys, xs = np.split(y, 4), np.split(x, 4)
+    found = hd.fit(db.from_sequence(ys, npartitions=2), 2, inputs=db.from_sequence(xs, npartitions=2), **options)
+    assert found.log_likelihood == pytest.approx(hf.fit(ys, 2, inputs=xs, **options).log_likelihood, abs=1e-6)

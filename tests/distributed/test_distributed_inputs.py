@@ -23,7 +23,10 @@ LOGIT = hf.Linear([[0, -2], [-1.5, 0]], [[[0], [0.8]], [[-0.5], [0]]], on=[0])
 OPENING = hf.Linear([0.3, 0], [[1], [0]], on=[1])
 RATES = hf.Rates([[-0.2, 0.2], [0.3, -0.3]], on=2)
 REGRESSION = hf.Gaussian(hf.Linear([0, 3], [[1, 0.5], [-1, 0]], on=[0, 1]), [1, 2])
+LAGGED = hf.Autoregressive([0, 2], [[0.5, 0.2], [-0.3, 0.1]], [1, 2])
 EMISSIONS = {
+    "vector": hf.Autoregressive([[0, 1], [3, 0]], [[[[0.5, 0.1], [0, 0.3]]], [[[0, -0.4], [0.2, 0]]]], [np.eye(2)] * 2),
+    "lags in a part": hf.Independent(hf.Poisson([1, 4]), LAGGED, REGRESSION),
     "bernoulli": hf.Bernoulli([[0.1, 0.2, 0.9], [0.8, 0.9, 0.3]]),
     "negative_binomial": hf.NegativeBinomial([2, 15], [3, 5]),
     "student_t": hf.StudentT([0, 4], [1, 1.5], [4, 6]),
@@ -40,6 +43,7 @@ MODELS = {name: hf.HMM(STICKY, emission) for name, emission in EMISSIONS.items()
     "stationary logit": hf.HMM(LOGIT, EMISSIONS["movement"]),
     "opening": hf.HMM(STICKY, NORMAL, OPENING),
     "all linear": hf.HMM(LOGIT, REGRESSION, OPENING),
+    "logit and lags": hf.HMM(LOGIT, LAGGED),
     "rates": hf.HMM(RATES, NORMAL),
     "rates and regression": hf.HMM(RATES, REGRESSION, OPENING),
     "one way": hf.HMM(hf.Linear([[0, -5], [-np.inf, 0]], LOGIT.slopes * [[[1]], [[0]]], on=[0]), NORMAL, [1, 0]),
@@ -56,7 +60,7 @@ def on_one_thread():
 def inputs_of(length):
     """Two inputs, and uneven times."""
     rng = np.random.default_rng(1)
-    return np.column_stack([rng.normal(size=(length, 2)) + [0, 1], rng.exponential(size=length).cumsum()])
+    return np.column_stack([rng.normal([0, 1], size=(length, 2)), rng.exponential(size=length).cumsum()])
 
 
 def drawn(model, length=600, missing=0.03):
@@ -139,6 +143,8 @@ def test_the_steps_of_a_fit(name):
         ("regression", {"on": {"means": [0, 1]}, "shared_variance": True}),
         ("symbols", {"family": "categorical", "on": {"probs": [0]}}),
         ("rates", {"time": 2}),
+        ("vector", {"family": "autoregressive"}),
+        ("logit and lags", {"family": "autoregressive", "order": 2, "on": {"transition": [0]}}),
         ("stationary logit", {"family": {0: "zero_inflated_gamma", 1: "von_mises"}, "on": {"transition": [0]}}),
     ],
 )
@@ -287,7 +293,7 @@ def test_bad_inputs():
         ((model, bag, data), TypeError, "data is a Bag, so inputs must be a Bag"),
         ((model, bag, bag.repartition(1)), ValueError, "partitioned alike"),
         ((model, bag, bag_of([np.zeros((2, 2))] * 2)), ValueError, "partitioned alike"),
-        ((model, bag, bag_of([np.zeros((1, 2)), np.zeros((3, 2))] * 2)), ValueError, r"1 rows, but y\[0\] has 2"),
+        ((model, bag, bag_of([np.zeros((1, 2)), np.zeros((3, 2))] * 2)), ValueError, r"y\[0\] has 2 rows, but its"),
     ]:
         with pytest.raises(error, match=message):
             hd.log_likelihood(*arguments[:2], inputs=arguments[2])

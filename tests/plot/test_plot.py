@@ -101,6 +101,41 @@ def test_columns_labels_and_many_sequences():
     assert shows(ax, 5, 1, 1)
 
 
+def test_sequences_whose_rows_are_mingled_lie_one_after_another():
+    frame = pd.DataFrame({"id": list("abababab"), "y": [0.0, 9, 0, 9, 0, 9, 9, 9], "x": 0.5}, index=list("stuvwxyz"))
+    logit = hf.Linear(np.zeros((2, 2)), np.ones((2, 2, 1)), on="x")
+    model = hf.HMM(logit, hf.Gaussian([0, 9], 1))
+    path = model.viterbi(frame, by="id")
+    for ax in (
+        hf.plot.series(frame["y"], path),
+        hf.plot.series(frame, path, by="id"),
+        hf.plot.series(frame, path.states, by="id"),
+    ):
+        assert ax.get_ylabel() == "y"
+        assert shows(ax, 1, 0, 0) and shows(ax, 4, 9, 1) and is_blank(ax, 1, 9)
+        assert ax.xaxis.get_major_formatter()(1) == "u"
+    ax = hf.plot.posterior(model.smooth(frame, by="id"))
+    assert shows(ax, 1, 0.4, 0) and shows(ax, 4, 1.4, 1) and ax.xaxis.get_major_formatter()(4) == "t"
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, lambda table: [pd.DataFrame(table)] * 2])
+def test_labels_beside_numbers(make):
+    y = make({"rt": [0.5, 2, 1], "answer": ["no", "yes", None]})
+    first, second = hf.plot.series(y, [0, 1, 0] * (2 if isinstance(y, list) else 1)).figure.axes
+    assert [label.get_text() for label in second.get_yticklabels()] == ["no", "yes"]
+    assert shows(first, 1, 2, 1) and shows(second, 1, 1, 1)
+
+
+def test_the_trace_of_a_linear():
+    x = np.random.default_rng(0).normal(size=(500, 1))
+    model = hf.HMM(hf.Linear([[0, -2], [-2, 0]], np.zeros((2, 2, 1))), hf.Gaussian([0, 3], [1, 1]))
+    estimator = hf.RecursiveEstimator(model, trace=1)
+    result = estimator.update(model.sample(500, 0, inputs=x).observations, inputs=x)
+    axes = hf.plot.trace(estimator, names="transition").figure.axes
+    assert [(ax.get_ylabel(), len(ax.lines)) for ax in axes] == [("transition.intercepts", 2), ("transition.slopes", 2)]
+    assert hf.plot.posterior(result).patches
+
+
 def test_the_shortest_series():
     assert shows(hf.plot.series([3.0], [1]), 0, 3, 1)
     for y in ([], [np.nan]):

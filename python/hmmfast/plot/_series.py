@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._data.frames import names_in, picked, series_name
-from hmmfast._data.sequences import Sequences, gather
+from hmmfast._data.frames import column_arrays, holds_sequences, is_pandas, names_in, picked, series_name
+from hmmfast._data.roles import By, Given, roles_in
+from hmmfast._data.sequences import Sequences, as_array, gather
 from hmmfast._data.symbols import as_symbols, read_codes, scan
 from hmmfast._util.checks import MAX_STATES, Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
@@ -22,31 +23,30 @@ _STRIP = 0.09  # of the panel's height
 _ROWS_AT_A_TIME = 1 << 18
 
 
-def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
+def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None, *, by: By = None) -> Axes:
     """Draw `y` in the colours of its states, above a strip with a lane for each state.
 
     `y` is whatever a model takes, and `states` a ViterbiResult or a state for each step. Each column gets a panel,
     and the first is returned; `ax` is one Axes for all of them, or one for each. Where many steps share a pixel, every
-    state among them shows its whole range, with the rarest on top.
+    state among them shows its whole range, with the rarest on top. Sequences lie one after another: those of the
+    result, or those that the columns in `by` part a frame into. Such columns get no panel.
     """
+    roles = roles_in(y, Given(by=by), (), None)
+    y = roles.y
     names = names_in(y) or ((name,) if (name := series_name(y)) else None)
-    y = picked(y, names_in(y))
-    symbols = as_symbols(labels) if (labels := scan(y).labels) else None
-    data = gather(y) if symbols is None else read_codes(y, None, symbols)[0]
+    data, columns, alphabets = _read_columns(picked(y, names_in(y)), roles.lengths)
     path = _checked_path(states, len(data.values))
-    timeline = Timeline(
-        Sequences(
-            data.values,
-            path.offsets if data.offsets is None else data.offsets,
-            path.labels if data.labels is None else data.labels,
-        )
-    )
-    columns = data.values[None] if data.values.ndim == 1 else data.values.T
+    if by is not None:
+        path = path._replace(values=path.as_given(path.values), order=roles.order)
+        path = path._replace(values=path.arranged(path.values))
+    offsets = path.offsets if data.offsets is None else data.offsets
+    labels = path.labels if data.labels is None else data.labels
+    timeline = Timeline(Sequences(path.values, offsets, labels, order=path.order))
     axes = panels(ax, len(columns))
     visited = _visited(path.values)
     colours = state_colours(int(visited.max(initial=0)) + 1)
-    for index, (panel, column) in enumerate(zip(axes, columns, strict=True)):
-        timeline.follow(panel, partial(_draw, panel, timeline, column, path.values, visited, colours))
+    for index, (panel, column, symbols) in enumerate(zip(axes, columns, alphabets, strict=True)):
+        timeline.follow(panel, partial(_draw, panel, timeline, path.arranged(column), path.values, visited, colours))
         if axes.count(panel) == 1:
             panel.set_ylabel(plain(names[index] or "") if names else f"column {index}" * (len(columns) > 1))
         if symbols is not None and len(symbols) <= MOST_NAMED:
@@ -58,6 +58,29 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None) -> Axes:
             panel.set_ylim(low - (0.05 + 1.3 * _STRIP) * span, high + 0.05 * span)
     add_legend(axes[0], [f"state {state}" for state in visited], colours[visited])
     return axes[0]
+
+
+def _read_columns(y: Any, lengths: ArrayLike | None) -> tuple[Sequences, list[NDArray[Any]], list[Any]]:
+    """The data, for its bounds and its index; each column as numbers; and the symbols of each that holds labels."""
+    is_many = holds_sequences(y)
+    if not (labels := scan(y).labels):
+        data = gather(y, lengths)
+        columns = [data.values] if data.values.ndim == 1 else list(data.values.T)
+        return data, columns, [None] * len(columns)
+    items = list(y) if is_many else [y]
+    tables = (
+        [] if isinstance(items[0], str | bytes) else [column_arrays(item) or _array_columns(item) for item in items]
+    )
+    if len({*map(len, tables)}) != 1 or len(tables[0]) == 1:
+        data = read_codes(y, lengths, symbols := as_symbols(labels))[0]
+        return data, [data.values.reshape(-1)], [symbols]
+    read = [_read_columns(list(own) if is_many else own[0], lengths) for own in zip(*tables, strict=True)]
+    data = read[0][0]._replace(labels=y.index if is_pandas(y) else None)
+    return data, [own for _, (own,), _ in read], [symbols for _, _, (symbols,) in read]
+
+
+def _array_columns(y: Any) -> list[NDArray[Any]]:
+    return list(np.atleast_2d(as_array(y, "y").T))
 
 
 def _checked_path(states: Any, length: int) -> Sequences:

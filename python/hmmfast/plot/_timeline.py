@@ -25,12 +25,13 @@ class Timeline:
     def __init__(self, rows: Sequences, steps: Integers | None = None) -> None:
         self.length = len(rows.values)
         self.starts = rows.starts
-        self._labels = rows.labels
+        labels: Any = None if rows.labels is None else rows.arranged(rows.labels)
+        self._labels = labels
         self._values: Any = steps
         self._is_time = False
         self._scale = 1.0
         self._origin = 0.0
-        labels = rows.labels.to_timestamp() if type(rows.labels).__name__ == "PeriodIndex" else rows.labels
+        labels = labels.to_timestamp() if type(labels).__name__ == "PeriodIndex" else labels
         if labels is None or labels.dtype.kind not in "iufM" or not labels.is_monotonic_increasing:
             return
         if self.length < 2 or labels.hasnans or labels[0] == labels[-1]:

@@ -46,14 +46,15 @@ def trace(estimator: RecursiveEstimator | Trace, ax: Any = None, *, names: str |
 
 def _kinds(known: list[str], names: str | Iterable[str] | None) -> dict[str, list[int]]:
     """The chosen columns, by the stem of their names."""
-    forms = [(name.replace(" ", ""), name.partition("[")[0]) for name in known]
-    wanted = [stem for _, stem in forms] if names is None else [names] if isinstance(names, str) else list(names)
+    forms = [(name.replace(" ", ""), name.partition("[")[0], name.partition(".")[0]) for name in known]
+    wanted = [stem for _, stem, _ in forms] if names is None else [names] if isinstance(names, str) else list(names)
     kinds: dict[str, list[int]] = {}
     for name in dict.fromkeys(wanted):
         columns = [column for column, form in enumerate(forms) if name in form or str(name).replace(" ", "") in form]
         if not columns:
             raise ValueError(f"names has {name!r}, which is not one of parameter_names or their stems")
-        kinds.setdefault(forms[columns[0]][1], []).extend(columns)
+        for column in columns:
+            kinds.setdefault(forms[column][1], []).append(column)
     if not kinds:
         raise ValueError("names is empty")
     return kinds

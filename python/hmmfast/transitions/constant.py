@@ -83,6 +83,17 @@ class ConstantTransition(Transition):
         return states
 
 
+def constant_matrix(transition: Transition, user: str) -> Floats:
+    """For mathematics that needs the same matrix at every step."""
+    if not isinstance(transition, ConstantTransition):
+        raise ValueError(
+            f"{user} needs one constant transition matrix, but the model's transition is a "
+            f"{type(transition.stored()).__name__}, whose matrix changes with the inputs: build an HMM on one of the "
+            "matrices from model.transition_at"
+        )
+    return transition.table()
+
+
 def is_sparse(matrix: object) -> bool:
     return hasattr(matrix, "tocsr")
 
