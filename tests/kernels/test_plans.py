@@ -68,6 +68,29 @@ def test_every_plan_counts_the_same_moves(plan):
         np.testing.assert_allclose(model.gradient(y, [LENGTH, 0]), expected, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize("length", [LENGTH, 2048, 1501])
+@pytest.mark.parametrize("kind", ["linear", "rates"])
+@pytest.mark.parametrize("plan", plans.NAMES)
+def test_every_plan_reads_the_inputs_of_the_right_step(plan, kind, length):
+    plain, y, _, _ = case("dense", 2)
+    rng = np.random.default_rng(0)
+    y, x = y[:length], rng.exponential(size=length)
+    transition = hf.Linear([[0, -2], [-1, 0]], rng.normal(size=(2, 2, 1)))
+    if kind == "rates":
+        transition, x = hf.Rates([[0, 0.2], [0.3, 0]]), x.cumsum()
+    model = hf.HMM(transition, plain.emission, plain.initial)
+    steps = model.transition_at(x)
+    log_likelihood, predicted, _, posterior = reference.forward_backward(plain, y, steps)
+    with plans.watched(force="serial"):
+        gradient = model.gradient(y, inputs=x)
+    with plans.watched(force=plan):
+        assert model.log_likelihood(y, inputs=x) == pytest.approx(log_likelihood, rel=1e-12)
+        np.testing.assert_allclose(model.filter(y, inputs=x).predicted, predicted, 1e-9, 1e-13)
+        np.testing.assert_allclose(model.smooth(y, inputs=x).posterior, posterior, 1e-9, 1e-13)
+        np.testing.assert_allclose(model.gradient(y, inputs=x), gradient, 1e-8, 1e-8)
+        np.testing.assert_array_equal(model.viterbi(y, inputs=x).states, reference.viterbi(plain, y, steps))
+
+
 @pytest.mark.parametrize("plan", plans.NAMES)
 def test_every_plan_finds_an_impossible_step(plan):
     model, y = example("precomputed", 5, LENGTH, "banded")

@@ -41,6 +41,8 @@ cdef inline void carry(Layout layout, bint maximises, const TransferBlock* share
     cdef int i, k
     cdef int t = job.first
     cdef int n_steps = work.block.n_steps
+    # A step that follows its observation has that one's matrix, since the view ends with the block.
+    cdef int behind = job.increment if job.steps_after else 0
     if layout.fixed:
         carried = WideRow(&registers[0], &registers[1])
         moved = WideRow(&registers[2], &registers[3])
@@ -52,9 +54,9 @@ cdef inline void carry(Layout layout, bint maximises, const TransferBlock* share
                 moved.mantissa[k] = carried.mantissa[k]
                 moved.exponent[k] = carried.exponent[k]
         elif maximises:
-            step(layout, MAX_PLUS, &job.matrix, t, carried.mantissa, moved.mantissa)
+            step(layout, MAX_PLUS, &job.matrix, t - behind, carried.mantissa, moved.mantissa)
         else:
-            wide_step(layout, &job.matrix, t, carried, moved)
+            wide_step(layout, &job.matrix, t - behind, carried, moved)
         if i < n_steps:
             density = row_of(layout, densities, t)
             for k in range(layout.n_vectors):
@@ -185,7 +187,7 @@ cdef class TransferPass(Recursion):
         job.increment = -1 if self.runs_backward else 1
         job.steps_before = self.against and (work.step > 0 or work.pieces.entry.mark != STEPPED)
         job.steps_after = not self.against
-        self.view_chain(work, semiring_of(self), first_direction(self), 1 if self.runs_backward else 0, &job.matrix)
+        self.view_chain(work, semiring_of(self), first_direction(self), 0 if self.maximises else 1, &job.matrix)
 
         cdef LaneLogProbs log_prob = work.log_prob[0]
         if self.maximises:
