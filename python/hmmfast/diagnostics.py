@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hmmcore.base.types import Jacobian
 from hmmcore.fitting.online import Scores
 from hmmcore.transitions import markov
 from hmmfast._data.roles import By, inputs_alone
@@ -42,7 +43,10 @@ class Diagnosis(NamedTuple):
     doeblin: float
     """The chain is within (1 - doeblin)^n of its stationary law after n steps."""
     forgetting_bound: float
-    """Any two filters are within this to the power n after n steps, whatever is observed. One if Q has a zero."""
+    """Any two filters are within this to the power n after n steps, whatever is observed.
+
+    One if Q has a zero, as the chain of histories under Hamilton's model always has.
+    """
     forgetting_rate: float
     """The factor by which the difference between two filters shrank in a step, measured on the data."""
     fisher_information: Floats
@@ -128,8 +132,8 @@ def _forgetting_rate(model: HMM, data: Sequences) -> float:
     spread = ModelParts(model.core.transition, model.core.family, np.full(n, 1 / n), False)
     if model.core.form.has_inputs:  # those of the initial law
         data = data._replace(values=data.values[:, : spread.row_width])
-    change = np.cos(np.arange(n) * 2.4)[:, None]
-    kernel = Scores(mutable_copy(spread), (no_terms, no_terms, np.empty(0), change), period, False)
+    change = np.cos(np.arange(spread.chain.n_states) * 2.4)[:, None]
+    kernel = Scores(mutable_copy(spread), (no_terms, no_terms, np.empty(0), change[:n]), period, False)
     first_state = kernel.first_state()
     laws = np.empty((period, n))
     total = 0.0
@@ -157,6 +161,46 @@ def _width(state: dict[str, Any]) -> float:
     return float(np.ptp(slopes[state["filter"][: len(slopes)] > 0]))
 
 
+def _information(model: HMM, jacobian: Jacobian, data: Sequences) -> Floats:
+    return score_sums(model, jacobian, data.values, data.bounds[:-1]).outer / len(data.values)
+
+
+def _standardising_moves(model: HMM, rows: Floats, scales: Floats) -> Floats:
+    """(r, r): a move of about `scales` in each parameter; but a slope turns about its input's mean, in its units."""
+    owners = model.core.parameters.matrix.reshape(-1, model.n_states, len(scales)) > 0
+    moves = np.diag(scales)
+    for predictor in model.core.predictors():
+        for slopes, column in zip(owners[predictor.slopes], rows[:, predictor.inputs].T, strict=True):
+            seen = column[np.isfinite(column)]
+            if len(seen) == 0:
+                continue
+            unit = seen.std() if np.ptp(seen) else abs(seen[0]) or 1
+            for slope in np.flatnonzero(slopes.any(axis=0)):
+                intercepts = owners[predictor.row, slopes[:, slope]].any(axis=0)
+                moves[slope, slope] = scales[intercepts].min() / unit
+                moves[intercepts, slope] = -seen.mean() * moves[slope, slope]
+    return moves
+
+
+def _flat_directions(model: HMM, data: Sequences, visits: Floats, fisher: Floats) -> Floats:
+    # A parameter whose score is only rounding error must not be scaled up to look informative.
+    scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
+    if model.core.predictors():
+        # The scores are taken again: centring their products would cancel the digits of inputs that are far from zero.
+        moves = _standardising_moves(model, data.values, scales)
+        of_table = model.core.parameters.matrix @ moves
+        rows, columns = np.divmod(np.flatnonzero(of_table), len(scales))
+        jacobian = rows, columns, of_table[rows, columns], model.core.jacobian()[3] @ moves
+        values, vectors = np.linalg.eigh(_information(model, jacobian, data))
+        vectors = moves @ vectors
+    else:
+        values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
+        vectors *= scales[:, None]
+    flat = vectors[:, values <= _FLAT * values.max(initial=0)].T
+    flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
+    return flat / np.linalg.norm(flat, axis=1, keepdims=True)
+
+
 def _simulated(model: HMM, inputs: Any, rng: Seed) -> Any:
     if any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
         raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
@@ -178,21 +222,16 @@ def diagnose(
     if len(data.values) == 0:
         raise ValueError("y has no observations")
     visits = model.core.visits(model.core.expect(data, 0))
-    fisher = score_sums(model, model.core.jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
-    # A parameter whose score is only rounding error must not be scaled up to look informative.
-    scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
-    values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
-    flat = vectors[:, values <= _FLAT * values.max(initial=0)].T * scales
-    flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
+    fisher = _information(model, model.core.jacobian(), data)
     return Diagnosis(
         bool(q.min() > 0),
         all(_is_positive(part) for part, _ in model.core.family.parts()),
         _is_primitive(q),
         float(q.min(axis=0).sum()),
-        _birkhoff_coefficient(q),
+        1.0 if model.core.family.n_earlier_states else _birkhoff_coefficient(q),
         _forgetting_rate(model, data),
         fisher,
-        flat / np.linalg.norm(flat, axis=1, keepdims=True),
+        _flat_directions(model, data, visits, fisher),
         model.parameter_names,
         all(_has_finite_read_out(part) for part, _ in model.core.family.parts()),
         bool(model.core.reader.inputs.keys),

@@ -64,6 +64,11 @@ def settling(model: HMM, y: Any, *, inputs: Any = None, workers: int | None = No
     The transition matrix must be constant. `inputs` is for the emission and the initial law.
     """
     thresholds = _thresholds(constant_matrix(checked_model(model).core.transition, "settling"))
+    if model.core.family.n_earlier_states:
+        raise ValueError(
+            "settling needs each state to have a density of its own, but under Hamilton's model a density depends on "
+            "the earlier states too: hmmfast.Decoder shows when its path settles"
+        )
     data = model.core.reader.sequences(y, inputs=inputs)
     if data.offsets is not None:
         raise ValueError("settling takes one sequence, but y is a list of sequences")

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
+import crossed_models
 import hmmfast as hf
 import hmmfast.distributed as hd
 from hmmfast.distributed import _excerpt
@@ -24,28 +25,19 @@ OPENING = hf.Linear([0.3, 0], [[1], [0]], on=[1])
 RATES = hf.Rates([[-0.2, 0.2], [0.3, -0.3]], on=2)
 REGRESSION = hf.Gaussian(hf.Linear([0, 3], [[1, 0.5], [-1, 0]], on=[0, 1]), [1, 2])
 LAGGED = hf.Autoregressive([0, 2], [[0.5, 0.2], [-0.3, 0.1]], [1, 2])
-EMISSIONS = {
-    "vector": hf.Autoregressive([[0, 1], [3, 0]], [[[[0.5, 0.1], [0, 0.3]]], [[[0, -0.4], [0.2, 0]]]], [np.eye(2)] * 2),
-    "lags in a part": hf.Independent(hf.Poisson([1, 4]), LAGGED, REGRESSION),
-    "bernoulli": hf.Bernoulli([[0.1, 0.2, 0.9], [0.8, 0.9, 0.3]]),
-    "negative_binomial": hf.NegativeBinomial([2, 15], [3, 5]),
-    "student_t": hf.StudentT([0, 4], [1, 1.5], [4, 6]),
-    "weibull": hf.Weibull([1, 6], [1.5, 3]),
-    "log_normal": hf.LogNormal([0, 2], [0.3, 0.5]),
-    "beta": hf.Beta([0.2, 0.7], [8, 10]),
-    "movement": hf.Independent(hf.ZeroInflated([0.2, 0.05], hf.Gamma([1, 6], [2, 3])), hf.VonMises([3, 0], [1, 3])),
-    "regression": REGRESSION,
-    "glm": hf.Bernoulli(hf.Linear([-1, 1], [[2], [-2]], on=[1])),
-    "symbols": hf.Categorical(hf.Linear([[2, 0, 0], [-2, 1, 0]], [[[1], [0], [0]], [[0], [-1], [0]]], on=[0])),
-}
-MODELS = {name: hf.HMM(STICKY, emission) for name, emission in EMISSIONS.items()} | {
+MOVEMENT = hf.Independent(hf.ZeroInflated([0.2, 0.05], hf.Gamma([1, 6], [2, 3])), hf.VonMises([3, 0], [1, 3]))
+SYMBOLS = hf.Categorical(hf.Linear([[2, 0, 0], [-2, 1, 0]], [[[1], [0], [0]], [[0], [-1], [0]]], on=[0]))
+MODELS = {
+    "student_t": hf.HMM(STICKY, hf.StudentT([0, 4], [1, 1.5], [4, 6])),
+    "regression": hf.HMM(STICKY, REGRESSION),
+    "symbols": hf.HMM(STICKY, SYMBOLS),
     "logit": hf.HMM(LOGIT, NORMAL, [0.4, 0.6]),
-    "stationary logit": hf.HMM(LOGIT, EMISSIONS["movement"]),
+    "stationary logit": hf.HMM(LOGIT, MOVEMENT),
     "opening": hf.HMM(STICKY, NORMAL, OPENING),
     "all linear": hf.HMM(LOGIT, REGRESSION, OPENING),
     "logit and lags": hf.HMM(LOGIT, LAGGED),
+    "hamilton": hf.HMM(LOGIT, hf.Hamilton([0, 4], [0.4, -0.2], 1)),
     "rates": hf.HMM(RATES, NORMAL),
-    "rates and regression": hf.HMM(RATES, REGRESSION, OPENING),
     "one way": hf.HMM(hf.Linear([[0, -5], [-np.inf, 0]], LOGIT.slopes * [[[1]], [[0]]], on=[0]), NORMAL, [1, 0]),
 }
 RAGGED = 1, 1, 0, 2, 290, 1, 0, 1, 303, 1
@@ -94,6 +86,14 @@ def assert_same_fit(there, here):
     assert (there.model.parameter_names, there.model.columns) == (here.model.parameter_names, here.model.columns)
 
 
+def assert_copy_expects_the_same(model, y, inputs):
+    """A worker has a pickled copy, whose statistics the client's M-step must be able to use."""
+    rows = model.core.reader.sequences(y, inputs=inputs)
+    copy = pickle.loads(pickle.dumps(model))
+    for found, expected in zip(copy.core.expect(rows, 1), model.core.expect(rows, 1), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-10, 1e-10)
+
+
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("length", "chunks"), [(1, 1), (14, 1), (600, RAGGED), (40_000, 17_000)])
 def test_inference_on_an_array(name, length, chunks):
@@ -105,6 +105,23 @@ def test_inference_on_an_array(name, length, chunks):
     remote = LongSequence(data, x)
     remote.read(model.core.reader, model.core.n_ahead)
     np.testing.assert_allclose(model.core.gradient(remote.expect(model)), model.gradient(y, inputs=x), 1e-7, 1e-7)
+
+
+@pytest.mark.parametrize("family", crossed_models.FAMILIES)
+@pytest.mark.parametrize("chain", crossed_models.CHAINS)
+def test_every_chain_and_family(chain, family):
+    model = crossed_models.model_of(chain, family, 3)
+    given = crossed_models.given(model, crossed_models.inputs_for(200))
+    y = model.sample(200, 0, **given).observations.astype(float)
+    y[[90, 150]] = np.nan
+    data = chunked(y, (1, 1, 88, 1, 109))
+    np.testing.assert_array_equal(hd.viterbi(model, data, **given).compute(), model.viterbi(y, **given).states)
+    assert hd.log_likelihood(model, data, **given) == pytest.approx(model.log_likelihood(y, **given), rel=1e-11)
+    if model.core.family.is_compiled:
+        there, here = hd.fit(data, model, max_iter=3, **given), hf.fit(y, model, max_iter=3, **given)
+        np.testing.assert_allclose(there.history, here.history, 1e-9)
+        assert there.bic == pytest.approx(here.bic)
+        assert_copy_expects_the_same(there.model, y, given.get("inputs"))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -126,12 +143,6 @@ def test_the_steps_of_a_fit(name):
         assert_same_fit(there, here)
         np.testing.assert_allclose(there.history, here.history, 1e-9)
         np.testing.assert_allclose(there.model.parameters, here.model.parameters, 1e-5, 1e-6)
-        # A worker has a pickled copy, whose statistics the client's M-step must be able to use.
-        fitted = there.model
-        copy = pickle.loads(pickle.dumps(fitted))
-        rows = fitted.core.reader.sequences(y, inputs=x)
-        for found, expected in zip(copy.core.expect(rows, 1), fitted.core.expect(rows, 1), strict=True):
-            np.testing.assert_allclose(found, expected, 1e-10, 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +154,7 @@ def test_the_steps_of_a_fit(name):
         ("regression", {"on": {"means": [0, 1]}, "shared_variance": True}),
         ("symbols", {"family": "categorical", "on": {"probs": [0]}}),
         ("rates", {"time": 2}),
-        ("vector", {"family": "autoregressive"}),
+        ("hamilton", {"family": "hamilton", "order": 2, "on": {"transition": [0]}}),
         ("logit and lags", {"family": "autoregressive", "order": 2, "on": {"transition": [0]}}),
         ("stationary logit", {"family": {0: "zero_inflated_gamma", 1: "von_mises"}, "on": {"transition": [0]}}),
     ],
@@ -288,7 +299,7 @@ def test_bad_inputs():
         ((model, data, da.zeros((29, 2))), ValueError, "inputs has 29 rows, but y has 30"),
         ((model, data, da.zeros((30, 1))), ValueError, r"inputs has shape \(30, 1\), but the model takes column 1"),
         ((model, data, 3), ValueError, r"inputs has shape \(\)"),
-        ((MODELS["beta"], data, data), ValueError, "nothing depends on them"),
+        ((MODELS["student_t"], data, data), ValueError, "nothing depends on them"),
         ((model, data, bag), TypeError, "data is an Array, so inputs cannot be a Dask Bag"),
         ((model, bag, data), TypeError, "data is a Bag, so inputs must be a Bag"),
         ((model, bag, bag.repartition(1)), ValueError, "partitioned alike"),

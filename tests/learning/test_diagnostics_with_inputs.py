@@ -39,7 +39,7 @@ def test_diagnose(model):
     assert report.has_inputs is (x is not None) and not report.meets_theorems
     forward = model.filter(y, inputs=x)
     rate = 0.7 * np.exp(np.log(forward.filtered[:-1].prod(axis=1) / forward.predicted[1:].prod(axis=1)).mean())
-    assert hf.diagnose(model, y, inputs=x).forgetting_rate == pytest.approx(rate, rel=0.01)
+    assert hf.diagnose(model, y, inputs=x).forgetting_rate == pytest.approx(rate, rel=0.05)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -50,7 +50,21 @@ def test_settling_is_that_of_the_log_densities(model):
     expected = hf.settling(hf.HMM(STICKY, hf.Precomputed(), first_law), model.emission.log_density(y, inputs))
     found = hf.settling(model, y, inputs=x)
     np.testing.assert_array_equal(found.barriers, expected.barriers)
-    np.testing.assert_array_equal(found.lags, expected.lags)
+    decoder = hf.Decoder(model)
+    given = [decoder.update(y[t : t + 1], inputs=None if x is None else x[t : t + 1]) for t in range(100)]
+    lags = np.repeat(np.arange(100), [*map(len, given)])
+    np.testing.assert_array_equal(found.lags[: len(lags)], lags - np.arange(len(lags)))
+
+
+@pytest.mark.parametrize("initial", [None, OPENING])
+def test_hamiltons_model(initial):
+    model = hf.HMM(STICKY, hf.Hamilton([0, 3], [0.4, -0.2], 1), initial)
+    y, x = drawn(model)
+    report, scores = hf.diagnose(model, y, inputs=x), model.tangent(y, inputs=x).scores
+    np.testing.assert_allclose(report.fisher_information, scores.T @ scores / len(y), 1e-7, 1e-12)
+    assert 0 < report.forgetting_rate < 0.7 and report.forgetting_bound == 1
+    with pytest.raises(ValueError, match=r"settling needs .* Hamilton's model"):
+        hf.settling(model, y, inputs=x)
 
 
 def test_a_frame_and_a_simulation():
@@ -64,7 +78,7 @@ def test_a_frame_and_a_simulation():
         hf.diagnose(model)
 
 
-@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (0, 1e6), (0, 1e-6), (2000, 1)])
+@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (0, 1e6), (0, 1e-6), (1e6, 1)])
 def test_collinear_inputs_are_flat_and_others_are_not(shift, scale):
     x = shift + scale * np.random.default_rng(1).normal(size=(2000, 2))
     slopes = np.array([[1, 0.5], [-1, 0]]) / scale

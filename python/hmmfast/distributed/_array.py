@@ -89,7 +89,7 @@ class LongSequence:
             _blame(inquiry, sum(self._lengths))
         rows = np.sum([chunk.result.counts for chunk in chunks], axis=0)
         rows += counts_across_seams(Graph(self.parts), model, [chunk.result.on_entry for chunk in chunks])
-        n = model.n_states + sum(kernel.n_statistics for kernel in model.core.chain.parts()[1:])
+        n = model.n_states + sum(kernel.n_statistics for kernel in model.core.plain_chain.parts()[1:])
         return Expectations(math.fsum(chunk.log_prob for chunk in chunks), rows[:n], rows[n], rows[n + 1 :])
 
     def viterbi(self, model: HMM) -> Array:
@@ -104,7 +104,7 @@ class LongSequence:
         if parts:
             verdict = graph.add(_judge, 0, carried[0], _inquiry(graph, model, carried[-1]), sum(self._lengths))
         for index, length in enumerate(self._lengths):
-            graph.add(_states, index, verdict, *((guessed.pop(), carried.pop()) if length else ()))
+            graph.add(_states, index, shared, verdict, *((guessed.pop(), carried.pop()) if length else ()))
         name = graph.name_of(_states)
         return Array(graph.layered(name), name, (self._lengths,), meta=np.empty(0, np.int32))
 
@@ -170,8 +170,9 @@ def _judge(latest: Solved, inquiry: Inquiry, length: int) -> None:
         _blame(inquiry, length)
 
 
-def _states(verdict: None, *solved: Solved) -> NDArray[np.int32]:
-    return _seams.result_of(*solved).astype(np.int32) if solved else np.empty(0, np.int32)
+def _states(recursion: Recursion, verdict: None, *solved: Solved) -> NDArray[np.int32]:
+    path = _seams.result_of(*solved).astype(np.int32) if solved else np.empty(0, np.int32)
+    return recursion.model.core.present_states(path)
 
 
 def _apply(call: tuple[Callable[..., Any], Any], part: Part, *arguments: Any) -> Any:
