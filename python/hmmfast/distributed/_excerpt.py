@@ -65,7 +65,9 @@ def _extremes(columns: Integers, data: Sequences) -> tuple[Integers, Floats]:
     if len(values) == 0:
         return columns[:0], np.empty((0, len(columns)))
     # A column that is constant here may differ elsewhere, so its first value stands for both.
-    pairs = (extreme_rows(column) or [int(np.argmax(column == column))] for column in (values[:, own] for own in columns))
+    pairs = (
+        extreme_rows(column) or [int(np.argmax(column == column))] for column in (values[:, own] for own in columns)
+    )
     rows = np.unique(np.concatenate([*pairs]))
     return rows, values[rows][:, columns].astype(np.float64)
 
