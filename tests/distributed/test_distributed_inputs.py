@@ -228,6 +228,9 @@ def test_every_form_of_inputs():
     lazy = chunked(columns["t"], 13)
     for inputs in (columns, frame, pl.DataFrame(columns), {"t": lazy[lazy >= 0], "a": columns["a"].tolist()}):
         assert hd.log_likelihood(model, chunked(y, 30), inputs=inputs) == pytest.approx(expected, rel=1e-12)
+    dates = np.datetime64("2020-01-01", "us") + (columns["t"] * 86400e6).astype("timedelta64[us]")
+    for inputs in (frame.assign(t=dates), columns | {"t": chunked(dates, 13)}):
+        assert hd.log_likelihood(model, chunked(y, 30), inputs=inputs) == pytest.approx(expected, rel=1e-9)
     lists = [bag_of([[0.5, 1], [2]]), bag_of([[1, 2], [3]])]
     expected = MODELS["logit"].log_likelihood([0.5, 1, 2], [2, 1], inputs=[1, 2, 3])
     assert hd.log_likelihood(MODELS["logit"], lists[0], inputs=lists[1]) == pytest.approx(expected)
