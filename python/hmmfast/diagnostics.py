@@ -1,23 +1,31 @@
 """The conditions under which recursive estimation converges, checked on one model."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hmmcore.base.types import Jacobian
 from hmmcore.fitting.online import Scores
 from hmmcore.transitions import markov
+from hmmfast._data.roles import By, inputs_alone
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.parts import ModelParts
 from hmmfast._inference.structure import mutable_copy
 from hmmfast._util.checks import Floats, Seed, check_dense
 from hmmfast.emissions.base import Emission
+from hmmfast.emissions.bernoulli import Bernoulli
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.family import Family
 from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.emissions.precomputed import Precomputed
+from hmmfast.emissions.zero_inflated import ZeroInflated
 from hmmfast.learning.scores import NO_STARTS, score_sums
 from hmmfast.learning.uncertainty import complete_information
+from hmmfast.linear import Linear
 from hmmfast.model import HMM, checked_model
+from hmmfast.transitions.constant import constant_matrix
 
 _COUNTED = Categorical, Multinomial, Poisson
 _SIMULATED_STEPS = 50_000
@@ -35,7 +43,10 @@ class Diagnosis(NamedTuple):
     doeblin: float
     """The chain is within (1 - doeblin)^n of its stationary law after n steps."""
     forgetting_bound: float
-    """Any two filters are within this to the power n after n steps, whatever is observed. One if Q has a zero."""
+    """Any two filters are within this to the power n after n steps, whatever is observed.
+
+    One if Q has a zero, as the chain of histories under Hamilton's model always has.
+    """
     forgetting_rate: float
     """The factor by which the difference between two filters shrank in a step, measured on the data."""
     fisher_information: Floats
@@ -44,12 +55,15 @@ class Diagnosis(NamedTuple):
     """(k, r): directions in `parameters` along which the likelihood does not change."""
     parameter_names: list[str]
     has_finite_read_out: bool
-    """The observations are symbols or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+    """The observations are symbols, bits or multinomial counts. Theorems 6.1 to 6.3 need finitely many values."""
+    has_inputs: bool = False
+    """Some parameter is a Linear. Theorems 6.1 to 6.3 are for a model that is the same at every step."""
 
     @property
     def meets_theorems(self) -> bool:
         """Whether the model itself meets the conditions of Theorems 6.1 to 6.3, under which the estimate converges."""
-        return self.has_finite_read_out and self.is_positive and self.has_positive_emissions and self.is_identifiable
+        is_positive = self.is_positive and self.has_positive_emissions
+        return self.has_finite_read_out and is_positive and self.is_identifiable and not self.has_inputs
 
     @property
     def is_identifiable(self) -> bool:
@@ -63,6 +77,7 @@ class Diagnosis(NamedTuple):
             f"all transitions positive   {said(self.is_positive)}",
             f"all emissions positive     {said(self.has_positive_emissions)}",
             f"finite read-out            {said(self.has_finite_read_out)}",
+            *["free of inputs             no"] * self.has_inputs,
             f"primitive                  {said(self.is_primitive)}",
             f"Doeblin's constant         {self.doeblin:.4g}",
             f"forgetting, bound          {self.forgetting_bound:.6g} a step",
@@ -78,7 +93,19 @@ class Diagnosis(NamedTuple):
 
 def _has_finite_read_out(emission: Emission) -> bool:
     """False also where that is not known, as for a class of the user's own."""
-    return isinstance(emission, Categorical | Multinomial)
+    return isinstance(emission, Bernoulli | Categorical | Multinomial)
+
+
+def _is_positive(family: Family) -> bool:
+    """A Linear gives a zero only by an intercept of -inf. Its intercepts may be far from where the inputs lie."""
+    if isinstance(family, ZeroInflated):
+        zeros: Any = family.zero_probs
+        return _is_positive(family.emission) and (isinstance(zeros, Linear) or bool(zeros.max() < 1))
+    if family.has_linear:
+        return not isinstance(family, Categorical) or bool(cast(Linear, family.probs).intercepts.min() > -np.inf)
+    if isinstance(family, Bernoulli):
+        return bool(0 < family.table().min() <= family.table().max() < 1)
+    return not isinstance(family, _COUNTED) or bool(family.table().min() > 0)
 
 
 def _is_primitive(transition: Floats) -> bool:
@@ -102,9 +129,11 @@ def _forgetting_rate(model: HMM, data: Sequences) -> float:
     period = 4
     no_terms = np.empty(0, np.int64)
     # Any start will do, so long as it allows every state that the model's own does.
-    spread = HMM(model.transition, model.emission, np.full(n, 1 / n))
-    change = np.cos(np.arange(n) * 2.4)[:, None]
-    kernel = Scores(mutable_copy(spread.core), (no_terms, no_terms, np.empty(0), change), period, False)
+    spread = ModelParts(model.core.transition, model.core.family, np.full(n, 1 / n), False)
+    if model.core.form.has_inputs:  # those of the initial law
+        data = data._replace(values=data.values[:, : spread.row_width])
+    change = np.cos(np.arange(spread.chain.n_states) * 2.4)[:, None]
+    kernel = Scores(mutable_copy(spread), (no_terms, no_terms, np.empty(0), change[:n]), period, False)
     first_state = kernel.first_state()
     laws = np.empty((period, n))
     total = 0.0
@@ -132,32 +161,78 @@ def _width(state: dict[str, Any]) -> float:
     return float(np.ptp(slopes[state["filter"][: len(slopes)] > 0]))
 
 
-def diagnose(model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, rng: Seed = 0) -> Diagnosis:
-    """Positivity, primitivity, forgetting and identifiability. Without `y`, 50,000 steps are simulated."""
-    q = checked_model(model).transition
+def _information(model: HMM, jacobian: Jacobian, data: Sequences) -> Floats:
+    return score_sums(model, jacobian, data.values, data.bounds[:-1]).outer / len(data.values)
+
+
+def _standardising_moves(model: HMM, rows: Floats, scales: Floats) -> Floats:
+    """(r, r): a move of about `scales` in each parameter; but a slope turns about its input's mean, in its units."""
+    owners = model.core.parameters.matrix.reshape(-1, model.n_states, len(scales)) > 0
+    moves = np.diag(scales)
+    for predictor in model.core.predictors():
+        for slopes, column in zip(owners[predictor.slopes], rows[:, predictor.inputs].T, strict=True):
+            seen = column[np.isfinite(column)]
+            if len(seen) == 0:
+                continue
+            unit = seen.std() if np.ptp(seen) else abs(seen[0]) or 1
+            for slope in np.flatnonzero(slopes.any(axis=0)):
+                intercepts = owners[predictor.row, slopes[:, slope]].any(axis=0)
+                moves[slope, slope] = scales[intercepts].min() / unit
+                moves[intercepts, slope] = -seen.mean() * moves[slope, slope]
+    return moves
+
+
+def _flat_directions(model: HMM, data: Sequences, visits: Floats, fisher: Floats) -> Floats:
+    # A parameter whose score is only rounding error must not be scaled up to look informative.
+    scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
+    if model.core.predictors():
+        # The scores are taken again: centring their products would cancel the digits of inputs that are far from zero.
+        moves = _standardising_moves(model, data.values, scales)
+        of_table = model.core.parameters.matrix @ moves
+        rows, columns = np.divmod(np.flatnonzero(of_table), len(scales))
+        jacobian = rows, columns, of_table[rows, columns], model.core.jacobian()[3] @ moves
+        values, vectors = np.linalg.eigh(_information(model, jacobian, data))
+        vectors = moves @ vectors
+    else:
+        values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
+        vectors *= scales[:, None]
+    flat = vectors[:, values <= _FLAT * values.max(initial=0)].T
+    flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
+    return flat / np.linalg.norm(flat, axis=1, keepdims=True)
+
+
+def _simulated(model: HMM, inputs: Any, rng: Seed) -> Any:
+    if any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
+        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
+    columns = inputs_alone(inputs, model.core.reader.sources)
+    return model.sample(len(columns[0]) if columns else _SIMULATED_STEPS, rng, inputs=inputs).observations
+
+
+def diagnose(
+    model: HMM, y: Any = None, lengths: ArrayLike | None = None, *, inputs: Any = None, by: By = None, rng: Seed = 0
+) -> Diagnosis:
+    """Positivity, primitivity, forgetting and identifiability, for a model whose transition matrix is constant.
+
+    Without `y`, 50,000 steps are simulated, or one for each row of `inputs`.
+    """
+    q = constant_matrix(checked_model(model).core.transition, "diagnose")
     r = len(model.parameters)
     check_dense("diagnose", r)
-    if y is None and any(isinstance(part, Precomputed) for part, _ in model.core.family.parts()):
-        raise TypeError("y is None, but Precomputed emissions cannot be simulated: give the log-densities as y")
-    data = model.core.reader.sequences(model.sample(_SIMULATED_STEPS, rng).observations if y is None else y, lengths)
+    data = model.core.reader.sequences(_simulated(model, inputs, rng) if y is None else y, lengths, inputs, by)
     if len(data.values) == 0:
         raise ValueError("y has no observations")
     visits = model.core.visits(model.core.expect(data, 0))
-    fisher = score_sums(model, model.core.jacobian(), data.values, data.bounds[:-1]).outer / len(data.values)
-    # A parameter whose score is only rounding error must not be scaled up to look informative.
-    scales = 1 / np.sqrt(np.maximum(complete_information(model, visits + 1).diagonal() / len(data.values), 1e-300))
-    values, vectors = np.linalg.eigh(fisher * np.outer(scales, scales))
-    flat = vectors[:, values <= _FLAT * values.max(initial=0)].T * scales
-    flat /= np.abs(flat).max(axis=1, keepdims=True, initial=0)
+    fisher = _information(model, model.core.jacobian(), data)
     return Diagnosis(
         bool(q.min() > 0),
-        all(part.table().min() > 0 for part, _ in model.core.family.parts() if isinstance(part, _COUNTED)),
+        all(_is_positive(part) for part, _ in model.core.family.parts()),
         _is_primitive(q),
         float(q.min(axis=0).sum()),
-        _birkhoff_coefficient(q),
+        1.0 if model.core.family.n_earlier_states else _birkhoff_coefficient(q),
         _forgetting_rate(model, data),
         fisher,
-        flat / np.linalg.norm(flat, axis=1, keepdims=True),
+        _flat_directions(model, data, visits, fisher),
         model.parameter_names,
         all(_has_finite_read_out(part) for part, _ in model.core.family.parts()),
+        bool(model.core.reader.inputs.keys),
     )
