@@ -134,6 +134,19 @@ def first_law(model, inputs):
     return law / law.sum()
 
 
+def _forecast_density(deviations, coefficients, variance):
+    """Of the first column given those of the others that are known, for a series that began 64 steps before."""
+    known = np.flatnonzero(~np.isnan(deviations[0, 1:])) + 1
+    weights, widening = coefficients, 1
+    if len(known) < len(coefficients):
+        shocks = np.linalg.inv(np.triu(linalg.toeplitz(np.r_[1, -coefficients, np.zeros(63 - len(coefficients))])))
+        covariance = shocks @ shocks.T
+        weights = np.linalg.solve(covariance[known][:, known], covariance[known, 0])
+        widening = covariance[0, 0] - weights @ covariance[known, 0]
+    errors = deviations[:, 0] - deviations[:, known] @ weights
+    return -0.5 * (errors**2 / (variance * widening) + np.log(2 * np.pi * variance * widening))
+
+
 def unrolled(model, y, inputs):
     """The first law, the matrices and the log-densities of an equivalent plain chain; and the state that each is."""
     law, matrices, emission = first_law(model, inputs), matrices_of(model, inputs), model.emission
@@ -149,11 +162,14 @@ def unrolled(model, y, inputs):
     paths = np.array(list(itertools.product(range(n), repeat=p + 1)))  # with the present state first
     present = paths[:, 0]
     follows = (paths[:, None, :-1] == paths[None, :, 1:]).all(axis=2)
-    lagged = np.column_stack([np.append(np.full(lag, np.nan), y)[: len(y)] for lag in range(p + 1)])
-    deviations = lagged[:, None] - emission.means[paths]
-    forecasts = (deviations[:, :, 1:] * np.broadcast_to(coefficients, (n, p))[present]).sum(axis=2)
-    scales = np.sqrt(np.broadcast_to(emission.variances, n))[present]
-    densities = np.nan_to_num(stats.norm.logpdf(deviations[:, :, 0], forecasts, scales))
+    densities = np.zeros((len(y), len(paths)))
+    for t, state in itertools.product(range(p, len(y)), range(n)):
+        if not (np.isnan(y[t]) or np.isnan(y[max(t - p - 4, 0) : t - p + 1]).all()):
+            deviations = y[t - p : t + 1][::-1] - emission.means[paths[present == state]]
+            variance = np.broadcast_to(emission.variances, n)[state]
+            densities[t, present == state] = _forecast_density(
+                deviations, coefficients[state % len(coefficients)], variance
+            )
     has_stayed = (paths == present[:, None]).all(axis=1)
     return law[present] * has_stayed, matrices[:, present][:, :, present] * follows, densities, present
 

@@ -55,6 +55,17 @@ def test_of_tied_paths_the_smallest_wins():
     assert_array_equal(twins.viterbi([0, 0, 0, 0, 5, 0, 0]).states, [1, 1, 1, 1, 0, 1, 1])
 
 
+def test_gaps_bias_no_fit():
+    """Were the steps after a gap passed over, the first coefficient would move by 0.11."""
+    truth = hf.HMM([[0.75, 0.25], [0.1, 0.9]], hf.Hamilton([-0.36, 1.16], [0, -0.06, -0.25, -0.2], 0.59))
+    y = truth.sample(40_000, 0).observations
+    gappy = np.where(np.random.default_rng(0).random(len(y)) < 0.2, np.nan, y)
+    result = hf.fit(gappy, truth)
+    assert_allclose(result.model.parameters, hf.fit(y, truth).model.parameters, atol=0.025)
+    residuals = result.pseudo_residuals()
+    assert np.isnan(residuals).mean() < 0.21 and np.nanstd(residuals) == pytest.approx(1, abs=0.02)
+
+
 def test_a_fit_near_the_limit_stays_within_it():
     truth = hf.HMM(0.85 * np.eye(3) + 0.05, hf.Hamilton([0, 3, 6], [0.4, 0, 0, 0.2], 1))
     y = truth.sample(300, 0).observations

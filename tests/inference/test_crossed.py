@@ -23,7 +23,7 @@ def case(chain, family):
     model, inputs = model_of(chain, family, n), inputs_for(LENGTH)
     y = model.sample(LENGTH, 0, **given(model, inputs)).observations.astype(float)
     if family != "autoregressive":  # whose gaps have a reference of their own
-        y[40:43] = np.nan
+        y[[40, 41, 42, 60, 62, *range(70, 78)]] = np.nan
     return model, y, inputs
 
 

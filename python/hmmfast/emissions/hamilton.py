@@ -13,7 +13,7 @@ from hmmfast._util.table import slots_of
 from hmmfast.emissions.dynamics import Dynamics
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner, Normal, normal_tails
-from hmmfast.emissions.lag_rows import LagRows
+from hmmfast.emissions.lag_rows import SPARE_LAGS, LagRows
 from hmmfast.emissions.learner import Learner
 from hmmfast.emissions.support import Support
 
@@ -27,7 +27,8 @@ class Hamilton(Normal):
     A change of state moves the series at once, whereas under `Autoregressive` it drifts to its new level. A density
     depends on p + 1 states, so a step costs N^(p + 2) and not N^2. Results are in the N states.
 
-    The likelihood is conditional on the first p observations of each sequence, and on the first p after a gap.
+    The likelihood is conditional on the first p observations of each sequence. A step that lacks some of its p
+    lags is forecast from the others. One with no reading from p to p + 4 steps before it is conditioned on too.
 
     Parameters
     ----------
@@ -63,7 +64,7 @@ class Hamilton(Normal):
             )
         require(variances > 0, "variances", variances, "positive")
         self._set(n_states=n, means=means, coefficients=coefficients, variances=variances)
-        self._set(inputs=LagRows(1, order), n_conditioned=order, n_earlier_states=order)
+        self._set(inputs=LagRows(1, order + SPARE_LAGS), n_conditioned=order, n_earlier_states=order)
 
     def _fields(self) -> dict[str, Any]:
         return {"means": self.means, "coefficients": self.coefficients, "variances": self.variances}
@@ -85,7 +86,8 @@ class Hamilton(Normal):
         return 1
 
     def kernel(self, n_states: int) -> hamilton.Hamilton:
-        return hamilton.Hamilton(self.table(), self._shares_coefficients, self.variances.size == 1)
+        depth = self.n_earlier_states + SPARE_LAGS
+        return hamilton.Hamilton(self.table(), depth, self._shares_coefficients, self.variances.size == 1)
 
     def with_shared_variance(self) -> Self:
         return type(self)(self.means, self.coefficients, self.variances.mean())
@@ -139,20 +141,17 @@ class Hamilton(Normal):
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         """For each history."""
-        histories = self._histories()
-        present = self.table()[:, histories[:, 0]]
-        deviations = values - self.means[histories]
-        residuals = deviations[:, :, 0] - np.einsum("thl,lh->th", deviations[:, :, 1:], present[1:-1])
-        return normal_tails((residuals / np.sqrt(present[-1]))[:, :, None])
+        return normal_tails(self.kernel(self.n_states).deviates(np.ascontiguousarray(values[:, 0]))[:, :, None])
 
     def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
         """Exact. `laws` are those of the histories."""
         n = self.n_states
         if len(laws) == 0:
             return np.empty(0), np.empty(0)
-        if np.isnan(rows[0, 1:]).any():
+        recent = rows[0, 1 : 1 + self.n_earlier_states]
+        if np.isnan(recent).any():
             raise ValueError(f"a forecast of the observations needs the last {self.n_earlier_states} to be known")
-        lags = np.column_stack([np.ones(laws.shape[1]), rows[0, 1:] - self.means[self._histories()[:, 1:]]])
+        lags = np.column_stack([np.ones(laws.shape[1]), recent - self.means[self._histories()[:, 1:]]])
         moments = np.einsum("hi,hj,h->hij", lags, lags, laws[0]).reshape(-1, n, *lags.shape[1:] * 2).sum(axis=0)
         state_laws = laws.reshape(len(laws), -1, n).sum(axis=1)
         moments /= np.maximum(moments[:, :1, :1], np.finfo(np.float64).tiny)

@@ -1,10 +1,13 @@
-"""The rows of a vector autoregression that has no other inputs beside it."""
+"""The rows of an autoregression that has no other inputs beside it."""
 
 import numpy as np
 
 from hmmfast._data.inputs import Columns, Observed
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats
+
+SPARE_LAGS = 4
+"""How many more than the order a row holds, so that a gap can be told from the start of a sequence."""
 
 
 class LagRows(Columns):

@@ -16,10 +16,7 @@ from hmmfast._util.checks import Floats, batches
 from hmmfast._util.parameters import Group
 from hmmfast.emissions.dynamics import Dynamics
 from hmmfast.emissions.gaussian import Normal, normal_tails
-from hmmfast.emissions.lag_rows import LagRows
-
-SPARE_LAGS = 4
-"""How many more than the order a row holds."""
+from hmmfast.emissions.lag_rows import SPARE_LAGS, LagRows
 
 
 class VectorAutoregression(Normal):
