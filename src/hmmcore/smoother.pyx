@@ -31,6 +31,9 @@ cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
 cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
 cdef double PIECE_OVERHEAD = 8  # steps: what it costs to start and finish a piece
 
+cdef enum:
+    STEPS_AHEAD = 6
+
 
 cdef struct BackwardBlock:
     Work* work
@@ -81,6 +84,11 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
             # A share of the result's memory at each step, so that fetching it overlaps the arithmetic.
             for k in range(layout.n_vectors * LANES // 8):
                 prefetch(job.targets[t % LANES] + (t // LANES * LANES * layout.n_vectors + 8 * k))
+        if layout.by_lane and not layout.fixed:
+            # The saved rows of a long piece have left the cache, and the processor does not foresee a walk backward.
+            for k in range(layout.n_vectors):
+                prefetch(filtered + (k - STEPS_AHEAD * layout.stride))
+                prefetch(weights + (k - STEPS_AHEAD * layout.stride))
         step(layout, SUM_PRODUCT, &matrix, t, ratio, beta)
         if t == job.ending:
             end_sequences(layout, &job, beta, 1)
