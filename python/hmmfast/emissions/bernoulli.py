@@ -1,6 +1,6 @@
 """Events that happen or do not, such as choices and chromatin marks."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from hmmfast._util.checks import Floats, Integers
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.learner import Learner, window_means
 from hmmfast.emissions.scalars import PROBABILITY, Role, Value
+
+if TYPE_CHECKING:
+    from hmmcore.emissions import elementwise
 
 
 class Bernoulli(Elementwise):
@@ -30,6 +33,12 @@ class Bernoulli(Elementwise):
 
     def __init__(self, probs: Value) -> None:
         super().__init__(probs)
+
+    def kernel_class(self) -> "type[elementwise.Elementwise]":
+        from hmmcore.emissions import bernoulli
+
+        has_own_laws = not self.has_linear and self.scalars[0].rows_in_cell == 2
+        return bernoulli.Bernoulli if has_own_laws else super().kernel_class()
 
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:

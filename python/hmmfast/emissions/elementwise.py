@@ -4,7 +4,7 @@ It does the shapes and the sharing of parameters, their dependence on inputs, an
 """
 
 import importlib
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from hmmfast._util.parameters import Group
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.scalars import Role, Scalar, Value, common_shape, scalar_of
 from hmmfast.linear import Linear, Predictor, Wanted
+
+if TYPE_CHECKING:
+    from hmmcore.emissions import elementwise
 
 
 class Elementwise(Family):
@@ -106,11 +109,14 @@ class Elementwise(Family):
     def _input_columns(self) -> list[slice]:
         return consecutive([self.width(), *(scalar.n_inputs or 0 for scalar in self.scalars)])[1:]
 
-    def kernel(self, n_states: int) -> Kernel:
+    def kernel_class(self) -> "type[elementwise.Elementwise]":
         from hmmcore.emissions import elementwise
 
+        return elementwise.Elementwise
+
+    def kernel(self, n_states: int) -> Kernel:
         forms = [(scalar.n_inputs, *scalar.sharing()) for scalar in self.scalars]
-        return elementwise.Elementwise(self.new_law(), self.table(), self.width(), forms)
+        return self.kernel_class()(self.new_law(), self.table(), self.width(), forms)
 
     def table(self) -> Floats:
         return np.concatenate([scalar.table() for scalar in self.scalars])

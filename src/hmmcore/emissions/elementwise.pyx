@@ -41,31 +41,6 @@ cdef double MOST_SHRINKAGE = 1e-8  # of a mean or a variance in one M-step; beyo
 cdef double MOST_SHAPE_CHANGE = 8
 
 
-cdef enum:
-    POINT_SIZE = 23  # the vectors of a Point
-    COUNT = 0  # the statistics of a constant
-    SCORE = 1
-    INFORMATION = 2
-
-cdef struct Sharing:
-    bint by_states, by_columns
-
-cdef struct Form:
-    # How one parameter lies in the tables.
-    Role role
-    bint is_linear
-    Regression first  # its cell in column 0
-    Py_ssize_t n_rows  # of a cell
-    Py_ssize_t first_input  # among those of all the parameters
-    Sharing level  # of the constant, or of the intercepts
-    Sharing slopes
-
-cdef struct Evidence:
-    # For one column and one vector of states.
-    vd scores[MAX_PARAMETERS * BLOCK]
-    vd information[MAX_PARAMETERS * BLOCK]  # only at step 0, unless some parameter is linear
-
-
 cdef inline Regression cell_of(const Form* form, Py_ssize_t column) noexcept nogil:
     cdef Regression cell = form.first
     cell.row += column * form.n_rows
@@ -124,12 +99,6 @@ cdef class Elementwise(Emission):
     Each parameter's form is its number of inputs, or None for a constant; then whether the states and whether the
     columns share its value or its intercept; then the same for its slopes.
     """
-
-    cdef Law law
-    cdef Form forms[MAX_PARAMETERS]
-    cdef Py_ssize_t n_observed, n_inputs
-    cdef unsigned linear  # a bit for each parameter
-    cdef Buffer points  # for each column, a padded row for each vector of a Point; a linear parameter at its design
 
     def __init__(self, Law law not None, table, Py_ssize_t n_columns, forms):
         cdef Regression following = Regression(n_inputs=0, width=padded(table.shape[1]), row=0, statistic=0)

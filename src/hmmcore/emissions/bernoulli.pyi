@@ -1,0 +1,3 @@
+from hmmcore.emissions.elementwise import Elementwise
+
+class Bernoulli(Elementwise): ...
