@@ -255,22 +255,26 @@ def _refusal(source: Input, column: NDArray[Any], data: Sequences, row: int, nee
     return at(data.place_of(row), ValueError(f"the input {name} is {value} {where}, but {need}"))
 
 
-def _check_input(source: Input, column: NDArray[Any], data: Sequences, continues: bool) -> None:
+def unusable_rows(source: Input, column: NDArray[Any], observed: NDArray[Any], starts: Integers) -> Integers:
+    """Where a step needs the input, but it is missing or too large. `starts` are the rows that begin a sequence."""
     if len(column) == 0 or -LARGEST_VALUE <= float(column.min()) <= float(column.max()) <= LARGEST_VALUE:
-        return
+        return np.empty(0, np.int64)
     rows = np.flatnonzero(~(np.abs(column.astype(np.float64)) <= LARGEST_VALUE))
-    is_start = np.isin(rows, data.starts) & (not continues)
     if isinstance(source.needed, tuple):
-        observed = data.values.reshape(len(column), -1)[rows][:, source.needed]
-        rows = rows[(observed == observed).any(axis=1)]
-        cure = "fill it in, or make that step's observation missing too"
-    else:
-        rows = rows[{"always": slice(None), "at starts": is_start, "after starts": ~is_start}[source.needed]]
+        own = observed.reshape(len(column), -1)[rows][:, source.needed]
+        return rows[(own == own).any(axis=1)]
+    is_start = np.isin(rows, starts)
+    return rows[{"always": slice(None), "at starts": is_start, "after starts": ~is_start}[source.needed]]
+
+
+def _check_input(source: Input, column: NDArray[Any], data: Sequences, continues: bool) -> None:
+    starts = data.starts[:0] if continues else data.starts
+    for row in unusable_rows(source, column, data.values, starts)[:1].tolist():
         cure = "fill it in, or begin a new sequence after it"
-        if len(rows) and rows[0] in data.starts and not continues:
+        if isinstance(source.needed, tuple):
+            cure = "fill it in, or make that step's observation missing too"
+        elif row in starts:
             cure = "fill it in, drop that row, or give the first state a law that needs no inputs"
-    if len(rows):
-        row = int(rows[0])
         need = f"that step needs it: {cure}" if np.isnan(column[row]) else f"its size must be under {LARGEST_VALUE}"
         raise _refusal(source, column, data, row, need)
 
