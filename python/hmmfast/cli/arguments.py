@@ -16,12 +16,16 @@ _COMMANDS = {
         "hmmfast segment examples/nile.csv --states 2 --time year",
         "hmmfast segment counts.txt --states 3 --family poisson --plot counts.png",
         "hmmfast segment signal.bedGraph --states 3 --bin 200 -o calls.bed.gz",
+        "hmmfast segment *_binary.txt.gz --states 10 --family bernoulli -o calls.bed",
         "hmmfast segment tracks.csv --states 2 --column speed --by animal -o segments.parquet",
     ),
     "fit": (
         "fit a model by maximum likelihood, and save it",
         "hmmfast fit examples/nile.csv --states 2 -o model.json",
         "hmmfast fit traces/ --states 4 --column x --column y -o model.json",
+        "hmmfast fit elk.csv --states 2 --by ID --family step=zero_inflated_gamma --family angle=von_mises \\\n"
+        "      --on transition=dist_water -o model.json",
+        "hmmfast fit visits.csv --states 3 --column grade --by patient --time years --rates -o model.json",
     ),
     "decode": (
         "find the most probable states under a saved model",
@@ -35,9 +39,14 @@ _COMMANDS = {
         "hmmfast learn huge.parquet --states 3 -o model.json",
         "tail -f sensor.log | hmmfast learn - --states 3 --checkpoint run.json -o model.json",
     ),
-    "sample": ("draw a sequence from a saved model", "hmmfast sample model.json -n 1000 --seed 1 --with-states"),
+    "sample": (
+        "draw a sequence from a saved model",
+        "hmmfast sample model.json -n 1000 --seed 1 --with-states",
+        "hmmfast sample model.json inputs.csv -o sample.csv",
+    ),
     "info": ("show the version and instruction set, or a saved model", "hmmfast info", "hmmfast info model.json"),
 }
+_INPUT = "the column of each of the model's inputs, in order; repeatable (default: by the model's names)"
 _SEGMENTS = "A segment table has the columns sequence,start,end,state: zero-based, with the end excluded.\n\n"
 
 
@@ -72,7 +81,7 @@ def _encoding(text: str) -> str:
         raise ArgumentTypeError(f"{text!r} is not a known encoding") from None
 
 
-def _add_data(parser: ArgumentParser) -> None:
+def _add_data(parser: ArgumentParser, has_model: bool) -> None:
     parser.add_argument(
         "data",
         nargs="+",
@@ -90,35 +99,63 @@ def _add_data(parser: ArgumentParser) -> None:
     add("--start", metavar="C", help="a column of coordinates, which the results then use in place of row numbers")
     add("--end", metavar="C", help="the column of the rows' ends (default: one after the start)")
     add("--bin", type=_whole_number(1, 1 << 53), metavar="WIDTH", help="make even steps from rows with coordinates")
-    add = parser.add_argument_group("reading tables").add_argument
+    add("--row-width", type=_whole_number(1, 1 << 31), metavar="WIDTH", help="in ChromHMM's files (default: 200)")
+    add = _add_layout(parser, has_model)
     add("--column", "-c", dest="columns", action="append", metavar="C", help="a name, or a number from 1; repeatable")
+
+
+def _add_layout(parser: ArgumentParser, has_model: bool) -> Any:
+    add = parser.add_argument_group("reading tables").add_argument
+    if has_model:
+        add("--input", dest="inputs", action="append", metavar="C", help=_INPUT)
     add("--delimiter", type=_delimiter, metavar="D", help="such as ';' or tab (default: from the first rows)")
     add("--decimal", type=_decimal, metavar="{point,comma}", help="the decimal mark (default: from the first rows)")
     add("--header", type=_whole_number(0), metavar="ROW", help="the row of names, or 0 for none (default: found)")
     add("--empty-rows", choices=("gap", "skip"), help="(default: gap if the table holds only observations)")
     add("--encoding", type=_encoding, metavar="E", help="of text without a byte-order mark (default: UTF-8)")
+    return add
 
 
-_FAMILIES = f"one of {', '.join(BY_FAMILY_NAME)} (default: gaussian for numbers, and categorical for text)"
+_FAMILIES = (
+    f"one of {', '.join(BY_FAMILY_NAME)} (default: gaussian for numbers, and categorical for text); or COLUMN=F, "
+    "repeated, to give each column its own"
+)
+_ON = (
+    "make a parameter depend on these columns: transition, initial, or one of the family's, such as means or "
+    "step.means; repeatable"
+)
 
 
-def _family(text: str) -> str:
-    return text.lower().replace("-", "_")
+def _columns(text: str) -> tuple[str, ...]:
+    if not all(names := tuple(name.strip() for name in text.split(","))):
+        raise ArgumentTypeError(f"{text!r} is not a column, or several parted by commas")
+    return names
 
 
-def form_of(options: Namespace) -> dict[str, Any]:
-    """The family's options, as `fit` and `RecursiveEstimator` take them."""
-    return {name: getattr(options, name) for name in ("shared_variance", "components", "covariance_type", "order")}
+def _family(text: str) -> tuple[tuple[str, ...], str]:
+    """Its columns, if it names any, and the family."""
+    columns, sign, name = text.rpartition("=")
+    return _columns(columns) if sign else (), name.strip().lower().replace("-", "_")
+
+
+def _dependence(text: str) -> tuple[str, tuple[str, ...]]:
+    parameter, _, columns = text.partition("=")
+    if not (parameter and columns):
+        raise ArgumentTypeError(f"{text!r} is not PARAMETER=COLUMN, as in transition=temperature")
+    owner, point, name = parameter.strip().rpartition(".")
+    return owner + point + name.lower().replace("-", "_"), _columns(columns)
 
 
 def _add_model_form(parser: ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
     add("--states", "-k", type=_whole_number(1, MAX_STATES), required=True, metavar="N", help="how many hidden states")
-    add("--family", type=_family, metavar="F", help=_FAMILIES)
+    add("--family", type=_family, action="append", metavar="F", help=_FAMILIES)
+    add("--on", type=_dependence, action="append", metavar="P=C[,C]", help=_ON)
+    add("--rates", action="store_true", help="for uneven times: fit rates of transition for a unit of --time")
     add("--shared-variance", action="store_true", help="one variance or covariance for all states")
     add("--components", type=_whole_number(1), metavar="K", help="in each state's gaussian_mixture (default: 2)")
     add("--covariance-type", type=str.lower, metavar="T", help="of those: spherical, diag (the default), full or tied")
-    add("--order", type=_whole_number(1), metavar="P", help="how many lags an autoregressive state has (default: 1)")
+    add("--order", type=_whole_number(1), metavar="P", help="how many lags an autoregression has (default: 1)")
     return add
 
 
@@ -156,10 +193,29 @@ def _examples(lines: Any) -> str:
     return "examples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
+def _check_model_form(parser: ArgumentParser, options: Namespace) -> None:
+    has_columns = {bool(columns) for columns, _ in options.family or ()}
+    if len(has_columns) > 1:
+        parser.error("--family is either one name for all columns, or COLUMN=NAME for each")
+    if True in has_columns and options.columns:
+        parser.error("--family names the columns already, so leave out --column")
+    parameters = {parameter for parameter, _ in options.on or ()}
+    if options.rates and options.time is None:
+        parser.error("--rates needs --time, to name the column of times")
+    if options.rates and "transition" in parameters:
+        parser.error("--rates and --on transition cannot be combined: rates take no inputs but the time")
+    if "initial" in parameters and getattr(options, "initial", None) == "stationary":
+        parser.error("--initial stationary and --on initial cannot be combined: each gives the first law")
+
+
 def check_together(parser: ArgumentParser, options: Namespace) -> None:
     """Exit, as the parser does, if options that are each sound do not go together."""
-    if not hasattr(options, "data"):
+    if options.command == "sample" and options.n is None and not options.data:
+        parser.error("sample needs -n, or a table of the model's inputs")
+    if options.command in ("sample", "info"):
         return
+    if options.command != "decode":
+        _check_model_form(parser, options)
     if options.end is not None and options.start is None:
         parser.error("--end needs --start")
     if options.bin is not None and options.time is not None:
@@ -188,7 +244,7 @@ def build_parser() -> ArgumentParser:
     for command in (decode, sample, info):
         command.add_argument("model", nargs="?" if command is info else None, metavar="MODEL", help="from fit or learn")
     for command in (segment, fit, decode, learn):
-        _add_data(command)
+        _add_data(command, has_model=command is decode)
     for command in (segment, fit):
         _add_search(_add_model_form(command))
     _add_model_form(learn)("--memory", type=float, metavar="STEPS", help="follow parameters that drift, over this span")
@@ -199,7 +255,9 @@ def build_parser() -> ArgumentParser:
     add = _add_output(learn, "the model, as JSON", False)
     add("--checkpoint", metavar="FILE", help="saved as the run goes, and resumed from if it exists")
     add("--every", type=float, default=1.0, metavar="SECONDS", help="between checkpoints (default: 1)")
-    sample.add_argument("-n", type=_whole_number(1), required=True, help="the number of steps")
+    sample.add_argument("data", nargs="*", metavar="TABLE", help="the inputs at each step, if the model takes any")
+    sample.add_argument("-n", type=_whole_number(1), help="the number of steps (default: the table's rows)")
+    _add_layout(sample, has_model=True)
     sample.add_argument("--seed", type=_whole_number(0), metavar="N", help="(default: a new sample each time)")
     _add_output(sample, ".csv, .tsv, .parquet or .npy", True)(
         "--with-states", action="store_true", help="add a column of the hidden states to a table"

@@ -1,5 +1,6 @@
 """Between NumPy, Arrow and text. Arrow's own conversions import pandas, which doubles the start-up."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,16 @@ def to_arrow(values: NDArray[Any]) -> Arrow:
 def is_number(kind: pa.DataType) -> bool:
     types = pa.types
     return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind)
+
+
+def parsed(array: Arrow, has_points: bool) -> Arrow | None:
+    """Text as integers or, if a point is known to mark decimals, as floats. None if Arrow cannot read it so."""
+    kinds: list[pa.DataType] = [pa.int64(), pa.float64()] if has_points else [pa.int64()]
+    for kind in kinds if array.type == pa.string() else ():
+        with suppress(pa.ArrowInvalid):
+            array[:50].cast(kind)  # a cast that fails goes on to the last entry
+            return array.cast(kind)
+    return None
 
 
 def plain(array: Arrow) -> Arrow:

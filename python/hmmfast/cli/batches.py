@@ -26,6 +26,7 @@ class Rows(NamedTuple):
     """The chosen columns of consecutive rows, as the file has them."""
 
     observed: list[Column]
+    """The observations, and then the model's inputs."""
     keys: list[Arrow]
     """The columns that name the sequence."""
     labels: Arrow | None
@@ -51,6 +52,8 @@ class Batch(NamedTuple):
     labels: Arrow | None = None
     spans: Integers | None = None
     """Each step's start and end in the input's own coordinates, (T, 2)."""
+    cell: str | None = None
+    """The cell type, if the inputs are of several."""
 
     @property
     def lengths(self) -> Integers:
@@ -66,7 +69,7 @@ class Batch(NamedTuple):
         bounds = self.bounds[low : high + 2].clip(first, end) - first
         labels = None if self.labels is None else self.labels[first:end]
         spans = None if self.spans is None else self.spans[first:end]
-        return Batch(self.values[first:end], self.names[low : high + 1], bounds, int(start), labels, spans)
+        return Batch(self.values[first:end], self.names[low : high + 1], bounds, int(start), labels, spans, self.cell)
 
     def cut(self, size: int) -> Iterator[tuple["Batch", int]]:
         """Into batches of at most `size` rows, each with its number of rows."""

@@ -135,6 +135,8 @@ class Columnar:
         nested = [column for column in self._lists if _is_list(kinds[column].value_type)]
         if not nested or (request.columns and not {self._names[column] for column in nested} & set(request.columns)):
             return choose(preview, request)
+        if request.inputs:
+            raise InputError("its steps are lists of lists, which cannot have inputs beside them")
         choice = choose(preview, replace(request, n_columns=1, known_columns=()))
         steps = _items(self._sample(choice.observed[0]))
         width = len(_items(steps)) // max(len(steps), 1)

@@ -26,15 +26,21 @@ class Request:
     """What the options and the model ask of each input."""
 
     columns: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    """The columns on which the model depends."""
     by: Sequence[str] = ()
     time: str | None = None
     start: str | None = None
     end: str | None = None
     bin: int | None = None
+    row_width: int = 200
+    """In ChromHMM's files, which do not state it."""
     sort: bool = False
     keep_order: bool = False
     result_format: str | None = None
     """Of the decoded results, if the command writes any."""
+    has_model: bool = False
+    """Whether the model exists, and is not to be fitted."""
     known_columns: Sequence[str] = ()
     """The model's names for its columns, which hold only for a table that has names."""
     takes_all: bool = False
@@ -46,6 +52,10 @@ class Request:
     """Whether the observations are labels; None lets the column decide."""
     is_categorical: bool = False
     """Whether --family says so, and any word is then a label, even among numbers."""
+    is_binary: bool = False
+    """Whether the family is Bernoulli."""
+    may_be_labels: Collection[int] = ()
+    """Among the columns of several families, the positions of the categorical ones."""
     delimiter: str | None = None
     decimal: str | None = None
     header: int | None = None
@@ -64,7 +74,7 @@ class Request:
 
     @property
     def names(self) -> list[str]:
-        names = (*(self.columns or self.known_columns), *self.by, self.time, self.start, self.end)
+        names = (*(self.columns or self.known_columns), *self.inputs, *self.by, self.time, self.start, self.end)
         return [name for name in names if name is not None]
 
 
@@ -119,6 +129,7 @@ class Preview(NamedTuple):
 
 class Choice(NamedTuple):
     observed: list[int]
+    """The observations, and then the model's inputs."""
     by: list[int]
     time: int | None
     coordinates: list[int]
@@ -129,6 +140,12 @@ class Choice(NamedTuple):
     """Of each chosen column, for messages."""
     has_lists: bool = False
     """Whether a row holds a whole sequence."""
+    input_names: Sequence[str | None] = ()
+    """One for each input, with None where the table has none."""
+
+    @property
+    def n_observed(self) -> int:
+        return len(self.observed) - len(self.input_names)
 
     def rows(self, columns: Mapping[int, Arrow], place: Place) -> Rows:
         """From each chosen column's entries."""
@@ -165,7 +182,7 @@ def _require(wanted: str, preview: Preview, hint: str = "") -> int:
     if column is not None:
         return column
     if preview.names is None:
-        raise InputError(f"there is no header to name {wanted!r}: give a number from 1 to {len(preview.is_text)}")
+        raise InputError(f"there is no header to name {wanted!r}{hint}: give a number from 1 to {len(preview.is_text)}")
     raise InputError(f"there is no column {wanted!r}{hint}; the columns are {listed(preview.names)}")
 
 
@@ -220,6 +237,8 @@ def _refuse_lost_coordinates(preview: Preview, time: int | None, taken: set[int]
 
 def choose(preview: Preview, request: Request) -> Choice:
     by = [_require(name, preview) for name in request.by]
+    hint = ", which the model takes as an input" + " (--input names another)" * request.has_model
+    inputs = [_require(name, preview, hint) for name in request.inputs]
     time = None if request.time is None else _require(request.time, preview)
     chromosome, coordinates = _genomic(preview, request)
     if chromosome is not None and chromosome not in by:
@@ -228,22 +247,29 @@ def choose(preview: Preview, request: Request) -> Choice:
         raise InputError("--bin needs coordinates: name their columns with --start and --end")
     if request.sort and time is None and not coordinates:
         raise InputError("--sort needs --time or --start, to name the column that gives the order")
-    if request.columns:
+    if request.n_columns == 0:
+        observed = []
+    elif request.columns:
         parts = [[name] if _find(name, preview) is not None else name.split(",") for name in request.columns]
         observed = [_require(name.strip(), preview) for part in parts for name in part]
     elif request.known_columns and preview.names is not None:
         hint = ", which the model reads (--column names another)"
         observed = [_require(name, preview, hint) for name in request.known_columns]
     else:
-        observed = _unnamed(preview, request, {*by, time, *coordinates})
+        observed = _unnamed(preview, request, {*by, time, *coordinates, *inputs})
     if len(observed) != (request.n_columns or len(observed)):
         raise InputError(f"the model takes {request.n_columns} column(s), but --column names {len(observed)}")
     if len(set(observed)) < len(observed):
         raise InputError("--column names the same column twice")
     if request.result_format == "bed" and not coordinates:
-        _refuse_lost_coordinates(preview, time, {*observed, *by})
+        _refuse_lost_coordinates(preview, time, {*observed, *inputs, *by})
     names = None if preview.names is None else [preview.names[column] for column in observed]
-    titles = {column: preview.title(column) for column in (*observed, *by, time, *coordinates) if column is not None}
+    chosen = (*observed, *inputs, *by, time, *coordinates)
+    titles = {column: preview.title(column) for column in chosen if column is not None}
     if names and not (all(names) and len(set(names)) == len(names)):
         names = None
-    return Choice(observed, by, time, coordinates, names, titles)
+    given = preview.names or []
+    input_names = [
+        given[column] if given and given[column] and given.count(given[column]) == 1 else None for column in inputs
+    ]
+    return Choice(observed + inputs, by, time, coordinates, names, titles, input_names=input_names)

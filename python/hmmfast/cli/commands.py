@@ -1,4 +1,4 @@
-"""segment, fit, decode, sample and info. Each returns the exit status."""
+"""segment, fit, decode and info. Each returns the exit status."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ import numpy as np
 import hmmfast as hf
 from hmmfast.cli.columns import Request
 from hmmfast.cli.decoding import on_codes
+from hmmfast.cli.form import Form
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import InputError, display_name, progress, say
 from hmmfast.cli.results import Results
 from hmmfast.cli.training import Training
-from hmmfast.cli.writers import ArrayWriter, Names, format_of, output_file, table_writer
-from hmmfast.storage import dumps, fields_of
+from hmmfast.cli.values import shares_of
+from hmmfast.cli.writers import format_of, output_file
+from hmmfast.emissions.family import Family
+from hmmfast.storage import Storable, dumps, fields_of
 
 
 def load_model(path: str) -> hf.HMM:
@@ -34,27 +38,29 @@ def load_model(path: str) -> hf.HMM:
     return model
 
 
-def inputs_of(options: Namespace, model: hf.HMM | None) -> Inputs:
+def inputs_of(options: Namespace, model: hf.HMM | None, has_observations: bool = True) -> Inputs:
+    """Without a model, for the one that the options ask for."""
     request = Request(
         **{f.name: value for f in fields(Request) if (value := getattr(options, f.name, None)) is not None}
     )
     if options.command in ("decode", "segment"):
         request.result_format = options.format or format_of(options.output)
-    if model is not None:
-        request.n_columns = model.core.reader.n_columns
-        request.known_columns = model.columns or ()
-    inputs = Inputs(
-        options.data, request, None if model is None else model.core.family, getattr(options, "family", None)
-    )
+    if not has_observations:
+        request.n_columns = 0
+    inputs = Inputs(options.data, request, Form.of(options) if model is None else model)
+    refuse_overwriting(options, inputs.files)
+    return inputs
+
+
+def refuse_overwriting(options: Namespace, files: Callable[[], list[str]] = list) -> None:
     written = [getattr(options, name, None) for name in ("output", "posteriors", "plot", "checkpoint", "save_model")]
     targets = [os.path.realpath(path) for path in written if path not in (None, "-", os.devnull)]
     if len(set(targets)) < len(targets) or written[1:].count("-") > (written[0] not in (None, "-")):
         raise ValueError("two outputs go to the same place")
     for target in filter(os.path.isfile, targets):
-        for path in filter(os.path.isfile, [*inputs.files(), getattr(options, "model", "")]):
+        for path in filter(os.path.isfile, [*files(), getattr(options, "model", "")]):
             if os.path.samefile(path, target):
                 raise ValueError(f"{display_name(path)} is both an input and an output, and would be overwritten")
-    return inputs
 
 
 @contextmanager
@@ -126,62 +132,36 @@ def fit(options: Namespace) -> int:
     return 0
 
 
-def sample(options: Namespace) -> int:
-    model = load_model(options.model)
-    form = options.format or format_of(options.output)
-    if form == "bed":
-        raise ValueError("BED holds segments only: use .csv, .tsv, .parquet or .npy for a sample")
-    if options.output and os.path.isfile(options.output) and os.path.samefile(options.output, options.model):
-        raise ValueError(f"{options.model} is both an input and an output, and would be overwritten")
-    symbols = getattr(model.emission, "symbols", None)
-    n_columns = model.core.reader.n_columns
-    names = model.columns or ([f"value_{d}" for d in range(n_columns)] if n_columns > 1 else ["value"])
-    with output_file(options.output) as file, ExitStack() as stack:
-        array = None
-        writer = stack.enter_context(table_writer(file, form))
-        for observations, states in _draws(on_codes(model), options.n, np.random.default_rng(options.seed)):
-            if form == "npy":
-                rows = observations if symbols is None else np.array(list(symbols))[observations]
-                array = array or ArrayWriter(file, rows.dtype)
-                array.write(rows)
-                continue
-            columns: Any = observations.reshape(len(states), -1).T
-            columns = columns if symbols is None else [Names(list(map(str, symbols)), observations)]
-            table = dict(zip(names, columns, strict=True))
-            writer.write(
-                table | ({"true_state" if "state" in table else "state": states} if options.with_states else {})
-            )
-        if array is not None:
-            array.finish()
-    return 0
-
-
-def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
-    """One sequence, in parts that each go on from the last state of the one before."""
-    size = (1 << 20) // model.core.reader.n_columns + 1
-    emission = model.emission
-    last = None
-    for first in range(0, n, size):
-        drawn = model.sample(min(size, n - first), rng)
-        if model.core.n_lags:
-            if last is not None and isinstance(emission, hf.Autoregressive):
-                drawn = drawn._replace(observations=emission.sample(drawn.states, rng, last))
-            last = drawn.observations[-model.core.n_lags :]
-        yield drawn
-        model = hf.HMM(model.transition, model.emission, model.transition[drawn.states[-1]])
-
-
 def info(options: Namespace) -> int:
     if options.model is None:
         print("\n".join(f"{name.replace('_', ' ')}: {value}" for name, value in hf.info()._asdict().items()))
         return 0
     model = load_model(options.model)
     print(f"{type(model.emission).__name__} HMM, {model.n_states} states")
-    for name, value in (fields_of(model) | fields_of(model.core.family)).items():
-        if name != "emission" and value is not None:
-            print(
-                f"{name}:\n{np.array2string(value, precision=6)}"
-                if isinstance(value, np.ndarray)
-                else f"{name}: {value}"
-            )
+    for name, value in fields_of(model).items():
+        if name != "emission":
+            _show(name, value, "")
+    shares = shares_of(model)
+    for family, columns in shares:
+        assert isinstance(family, Family)
+        if len(shares) == 1:
+            _show_fields(family.as_emission(), "")
+        else:
+            names = model.columns or [f"column {d + 1}" for d in range(columns.stop)]
+            _show(", ".join(names[columns]), family.as_emission(), "")
     return 0
+
+
+def _show(name: str, value: object, margin: str) -> None:
+    if isinstance(value, Storable):
+        print(f"{margin}{name}: {type(value).__name__}")
+        _show_fields(value, margin + "  ")
+    elif isinstance(value, np.ndarray):
+        print(indent(f"{name}:\n{np.array2string(value, precision=6)}", margin))
+    elif value is not None:
+        print(f"{margin}{name}: {value}")
+
+
+def _show_fields(owner: Any, margin: str) -> None:
+    for name, value in fields_of(owner).items():
+        _show(name, value, margin)

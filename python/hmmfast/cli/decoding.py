@@ -4,7 +4,7 @@ Each takes the pieces of one input in turn, with whether the piece's last sequen
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from enum import Enum, auto
 from typing import Any
@@ -12,19 +12,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast._data.inputs import Key
 from hmmfast._data.sequences import as_numbers
 from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
+from hmmfast.cli.covariates import split
 from hmmfast.cli.spool import Shelf, Spool
+from hmmfast.cli.values import alphabets_of
 from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.independent import Independent
 from hmmfast.model import HMM
+from hmmfast.storage import replaced
 from hmmfast.streams.decoder import Decoder, states_in_parts
 
 
 def on_codes(model: HMM) -> HMM:
     """The same model, taking the numbers of its symbols, as the readers give them."""
-    if not isinstance(model.emission, Categorical) or model.emission.symbols is None:
+    if not alphabets_of(model):
         return model
-    return HMM(model.transition, Categorical(model.emission.probs), model.initial)
+    emission = model.emission
+    parts = emission.emissions if isinstance(emission, Independent) else [emission]
+    coded = [Categorical(part.probs) if isinstance(part, Categorical) else part for part in parts]
+    return replaced(model, emission=Independent(*coded) if len(coded) > 1 else coded[0])
 
 
 def _lengths(piece: Batch) -> Any:
@@ -40,11 +48,14 @@ class Kind(Enum):
 
 
 class Stages:
-    """Makes each kind of result that is wanted. `rule` is "viterbi" or "posterior"."""
+    """Makes each kind of result that is wanted. `rule` is "viterbi" or "posterior", and `keys` are the inputs'."""
 
-    def __init__(self, model: HMM, rule: str, wanted: set[Kind], cleanup: ExitStack) -> None:
-        self._paths = Paths(model) if rule == "viterbi" else None
-        self._posteriors = Posteriors(model, cleanup) if rule == "posterior" or Kind.POSTERIORS in wanted else None
+    def __init__(self, model: HMM, keys: Sequence[Key], rule: str, wanted: set[Kind], cleanup: ExitStack) -> None:
+        self._keys = keys
+        self._paths = Paths(model, keys) if rule == "viterbi" else None
+        self._posteriors = (
+            Posteriors(model, keys, cleanup) if rule == "posterior" or Kind.POSTERIORS in wanted else None
+        )
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[tuple[Kind, Batch]]:
         if self._paths is not None:
@@ -54,26 +65,28 @@ class Stages:
                 yield Kind.POSTERIORS, batch
                 if self._paths is None:
                     yield Kind.STATES, batch._replace(values=batch.values.argmax(axis=1).astype(np.int32))
-        yield Kind.OBSERVATIONS, piece
+        yield Kind.OBSERVATIONS, piece._replace(values=split(piece.values, self._keys)[0])
 
 
 class Paths:
-    def __init__(self, model: HMM) -> None:
+    def __init__(self, model: HMM, keys: Sequence[Key]) -> None:
         self._model = model
+        self._keys = keys
         self._pending: deque[Batch] = deque()
         """The labels and spans of the steps whose states have not been given yet."""
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
+        y, inputs = split(piece.values, self._keys)
         if piece.start == 0:
             if ends:
-                yield piece._replace(values=self._model.viterbi(piece.values, _lengths(piece)).states)
+                yield piece._replace(values=self._model.viterbi(y, _lengths(piece), inputs=inputs).states)
                 return
             self._decoder = Decoder(self._model)
             self._n_given = 0
             self._pending.clear()
-        if piece.labels is not None or piece.spans is not None:
+        if piece.labels is not None or piece.spans is not None or piece.cell is not None:
             self._pending.append(piece._replace(values=np.empty(0)))
-        for states in states_in_parts(self._decoder, piece.values, ends):
+        for states in states_in_parts(self._decoder, y, ends, inputs):
             yield from self._described(states, piece.names[0])
 
     def _described(self, states: NDArray[np.int32], name: str) -> Iterator[Batch]:
@@ -95,15 +108,17 @@ class Paths:
 class Posteriors:
     """A sequence of several pieces waits on disk, since every step's law depends on its last observation."""
 
-    def __init__(self, model: HMM, cleanup: ExitStack) -> None:
+    def __init__(self, model: HMM, keys: Sequence[Key], cleanup: ExitStack) -> None:
         self._model = model
+        self._keys = keys
         self._files = cleanup.enter_context(ExitStack())
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
         model = self._model
         if piece.start == 0:
             if ends and len(piece.values) * model.n_states <= 16 * BATCH_VALUES:
-                yield piece._replace(values=model.smooth(piece.values, _lengths(piece)).posterior)
+                y, inputs = split(piece.values, self._keys)
+                yield piece._replace(values=model.smooth(y, _lengths(piece), inputs=inputs).posterior)
                 return
             self._observations = self._files.enter_context(Shelf(np.float64))
             self._laws = self._files.enter_context(Shelf(np.float64))
@@ -118,10 +133,15 @@ class Posteriors:
             return
         with self._files:
             with self._observations.mapped() as values, self._laws.mapped() as laws:
-                model.core.smooth(model.core.reader.sequences(values, _lengths(piece)), 0, laws)
+                self._smooth(values, _lengths(piece), laws)
                 del values, laws
             first = 0
             for held in self._pieces:
                 for part, count in held.cut(size):
                     yield part._replace(values=self._laws.read(first, count))
                     first += count
+
+    def _smooth(self, values: NDArray[Any], lengths: Any, laws: NDArray[Any]) -> None:
+        core = self._model.core
+        y, inputs = split(values, self._keys)
+        core.smooth(core.reader.inputs.attach_in_place(core.reader.observations(y, lengths, inputs)), 0, laws)

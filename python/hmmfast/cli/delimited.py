@@ -68,6 +68,7 @@ class Table:
         self._delimiter = layout.delimiter.encode()
         self._empty_rows = request.empty_rows
         self._note = note
+        self._may_be_labels = request.may_be_labels
         self._has_noted_gaps = False
         preview = layout.preview
         if request.as_text:
@@ -148,8 +149,9 @@ class Table:
         """None if Arrow refuses the text, or finds other rows in it."""
         choice = self.choice
         types: dict[int, pa.DataType] = dict.fromkeys(choice.coordinates, pa.int64())
-        types |= dict.fromkeys(choice.observed, pa.string() if self.as_text else pa.float64())
-        types |= {column: pa.string() for column in (*choice.by, choice.time) if column is not None}
+        types |= dict.fromkeys(choice.observed, pa.float64())
+        labels = [choice.observed[position] for position in ([0] if self.as_text else self._may_be_labels)]
+        types |= {column: pa.string() for column in (*labels, *choice.by, choice.time) if column is not None}
         named = {str(column): kind for column, kind in types.items()}
         try:
             columns = self._parse(text, 1 << 19, column_types=named, null_values=_NULLS, decimal_point=mark or _NO_MARK)

@@ -81,24 +81,26 @@ def _locus(batch: Batch, row: int) -> str:
     return f"{name}:{batch.spans[row, 0]}-{batch.spans[row, 1]}"
 
 
-def binned(batches: Iterable[Batch], size: int, summary: Summary) -> Iterator[Batch]:
+def binned(batches: Iterable[Batch], size: int, summaries: list[Summary]) -> Iterator[Batch]:
     """Bins lie at multiples of `size`, from a sequence's first row to its last, with which the last bin ends."""
     for piece, ends in pieces(batches):
         for first, end, name in zip(piece.bounds, piece.bounds[1:], piece.names, strict=False):
             assert piece.spans is not None
             spans = piece.spans[first:end]
             if piece.start == 0:
-                bins = _Bins(name, size, summary, int(spans[0, 0]) // size, piece.values.shape[1:])
+                bins = _Bins(name, size, summaries, int(spans[0, 0]) // size, piece.values.shape[1:])
             yield from bins.add(spans, piece.values[first:end], ends)
 
 
 class _Bins:
     """Of one sequence, whose rows come in order of their starts."""
 
-    def __init__(self, name: str, size: int, summary: Summary, first_bin: int, value_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, name: str, size: int, summaries: list[Summary], first_bin: int, value_shape: tuple[int, ...]
+    ) -> None:
         self._name = name
         self._size = size
-        self._summary = summary
+        self._summaries = summaries
         self._first_bin = first_bin
         self._next_bin = first_bin
         # The rows that reach into bins which have not been given yet.
@@ -135,10 +137,10 @@ class _Bins:
         bins = np.arange(len(rows)) + (first_bins - (n_pieces.cumsum() - n_pieces))[rows]
         widths = np.minimum(ends[rows], (bins + 1) * self._size) - np.maximum(starts[rows], bins * self._size)
         columns = []
-        for column in self._values.reshape(len(self._values), -1).T:
+        for column, summary in zip(self._values.reshape(len(self._values), -1).T, self._summaries, strict=True):
             values = column[inside[rows]]
             is_seen = ~np.isnan(values)
-            columns.append(self._summary(bins[is_seen], values[is_seen], widths[is_seen], len(edges) - 1))
+            columns.append(summary(bins[is_seen], values[is_seen], widths[is_seen], len(edges) - 1))
         return np.column_stack(columns).reshape(-1, *self._values.shape[1:])
 
 

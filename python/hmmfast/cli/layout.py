@@ -284,7 +284,7 @@ def layout_of(head: bytes, request: Request, is_bed: bool) -> Layout:
     if not sample:
         raise InputError("it holds no data")
     width = usual_width(sample)
-    may_be_list = not (is_bed or request.columns) and request.n_columns in (None, 1)
+    may_be_list = not (is_bed or request.columns or request.inputs) and request.n_columns in (None, 1)
     if may_be_list and (row := _list_start(sample, delimiter, width)):
         return Layout(delimiter, 1, [False], sum(map(len, rows[: row - 1])), [], is_list=True)
     is_text = _text_columns(sample, width, request.wants_labels)

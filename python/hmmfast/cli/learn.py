@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 
 import hmmfast as hf
-from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
 from hmmfast.cli.commands import counted, inputs_of
+from hmmfast.cli.covariates import split
+from hmmfast.cli.form import Form
 from hmmfast.cli.report import InputError, display_name, say
 from hmmfast.cli.sources import ahead, is_pipe
 from hmmfast.cli.symbols import Symbols
-from hmmfast.cli.training import named
+from hmmfast.cli.training import fit_arguments, named
+from hmmfast.cli.values import shares_of
 from hmmfast.cli.writers import output_file
 from hmmfast.emissions.lookup import name_of
 from hmmfast.storage import atomic_file, dumps, fields_of
@@ -34,12 +36,16 @@ class _Learner:
     def __init__(self, options: Namespace) -> None:
         self._options = options
         self.inputs = inputs_of(options, None)
+        self._form = Form.of(options)
         self.inputs.follows_pipes = True
+        self.inputs.fixes_symbols = not self._form.is_simple
         self.estimator: Any = None
         self._files: dict[str, list[int]] = {}
         """For each file, the steps taken from it and their checksum."""
         self._coming: tuple[int, dict[str, list[int]]] = -1, {}
         """The entry for the update under way, and the `n_seen` at which it holds: a signal may come at any moment."""
+        self._form_record: dict[str, Any] = {}
+        """What a checkpoint keeps of a model with inputs or several families."""
         self._n_saved = 0
         self._due = 0.0
         if options.checkpoint is not None and os.path.exists(options.checkpoint):
@@ -53,32 +59,58 @@ class _Learner:
             raise ValueError(f"{path} is not a checkpoint of learn")
         with open(path, "rb") as file:
             record = json.load(file).get(_FIELD, {})
-        settings = fields_of(self.estimator)["settings"]
+        fields = fields_of(self.estimator)
+        settings = fields["settings"]
+        start = settings["start"]
+        form = self._form
+        given = {"states": options.states, "memory": options.memory, **form.options._asdict()}
+        stored = {name: settings.get(name) for name in given}
+        stored["states"] = start if isinstance(start, int) else start.n_states
+        # With inputs or several families, the first rows have settled the whole form.
+        template = fields.get("template") if isinstance(start, int) else start
+        if template is not None and not template.core.reader.inputs.keys and len(shares_of(template)) == 1:
+            template = None
         if not record:  # saved from Python
-            model = self.estimator.model
+            model = template or self.estimator.model
             record = {"family": name_of(model.emission), "n_columns": model.core.reader.n_columns}
             record |= {"symbols": getattr(model.emission, "symbols", None), "columns": model.columns or ()}
-        start = settings["start"]
-        stored = {"states": start if isinstance(start, int) else start.n_states, "family": record["family"]}
-        stored |= {name: settings[name] for name in ("memory", *form_of(options))}
+        if template is None or "form" in record:
+            given |= self._spelt_form()
+            stored |= {"family": record["family"], "on": None, "rates": None} | record.get("form", {})
         for name, value in stored.items():
-            if getattr(options, name) not in (None, False, value):
+            if given[name] not in (None, False, value):
                 raise ValueError(
-                    f"--{name.replace('_', '-')} is {getattr(options, name)}, but the checkpoint {path} has {value}: "
+                    f"--{name.replace('_', '-')} is {given[name]}, but the checkpoint {path} has {value}: "
                     "give the same options, or another checkpoint to start afresh"
                 )
         self._files = record.get("files", {})
         self._n_saved = self.estimator.n_seen
+        if template is None:
+            self._read_as_before(record, grows=settings["symbols"] is None and isinstance(start, int))
+        else:
+            inputs.request.inputs = record.get("inputs", ())
+            inputs.read_for(template.with_columns(record["columns"] or None))
+        self._form_record = {name: record[name] for name in ("form", "inputs") if name in record}
+        say(f"resuming from {path}, after {self._n_saved:,} observations")
+
+    def _read_as_before(self, record: dict[str, Any], grows: bool) -> None:
+        """For one family without inputs."""
+        inputs = self.inputs
         symbols = record["symbols"]
-        grows = settings["symbols"] is None and isinstance(settings["start"], int)
         if grows and symbols and not isinstance(symbols[0], str):
             symbols = None  # the estimator keeps an alphabet of numbers itself
         if symbols is not None:
-            inputs.symbols = Symbols(symbols, grows)
-        inputs.family = str(stored["family"])
+            inputs.symbols = {0: Symbols(symbols, grows)}
+        inputs.family = record["family"]
         inputs.request.as_text = symbols is not None
         inputs.request.n_columns, inputs.request.known_columns = record["n_columns"], record["columns"]
-        say(f"resuming from {path}, after {self._n_saved:,} observations")
+
+    def _spelt_form(self) -> dict[str, Any]:
+        """As the options have it."""
+        form = self._form
+        families = " ".join(f"{','.join(columns)}={name}" for columns, name in form.families)
+        on = " ".join(f"{parameter}={','.join(columns)}" for parameter, columns in sorted(form.on.items()))
+        return {"family": families or form.family, "on": on or None, "rates": form.time and f"over {form.time}"}
 
     def _account(self) -> None:
         if self.estimator is not None and self.estimator.n_seen == self._coming[0]:
@@ -93,27 +125,37 @@ class _Learner:
             self._account()
             record: dict[str, Any] = {"files": self._files, "columns": self.inputs.request.known_columns}
             record |= {"family": self.inputs.family, "n_columns": self.inputs.request.n_columns}
-            record["symbols"] = self.inputs.symbols and list(self.inputs.symbols.labels)
+            symbols = self.inputs.symbols.get(0)
+            record |= {"symbols": symbols and list(symbols.labels), **self._form_record}
             with atomic_file(path) as file:
                 file.write(dumps(self.estimator, **{_FIELD: record}))
             self._n_saved = self.estimator.n_seen
             self._due = started + max(self._options.every, 5 * (time.monotonic() - started))
 
+    def _new_estimator(self) -> hf.RecursiveEstimator:
+        inputs = self.inputs
+        arguments = fit_arguments(self._form, inputs)
+        if self._form.is_simple:
+            symbols = inputs.symbols.get(0)
+            arguments["symbols"] = None if symbols is None or symbols.grows else "".join(map(str, symbols.labels))
+        else:
+            spelt = self._spelt_form()
+            self._form_record = {"form": spelt | {"family": spelt["family"] or inputs.family}}
+            self._form_record["inputs"] = self._form.inputs
+        return hf.RecursiveEstimator(self._options.states, memory=self._options.memory, **arguments)
+
     def _update(self, batch: Batch, continues: bool) -> None:
-        options = self._options
-        symbols = self.inputs.symbols
-        values = batch.values
-        if self.estimator is None:
-            self.estimator = hf.RecursiveEstimator(
-                options.states,
-                self.inputs.family,
-                memory=options.memory,
-                **form_of(options),
-                symbols=None if symbols is None or symbols.grows else "".join(map(str, symbols.labels)),
-            )
-        if symbols is not None and (symbols.grows or not isinstance(symbols.labels[0], str)):
-            values = np.array([*symbols.labels, None], object)[np.nan_to_num(values, nan=-1).astype(np.intp)]
-        self.estimator.update(values, None if continues else batch.lengths)
+        self.estimator = self.estimator or self._new_estimator()
+        y, covariates = split(batch.values, self.inputs.keys)
+        # The estimator takes codes for text whose alphabet it has been given, and otherwise the labels themselves.
+        for position, symbols in self.inputs.symbols.items():
+            if symbols.grows or not symbols.are_text:
+                labels = np.array([*symbols.labels, None], object if symbols.grows else np.float64)
+                columns = y.reshape(len(y), -1).astype(labels.dtype)
+                codes = np.nan_to_num(columns[:, position].astype(np.float64), nan=-1)
+                columns[:, position] = labels[codes.astype(np.intp)]
+                y = columns.reshape(y.shape)
+        self.estimator.update(y, None if continues else batch.lengths, inputs=covariates)
 
     def read(self, path: str) -> None:
         """A file is taken up where the checkpoint left it. A pipe goes on with the sequence that it was feeding."""

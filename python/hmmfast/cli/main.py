@@ -7,10 +7,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from hmmfast.cli import commands
-from hmmfast.cli.arguments import build_parser, check_together, form_of
+from hmmfast.cli.arguments import build_parser, check_together
 from hmmfast.cli.report import is_out_of_memory, require_extra, say
-from hmmfast.emissions.family import Options
-from hmmfast.emissions.lookup import checked_options, named_family
 
 
 def _check_installed(options: Namespace) -> None:
@@ -21,12 +19,14 @@ def _check_installed(options: Namespace) -> None:
 
 def _run(options: Namespace) -> int:
     _check_installed(options)
-    if getattr(options, "family", None) is not None:
-        checked_options(named_family(options.family), Options(**form_of(options)))
     if options.command == "learn":
         from hmmfast.cli.learn import learn
 
         return learn(options)
+    if options.command == "sample":
+        from hmmfast.cli.sampling import sample
+
+        return sample(options)
     return getattr(commands, options.command)(options)
 
 

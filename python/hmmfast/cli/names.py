@@ -15,11 +15,12 @@ class Namer:
     def __init__(self, result_format: str | None, has_several_inputs: bool) -> None:
         self._result_format = result_format
         self._has_several_inputs = has_several_inputs
-        self._taken: set[str] = set()
+        self._taken: dict[str | None, set[str]] = {}
+        """For each cell type, since the results tell those apart."""
 
-    def chromosomes(self, batches: Iterable[Batch], file: str) -> Iterator[Batch]:
+    def chromosomes(self, batches: Iterable[Batch], file: str, cell: str | None = None) -> Iterator[Batch]:
         """A FASTA record or a chromosome keeps its own name, as genome tools need, unless an earlier file has it."""
-        return self._distinct(batches, file, is_genomic=True)
+        return self._distinct(batches, file, is_genomic=True, cell=cell)
 
     def others(self, batches: Iterable[Batch], file: str, has_keys: bool) -> Iterable[Batch]:
         if self._has_several_inputs:
@@ -29,10 +30,13 @@ class Namer:
             )
         return self._distinct(batches, file, is_genomic=False) if self._result_format == "bed" else batches
 
-    def _distinct(self, batches: Iterable[Batch], file: str, is_genomic: bool) -> Iterator[Batch]:
+    def _distinct(
+        self, batches: Iterable[Batch], file: str, is_genomic: bool, cell: str | None = None
+    ) -> Iterator[Batch]:
         if self._result_format in (None, "npy"):  # no name is written
             yield from batches
             return
+        taken = self._taken.setdefault(cell, set())
         own: set[str] = set()
         for batch in batches:
             names = batch.names
@@ -40,11 +44,11 @@ class Namer:
                 names = [_for_bed(name, is_genomic) for name in names]
             for position in range(int(batch.start > 0), len(names)):
                 name = names[position]
-                if name in own or (name in self._taken and self._result_format == "bed"):
+                if name in own or (name in taken and self._result_format == "bed"):
                     raise _repeated(name, batch.names[position], name not in own)
                 own.add(name)
-            yield batch._replace(names=[f"{file}:{name}" if name in self._taken else name for name in names])
-        self._taken |= own
+            yield batch._replace(names=[f"{file}:{name}" if name in taken else name for name in names])
+        taken |= own
 
 
 def _repeated(name: str, original: str, is_in_earlier_file: bool) -> InputError:

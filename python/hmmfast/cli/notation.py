@@ -76,7 +76,7 @@ class Notation:
         n_whole = np.count_nonzero(sizes.round() == sizes)
         return bool(is_like_the_rest.all() and n_whole <= text.count(f"{self.mark}000".encode()))
 
-    def numbers(self, written: list[str], place: Place) -> Floats:
+    def numbers(self, written: list[str], place: Place, is_input: bool = False) -> Floats:
         """With NaN for a missing value. Raises if a cell is no number, or if it could be two."""
         if not self.weigh(written):
             doubtful = next(iter(self._doubtful.values()))
@@ -92,6 +92,8 @@ class Notation:
             hint = ""
             if cells.is_numeric(written[index]):
                 hint = f" with {mark!r} as the decimal mark (see --decimal)"
+            elif is_input:
+                hint = ", as an input must be (code labels as columns of 0 and 1, and dates as a number of days)"
             elif index < 30 and not re.search(r"\d", written[index]):
                 hint = " (if this row is the header, give its number as --header; for labels, --family categorical)"
             raise InputError(f"{shown(written[index])} is not a number{hint}", place(index))

@@ -32,8 +32,8 @@ class Array:
             raise InputError(f"its shape is {array.shape}, but the steps must run down the rows: transpose it")
         columns = _columns(array[:50])
         is_text = [column.dtype.kind not in _NUMBERS or column.ndim > 1 for column in columns]
-        if not (names or request.names or request.n_columns):
-            request = replace(request, n_columns=len(columns))
+        if not (names or request.n_columns is not None or set(request.names) - set(request.inputs)):
+            request = replace(request, n_columns=len(columns) - len(request.inputs))
         self.choice = choose(Preview(names, is_text, lambda column: columns[column].astype(np.float64)), request)
         for column in map(columns.__getitem__, self.choice.observed):
             if column.dtype.kind not in _NUMBERS + "US" or column.ndim > 1:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hmmfast._util.checks import Integers
 from hmmfast.cli import cells
-from hmmfast.cli.arrow import distinct, is_valid, texts, to_floats, to_numpy
+from hmmfast.cli.arrow import distinct, is_valid, parsed, texts, to_floats, to_numpy
 from hmmfast.cli.batches import Arrow, Place
 from hmmfast.cli.dates import Dates, stamp_numbers, stamp_pattern
 from hmmfast.cli.notation import Notation
@@ -69,11 +69,8 @@ class Clock:
         return Times(np.zeros((1, len(labels)), np.int64), np.zeros(len(labels), bool))
 
     def _numbers(self, labels: Arrow, place: Place) -> Times:
-        kinds: list[pa.DataType] = [pa.int64(), pa.float64()] if self._notation.mark == "." else [pa.int64()]
-        for kind in kinds:
-            with suppress(pa.ArrowInvalid):
-                labels[:50].cast(kind)  # a cast that fails goes on to the last entry
-                return _stored(labels.cast(kind))
+        if (numbers := parsed(labels, self._notation.mark == ".")) is not None:
+            return _stored(numbers)
         written, which = distinct(labels)
         numeric = [text if cells.is_numeric(text) else "" for text in written]
         values = self._notation.numbers(numeric, lambda code: place(int(np.argmax(which == code))))[which]

@@ -49,6 +49,10 @@ def _labels_at(labels: Arrow, rows: Integers) -> Arrow:
     return labels.take(to_arrow(rows))
 
 
+def _cell_column(batch: Batch, count: int) -> Columns:
+    return {} if batch.cell is None else {"cell": Names([batch.cell], np.zeros(count, np.int64))}
+
+
 def _runs(batch: Batch, has_labels: bool) -> Iterator[_Runs]:
     states = batch.values
     is_edge = np.empty(len(states) + 1, bool)
@@ -66,6 +70,7 @@ def _runs(batch: Batch, has_labels: bool) -> Iterator[_Runs]:
         else:
             columns |= {"start": batch.spans[firsts, 0], "end": batch.spans[lasts, 1]}
         columns["state"] = states[firsts]
+        columns |= _cell_column(batch, len(firsts))
         if has_labels and batch.labels is not None:
             columns |= {"first_label": _labels_at(batch.labels, firsts), "last_label": _labels_at(batch.labels, lasts)}
         yield _Runs(columns, bool(indices[0] > 0))
@@ -100,10 +105,13 @@ class _Segments:
 
 
 def _rows(columns: Columns, rows: slice) -> Columns:
-    names, which = columns["sequence"]
-    which = which[rows]
-    rest = {name: column[rows] for name, column in columns.items() if name != "sequence"}
-    return {"sequence": Names(names[which[0] : which[-1] + 1], which - which[0])} | rest
+    def cut(column: Any) -> Any:
+        if not isinstance(column, Names):
+            return column[rows]
+        which = column.which[rows]
+        return Names(column.texts[which[0] : which[-1] + 1], which - which[0])
+
+    return {name: cut(column) for name, column in columns.items()}
 
 
 def _write_steps(writer: TableWriter, batch: Batch) -> None:
@@ -116,6 +124,7 @@ def _write_steps(writer: TableWriter, batch: Batch) -> None:
             columns["state"] = part.values
         else:
             columns |= {f"posterior_{state}": column for state, column in enumerate(part.values.T)}
+        columns |= _cell_column(part, count)
         writer.write(columns | ({} if part.labels is None else {"label": part.labels}))
 
 
@@ -193,8 +202,9 @@ def picture_outputs(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tupl
             plot.series(y, states, ax=panels)
             for panel, name in zip(panels, inputs.column_names, strict=False):
                 panel.set_ylabel(plain(name))
-            if inputs.symbols is not None and len(labels := inputs.symbols.labels) <= _MOST_TICKS:
-                panels[0].set_yticks(range(len(labels)), list(map(plain, labels)))
+            for position, symbols in inputs.symbols.items():
+                if position < n_columns and len(symbols.labels) <= _MOST_TICKS:
+                    panels[position].set_yticks(range(len(symbols.labels)), list(map(plain, symbols.labels)))
             if firsts:
                 panels[-1].locator_params("x", nbins=6, integer=True)
                 panels[-1].xaxis.set_major_formatter(time_at)

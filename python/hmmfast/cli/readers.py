@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from itertools import chain
 from typing import NamedTuple, Protocol
 
-from hmmfast.cli import formats
+from hmmfast.cli import chromhmm, formats
 from hmmfast.cli.batches import Rows
 from hmmfast.cli.columns import Choice, Request
 from hmmfast.cli.notation import Notation
@@ -57,8 +57,12 @@ def open_input(path: str, request: Request, count: Count, stack: ExitStack) -> R
     formats.refuse_foreign_text(head, names_columns=bool(request.columns))
     from hmmfast.cli.delimited import Table
 
-    is_bed = _BED_NAME.fullmatch(path) is not None
-    return Table(chain([head], text), request, is_bed, lambda note: say(f"note: {display_name(path)}: {note}"))
+    def note(text: str) -> None:
+        say(f"note: {display_name(path)}: {text}")
+
+    if (title := chromhmm.title_of(head, path, request)) is not None:
+        return chromhmm.Marks(Table(chain([head], text), chromhmm.table_request(request), False, note), title, request)
+    return Table(chain([head], text), request, _BED_NAME.fullmatch(path) is not None, note)
 
 
 def _open_binary(path: str, form: str, request: Request, count: Count, stack: ExitStack) -> Reader:

@@ -82,7 +82,7 @@ class Results:
         n_sequences = 0
         n_earlier = self.n_impossible
         with ExitStack() as cleanup:
-            stages = Stages(model, self._rule, {kind for kind, _ in self._outputs}, cleanup)
+            stages = Stages(model, self._inputs.keys, self._rule, {kind for kind, _ in self._outputs}, cleanup)
             remaining = pieces(batches)
             for piece, ends in remaining:
                 n_sequences += len(piece.names)

@@ -24,6 +24,10 @@ class Symbols:
         self._codes = {as_label(str(label)): code for code, label in enumerate(labels)}
         self._lookalikes = Lookalikes()
 
+    @property
+    def are_text(self) -> bool:
+        return self.grows or any(isinstance(label, str) for label in self.labels)
+
     def _code(self, text: str) -> float:
         text = as_label(text)
         if text in self._codes:

@@ -12,11 +12,13 @@ from hmmfast.cli import intervals
 from hmmfast.cli.arrow import texts, to_arrow
 from hmmfast.cli.batches import Batch, Rows
 from hmmfast.cli.columns import Request
+from hmmfast.cli.covariates import InputCheck
 from hmmfast.cli.dates import LIKE_A_DATE
 from hmmfast.cli.grouping import Sequences, Steps, gathered
 from hmmfast.cli.order import Clock, OrderCheck, Times
 from hmmfast.cli.readers import Reader
 from hmmfast.cli.report import InputError, require_extra, say, shown
+from hmmfast.cli.values import Share
 
 _UNREAD = "is neither a number nor a date such as 2024-01-31 12:00"
 
@@ -24,16 +26,26 @@ Observed = Iterable[tuple[Rows, NDArray[Any]]]
 """Rows, each with its checked observations."""
 
 
+def summaries(shares: Iterable[Share], n_columns: int) -> list[intervals.Summary]:
+    """How --bin sums up each column. The inputs, which belong to no family, take their mean."""
+    found: list[intervals.Summary] = [intervals.mean] * n_columns
+    for share in shares:
+        for column in range(n_columns)[share.columns] if share.family.is_discrete else ():
+            found[column] = intervals.widest if share.is_categorical else intervals.rounded_mean
+    return found
+
+
 class Arrangement:
-    def __init__(self, reader: Reader, request: Request) -> None:
+    def __init__(self, reader: Reader, request: Request, check: InputCheck | None) -> None:
         self._choice = reader.choice
         self._request = request
+        self._check = check
         self._sequences = Sequences(reader.choice)
         self._clock = Clock(reader.notation.afresh())
         self._has_noted = False
 
-    def batches(self, table: Observed, may_not_end: bool, summary: intervals.Summary) -> Iterator[Batch]:
-        """`summary` is for --bin."""
+    def batches(self, table: Observed, may_not_end: bool, summaries: list[intervals.Summary]) -> Iterator[Batch]:
+        """`summaries` are for --bin, one for each column."""
         choice = self._choice
         request = self._request
         if request.sort:
@@ -47,13 +59,27 @@ class Arrangement:
             parts = self._in_order(table, bool(choice.by))
         batches = self._sequences.batches(parts)
         if request.bin is not None:
-            return intervals.binned(batches, request.bin, summary)
-        return intervals.evenly_wide(batches) if len(choice.coordinates) == 2 else batches
+            batches = intervals.binned(batches, request.bin, summaries)
+        elif len(choice.coordinates) == 2:
+            batches = intervals.evenly_wide(batches)
+        if self._check is not None and (request.sort or request.bin is not None):
+            batches = self._check.of_batches(batches, [choice.titles[column] for column in choice.observed])
+        return batches
 
     def _steps(self, rows: Rows, values: NDArray[Any]) -> Steps:
         spans = intervals.spans_of(rows, self._choice) if rows.coordinates else None
         labels = None if self._request.result_format is None else rows.labels
-        return Steps(self._sequences.numbers(rows), values, labels, spans)
+        sequences = self._sequences.numbers(rows)
+        if self._check is not None and self._request.bin is None:
+
+            def cell(row: int, position: int) -> str:
+                return self._choice.in_column(self._choice.observed[position], rows.place)(row)
+
+            if self._request.sort:
+                self._check.in_any_order(values, cell)
+            else:
+                self._check.in_order(values, sequences, cell)
+        return Steps(sequences, values, labels, spans)
 
     def _times(self, rows: Rows, spans: Integers | None) -> Times:
         """Coordinates give the order where there are any."""

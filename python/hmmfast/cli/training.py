@@ -4,23 +4,34 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import hmmfast as hf
+from hmmfast._data.symbols import as_symbols
 from hmmfast._util.checks import Integers
-from hmmfast.cli.arguments import form_of
 from hmmfast.cli.batches import Batch
+from hmmfast.cli.covariates import split
+from hmmfast.cli.form import Form
 from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
-from hmmfast.cli.symbols import Symbols
+from hmmfast.cli.values import alphabets_of
 
 
 def named(model: hf.HMM, inputs: Inputs) -> hf.HMM:
     """With the names of the columns that it was fitted to."""
     return model.with_columns(inputs.request.known_columns) if inputs.request.known_columns else model
+
+
+def fit_arguments(form: Form, inputs: Inputs) -> dict[str, Any]:
+    """Those that `fit` and `RecursiveEstimator` share, once the inputs have settled the form."""
+    names = inputs.request.known_columns
+    symbols = {names[at] if names else at: as_symbols(own.labels) for at, own in inputs.symbols.items()}
+    arguments = form.arguments(inputs.family, names, inputs.keys)
+    return arguments | {"symbols": (symbols or None) if form.families else next(iter(symbols.values()), None)}
 
 
 class Training(ExitStack):
@@ -35,6 +46,11 @@ class Training(ExitStack):
         self._places: dict[str, tuple[int, range]] = {}
         """Each input's first row on the shelf, and its batches."""
 
+    @property
+    def _has_only_codes(self) -> bool:
+        inputs = self._inputs
+        return not inputs.keys and (inputs.family == "bernoulli" or len(inputs.symbols) == inputs.request.n_columns)
+
     def add(self, path: str) -> None:
         """An input that raises leaves nothing behind."""
         first_row = self._n_rows
@@ -45,7 +61,7 @@ class Training(ExitStack):
         with self._inputs.on_trial():
             for batch in self._inputs.batches(path):
                 if self._shelf is None or (first_row == 0 and not starts):
-                    self._shelf = self.enter_context(Shelf(np.float32 if self._inputs.symbols else np.float64))
+                    self._shelf = self.enter_context(Shelf(np.float32 if self._has_only_codes else np.float64))
                 starts.append(self._shelf.length + batch.bounds[int(batch.start > 0) : -1])
                 self._shelf.append(batch.values)
                 self._batches.append(bare := batch._replace(values=np.empty(0)), bare.nbytes)
@@ -63,36 +79,35 @@ class Training(ExitStack):
 
     def fit(self, options: Namespace) -> hf.HMM:
         from hmmfast._data.excerpts import count_observed
-        from hmmfast._data.symbols import as_symbols
 
         assert self._shelf is not None
-        symbols = self._inputs.symbols
-        labels = None
+        inputs = self._inputs
         self._shelf.length = self._n_rows
         with self._shelf.mapped() as values:
-            if (n_observed := count_observed(values)) < options.states:
+            y, covariates = split(values, inputs.keys)
+            columns = values.reshape(len(values), -1).T
+            if (n_observed := count_observed(y)) < options.states:
                 raise ValueError(f"the data has {n_observed} observed value(s), too few for {options.states} states")
-            if symbols is not None:
+            for position, symbols in inputs.symbols.items():
                 # Sorted, so that the model does not depend on which label came first.
-                labels = as_symbols(symbols.labels)
-                position = {label: code for code, label in enumerate(labels)}
-                _renumber(values, np.arange(len(labels)), np.array([position[label] for label in symbols.labels]))
-                self._inputs.symbols = Symbols(labels)
+                code = {label: code for code, label in enumerate(as_symbols(symbols.labels))}
+                _renumber(columns[position], np.arange(len(code)), np.array([code[label] for label in symbols.labels]))
             result = hf.fit(
-                values,
+                y,
                 options.states,
-                self._inputs.family,
                 lengths=np.diff(np.concatenate([*self._starts, [len(values)]])),
+                inputs=covariates,
                 initial=options.initial,
-                **form_of(options),
-                symbols=labels,
+                **fit_arguments(Form.of(options), inputs),
                 restarts=options.restarts,
                 rng=options.seed,
             )
+            alphabets = alphabets_of(result.model)
             # Numbers were put aside as they came, but decoding takes their positions in the alphabet.
-            if symbols is None and (numbers := getattr(result.model.emission, "symbols", None)) is not None:
-                _renumber(values, np.array(numbers), np.arange(len(numbers)))
-                self._inputs.symbols = Symbols(numbers)
+            for position in alphabets.keys() - inputs.symbols.keys():
+                numbers = alphabets[position].labels
+                _renumber(columns[position], np.array(numbers), np.arange(len(numbers)))
+            inputs.symbols = alphabets
         if not result.converged:
             say(f"warning: the fit did not converge: {result.reason}")
         elif sys.stderr.isatty():

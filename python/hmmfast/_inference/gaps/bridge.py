@@ -138,7 +138,7 @@ class Bridge:
 
 def restored_past(fields: dict[str, Any], model: ModelParts) -> Past:
     """From a checkpoint, and checked against the model."""
-    if not model.n_lags and (len(fields.get("recent", ())) or model.n_ahead and fields.get("n_seen")):
+    if not model.n_lags and (len(fields.get("recent", ())) or (model.n_ahead and fields.get("n_seen"))):
         return Past(stored_array("recent", fields["recent"], (model.row_width,))[::-1].copy())
     past = Past.restored(fields, model.n_lags)
     if past.mixture is not None:
