@@ -57,6 +57,8 @@ class Family(Immutable, Emission):
     """If not, its M-step is a step of Newton's method, which may overshoot."""
     n_conditioned = 0
     """How many steps at the start of each sequence the likelihood conditions on."""
+    n_earlier_states = 0
+    """On how many a density depends. If on any, the recursions run on *histories*: see hmmcore's transitions."""
     splits_text = False
     """Whether a string is a sequence of its symbols."""
     tails_see_gaps = False
@@ -208,6 +210,10 @@ class Family(Immutable, Emission):
     def kernel(self, n_states: int) -> Kernel:
         """A new compiled kernel, which an estimator may change."""
         raise NotImplementedError
+
+    def narrower_kernel(self, rows: NDArray[Any]) -> Kernel | None:
+        """A new kernel that gives the same on these rows from their first columns alone, if there is one."""
+        return None
 
     def log_density(self, y: Any, inputs: Any = None) -> Floats:
         """(T, N): the log-density of each observation in each state. It is zero where a value or a lag is missing."""

@@ -51,6 +51,8 @@ class Independent(Family):
             if not isinstance(part, Emission):
                 raise TypeError(f"emissions[{index}] must be a family such as Poisson(rates), not {part!r:.80}")
             families += part._families if isinstance(part, Independent) else [family_of(part).as_part()]
+        if any(part.n_earlier_states for part in families):
+            raise TypeError("Hamilton cannot be a part of Independent, or one of several families: use Autoregressive")
         counts = [part.n_states for part in families if part.n_states is not None]
         if len(set(counts)) > 1:
             raise ValueError(f"the families have different numbers of states: {[part.n_states for part in families]}")
@@ -60,6 +62,7 @@ class Independent(Family):
         self._set(emissions=tuple(part.as_emission() for part in families), n_states=n)
         self._set(_families=families if n is None else [part.bound(n) for part in families])
         self._set(is_compiled=all(part.is_compiled for part in families))
+        self._set(n_conditioned=max(part.n_conditioned for part in families))
         observed = consecutive([part.width(n) for part in families])
         sources = [
             [shifted_source(source, own.start) for source in part.sources(n)]
@@ -127,8 +130,13 @@ class Independent(Family):
             for index, (part, rows) in enumerate(self.table_rows())
             for group in part.parameter_groups()
         ]
-        uses = Counter(group.name for _, group in groups)
-        return [group._replace(name=f"{group.name}_{i}") if uses[group.name] > 1 else group for i, group in groups]
+        # A Linear's groups are named as in means.slopes.
+        named = [(index, *group.name.partition("."), group) for index, group in groups]
+        uses = Counter(name for _, name in {(index, name) for index, name, *_ in named})
+        return [
+            group._replace(name=f"{name}_{index}{dot}{field}") if uses[name] > 1 else group
+            for index, name, dot, field, group in named
+        ]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         return np.vstack(

@@ -36,8 +36,9 @@ def chain_of(transition: Transition, initial: Floats, opening: Logits | None, is
     from hmmcore.transitions import openings
 
     if opening is None:
-        return transition.kernel(np.ones(len(initial)), openings.StationaryOpening())
-    return transition.kernel(opening.is_possible[0] * 1.0, openings.LogitOpening(opening.kernel()))
+        return transition.kernel(np.full(len(initial), 1 / len(initial)), openings.StationaryOpening())
+    is_possible = opening.is_possible[0]
+    return transition.kernel(is_possible / is_possible.sum(), openings.LogitOpening(opening.kernel()))
 
 
 class ChainForm(NamedTuple):
@@ -74,7 +75,7 @@ class ChainForm(NamedTuple):
         )
 
     def completed(self, plain: Floats, n_emission_rows: int) -> Floats:
-        """A plain table gets coefficients that give about its own chain whatever the inputs. Any other stays as it is."""
+        """A plain table gets coefficients that give about its own chain whatever the inputs. Others stay as is."""
         if not self.has_inputs or len(plain) > plain.shape[1] + n_emission_rows + 1:
             return plain
         matrix = transition_part(plain)
