@@ -42,7 +42,7 @@ def test_a_long_sample_keeps_its_lags_from_part_to_part(run):
 
 
 def test_an_option_of_another_family_is_refused(run):
-    assert "order is for the autoregressive family" in run("fit y.csv -k 2 --order 2", {"y.csv": "1\n2\n5\n"}).err
+    assert "order is for the families" in run("fit y.csv -k 2 --order 2", {"y.csv": "1\n2\n5\n"}).err
 
 
 def test_a_family_of_several_columns_takes_them_all(run):

@@ -14,6 +14,8 @@ from hmmfast.cli.report import InputError, shown
 Cell = Callable[[int, int], str]
 """From a row and a column of some values to their place in the input."""
 
+_BACKWARDS = "the time is earlier than the one before it in its sequence: give --sort, or part the sequences with --by"
+
 
 def keys_to_read(sources: Iterable[Source]) -> list[Key]:
     """Every position up to the last that the model takes, and then its names."""
@@ -51,10 +53,7 @@ class InputCheck:
         for source in self._sources:
             column, entries = self._require(source, values, starts, cell)
             if source.is_time and (row := self._latest.first_step_back(sequences, entries)) is not None:
-                fault = f"{shown(entries[row].item()).removesuffix('.0')} is earlier than the time before it"
-                raise InputError(
-                    f"{fault} in its sequence: give --sort, or part the sequences with --by", cell(row, column)
-                )
+                raise InputError(_BACKWARDS, cell(row, column))
 
     def in_any_order(self, values: NDArray[Any], cell: Cell) -> None:
         """What can be told before it is known which rows begin a sequence."""

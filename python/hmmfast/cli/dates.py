@@ -115,6 +115,7 @@ class Dates:
         self.readings = [DAY_FIRST, MONTH_FIRST]
         # Nanoseconds reach back only to 1678.
         self._unit, self._ticks_per_second = ("ns", 10**9) if re.search(r"[.,]\d{7}", example) else ("us", 10**6)
+        self.ticks_per_day = 86_400 * self._ticks_per_second
         self._rewrite = next((pair for pair in _REWRITES.items() if re.match(pair[0], example)), None)
         self._days: set[tuple[float, float]] = set()
         """Each day that has been met, in both readings."""

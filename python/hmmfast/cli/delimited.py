@@ -151,7 +151,8 @@ class Table:
         types: dict[int, pa.DataType] = dict.fromkeys(choice.coordinates, pa.int64())
         types |= dict.fromkeys(choice.observed, pa.float64())
         labels = [choice.observed[position] for position in ([0] if self.as_text else self._may_be_labels)]
-        types |= {column: pa.string() for column in (*labels, *choice.by, choice.time) if column is not None}
+        dates = [column for column in choice.observed[choice.n_observed :] if self._layout.is_text[column]]
+        types |= {column: pa.string() for column in (*labels, *dates, *choice.by, choice.time) if column is not None}
         named = {str(column): kind for column, kind in types.items()}
         try:
             columns = self._parse(text, 1 << 19, column_types=named, null_values=_NULLS, decimal_point=mark or _NO_MARK)

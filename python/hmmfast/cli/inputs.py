@@ -33,6 +33,7 @@ from hmmfast.cli.values import (
     places_of,
     shares_of,
     values_of,
+    with_dates_in_days,
 )
 from hmmfast.emissions.bernoulli import Bernoulli
 from hmmfast.emissions.categorical import Categorical
@@ -239,12 +240,12 @@ class Inputs:
         return [source._replace(needed="always") if isinstance(source.needed, tuple) else source for source in inputs]
 
     def _with_values(self, reader: Reader, shares: list[Share], is_first: bool) -> Iterator[tuple[Rows, NDArray[Any]]]:
-        for rows in reader.rows():
-            if len(rows.observed[0]):
-                if is_first:
-                    self._open_alphabets(rows, reader, shares)
-                    is_first = False
-                yield rows, values_of(rows, reader, shares, self.symbols)
+        table: Iterable[Rows] = (rows for rows in reader.rows() if len(rows.observed[0]))
+        for rows in with_dates_in_days(table, reader) if self.keys else table:
+            if is_first:
+                self._open_alphabets(rows, reader, shares)
+                is_first = False
+            yield rows, values_of(rows, reader, shares, self.symbols)
 
     def _open_alphabets(self, rows: Rows, reader: Reader, shares: list[Share]) -> None:
         """The first rows show which of the categorical columns hold words."""

@@ -93,7 +93,7 @@ class Notation:
             if cells.is_numeric(written[index]):
                 hint = f" with {mark!r} as the decimal mark (see --decimal)"
             elif is_input:
-                hint = ", as an input must be (code labels as columns of 0 and 1, and dates as a number of days)"
+                hint = " or a date, as an input must be (code labels as columns of 0 and 1)"
             elif index < 30 and not re.search(r"\d", written[index]):
                 hint = " (if this row is the header, give its number as --header; for labels, --family categorical)"
             raise InputError(f"{shown(written[index])} is not a number{hint}", place(index))

@@ -1,6 +1,6 @@
 """A table's cells as the numbers that a model takes: observations, checked against their families, and then inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,22 @@ def places_of(rows: Rows, reader: Reader) -> list[Place]:
     return [reader.choice.in_column(column, rows.place) for column in reader.choice.observed]
 
 
+def with_dates_in_days(table: Iterable[Rows], reader: Reader) -> Iterator[Rows]:
+    """Of the inputs."""
+    from hmmfast.cli.arrow import is_number
+    from hmmfast.cli.days import Calendar
+
+    calendars = {position: Calendar() for position in range(reader.choice.n_observed, len(reader.choice.observed))}
+    for rows in table:
+        columns = list(rows.observed)
+        for position, calendar in calendars.items():
+            column = columns[position]
+            if not (isinstance(column, np.ndarray) or is_number(column.type)):
+                days = calendar.days(column, places_of(rows, reader)[position])
+                columns[position] = column if days is None else days
+        yield rows._replace(observed=columns)
+
+
 def values_of(rows: Rows, reader: Reader, shares: Sequence[Share], alphabets: Alphabets) -> NDArray[Any]:
     """(T,) or (T, D), with the number of a symbol in place of each label."""
     places = places_of(rows, reader)
@@ -115,15 +131,16 @@ def _as_numbers(
     arrays = {position: column for position, column in columns.items() if isinstance(column, np.ndarray)}
     if len(arrays) == len(columns):
         return arrays
-    from hmmfast.cli.arrow import distinct, is_number, parsed, to_floats
+    from hmmfast.cli.arrow import distinct, is_number, parsed, texts, to_floats
 
     written = {}
     for position, column in columns.items():
         if isinstance(column, np.ndarray):
             continue
         # An input that is also --time comes as text, and has too many different cells to read one by one.
-        if position >= n_observed and (numbers := parsed(column, notation.is_certain and notation.mark == ".")):
-            column = numbers
+        if position >= n_observed:
+            notation.weigh(texts(column[:50]) if column.type == "string" else ())
+            column = parsed(column, notation.is_certain and notation.mark == ".") or column
         if is_number(column.type):
             arrays[position] = to_floats(column)
         else:
