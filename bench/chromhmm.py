@@ -54,7 +54,7 @@ def compare_iterations(run: Run, data: Path, marks: list[np.ndarray], out: Path)
 
     def ours(n_iterations: int, workers: int) -> None:
         result = hf.fit(marks, start, max_iter=n_iterations, tol=0, workers=workers, progress=False)
-        assert result.n_iter == n_iterations
+        assert len(result.history) == n_iterations, result.reason
 
     theirs(1, 1)
     start = saved_model(out)
