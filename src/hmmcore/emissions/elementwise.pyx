@@ -17,7 +17,7 @@ from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, 
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, padded, per_piece, per_state
 from hmmcore.base.regression cimport Pool, Regression, Tables, count_rows, count_statistics, usable
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vexp, vlog, vmax, vmin, vsqrt
+from hmmcore.base.simd cimport LANES, clamp, if_equal, if_less, splat, vabs, vd, vexp, vmax, vmin, vsqrt
 from hmmcore.base.special cimport vlog1p
 from hmmcore.base.triangles cimport PITCH, STEEPEST
 from hmmcore.emissions.base cimport Block, Emission
@@ -26,6 +26,7 @@ from hmmcore.laws.base cimport (
     IDENTITY,
     LOG,
     MAX_PARAMETERS,
+    SPREAD,
     Column,
     Law,
     Link,
@@ -33,10 +34,10 @@ from hmmcore.laws.base cimport (
     Point,
     Role,
     Steps,
+    set_parameter,
 )
 
 cdef double LARGEST_PREDICTOR = 650  # under a link, so that the parameter and its inverse are both finite
-cdef double LARGEST_SHAPE = 1e10  # for a state that reads one value: a deviation of 1e-5 of its mean
 cdef double MOST_SHRINKAGE = 1e-8  # of a mean or a variance in one M-step; beyond it the statistics have lost digits
 cdef double MOST_SHAPE_CHANGE = 8
 
@@ -190,10 +191,8 @@ cdef class Elementwise(Emission):
             return
         # The padding gets a value that any parameter may have.
         cdef vd is_padding = (<vd*>self.padding.data)[k]
-        out.value = if_less(is_padding, splat(0), splat(0.5), (<const vd*>row)[k])
-        out.log = vlog(out.value)
-        out.complement = (<const vd*>(row + self.width))[k] if form.role.kind == PROBABILITY else 1.0 - out.value
-        out.log_complement = if_less(out.value, splat(0.5), vlog1p(-out.value), vlog(out.complement))
+        cdef vd value = if_less(is_padding, splat(0), splat(0.5), (<const vd*>row)[k])
+        set_parameter(out, value, (<const vd*>(row + self.width))[k] if form.role.kind == PROBABILITY else 1.0 - value)
 
     cdef inline void read_point(self, bint by_lane, Py_ssize_t column, Py_ssize_t k, Point* out) noexcept nogil:
         cdef const double* rows = self.points.data + column * POINT_SIZE * self.width
@@ -493,8 +492,8 @@ cdef class Elementwise(Emission):
                 if is_free[at] and form.role.link != LOG and values[at] >= 1:
                     values[at] = min((1 + previous[at]) / 2, 1 - 1e-15)
                     had_to = True
-                elif is_free[at] and form.role.power < 0 and values[at] > LARGEST_SHAPE:
-                    values[at] = LARGEST_SHAPE
+                elif is_free[at] and values[at] > form.role.largest:
+                    values[at] = form.role.largest
                     had_to = True
         return had_to
 
@@ -529,6 +528,7 @@ cdef class Elementwise(Emission):
         cdef const double* sums
         cdef double score = 0
         cdef double information = 0
+        cdef double total = 0
         cdef double count, prior_count
         cdef Py_ssize_t column, state, row
         for column in range(pool.n_regressions):
@@ -537,19 +537,20 @@ cdef class Elementwise(Emission):
                 count = sums[COUNT * self.width]
                 prior_count = tables.prior_count[column * self.width + state]
                 if count > 0:
+                    total += count + prior_count
                     score += sums[SCORE * self.width]
                     information += sums[INFORMATION * self.width] / count * (count + prior_count)
         cdef Py_ssize_t first = cell_of(form, first_column).row * self.width + pool.first_state
         if not (information > 0 and tables.is_free[first]):
             return
-        self.take_step(parameter, first_column, pool.first_state, score / information, tables.out + first)
+        self.take_step(parameter, first_column, pool.first_state, score / information, total, tables.out + first)
         for column in range(pool.n_regressions):
             for state in range(pool.n_states):
                 for row in range(form.n_rows):
                     tables.out[first + (column * form.n_rows + row) * self.width + state] = tables.out[
                         first + row * self.width]
 
-    cdef void take_step(self, int parameter, Py_ssize_t column, Py_ssize_t state, double step,
+    cdef void take_step(self, int parameter, Py_ssize_t column, Py_ssize_t state, double step, double count,
                         double* cell) noexcept nogil:
         """Move a constant by `step` of its link, to first order. Where EM has a closed form, this is it."""
         cdef Role role = self.forms[parameter].role
@@ -566,6 +567,8 @@ cdef class Elementwise(Emission):
             for other in range(self.law.n_parameters):
                 values[other] = self.points.data[
                     (column * POINT_SIZE + other * (sizeof(Parameter) // sizeof(vd))) * self.width + state]
+            if parameter == SPREAD and role.power * step < 0 and not self.law.may_narrow(values, count):
+                return
             power = self.law.power(parameter, values)
             factor = max(1 + power * step, MOST_SHRINKAGE)
             if role.power < 0:

@@ -2,10 +2,12 @@ from libc.math cimport INFINITY
 
 from hmmcore.base.estimable cimport Kind
 from hmmcore.base.layout cimport BLOCK
-from hmmcore.base.simd cimport if_equal, if_less, splat, vabs, vd, vround
+from hmmcore.base.simd cimport if_equal, if_less, splat, vabs, vd, vlog, vround
+from hmmcore.base.special cimport vlog1p
 
 
 cdef enum:
+    SPREAD = 1  # the parameter, in every law that has one, that sets its width
     MAX_PARAMETERS = 4
     MAX_DERIVED = 7
     MAX_FEATURES = 3
@@ -22,6 +24,7 @@ cdef struct Role:
     Kind kind  # if it is constant. A PROBABILITY has a second row in the table, for its complement.
     double power  # the M-step is nearest to linear in this power of a positive parameter
     double longest_step  # of its linear predictor, in one M-step
+    double largest  # of an estimate
 
 cdef struct Parameter:
     vd value
@@ -57,12 +60,22 @@ cdef class Law:
     cdef void scores(self, const Point* point, const Column* column, Steps steps, vd* out) noexcept nogil
     cdef void information(self, const Point* point, vd* out) noexcept nogil
     cdef double power(self, int parameter, const double* values) noexcept nogil
+    cdef bint may_narrow(self, const double* values, double count) noexcept nogil
+    cdef vd log_chance_of_zero(self, const Point* point) noexcept nogil
 
 cdef Role location(double longest_step) noexcept
 cdef Role positive(double power) noexcept
+cdef Role shape_up_to(double largest) noexcept
 cdef Role rate() noexcept
 cdef Role probability() noexcept
 cdef Role fraction() noexcept
+
+
+cdef inline void set_parameter(Parameter* parameter, vd value, vd complement) noexcept nogil:
+    parameter.value = value
+    parameter.log = vlog(value)
+    parameter.complement = complement
+    parameter.log_complement = if_less(value, splat(0.5), vlog1p(-value), vlog(complement))
 
 
 cdef inline bint has_changed(unsigned changed, int parameter) noexcept nogil:

@@ -11,27 +11,32 @@ cdef double LONGEST_STEP = 2
 
 
 cdef Role location(double longest_step) noexcept:
-    return Role(link=IDENTITY, kind=LOCATION, power=1, longest_step=longest_step)
+    return Role(link=IDENTITY, kind=LOCATION, power=1, longest_step=longest_step, largest=INFINITY)
 
 
 cdef Role positive(double power) noexcept:
-    """`power` is 1 for a mean or a variance, and -1 for a shape or a precision."""
-    return Role(link=LOG, kind=SCALE, power=power, longest_step=LONGEST_STEP)
+    """`power` is 1 for a mean or a variance, and 2 for a deviation."""
+    return Role(link=LOG, kind=SCALE, power=power, longest_step=LONGEST_STEP, largest=INFINITY)
+
+
+cdef Role shape_up_to(double largest) noexcept:
+    """It grows as the law narrows or nears a limit. Beyond `largest`, its score would be lost to rounding."""
+    return Role(link=LOG, kind=SCALE, power=-1, longest_step=LONGEST_STEP, largest=largest)
 
 
 cdef Role rate() noexcept:
     """The mean of a count, which may be zero."""
-    return Role(link=LOG, kind=RATE, power=1, longest_step=LONGEST_STEP)
+    return Role(link=LOG, kind=RATE, power=1, longest_step=LONGEST_STEP, largest=INFINITY)
 
 
 cdef Role probability() noexcept:
     """Of an event, which may be impossible or sure."""
-    return Role(link=LOGIT, kind=PROBABILITY, power=1, longest_step=LONGEST_STEP)
+    return Role(link=LOGIT, kind=PROBABILITY, power=1, longest_step=LONGEST_STEP, largest=INFINITY)
 
 
 cdef Role fraction() noexcept:
     """Strictly between 0 and 1."""
-    return Role(link=LOGIT, kind=SCALE, power=1, longest_step=LONGEST_STEP)
+    return Role(link=LOGIT, kind=SCALE, power=1, longest_step=LONGEST_STEP, largest=INFINITY)
 
 
 cdef class Law:
@@ -62,3 +67,11 @@ cdef class Law:
     cdef double power(self, int parameter, const double* values) noexcept nogil:
         """The role's, unless it depends on the parameters' values."""
         return self.roles[parameter].power
+
+    cdef bint may_narrow(self, const double* values, double count) noexcept nogil:
+        """Whether an M-step may narrow a state that has these parameters and this many observations."""
+        return True
+
+    cdef vd log_chance_of_zero(self, const Point* point) noexcept nogil:
+        """A discrete law must give it."""
+        return splat(-INFINITY)

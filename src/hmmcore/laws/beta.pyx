@@ -10,7 +10,7 @@ from libc.math cimport INFINITY
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport if_less, splat, vd, vlog
 from hmmcore.base.special cimport Polygamma, deviance, log_gamma_rest, polygamma_rests, vlog1p
-from hmmcore.laws.base cimport Column, Law, Parameter, Point, Steps, fraction, penalty_unless_positive, positive
+from hmmcore.laws.base cimport Column, Law, Parameter, Point, Steps, fraction, penalty_unless_positive, shape_up_to
 
 
 cdef enum:
@@ -45,7 +45,7 @@ cdef inline vd scaled_deviance(const Point* point, const Column* column, int t) 
 cdef class Beta(Law):
     def __init__(self):
         self.add(fraction())
-        self.add(positive(-1))
+        self.add(shape_up_to(1e16))
         self.n_derived = N_DERIVED
         self.n_features = N_FEATURES
         self.cost = 1

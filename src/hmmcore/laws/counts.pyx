@@ -10,8 +10,8 @@ left to cancel. For a mean m, a size s, a = (y - m) / (s + m) and n = s + y:
 from libc.math cimport INFINITY
 
 from hmmcore.base.layout cimport BLOCK
-from hmmcore.base.simd cimport if_equal, splat, vd, vexp, vfma, vlog, vmax
-from hmmcore.base.special cimport Polygamma, deviance, log_gamma_rest, polygamma_rests
+from hmmcore.base.simd cimport if_equal, lanes_less, max_lanes, splat, vd, vexp, vfma, vlog, vmax
+from hmmcore.base.special cimport Polygamma, deviance, log_gamma_rest, polygamma_rests, vlog1p
 from hmmcore.laws.base cimport (
     Column,
     Law,
@@ -20,10 +20,11 @@ from hmmcore.laws.base cimport (
     Steps,
     has_changed,
     penalty_unless_count,
-    positive,
     probability,
     rate,
+    shape_up_to,
 )
+from hmmcore.laws.small_counts cimport SmallCounts, fill_in_order, find_small_counts, look_up
 
 
 cdef enum:
@@ -72,18 +73,47 @@ cdef class Bernoulli(Law):
     cdef void information(self, const Point* point, vd* out) noexcept nogil:
         out[MEAN] = point.parameters[MEAN].value * point.parameters[MEAN].complement
 
+    cdef vd log_chance_of_zero(self, const Point* point) noexcept nogil:
+        return point.parameters[MEAN].log_complement
 
-cdef void find_count_features(Column* column) noexcept nogil:
+
+cdef void compute_count_features(Column* column) noexcept nogil:
     cdef vd y, log_y
     cdef int t
     for t in range(column.n_steps):
-        column.penalties[t] = penalty_unless_count(column.values[t])
         y = vmax(column.values[t], splat(1))
         log_y = vlog(y)
         column.features[INVERSE_VALUE][t] = splat(1) / y
         column.features[LOG_VALUE][t] = log_y
         column.features[FACTORIAL_REST][t] = if_equal(
             column.values[t], splat(0), splat(0), log_gamma_rest(y, log_y) + log_y)
+
+
+cdef Column IN_ORDER
+fill_in_order(&IN_ORDER)
+compute_count_features(&IN_ORDER)
+
+
+cdef void find_count_features(Column* column) noexcept nogil:
+    cdef SmallCounts counts
+    cdef int t, feature
+    for t in range(column.n_steps):
+        column.penalties[t] = penalty_unless_count(column.values[t])
+    if find_small_counts(column, Steps(0, column.n_steps), BLOCK, &counts):
+        for feature in range(N_FEATURES):
+            look_up(&counts, IN_ORDER.features[feature], column.features[feature])
+    else:
+        compute_count_features(column)
+
+
+cdef inline bint is_worth_a_table(const Point* point, const Column* column, Steps steps,
+                                  SmallCounts* counts) noexcept nogil:
+    """Whether all lanes have the same negative binomial law, and it is less work to take each count just once."""
+    cdef vd mean = point.parameters[MEAN].value
+    cdef vd size = point.parameters[SIZE].value
+    if steps.end - steps.first < 4 or lanes_less(mean, max_lanes(mean)) or lanes_less(size, max_lanes(size)):
+        return False
+    return find_small_counts(column, steps, 3 * (steps.end - steps.first) // 4, counts)
 
 
 cdef inline vd count_deviance(const Column* column, int t, vd shortfall, vd log_ratio) noexcept nogil:
@@ -118,11 +148,14 @@ cdef class Poisson(Law):
     cdef void information(self, const Point* point, vd* out) noexcept nogil:
         out[MEAN] = point.parameters[MEAN].value
 
+    cdef vd log_chance_of_zero(self, const Point* point) noexcept nogil:
+        return -point.parameters[MEAN].value
+
 
 cdef class NegativeBinomial(Law):
     def __init__(self):
         self.add(rate())
-        self.add(positive(-1))
+        self.add(shape_up_to(1e12))
         self.n_derived = N_DERIVED
         self.n_features = N_FEATURES
         self.is_discrete = True
@@ -147,7 +180,13 @@ cdef class NegativeBinomial(Law):
         cdef Parameter mean = point.parameters[MEAN]
         cdef vd size = point.parameters[SIZE].value
         cdef vd total, log_total, log_ratio, a
+        cdef SmallCounts counts
+        cdef vd table[BLOCK]
         cdef int t
+        if is_worth_a_table(point, column, steps, &counts):
+            self.log_densities(point, &IN_ORDER, Steps(0, counts.n_vectors), table)
+            look_up(&counts, table, out)
+            return
         for t in range(steps.first, steps.end):
             total = size + column.values[t]
             log_total = vlog(total)
@@ -159,7 +198,14 @@ cdef class NegativeBinomial(Law):
     cdef void scores(self, const Point* point, const Column* column, Steps steps, vd* out) noexcept nogil:
         cdef vd size = point.parameters[SIZE].value
         cdef vd total, log_total, a
+        cdef SmallCounts counts
+        cdef vd table[2 * BLOCK]
         cdef int t
+        if is_worth_a_table(point, column, steps, &counts):
+            self.scores(point, &IN_ORDER, Steps(0, counts.n_vectors), table)
+            for t in range(2):
+                look_up(&counts, table + t * BLOCK, out + t * BLOCK)
+            return
         for t in range(steps.first, steps.end):
             total = size + column.values[t]
             log_total = vlog(total)
@@ -172,6 +218,9 @@ cdef class NegativeBinomial(Law):
         """The size's has no closed form. This is right for a large size or mean, and at most twice too much."""
         cdef const Parameter* size = &point.parameters[SIZE]
         cdef vd share = point.parameters[MEAN].value * point.derived[INVERSE_SUM]
-        cdef vd chance_of_some = 1.0 - vexp(size.value * (size.log - point.derived[LOG_SUM]))
+        cdef vd chance_of_some = 1.0 - vexp(self.log_chance_of_zero(point))
         out[MEAN] = size.value * share
         out[SIZE] = share * share * point.derived[SIZE_INFORMATION] * (size.value + chance_of_some) / (size.value + 1.0)
+
+    cdef vd log_chance_of_zero(self, const Point* point) noexcept nogil:
+        return -point.parameters[SIZE].value * vlog1p(point.parameters[MEAN].value / point.parameters[SIZE].value)

@@ -8,7 +8,17 @@ Both r and g are measured from the mean, so that a narrow state far from zero lo
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport splat, vd, vfma, vlog
 from hmmcore.base.special cimport Polygamma, deviance, log_gamma_rest, polygamma_rests
-from hmmcore.laws.base cimport Column, Law, Parameter, Point, Steps, has_changed, penalty_unless_positive, positive
+from hmmcore.laws.base cimport (
+    Column,
+    Law,
+    Parameter,
+    Point,
+    Steps,
+    has_changed,
+    penalty_unless_positive,
+    positive,
+    shape_up_to,
+)
 
 
 cdef enum:
@@ -39,7 +49,7 @@ cdef inline vd scaled_deviance(const Point* point, const Column* column, int t) 
 cdef class Gamma(Law):
     def __init__(self):
         self.add(positive(1))
-        self.add(positive(-1))
+        self.add(shape_up_to(1e16))
         self.n_derived = N_DERIVED
         self.n_features = N_FEATURES
 

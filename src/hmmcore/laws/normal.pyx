@@ -6,6 +6,7 @@ from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport splat, vd, vfma, vlog, vmin
 from hmmcore.base.special cimport HALF_LOG_TWO_PI, log_gamma_rest, polygamma_rests, vlog1p
 from hmmcore.laws.base cimport (
+    SPREAD,
     Column,
     Law,
     Point,
@@ -15,15 +16,15 @@ from hmmcore.laws.base cimport (
     penalty_unless_finite,
     penalty_unless_positive,
     positive,
+    shape_up_to,
 )
 
 cdef double LOG_TWO = 0.6931471805599453
 
 
 cdef enum:
-    MEAN
-    SPREAD  # the normal law's variance, or the t's scale
-    DEGREES
+    MEAN = 0  # then the SPREAD, which is the normal law's variance or the t's scale
+    DEGREES = 2
 
 cdef enum:
     INVERSE_SPREAD
@@ -101,7 +102,7 @@ cdef class StudentT(Law):
     def __init__(self):
         self.add(location(INFINITY))
         self.add(positive(2))
-        self.add(positive(-1))
+        self.add(shape_up_to(1e10))
         self.n_derived = N_DERIVED
         self.cost = 1.5
 

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport if_less, splat, vabs, vd, vfma
 from hmmcore.base.special cimport HALF_LOG_TWO_PI, Bessel, bessel, sine
-from hmmcore.laws.base cimport Column, Law, Point, Steps, has_changed, location, positive
+from hmmcore.laws.base cimport Column, Law, Point, Steps, has_changed, location, shape_up_to
 
 cdef double LARGEST_ANGLE = 1e15  # beyond it, a double cannot tell one direction from another
 
@@ -30,7 +30,7 @@ cdef inline vd versine(const Point* point, const Column* column, int t) noexcept
 cdef class VonMises(Law):
     def __init__(self):
         self.add(location(1))
-        self.add(positive(-1))
+        self.add(shape_up_to(1e16))
         self.n_derived = N_DERIVED
         self.cost = 1
 

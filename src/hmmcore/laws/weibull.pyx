@@ -2,7 +2,7 @@
 
 from hmmcore.base.layout cimport BLOCK
 from hmmcore.base.simd cimport splat, vd, vexp, vfma, vlog, vmin
-from hmmcore.laws.base cimport Column, Law, Point, Steps, penalty_unless_positive, positive
+from hmmcore.laws.base cimport Column, Law, Point, Steps, penalty_unless_positive, positive, shape_up_to
 
 cdef double SHAPE_INFORMATION = 1.8236806608528793  # (1 - Euler's constant)^2 + pi^2 / 6
 
@@ -25,7 +25,7 @@ cdef inline vd log_hazard(const Point* point, const Column* column, int t) noexc
 cdef class Weibull(Law):
     def __init__(self):
         self.add(positive(1))
-        self.add(positive(-1))
+        self.add(shape_up_to(1e10))
         self.n_features = N_FEATURES
         self.cost = 1
 
