@@ -64,7 +64,9 @@ def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats 
 
 def errors_from(information: Floats, basis: Floats) -> Floats:
     """Of basis @ x, where x has this information and about one standard error as its unit. Infinite if unidentified."""
-    values, vectors = np.linalg.eigh(information)
+    # A number that a limit holds short of its maximum may have no curvature, and must not spoil the others' errors.
+    is_curved = information.diagonal() > 0
+    values, vectors = np.linalg.eigh(information * np.outer(is_curved, is_curved))
     is_flat = values <= _FLAT
     loadings = basis @ vectors
     errors = _norms(loadings[:, ~is_flat] / np.sqrt(values[~is_flat]))
@@ -99,7 +101,8 @@ def table_errors(
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
     fixed, and no free one is given an error below what a single event would change it by. A shape that has run
-    off to infinity, as a negative binomial's size does on Poisson counts, is held too, and its error is infinite.
+    off to infinity, as a negative binomial's size does on Poisson counts, is held too, and its error is infinite. So is
+    the rate of a zero-inflated state that has only zeros.
     """
     table = model.core.table()
     exposure = model.core.exposures(visits).ravel()
@@ -107,8 +110,10 @@ def table_errors(
     counted = is_counted(model.core)
     units = (natural_units(model.core) if units is None else units).ravel()
     is_scale = np.repeat([kind == "scale" for kind in row_kinds(model.core)], model.n_states)
-    has_run_off = is_scale & is_free.ravel() & (units > _RUN_OFF * table.ravel() * np.sqrt(exposure + 1))
-    is_inside = (~counted | (table.ravel() * exposure * chances > _ON_BOUNDARY)) & ~has_run_off
+    has_events = counted & (table.ravel() * exposure * chances > _ON_BOUNDARY)
+    is_vague = units > _RUN_OFF * table.ravel() * np.sqrt(exposure + 1)
+    has_run_off = (is_scale | has_events) & is_free.ravel() & is_vague
+    is_inside = (~counted | has_events) & ~has_run_off
     basis = directions(model, is_free.ravel() & is_inside)
     basis = uncoupled(basis * complete_deviations(basis, units, exposure), model.core, units)
     errors = np.where(has_run_off, np.inf, errors_from(information_in(basis), basis))
