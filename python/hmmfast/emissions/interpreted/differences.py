@@ -16,6 +16,7 @@ Evaluator = Callable[[Floats], Floats]
 SAMPLE_SIZE = 256
 SLOPE_STEP = 1e-5  # this and the next are in natural units
 _PROBE = 1e-4
+_MOST_PROBES = 60
 _LARGEST_UNIT = 10  # distances to the nearer bound
 
 
@@ -48,7 +49,7 @@ def units_by_differences(
         units = named.rough_units(table)
         largest = _LARGEST_UNIT * named.room(table)
         for row in range(len(table)):
-            for _ in range(6):
+            for attempt in range(_MOST_PROBES):
                 steps = exact_steps(table[row], _PROBE * np.minimum(units[row], largest[row]))
                 above, below = (evaluate(moved(table, row, side)) - centre for side in (steps, -steps))
                 # The bend gives the scale where the slope vanishes. NaN is a step out of the support.
@@ -57,7 +58,8 @@ def units_by_differences(
                 reach[:] = reach.max() if named.is_shared[row, 0] else reach
                 before = steps / _PROBE
                 units[row] = np.minimum(before * np.clip(_PROBE / reach, 1e-6, 1e3), largest[row])
-                if ((units[row] <= 10 * before) & (before <= 10 * units[row])).all():
+                # A flat direction would grow for ever, but in tiny units it takes long to come down.
+                if (before <= 10 * units[row]).all() and (attempt >= 5 or (units[row] <= 10 * before).all()):
                     break
             units[row] = np.where(reach > 0, units[row], named.rough_units(table)[row])
     return units
