@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, real_array, require
+from hmmfast.emissions.elementwise import discrete_tails
 from hmmfast.emissions.interpreted import learner  # noqa: F401  (declares the learner of a Formula)
 from hmmfast.emissions.interpreted.formula import Formula
 from hmmfast.emissions.interpreted.named import Interval, NamedParameters
 from hmmfast.emissions.interpreted.pages import DensityPages
+from hmmfast.emissions.von_mises import circular_tails
 
 # SciPy takes longer to import than all the rest, so it waits until a family is made.
 if TYPE_CHECKING:
@@ -47,9 +49,9 @@ class Distribution(Formula):
 
         from hmmfast.emissions.interpreted.scipy_forms import form_of, shape_names
 
-        family = _checked_family(scipy_family)
+        family = checked_family(scipy_family)
         name = family.name if family is vars(stats).get(family.name, False) else None
-        domains = _domains(family)
+        domains = domains_of(family)
         for key in parameters.keys() - domains:
             raise TypeError(f"{family.name} has no parameter {key!r}: it takes {', '.join(domains)}")
         for key in (key for key in shape_names(family) if key not in parameters):
@@ -149,14 +151,9 @@ class Distribution(Formula):
         family = self.scipy_family
         given = {key: column[None] for key, column in self._columns.items()}
         if self._has_mass_function():
-            half = family.logpmf(values, **given) - np.log(2)
-            below = family.logcdf(values - 1, **given)
-            above = family.logsf(values, **given)
-            return np.logaddexp(below, half), np.logaddexp(above, half)
+            return discrete_tails(family(**given), values)
         if self._name == "vonmises":
-            # Its distribution function gains one with each turn. All states must count from the same angle, -pi.
-            below = family.cdf((values + np.pi) % (2 * np.pi) - np.pi, **given) - family.cdf(-np.pi, **given)
-            return np.log(below.clip(1e-16, 1)), np.log((1 - below).clip(1e-16, 1))
+            return circular_tails(values, given.get("loc", np.zeros(1)), given["kappa"])
         return family.logcdf(values, **given), family.logsf(values, **given)
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
@@ -170,7 +167,7 @@ class Distribution(Formula):
         return drawn
 
 
-def _checked_family(family: Any) -> Any:
+def checked_family(family: Any) -> Any:
     from scipy import stats
 
     if isinstance(family, str):
@@ -186,7 +183,7 @@ def _checked_family(family: Any) -> Any:
     return family
 
 
-def _domains(family: Any) -> dict[str, Interval | None]:
+def domains_of(family: Any) -> dict[str, Interval | None]:
     """The bounds of each parameter, or None for a whole number."""
     from hmmfast.emissions.interpreted.scipy_forms import shape_names
 

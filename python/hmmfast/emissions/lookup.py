@@ -24,11 +24,15 @@ BY_FAMILY_NAME |= {str(kind.family_name): kind for kind in map(inflating, _INFLA
 
 
 def named_family(name: object) -> type[Family]:
+    if hasattr(name, "rvs"):
+        from hmmfast.emissions.scipy_starts import scipy_kind  # which imports SciPy
+
+        return scipy_kind(name)
     try:
         spelt = name.lower().replace("-", "_") if isinstance(name, str) else name
         return BY_FAMILY_NAME[one_of("family", spelt, tuple(BY_FAMILY_NAME))]
     except ValueError as error:
-        raise ValueError(f"{error}; for any other, fit from a start model, such as one with a Distribution") from None
+        raise ValueError(f"{error}; or give a family of scipy.stats, such as scipy.stats.gumbel_r") from None
 
 
 def name_of(emission: Emission) -> str:

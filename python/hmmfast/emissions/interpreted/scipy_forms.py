@@ -5,13 +5,19 @@ outside the support or on its edge, and SciPy is then asked about those observat
 """
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
+from hmmcore.laws import direct
 from hmmfast._util.checks import Floats
+from hmmfast.emissions.beta import Beta
+from hmmfast.emissions.elementwise import Elementwise, law_named
+from hmmfast.emissions.gamma import Gamma, LogNormal, Weibull
+from hmmfast.emissions.negative_binomial import NegativeBinomial
+from hmmfast.emissions.student_t import StudentT
+from hmmfast.emissions.von_mises import VonMises
 
 Values = dict[str, Floats]
 
@@ -28,7 +34,8 @@ class Form:
             densities = self.interior(values)
             if not np.isfinite(densities.sum()):
                 odd = np.flatnonzero(~np.isfinite(densities).all(axis=0))
-                densities[:, odd] = self.family.logpdf(self.y[odd], **values)
+                scipys = self.family.logpmf if isinstance(self.family, stats.rv_discrete) else self.family.logpdf
+                densities[:, odd] = scipys(self.y[odd], **values)
         return densities
 
     def standardised(self, values: Values) -> Floats:
@@ -61,114 +68,6 @@ class Form:
         return None
 
 
-class StudentT(Form):
-    def interior(self, values: Values) -> Floats:
-        df = values["df"]
-        result = self.standardised(values)
-        result *= result
-        result *= 1 / df
-        np.log1p(result, out=result)
-        result *= -(df + 1) / 2
-        result += np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df) / values.get("scale", 1))
-        return result
-
-
-class Cauchy(StudentT):
-    def interior(self, values: Values) -> Floats:
-        return super().interior(values | {"df": np.ones_like(next(iter(values.values())))})
-
-
-class OfLogs(Form):
-    @cached_property
-    def logs(self) -> Floats:
-        return np.log(self.y)
-
-
-class LogNormal(OfLogs):
-    def interior(self, values: Values) -> Floats:
-        s = values["s"]
-        result = self.logs - np.log(values.get("scale", np.ones_like(s)))
-        result *= result
-        result *= -0.5 / s**2
-        result -= self.logs
-        result -= np.log(s * np.sqrt(2 * np.pi))
-        return result
-
-
-class Weibull(OfLogs):
-    def interior(self, values: Values) -> Floats:
-        c = values["c"]
-        result = self.logs - np.log(values.get("scale", np.ones_like(c)))
-        result *= c
-        for row in result:
-            row -= np.exp(row) + self.logs
-        result += np.log(c)
-        return result
-
-
-class Linear(Form):
-    """An exponential family: a constant, plus a coefficient times each feature of y."""
-
-    def features(self) -> list[Floats]:
-        raise NotImplementedError
-
-    def coefficients(self, values: Values) -> list[Any]:
-        """For each feature, and then the constant."""
-        raise NotImplementedError
-
-    @cached_property
-    def _features(self) -> list[Floats]:
-        with np.errstate(all="ignore"):
-            return self.features()
-
-    def interior(self, values: Values) -> Floats:
-        first, second, constant = self.coefficients(values)
-        result = first * self._features[0]
-        for row, coefficient in zip(result, np.broadcast_to(second, constant.shape), strict=True):
-            row += coefficient * self._features[1]
-        result += constant
-        return result
-
-    def totals(self, weights: Floats) -> Callable[[Values], Floats] | None:
-        with np.errstate(all="ignore"):
-            sums = [*(np.einsum("it,t->i", weights, feature) for feature in self._features), weights.sum(axis=1)]
-        if not np.isfinite(sums).all():
-            return None
-        return lambda values: (np.hstack(np.broadcast_arrays(*self.coefficients(values))).T * sums).sum(axis=0)
-
-
-class Gamma(Linear):
-    def features(self) -> list[Floats]:
-        return [np.log(self.y), self.y]
-
-    def coefficients(self, values: Values) -> list[Any]:
-        a = values["a"]
-        scale = values.get("scale", 1.0)
-        return [a - 1, -1 / scale, -special.gammaln(a) - a * np.log(scale)]
-
-
-class Beta(Linear):
-    def features(self) -> list[Floats]:
-        return [np.log(self.y), np.log1p(-self.y)]
-
-    def coefficients(self, values: Values) -> list[Any]:
-        return [values["a"] - 1, values["b"] - 1, -special.betaln(values["a"], values["b"])]
-
-
-class VonMises(Linear):
-    def features(self) -> list[Floats]:
-        """cos y - 1 and sin y, from the tangent of half the angle, which NumPy takes many times faster."""
-        tangent = np.tan(self.y / 2)
-        sine = 2 * tangent / (1 + tangent * tangent)
-        return [-tangent * sine, sine]
-
-    def coefficients(self, values: Values) -> list[Any]:
-        kappa = values["kappa"]
-        loc = values.get("loc", 0.0)
-        constant = kappa * special.cosm1(loc) - np.log(2 * np.pi * special.i0e(kappa))
-        return [kappa * np.cos(loc), kappa * np.sin(loc), constant]
-
-
 class Discrete(Form):
     """Of any discrete family. Each value that occurs is evaluated once."""
 
@@ -194,35 +93,39 @@ class Discrete(Form):
         return lambda values: (counts * np.where(counts > 0, self._by_level(values), 0)).sum(axis=1)
 
 
-class NegativeBinomial(Discrete):
-    def _by_level(self, values: Values) -> Floats:
-        """For a large n, by the difference of Stirling's series. SciPy's own form cancels just where a fit needs it."""
-        n = values["n"]
-        p = values["p"]
-        k = self.levels
-        with np.errstate(all="ignore"):
-            series = k * np.log(n) + ((n + k - 0.5) * np.log1p(k / n) - k) + (_stirling(n + k) - _stirling(n))
-            rising = np.where(n > 100, series, special.gammaln(n + k) - special.gammaln(n))
-            densities = rising - special.gammaln(k + 1) + n * np.log(p) + special.xlog1py(k, -p)
-        return np.where((k >= 0) & (k < np.inf) & (k == np.floor(k)), densities, -np.inf)
+class Twin(NamedTuple):
+    """A built-in family that has the same densities, as long as only these parameters are given."""
+
+    kind: type[Elementwise]
+    allowed: set[str]
+    convert: Callable[..., tuple[Any, ...]]
+    """From SciPy's parameters to its own."""
 
 
-def _stirling(x: Floats) -> Floats:
-    """log Gamma(x), less its leading terms, for x above 100."""
-    return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
-
-
-# For each family with a form of its own, the parameters that the form allows for.
-_FORMS: dict[str, tuple[type[Form], set[str]]] = {
-    "beta": (Beta, {"a", "b"}),
-    "cauchy": (Cauchy, {"loc", "scale"}),
-    "gamma": (Gamma, {"a", "scale"}),
-    "lognorm": (LogNormal, {"s", "scale"}),
-    "nbinom": (NegativeBinomial, {"n", "p"}),
-    "t": (StudentT, {"df", "loc", "scale"}),
-    "vonmises": (VonMises, {"kappa", "loc"}),
-    "weibull_min": (Weibull, {"c", "scale"}),
+TWINS = {
+    "beta": Twin(Beta, {"a", "b"}, lambda a, b: (a / (a + b), a + b)),
+    "cauchy": Twin(StudentT, {"loc", "scale"}, lambda loc=0, scale=1: (loc, scale, 1)),
+    "gamma": Twin(Gamma, {"a", "scale"}, lambda a, scale=1: (a * scale, a)),
+    "lognorm": Twin(LogNormal, {"s", "scale"}, lambda s, scale=1: (np.log(scale), s * s)),
+    "nbinom": Twin(NegativeBinomial, {"n", "p"}, lambda n, p: (n * (1 - p) / p, n)),
+    "t": Twin(StudentT, {"df", "loc", "scale"}, lambda df, loc=0, scale=1: (loc, scale, df)),
+    "vonmises": Twin(VonMises, {"kappa", "loc"}, lambda kappa, loc=0: (loc, kappa)),
+    "weibull_min": Twin(Weibull, {"c", "scale"}, lambda c, scale=1: (scale, c)),
 }
+
+
+class Compiled(Form):
+    """Of a family that has a twin."""
+
+    def interior(self, values: Values) -> Floats:
+        twin = TWINS[self.family.name]
+        parameters = np.hstack(np.broadcast_arrays(*twin.convert(**values))).T.astype(np.float64, order="C")
+        return direct.log_densities(law_named(twin.kind.law), parameters, np.ascontiguousarray(self.y, np.float64))
+
+
+class CompiledDiscrete(Discrete):
+    def _by_level(self, values: Values) -> Floats:
+        return Compiled(self.family, self.levels)(values)
 
 
 def shape_names(family: Any) -> list[str]:
@@ -231,6 +134,7 @@ def shape_names(family: Any) -> list[str]:
 
 def form_of(family: Any, name: str | None, given: set[str]) -> type[Form]:
     """`name` is the family's in scipy.stats, if it is from there."""
-    general = Discrete if isinstance(family, stats.rv_discrete) else Form
-    form, allowed = _FORMS.get(name or "", (general, given))
-    return form if given <= allowed else general
+    has_twin = name in TWINS and given <= TWINS[name].allowed
+    if isinstance(family, stats.rv_discrete):
+        return CompiledDiscrete if has_twin else Discrete
+    return Compiled if has_twin else Form

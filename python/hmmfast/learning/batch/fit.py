@@ -29,6 +29,7 @@ from hmmfast.learning.batch.request import Families, On, Request
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.search import Search
 from hmmfast.learning.batch.sources import LocalData
+from hmmfast.learning.batch.stand_ins import starts_from_stand_ins
 from hmmfast.learning.batch.tabulated import TabulatedData
 from hmmfast.learning.batch.training import Training, check_magnitude, contradicts, read_training, training_for
 from hmmfast.model import HMM
@@ -70,7 +71,7 @@ def fit(
         A number of states, which come back in order of their means; or a model to climb from, whose zeros and
         order of states are kept.
     family : str
-        With a number of states: a family's name, such as "gaussian", "gaussian_mixture", "poisson" or "categorical".
+        With a number of states: a family's name, such as "gaussian", "gamma" or "poisson", or a family of scipy.stats.
         The default is categorical for text, and otherwise Gaussian. A dict gives each column of a frame its own.
     on : dict
         With a number of states: from "transition", "initial" or a family's parameter, such as "means", to the names or
@@ -161,6 +162,8 @@ def fit_training(
         raise ValueError("y has no observations to fit" + (", with all their lags" if example.n_conditioned else ""))
     if example.n_states is not None:
         check_magnitude(data)
+    if not (isinstance(start, HMM) or example.is_compiled):
+        return _fit_by_stand_ins(training, start, effort, initial, known_states)
     limits = effort.max_iter, effort.tol
     with progress_bar(effort.progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
@@ -179,3 +182,17 @@ def fit_training(
     if names is not None:
         result.model = result.model.with_columns(names)
     return result
+
+
+def _fit_by_stand_ins(training: Training, n: int, effort: Effort, initial: str | None, known_states: Any) -> FitResult:
+    """From a number of states, with a family of scipy.stats."""
+
+    def fitted(training: Training, start: int | HMM, effort: Effort) -> FitResult:
+        return fit_training(training, start, effort, initial, None, known_states)
+
+    starts = starts_from_stand_ins(training, lambda simpler: fitted(simpler, n, effort).model, effort.workers)
+    results = [
+        fitted(training._replace(example=start.core.family, chain=start.core.form), start, effort._replace(restarts=0))
+        for start in starts
+    ]
+    return max(results, key=lambda own: (-own._soundness.n_flawed_states, own.log_likelihood - own._soundness.unearned))
