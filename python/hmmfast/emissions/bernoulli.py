@@ -35,6 +35,11 @@ class Bernoulli(Elementwise):
     def is_outside_support(cls, values: Floats) -> Mask:
         return (values != 0) & (values != 1) & (values == values)
 
+    def remedy(self, value: float) -> str | None:
+        if 0 < value < 1:
+            return 'for proportions, use "beta"'
+        return 'recode the two outcomes, as by y > 0, or use "categorical"'
+
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
         return (rng.random(parameters[0].shape) < parameters[0]).astype(np.int64)
 

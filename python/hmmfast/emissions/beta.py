@@ -33,6 +33,12 @@ class Beta(NearlyNormal):
     def is_outside_support(cls, values: Floats) -> Mask:
         return (values <= 0) | (values >= 1)
 
+    def remedy(self, value: float) -> str | None:
+        inwards = "move the ends inwards, as by (y * (len(y) - 1) + 0.5) / len(y)"
+        if value == 0:
+            return f'for proportions that may be zero, use "zero_inflated_beta", or {inwards}'
+        return inwards if value == 1 else "rescale y to that range, as by y / 100 for percentages"
+
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
         means, precisions = parameters
         # Under a small shape a draw can round to an end, which could not be read back.

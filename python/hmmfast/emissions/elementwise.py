@@ -73,9 +73,12 @@ class Elementwise(Family):
         """As `log_tails`."""
         raise NotImplementedError
 
+    def remedy(self, value: float) -> str | None:
+        """What to do about an observation that is outside the support."""
+        return None
+
     def new_law(self) -> object:
-        module, name = self.law.split(".")
-        return getattr(importlib.import_module(f"hmmcore.laws.{module}"), name)()
+        return law_named(self.law)
 
     # Its form
 
@@ -87,7 +90,12 @@ class Elementwise(Family):
         return self._shape[1] if len(self._shape) > 1 else 1
 
     def complaint(self, value: str, place: str) -> str:
-        return f"y has {value} at {place}, but a {self.class_name} observation must be {self.support} (NaN is missing)"
+        remedy = self.remedy(float({"False": 0, "True": 1}.get(value, value)))
+        need = f"{self.subject()} must be {self.support} (NaN is missing)"
+        return f"y has {value} at {place}, but {need}" + (f"; {remedy}" if remedy else "")
+
+    def subject(self) -> str:
+        return f"a {self.class_name} observation"
 
     def linear_names(self) -> list[str]:
         return [scalar.name for scalar in self.scalars]
@@ -178,6 +186,11 @@ class Elementwise(Family):
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         parameters = (value.reshape(len(value), self.n_states, self.width()) for value in self._at(values[:, 0]))
         return self.tails_of(values[:, :, : self.width()], *parameters)
+
+
+def law_named(name: str) -> object:
+    module, kind = name.split(".")
+    return getattr(importlib.import_module(f"hmmcore.laws.{module}"), kind)()
 
 
 def discrete_tails(law: Any, values: Floats) -> tuple[Floats, Floats]:

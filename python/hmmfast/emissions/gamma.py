@@ -1,6 +1,5 @@
 """Positive amounts, such as step lengths and waiting times."""
 
-from math import lgamma
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +11,11 @@ from hmmfast.emissions.normal_scale import NearlyNormal
 from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
 
 _CURVE = 0.65  # with it, 1 / k + _CURVE / k^2 is close to the variance of log y for any shape k
-_TINY = np.finfo(np.float64).tiny  # under a small shape a draw can underflow to zero, which could not be read back
+
+
+def _readable(draws: Floats) -> Floats:
+    """Under a wide law a draw can underflow or overflow, and could then not be read back."""
+    return draws.clip(np.finfo(np.float64).tiny, np.finfo(np.float64).max)
 
 
 class Amount(NearlyNormal):
@@ -24,9 +27,10 @@ class Amount(NearlyNormal):
     def is_outside_support(cls, values: Floats) -> Mask:
         return (values <= 0) | np.isinf(values)
 
-    def complaint(self, value: str, place: str) -> str:
-        cure = f'; for amounts that may be zero, use "zero_inflated_{self.family_name}"' if value == "0" else ""
-        return super().complaint(value, place) + cure
+    def remedy(self, value: float) -> str | None:
+        if value == 0:
+            return f'for amounts that may be zero, use "zero_inflated_{self.family_name}"'
+        return 'for values of either sign, use "gaussian" or "student_t"' if value < 0 else None
 
     def normal_scale(self, values: Floats) -> Floats:
         return np.log(values)
@@ -52,7 +56,7 @@ class Gamma(Amount):
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
         means, shapes = parameters
-        return np.maximum(rng.gamma(shapes, means / shapes), _TINY)
+        return _readable(rng.gamma(shapes, means / shapes))
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         means, shapes = parameters
@@ -98,14 +102,18 @@ class Weibull(Amount):
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
         scales, shapes = parameters
-        return np.maximum(scales * rng.weibull(shapes), _TINY)
+        return _readable(scales * rng.weibull(shapes))
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
+        from scipy.special import gammaln, zeta
+
         scales, shapes = parameters
-        first, second = (np.vectorize(lgamma, otypes=[float])(1 + power / shapes) for power in (1, 2))
+        first, second = gammaln(1 + 1 / shapes), gammaln(1 + 2 / shapes)
+        # For a large shape those two cancel.
+        spread = np.where(shapes < 1e4, second - 2 * first, (zeta(2) - 2 * zeta(3) / shapes) / shapes**2)
         with np.errstate(over="ignore"):
             means = scales * np.exp(first)
-            return means, means**2 * np.expm1(second - 2 * first)
+            return means, means**2 * np.expm1(spread)
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         scales, shapes = parameters
@@ -143,7 +151,7 @@ class LogNormal(Amount):
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
         means, variances = parameters
-        return np.maximum(rng.lognormal(means, np.sqrt(variances)), _TINY)
+        return _readable(rng.lognormal(means, np.sqrt(variances)))
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         log_means, log_variances = parameters

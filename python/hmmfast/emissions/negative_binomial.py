@@ -4,17 +4,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Integers
 from hmmfast.emissions.elementwise import discrete_tails
-from hmmfast.emissions.normal_scale import NearlyNormal
-from hmmfast.emissions.poisson import Poisson, is_no_count
+from hmmfast.emissions.normal_scale import NearlyNormal, NearlyNormalLearner
+from hmmfast.emissions.poisson import Count
 from hmmfast.emissions.scalars import POSITIVE, RATE, Role, Value
 
 _OFFSET = 0.5  # added to a count before its logarithm is taken
 
 
-class NegativeBinomial(NearlyNormal):
+class NegativeBinomial(Count, NearlyNormal):
     """Independent negative binomial columns, each with the variance mean + mean^2 / size.
 
     Parameters
@@ -24,8 +23,6 @@ class NegativeBinomial(NearlyNormal):
     """
 
     family_name = "negative_binomial"
-    is_discrete = True
-    support = Poisson.support
     law = "counts.NegativeBinomial"
     roles: ClassVar[dict[str, Role]] = {"means": RATE, "sizes": POSITIVE}
 
@@ -34,10 +31,6 @@ class NegativeBinomial(NearlyNormal):
 
     def __init__(self, means: Value, sizes: Value) -> None:
         super().__init__(means, sizes)
-
-    @classmethod
-    def is_outside_support(cls, values: Floats) -> Mask:
-        return is_no_count(values)
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
         means, sizes = parameters
@@ -68,3 +61,13 @@ class NegativeBinomial(NearlyNormal):
         means = np.maximum(np.exp(mean + variance / 2) - _OFFSET, 1e-3)
         excess = np.expm1(variance) * (means + _OFFSET) ** 2 - means
         return means, np.maximum(means**2 / np.maximum(excess, means / 50), 0.05)
+
+
+class NegativeBinomialLearner(NearlyNormalLearner, family=NegativeBinomial):
+    def pooled(self, left: Floats, right: Floats, share: Floats | float) -> Floats:
+        """By moments. The way back from the normal scale keeps clear of the limits, so twins there would seem apart."""
+        (left, left_sizes), (right, right_sizes) = np.split(left, 2), np.split(right, 2)
+        means = share * left + (1 - share) * right
+        left, right = (left + 1e-100) / (means + 1e-100), (right + 1e-100) / (means + 1e-100)
+        within = share * left**2 / left_sizes + (1 - share) * right**2 / right_sizes
+        return np.concatenate([means, 1 / (within + share * (1 - share) * (left - right) ** 2)])

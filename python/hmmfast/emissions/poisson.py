@@ -17,7 +17,22 @@ def is_no_count(values: Floats) -> Mask:
     return (values < 0) | (values > np.floor(values)) | np.isinf(values)
 
 
-class Poisson(Elementwise):
+class Count(Elementwise):
+    is_discrete = True
+    support = "a whole number, at least 0"
+
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
+        return is_no_count(values)
+
+    def subject(self) -> str:
+        return f"a {self.class_name} count"
+
+    def remedy(self, value: float) -> str | None:
+        return 'give the raw counts, or use "gamma" for amounts' if 0 < value < np.inf else None
+
+
+class Poisson(Count):
     """Independent Poisson columns.
 
     Parameters
@@ -27,8 +42,6 @@ class Poisson(Elementwise):
     """
 
     family_name = "poisson"
-    is_discrete = True
-    support = "a whole number of at least 0"
     law = "counts.Poisson"
     roles: ClassVar[dict[str, Role]] = {"rates": RATE}
 
@@ -41,13 +54,6 @@ class Poisson(Elementwise):
     def kernel(self, n_states: int) -> Kernel:
         """Constant rates have a kernel of their own, which is quicker."""
         return super().kernel(n_states) if self.has_linear else poisson.Poisson(self.table().T)
-
-    @classmethod
-    def is_outside_support(cls, values: Floats) -> Mask:
-        return is_no_count(values)
-
-    def complaint(self, value: str, place: str) -> str:
-        return f"y has {value} at {place}, but a Poisson count must be a whole number, at least 0 (NaN is missing)"
 
     def table_gradient(self, statistics: Floats) -> Floats:
         if self.has_linear:

@@ -27,7 +27,7 @@ class Role(NamedTuple):
     need: str
     is_valid: Callable[[Floats], Mask]
     is_counted: bool = False
-    """Whether it is estimated by counting events, so that a zero is structure and no parameter."""
+    """Whether a zero is structure and no parameter, as for what is estimated by counting events."""
 
     def checked(self, name: str, value: Value) -> Any:
         if isinstance(value, Linear):
@@ -61,7 +61,8 @@ FRACTION = Role("logit", "between 0 and 1", lambda values: (values > 0) & (value
 def common_shape(values: dict[str, Any]) -> tuple[int, ...]:
     """Of a parameter that is not shared."""
     shapes = {name: (value.intercepts if isinstance(value, Linear) else value).shape for name, value in values.items()}
-    shape = max(shapes.values(), key=lambda shape: (len(shape), shape))
+    # The first that has several states is trusted, so that an error blames the later one.
+    shape = max(shapes.values(), key=lambda shape: (shape[:1] > (1,), shape != ()))
     if not shape:
         raise ValueError(f"at least one of {', '.join(values)} must have a value for each state")
     for name, own in shapes.items():

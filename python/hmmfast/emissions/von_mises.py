@@ -10,7 +10,7 @@ from hmmfast._util.checks import Floats, frozen
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
 from hmmfast.emissions.learner import Learner, window_means
-from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
+from hmmfast.emissions.scalars import RATE, REAL, Role, Value
 from hmmfast.emissions.support import Support
 from hmmfast.errors import at
 from hmmfast.linear import Linear
@@ -40,13 +40,14 @@ class VonMises(Elementwise):
     Parameters
     ----------
     means, concentrations : as for Gamma
-        The means are reported in (-pi, pi].
+        The means are reported in (-pi, pi]. A concentration of zero is structure, not a parameter: that state's angles
+        are uniform.
     """
 
     family_name = "von_mises"
     support = "a finite angle, in radians"
     law = "von_mises.VonMises"
-    roles: ClassVar[dict[str, Role]] = {"means": REAL, "concentrations": POSITIVE}
+    roles: ClassVar[dict[str, Role]] = {"means": REAL, "concentrations": RATE}
 
     means: Floats
     concentrations: Floats

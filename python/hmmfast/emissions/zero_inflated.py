@@ -17,6 +17,10 @@ from hmmfast.emissions.support import Support
 PREFIX = "zero_inflated_"
 
 
+def _support_of(inner: Elementwise | type[Elementwise]) -> str:
+    return inner.support if inner.is_discrete else f"0, or {inner.support}"
+
+
 class ZeroInflated(Elementwise):
     """Each column is zero with some probability, and otherwise comes from `emission`, which may give zeros too.
 
@@ -41,7 +45,7 @@ class ZeroInflated(Elementwise):
         self._adopt(values, roles | {"zero_probs": PROBABILITY})
         if emission.n_states != self.n_states:
             raise ValueError(f"zero_probs has {self.n_states} states, but emission has {emission.n_states}")
-        self._set(emission=emission, is_discrete=emission.is_discrete, support=f"0, or {emission.support}")
+        self._set(emission=emission, is_discrete=emission.is_discrete, support=_support_of(emission))
         self._set(family_name=f"{PREFIX}{emission.family_name}")
 
     def _fields(self) -> dict[str, Any]:
@@ -65,6 +69,12 @@ class ZeroInflated(Elementwise):
 
     def is_invalid(self, values: Floats) -> Mask:
         return self.emission.is_invalid(values) & (values != 0)
+
+    def subject(self) -> str:
+        return f"a zero-inflated {self.emission.subject().removeprefix('a ')}"
+
+    def remedy(self, value: float) -> str | None:
+        return self.emission.remedy(value)
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> NDArray[Any]:
         drawn = self.emission.draw(rng, *parameters[:-1])
@@ -92,7 +102,7 @@ def inflating(inner: type[Elementwise]) -> type[ZeroInflated]:
     class Named(ZeroInflated):
         family_name: ClassVar[str] = f"{PREFIX}{inner.family_name}"
         is_discrete = inner.is_discrete
-        support = f"0, or {inner.support}"
+        support = _support_of(inner)
 
         @classmethod
         def example(cls, columns: tuple[int, ...], options: Options) -> Any:

@@ -30,7 +30,7 @@ cdef inline vd versine(const Point* point, const Column* column, int t) noexcept
 cdef class VonMises(Law):
     def __init__(self):
         self.add(location(1))
-        self.add(shape_up_to(1e16))
+        self.add(shape_up_to(1e10))
         self.n_derived = N_DERIVED
         self.cost = 1
 
