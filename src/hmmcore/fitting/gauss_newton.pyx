@@ -8,7 +8,7 @@ until enough of its events have been seen, which is what keeps rare switches sta
 Where the model couples a span of numbers, as it does a covariance matrix, the span is whitened as a whole.
 """
 
-from libc.math cimport sqrt
+from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
@@ -337,7 +337,8 @@ cdef class GaussNewton(Online):
         return min(GAIN * self.clock.n_batched / min(n_averaged, 4 * self.memory), 1.0)
 
     cdef void decouple_point_masses(self) noexcept nogil:
-        """Alternate the signs of a variance's scores if they all ask for less, before they go into R.
+        """Alternate the signs of a variance's scores if they all ask for less, or a shape's if for more, before they
+        go into R.
 
         Those of a state that reads one value do so for ever. R would take that for a link with the state's transitions,
         which would then be pushed aside for ever. This way its diagonal is kept, and its links cancel.
@@ -346,10 +347,10 @@ cdef class GaussNewton(Online):
         cdef Py_ssize_t count = <Py_ssize_t>self.clock.n_batched
         cdef double largest
         for m in range(self.n_active()):
-            if self.coordinates[m].kind == SCALE and self.totals.data[m] < -2:
+            if self.coordinates[m].kind == SCALE and fabs(self.totals.data[m]) > 2:
                 largest = 0
                 for t in range(count):
-                    largest = max(largest, self.scores[t * self.pitch + m])
+                    largest = max(largest, -copysign(1, self.totals.data[m]) * self.scores[t * self.pitch + m])
                 if largest < 1e-3:
                     for t in range(0, count, 2):
                         self.scores[t * self.pitch + m] = -self.scores[t * self.pitch + m]
@@ -404,6 +405,9 @@ cdef class GaussNewton(Online):
             if coordinate.kind != LOCATION and coordinate.kind != SCALE:
                 events *= min(self.value(coordinate) * self.n_trials(coordinate), 1.0)
             events /= max(self.link_unit(coordinate) * self.link_unit(coordinate), 1.0)
+            # A shape near its limit, such as a size on Poisson counts, cannot take its share of a step.
+            if coordinate.kind == SCALE and coordinate.n_coupled == 1:
+                events /= max((self.unit(coordinate) / (2 * self.value(coordinate))) ** 2, 1.0)
             doubt = min(PRIOR_EVENTS / (PRIOR_EVENTS + events) + r / steps, 1.0)
             # Scores that vary more than the model allows would pass that noise on to every coordinate coupled to them.
             if self.spread[m] > OVERDISPERSED * share:
