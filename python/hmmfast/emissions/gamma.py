@@ -9,6 +9,7 @@ from hmmfast._util.checks import Floats
 from hmmfast.emissions.gaussian import normal_tails
 from hmmfast.emissions.normal_scale import NearlyNormal
 from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
+from hmmfast.emissions.tails import continuous_tails
 
 _CURVE = 0.65  # with it, 1 / k + _CURVE / k^2 is close to the variance of log y for any shape k
 
@@ -67,7 +68,7 @@ class Gamma(Amount):
 
         means, shapes = parameters
         law = gamma(shapes, scale=means / shapes)
-        return law.logcdf(values), law.logsf(values)
+        return continuous_tails(law, values)
 
     def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
         return np.log(first) - _log_mean_less_mean_log(second), (1 + _CURVE / second) / second
@@ -117,9 +118,9 @@ class Weibull(Amount):
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         scales, shapes = parameters
-        with np.errstate(over="ignore"):
-            hazards = (values / scales) ** shapes
-        return np.log(-np.expm1(-hazards)), -hazards
+        log_hazards = np.minimum(shapes * np.log(values / scales), 700)  # as in the kernel
+        hazards = np.exp(log_hazards)
+        return np.where(log_hazards < -40, log_hazards, np.log(-np.expm1(-hazards))), -hazards
 
     def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
         return np.log(first) - np.euler_gamma / second, (np.pi / second) ** 2 / 6
@@ -141,7 +142,7 @@ class LogNormal(Amount):
     family_name = "log_normal"
     law = "normal.LogNormal"
     roles: ClassVar[dict[str, Role]] = {"log_means": REAL, "log_variances": POSITIVE}
-    second_is_spread = True
+    spread_power = 1
 
     log_means: Floats
     log_variances: Floats

@@ -187,6 +187,7 @@ class IndependentLearner(Learner, family=Independent):
             for (part, columns), (_, rows) in zip(example.parts(), example.table_rows(), strict=True)
         ]
         self.is_counted = np.vstack([np.broadcast_to(part.is_counted, (part.size, 1)) for part, _, _ in self.parts])
+        self.floor_powers = np.vstack([np.broadcast_to(part.floor_powers, (part.size, 1)) for part, _, _ in self.parts])
 
     def floors(self) -> Floats:
         return np.vstack([np.broadcast_to(part.floors(), (part.size, 1)) for part, _, _ in self.parts])

@@ -23,6 +23,8 @@ class Learner:
 
     is_counted: bool | Mask = True
     """Whether its parameters, or each of (K, 1), are estimated by counting events, and so may be near zero."""
+    floor_powers: float | Floats = 1.0
+    """As what power of a variance its floors, or each of (K, 1), would grow if the readings were coarser."""
     n_first_starts = 2
     """How many a recursive estimator's warm-up tries."""
     n_inner_starts = 0

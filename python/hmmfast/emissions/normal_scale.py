@@ -16,8 +16,8 @@ _LEAST_POSITIVE = 1e-200
 class NearlyNormal(Elementwise):
     """Its first two parameters set a mean and a variance on that scale."""
 
-    second_is_spread: ClassVar[bool] = False
-    """Whether the second parameter falls with that variance, and so needs a floor. The kernel caps a shape itself."""
+    spread_power: ClassVar[float | None] = None
+    """If the second parameter is a power of that variance, and so needs a floor. The kernel caps a shape itself."""
     third: ClassVar[tuple[float, float] | None] = None
     """The start and the floor of a third parameter, which is positive."""
 
@@ -47,6 +47,8 @@ class NearlyNormalLearner(Learner, family=NearlyNormal):
         ones = np.ones((2, self._n_columns))
         is_shared = example.scalars[1].sharing()[0][0]
         self._normal = GaussianLearner(Gaussian(ones, ones[:1] if is_shared else ones), example.normal_scale(sample))
+        powers = [1, example.spread_power or 1, 0][: len(example.scalars)]
+        self.floor_powers = np.repeat(powers, self._n_columns).astype(np.float64)[:, None]
 
     def allow_for_slopes(self, n_slopes: int) -> None:
         self._normal.allow_for_slopes(n_slopes)
@@ -66,7 +68,7 @@ class NearlyNormalLearner(Learner, family=NearlyNormal):
         for scalar, rows in zip(self.example.scalars, parts, strict=True):
             least = LEAST_PROBABILITY if scalar.role.is_counted else _LEAST_POSITIVE
             rows[:] = -np.inf if scalar.role.link == "identity" else least
-        if self.example.second_is_spread:
+        if self.example.spread_power is not None:
             variances = self._normal.floors()[self._n_columns :]
             parts[1][:] = self.example.from_normal(np.zeros(variances.shape), variances)[1]
         if self.example.third is not None:

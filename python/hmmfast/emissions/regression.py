@@ -32,6 +32,7 @@ class RegressionLearner(Learner, family=Linear):
         kinds = [kind for kind, _, _ in example.kernel(example.n_states or 1).rows()]
         self.is_counted = np.isin(kinds, ("rate", "probability"))[:, None]
         self._is_bounded = ~np.isin(kinds, ("location", "design"))[:, None]
+        self.floor_powers = self._of_constants(self._base.floor_powers, 1)
         present = sample[~np.isnan(sample[:, : self._width]).all(axis=1)]
         self._present = np.nan_to_num(sample[:1]) if len(present) == 0 else present[:: len(present) // _MOST_ROWS + 1]
         self._centre = self._present.mean(axis=0)
@@ -84,12 +85,15 @@ class RegressionLearner(Learner, family=Linear):
         flat = self._with_plain(np.zeros((self.size, 1)), self._base.local(self._present[None, :, : self._width]))
         return self._fitted(flat, self._present[None], 1, 10)
 
+    def _of_constants(self, plain: Floats | float, otherwise: float) -> Floats:
+        """(K, 1): the plain table's numbers, in the rows of the constants that have bounds."""
+        rows = np.zeros((self.size, 1))
+        rows[self._is_level] = self.example.to_levels(np.broadcast_to(plain, (self._base.size, 1)))
+        return np.where(self._is_bounded, rows, otherwise)
+
     @cached_property
     def _floors(self) -> Floats:
-        plain = np.broadcast_to(self._base.floors(), (self._base.size, 1))
-        floors = np.full((self.size, 1), -np.inf)
-        floors[self._is_level] = self.example.to_levels(plain)
-        return np.where(self._is_bounded, floors, -np.inf)
+        return self._of_constants(self._base.floors(), -np.inf)
 
     def floors(self) -> Floats:
         return self._floors

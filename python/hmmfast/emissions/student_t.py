@@ -7,6 +7,7 @@ import numpy as np
 from hmmfast._util.checks import Floats
 from hmmfast.emissions.normal_scale import NearlyNormal
 from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
+from hmmfast.emissions.tails import continuous_tails
 
 
 class StudentT(NearlyNormal):
@@ -22,7 +23,7 @@ class StudentT(NearlyNormal):
     support = "finite"
     law = "normal.StudentT"
     roles: ClassVar[dict[str, Role]] = {"means": REAL, "scales": POSITIVE, "dfs": POSITIVE}
-    second_is_spread = True
+    spread_power = 0.5
     third = 6.0, 0.5  # with fewer degrees, a state could sit on one repeated value and still reach all the others
 
     means: Floats
@@ -46,7 +47,7 @@ class StudentT(NearlyNormal):
 
         means, scales, dfs = parameters
         law = t(dfs, means, scales)
-        return law.logcdf(values), law.logsf(values)
+        return continuous_tails(law, values)
 
     def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
         return first, second**2

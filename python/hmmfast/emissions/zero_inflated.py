@@ -28,6 +28,7 @@ class ZeroInflated(Elementwise):
     ----------
     zero_probs : (N,) or (N, D); or one number, shared by all; or (1, D), shared by the states; or a Linear
     emission : a family of independent columns, such as Gamma or Poisson
+        If it has one state, all share it.
     """
 
     zero_probs: Floats
@@ -43,8 +44,6 @@ class ZeroInflated(Elementwise):
         roles = {scalar.name: scalar.role for scalar in emission.scalars}
         values["zero_probs"] = PROBABILITY.checked("zero_probs", zero_probs)
         self._adopt(values, roles | {"zero_probs": PROBABILITY})
-        if emission.n_states != self.n_states:
-            raise ValueError(f"zero_probs has {self.n_states} states, but emission has {emission.n_states}")
         self._set(emission=emission, is_discrete=emission.is_discrete, support=_support_of(emission))
         self._set(family_name=f"{PREFIX}{emission.family_name}")
 
@@ -56,6 +55,7 @@ class ZeroInflated(Elementwise):
 
     def with_table(self, table: Floats) -> Self:
         inner, zero = np.split(table, [len(table) - self.scalars[-1].n_rows])
+        inner = inner if self.emission.n_states == self.n_states else inner[:, :1]
         return type(self)(self.scalars[-1].value_in(zero), self.emission.with_table(inner))
 
     def new_law(self) -> object:
@@ -125,7 +125,8 @@ class ZeroInflatedLearner(Learner, family=ZeroInflated):
         self._inner = learner_of(example.emission, self._for_inner(sample))
         self._chances = example.scalars[-1]
         self.cost = self._inner.cost + 1
-        self.is_counted = self._joined(np.broadcast_to(self._inner.is_counted, (self._inner.size, 1)), True)
+        self.is_counted = self._joined(self._inner.is_counted, True)
+        self.floor_powers = self._joined(self._inner.floor_powers, 1)
 
     def allow_for_slopes(self, n_slopes: int) -> None:
         self._inner.allow_for_slopes(n_slopes)
@@ -138,14 +139,14 @@ class ZeroInflatedLearner(Learner, family=ZeroInflated):
         return table[: self._inner.size], table[self._inner.size :: self._chances.rows_in_cell]
 
     def _joined(self, inner: Any, value: float) -> Any:
-        return np.vstack([inner, np.full((self._chances.n_rows, 1), value)])
+        return np.vstack([np.broadcast_to(inner, (self._inner.size, 1)), np.full((self._chances.n_rows, 1), value)])
 
     def _table_of(self, inner: Floats, zero: Floats) -> Floats:
         rows = np.stack([zero, 1 - zero][: self._chances.rows_in_cell], axis=1)
         return np.concatenate([inner, rows.reshape(-1, *zero.shape[1:])])
 
     def floors(self) -> Floats:
-        return self._joined(np.broadcast_to(self._inner.floors(), (self._inner.size, 1)), LEAST_PROBABILITY)
+        return self._joined(self._inner.floors(), LEAST_PROBABILITY)
 
     def local(self, windows: Floats) -> Floats:
         is_zero = np.where(windows == windows, windows == 0, np.nan)

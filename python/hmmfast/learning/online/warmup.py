@@ -202,7 +202,8 @@ def _off_the_boundary(run: EMRun) -> Floats:
     layout = problem.layout
     table = run.next_whole.copy()
     lifted = _LIFTED / (layout.exposures(run.occupancy, len(table)) + 1)
-    with_neighbours = floors_in(problem.learner) / FLOOR_IN_CELLS**2 * np.minimum(3 * layout.emission(lifted), 0.01)
+    widening = np.minimum(3 * layout.emission(lifted), 0.01) / FLOOR_IN_CELLS**2
+    with_neighbours = floors_in(problem.learner) * widening**problem.learner.floor_powers
     layout.emission(table)[:] = problem.learner.tied(np.maximum(layout.emission(table), with_neighbours))
     is_small = (table < lifted) & (lifted < 0.1)
     layout.emission(is_small)[:] &= problem.learner.is_counted
