@@ -8,6 +8,7 @@ from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
 from hmmfast.emissions.normal_scale import NearlyNormal
 from hmmfast.emissions.scalars import FRACTION, POSITIVE, Role, Value
+from hmmfast.emissions.tails import continuous_tails
 
 
 class Beta(NearlyNormal):
@@ -53,7 +54,7 @@ class Beta(NearlyNormal):
 
         means, precisions = parameters
         law = beta(means * precisions, (1 - means) * precisions)
-        return law.logcdf(values), law.logsf(values)
+        return continuous_tails(law, values)
 
     def normal_scale(self, values: Floats) -> Floats:
         return FRACTION.to_link(values)

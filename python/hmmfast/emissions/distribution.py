@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, real_array, require
-from hmmfast.emissions.elementwise import discrete_tails
 from hmmfast.emissions.interpreted import learner  # noqa: F401  (declares the learner of a Formula)
 from hmmfast.emissions.interpreted.formula import Formula
 from hmmfast.emissions.interpreted.named import Interval, NamedParameters
 from hmmfast.emissions.interpreted.pages import DensityPages
+from hmmfast.emissions.tails import discrete_tails
 from hmmfast.emissions.von_mises import circular_tails
 
 # SciPy takes longer to import than all the rest, so it waits until a family is made.

@@ -191,9 +191,3 @@ class Elementwise(Family):
 def law_named(name: str) -> object:
     module, kind = name.split(".")
     return getattr(importlib.import_module(f"hmmcore.laws.{module}"), kind)()
-
-
-def discrete_tails(law: Any, values: Floats) -> tuple[Floats, Floats]:
-    """Of a frozen law of scipy.stats."""
-    half = law.logpmf(values) - np.log(2)
-    return np.logaddexp(law.logcdf(values - 1), half), np.logaddexp(law.logsf(values), half)

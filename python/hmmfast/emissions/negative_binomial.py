@@ -5,10 +5,10 @@ from typing import ClassVar
 import numpy as np
 
 from hmmfast._util.checks import Floats, Integers
-from hmmfast.emissions.elementwise import discrete_tails
 from hmmfast.emissions.normal_scale import NearlyNormal, NearlyNormalLearner
 from hmmfast.emissions.poisson import Count
 from hmmfast.emissions.scalars import POSITIVE, RATE, Role, Value
+from hmmfast.emissions.tails import discrete_tails
 
 _OFFSET = 0.5  # added to a count before its logarithm is taken
 
@@ -46,7 +46,10 @@ class NegativeBinomial(Count, NearlyNormal):
         means, sizes = parameters
         # Beyond this the law is Poisson's, and SciPy's probability would round to one.
         sizes = np.minimum(sizes, 1e8 * means + 1e-300)
-        return discrete_tails(nbinom(sizes, sizes / (sizes + means)), values)
+        law = nbinom(sizes, sizes / (sizes + means))
+        # SciPy's logpmf cancels under a large size, so it serves only where the mass underflows.
+        masses = law.pmf(values)
+        return discrete_tails(law, values, np.where(masses > 1e-300, np.log(masses), law.logpmf(values)))
 
     def normal_scale(self, values: Floats) -> Floats:
         return np.log(values + _OFFSET)

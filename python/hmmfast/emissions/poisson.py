@@ -8,9 +8,10 @@ from hmmcore.emissions import poisson
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._util.arrays import Mask, ratio
 from hmmfast._util.checks import Floats, Integers
-from hmmfast.emissions.elementwise import Elementwise, discrete_tails
+from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.learner import Learner, window_means
 from hmmfast.emissions.scalars import RATE, Role, Value
+from hmmfast.emissions.tails import discrete_tails
 
 
 def is_no_count(values: Floats) -> Mask:
@@ -61,7 +62,7 @@ class Poisson(Count):
         return ratio(statistics[1::2], self.table()) - statistics[0::2]
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
-        return rng.poisson(*parameters)
+        return rng.poisson(parameters[0])
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         return parameters[0], parameters[0]

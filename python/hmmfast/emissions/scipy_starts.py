@@ -129,7 +129,7 @@ def _scipys_fit(example: Distribution, sample: Floats) -> Floats:
     is_circular = family.name == "vonmises"
     centre = float(np.median(sample)) if "loc" in names and not is_circular else 0.0
     unit = float(np.abs(sample - centre).mean() or abs(centre) / 1000 or 1) if "scale" in names else 1.0
-    held = {f"f{name}": value for name, value in (("loc", 0), ("scale", 1)) if name not in names}
+    held: dict[str, Any] = {f"f{name}": value for name, value in (("loc", 0), ("scale", 1)) if name not in names}
     named = example.named_parameters()
     found = dict(zip(names, named.table[:, 0], strict=True))
     if isinstance(family, stats.rv_continuous):

@@ -29,7 +29,7 @@ def circular_tails(angles: Floats, means: Floats, concentrations: Floats) -> tup
     from scipy.stats import vonmises
 
     below = vonmises.cdf(wrapped(angles), concentrations, means) - vonmises.cdf(-np.pi, concentrations, means)
-    return np.log(below.clip(1e-16, 1)), np.log((1 - below).clip(1e-16, 1))
+    return np.log(np.clip(below, 1e-16, 1)), np.log(np.clip(1 - below, 1e-16, 1))
 
 
 class VonMises(Elementwise):
@@ -78,7 +78,7 @@ class VonMises(Elementwise):
             raise at(data.place_of(row), ValueError(message))
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
-        return rng.vonmises(*parameters)
+        return rng.vonmises(parameters[0], parameters[1])
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         from scipy.special import i0e, i1e
