@@ -8,6 +8,7 @@ from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats
 from hmmfast.emissions.normal_scale import NearlyNormal
 from hmmfast.emissions.scalars import FRACTION, POSITIVE, Role, Value
+from hmmfast.emissions.tails import continuous_tails
 
 
 class Beta(NearlyNormal):
@@ -33,6 +34,12 @@ class Beta(NearlyNormal):
     def is_outside_support(cls, values: Floats) -> Mask:
         return (values <= 0) | (values >= 1)
 
+    def remedy(self, value: float) -> str | None:
+        inwards = "move the ends inwards, as by (y * (len(y) - 1) + 0.5) / len(y)"
+        if value == 0:
+            return f'for proportions that may be zero, use "zero_inflated_beta", or {inwards}'
+        return inwards if value == 1 else "rescale y to that range, as by y / 100 for percentages"
+
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
         means, precisions = parameters
         # Under a small shape a draw can round to an end, which could not be read back.
@@ -47,7 +54,7 @@ class Beta(NearlyNormal):
 
         means, precisions = parameters
         law = beta(means * precisions, (1 - means) * precisions)
-        return law.logcdf(values), law.logsf(values)
+        return continuous_tails(law, values)
 
     def normal_scale(self, values: Floats) -> Floats:
         return FRACTION.to_link(values)

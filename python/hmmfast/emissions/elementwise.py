@@ -76,9 +76,12 @@ class Elementwise(Family):
         """As `log_tails`."""
         raise NotImplementedError
 
+    def remedy(self, value: float) -> str | None:
+        """What to do about an observation that is outside the support."""
+        return None
+
     def new_law(self) -> object:
-        module, name = self.law.split(".")
-        return getattr(importlib.import_module(f"hmmcore.laws.{module}"), name)()
+        return law_named(self.law)
 
     # Its form
 
@@ -90,7 +93,12 @@ class Elementwise(Family):
         return self._shape[1] if len(self._shape) > 1 else 1
 
     def complaint(self, value: str, place: str) -> str:
-        return f"y has {value} at {place}, but a {self.class_name} observation must be {self.support} (NaN is missing)"
+        remedy = self.remedy(float({"False": 0, "True": 1}.get(value, value)))
+        need = f"{self.subject()} must be {self.support} (NaN is missing)"
+        return f"y has {value} at {place}, but {need}" + (f"; {remedy}" if remedy else "")
+
+    def subject(self) -> str:
+        return f"a {self.class_name} observation"
 
     def linear_names(self) -> list[str]:
         return [scalar.name for scalar in self.scalars]
@@ -186,7 +194,6 @@ class Elementwise(Family):
         return self.tails_of(values[:, :, : self.width()], *parameters)
 
 
-def discrete_tails(law: Any, values: Floats) -> tuple[Floats, Floats]:
-    """Of a frozen law of scipy.stats."""
-    half = law.logpmf(values) - np.log(2)
-    return np.logaddexp(law.logcdf(values - 1), half), np.logaddexp(law.logsf(values), half)
+def law_named(name: str) -> object:
+    module, kind = name.split(".")
+    return getattr(importlib.import_module(f"hmmcore.laws.{module}"), kind)()

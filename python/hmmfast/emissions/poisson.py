@@ -8,16 +8,32 @@ from hmmcore.emissions import poisson
 from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._util.arrays import Mask, ratio
 from hmmfast._util.checks import Floats, Integers
-from hmmfast.emissions.elementwise import Elementwise, discrete_tails
+from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.learner import Learner, window_means
 from hmmfast.emissions.scalars import RATE, Role, Value
+from hmmfast.emissions.tails import discrete_tails
 
 
 def is_no_count(values: Floats) -> Mask:
     return (values < 0) | (values > np.floor(values)) | np.isinf(values)
 
 
-class Poisson(Elementwise):
+class Count(Elementwise):
+    is_discrete = True
+    support = "a whole number, at least 0"
+
+    @classmethod
+    def is_outside_support(cls, values: Floats) -> Mask:
+        return is_no_count(values)
+
+    def subject(self) -> str:
+        return f"a {self.class_name} count"
+
+    def remedy(self, value: float) -> str | None:
+        return 'give the raw counts, or use "gamma" for amounts' if 0 < value < np.inf else None
+
+
+class Poisson(Count):
     """Independent Poisson columns.
 
     Parameters
@@ -27,8 +43,6 @@ class Poisson(Elementwise):
     """
 
     family_name = "poisson"
-    is_discrete = True
-    support = "a whole number of at least 0"
     law = "counts.Poisson"
     roles: ClassVar[dict[str, Role]] = {"rates": RATE}
 
@@ -42,20 +56,13 @@ class Poisson(Elementwise):
         """Constant rates have a kernel of their own, which is quicker."""
         return super().kernel(n_states) if self.has_linear else poisson.Poisson(self.table().T)
 
-    @classmethod
-    def is_outside_support(cls, values: Floats) -> Mask:
-        return is_no_count(values)
-
-    def complaint(self, value: str, place: str) -> str:
-        return f"y has {value} at {place}, but a Poisson count must be a whole number, at least 0 (NaN is missing)"
-
     def table_gradient(self, statistics: Floats) -> Floats:
         if self.has_linear:
             return super().table_gradient(statistics)
         return ratio(statistics[1::2], self.table()) - statistics[0::2]
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Integers:
-        return rng.poisson(*parameters)
+        return rng.poisson(parameters[0])
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         return parameters[0], parameters[0]

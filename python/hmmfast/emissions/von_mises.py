@@ -10,7 +10,7 @@ from hmmfast._util.checks import Floats, frozen
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
 from hmmfast.emissions.learner import Learner, window_means
-from hmmfast.emissions.scalars import POSITIVE, REAL, Role, Value
+from hmmfast.emissions.scalars import RATE, REAL, Role, Value
 from hmmfast.emissions.support import Support
 from hmmfast.errors import at
 from hmmfast.linear import Linear
@@ -29,7 +29,7 @@ def circular_tails(angles: Floats, means: Floats, concentrations: Floats) -> tup
     from scipy.stats import vonmises
 
     below = vonmises.cdf(wrapped(angles), concentrations, means) - vonmises.cdf(-np.pi, concentrations, means)
-    return np.log(below.clip(1e-16, 1)), np.log((1 - below).clip(1e-16, 1))
+    return np.log(np.clip(below, 1e-16, 1)), np.log(np.clip(1 - below, 1e-16, 1))
 
 
 class VonMises(Elementwise):
@@ -40,13 +40,14 @@ class VonMises(Elementwise):
     Parameters
     ----------
     means, concentrations : as for Gamma
-        The means are reported in (-pi, pi].
+        The means are reported in (-pi, pi]. A concentration of zero is structure, not a parameter: that state's angles
+        are uniform.
     """
 
     family_name = "von_mises"
     support = "a finite angle, in radians"
     law = "von_mises.VonMises"
-    roles: ClassVar[dict[str, Role]] = {"means": REAL, "concentrations": POSITIVE}
+    roles: ClassVar[dict[str, Role]] = {"means": REAL, "concentrations": RATE}
 
     means: Floats
     concentrations: Floats
@@ -77,7 +78,7 @@ class VonMises(Elementwise):
             raise at(data.place_of(row), ValueError(message))
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> Floats:
-        return rng.vonmises(*parameters)
+        return rng.vonmises(parameters[0], parameters[1])
 
     def moments_of(self, *parameters: Floats) -> tuple[Floats, Floats]:
         from scipy.special import i0e, i1e

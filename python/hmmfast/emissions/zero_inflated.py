@@ -17,6 +17,10 @@ from hmmfast.emissions.support import Support
 PREFIX = "zero_inflated_"
 
 
+def _support_of(inner: Elementwise | type[Elementwise]) -> str:
+    return inner.support if inner.is_discrete else f"0, or {inner.support}"
+
+
 class ZeroInflated(Elementwise):
     """Each column is zero with some probability, and otherwise comes from `emission`, which may give zeros too.
 
@@ -24,6 +28,7 @@ class ZeroInflated(Elementwise):
     ----------
     zero_probs : (N,) or (N, D); or one number, shared by all; or (1, D), shared by the states; or a Linear
     emission : a family of independent columns, such as Gamma or Poisson
+        If it has one state, all share it.
     """
 
     zero_probs: Floats
@@ -39,9 +44,7 @@ class ZeroInflated(Elementwise):
         roles = {scalar.name: scalar.role for scalar in emission.scalars}
         values["zero_probs"] = PROBABILITY.checked("zero_probs", zero_probs)
         self._adopt(values, roles | {"zero_probs": PROBABILITY})
-        if emission.n_states != self.n_states:
-            raise ValueError(f"zero_probs has {self.n_states} states, but emission has {emission.n_states}")
-        self._set(emission=emission, is_discrete=emission.is_discrete, support=f"0, or {emission.support}")
+        self._set(emission=emission, is_discrete=emission.is_discrete, support=_support_of(emission))
         self._set(family_name=f"{PREFIX}{emission.family_name}")
 
     def _fields(self) -> dict[str, Any]:
@@ -52,6 +55,7 @@ class ZeroInflated(Elementwise):
 
     def with_table(self, table: Floats) -> Self:
         inner, zero = np.split(table, [len(table) - self.scalars[-1].n_rows])
+        inner = inner if self.emission.n_states == self.n_states else inner[:, :1]
         return type(self)(self.scalars[-1].value_in(zero), self.emission.with_table(inner))
 
     def new_law(self) -> object:
@@ -65,6 +69,12 @@ class ZeroInflated(Elementwise):
 
     def is_invalid(self, values: Floats) -> Mask:
         return self.emission.is_invalid(values) & (values != 0)
+
+    def subject(self) -> str:
+        return f"a zero-inflated {self.emission.subject().removeprefix('a ')}"
+
+    def remedy(self, value: float) -> str | None:
+        return self.emission.remedy(value)
 
     def draw(self, rng: "np.random.Generator", *parameters: Floats) -> NDArray[Any]:
         drawn = self.emission.draw(rng, *parameters[:-1])
@@ -92,7 +102,7 @@ def inflating(inner: type[Elementwise]) -> type[ZeroInflated]:
     class Named(ZeroInflated):
         family_name: ClassVar[str] = f"{PREFIX}{inner.family_name}"
         is_discrete = inner.is_discrete
-        support = f"0, or {inner.support}"
+        support = _support_of(inner)
 
         @classmethod
         def example(cls, columns: tuple[int, ...], options: Options) -> Any:
@@ -115,7 +125,8 @@ class ZeroInflatedLearner(Learner, family=ZeroInflated):
         self._inner = learner_of(example.emission, self._for_inner(sample))
         self._chances = example.scalars[-1]
         self.cost = self._inner.cost + 1
-        self.is_counted = self._joined(np.broadcast_to(self._inner.is_counted, (self._inner.size, 1)), True)
+        self.is_counted = self._joined(self._inner.is_counted, True)
+        self.floor_powers = self._joined(self._inner.floor_powers, 1)
 
     def allow_for_slopes(self, n_slopes: int) -> None:
         self._inner.allow_for_slopes(n_slopes)
@@ -128,14 +139,14 @@ class ZeroInflatedLearner(Learner, family=ZeroInflated):
         return table[: self._inner.size], table[self._inner.size :: self._chances.rows_in_cell]
 
     def _joined(self, inner: Any, value: float) -> Any:
-        return np.vstack([inner, np.full((self._chances.n_rows, 1), value)])
+        return np.vstack([np.broadcast_to(inner, (self._inner.size, 1)), np.full((self._chances.n_rows, 1), value)])
 
     def _table_of(self, inner: Floats, zero: Floats) -> Floats:
         rows = np.stack([zero, 1 - zero][: self._chances.rows_in_cell], axis=1)
         return np.concatenate([inner, rows.reshape(-1, *zero.shape[1:])])
 
     def floors(self) -> Floats:
-        return self._joined(np.broadcast_to(self._inner.floors(), (self._inner.size, 1)), LEAST_PROBABILITY)
+        return self._joined(self._inner.floors(), LEAST_PROBABILITY)
 
     def local(self, windows: Floats) -> Floats:
         is_zero = np.where(windows == windows, windows == 0, np.nan)
