@@ -53,5 +53,5 @@ cdef class Elementwise(Emission):
     cdef inline const Form* form_at(self, Py_ssize_t row) noexcept nogil
     cdef inline Regression cell_at(self, Py_ssize_t row) noexcept nogil
     cdef void move_constant(self, int parameter, Py_ssize_t first_column, Pool pool, Tables tables) noexcept nogil
-    cdef void take_step(self, int parameter, Py_ssize_t column, Py_ssize_t state, double step,
+    cdef void take_step(self, int parameter, Py_ssize_t column, Py_ssize_t state, double step, double count,
                         double* cell) noexcept nogil
