@@ -48,9 +48,10 @@ class Linear(Immutable):
             )
         if slopes.shape[-1] > MAX_INPUTS:
             raise ValueError(f"slopes has {slopes.shape[-1]} inputs, but the limit is {MAX_INPUTS}")
-        if on is not None and len(on := checked_keys("on", on)) != slopes.shape[-1]:
-            raise ValueError(f"on has {len(on)} input(s), but slopes has {slopes.shape[-1]} along its last axis")
-        self._set(intercepts=frozen(np.where(is_zero, -np.inf, intercepts)), slopes=slopes, on=on)
+        keys = None if on is None else checked_keys("on", on)
+        if keys is not None and len(keys) != slopes.shape[-1]:
+            raise ValueError(f"on has {len(keys)} input(s), but slopes has {slopes.shape[-1]} along its last axis")
+        self._set(intercepts=frozen(np.where(is_zero, -np.inf, intercepts)), slopes=slopes, on=keys)
 
     def _fields(self) -> dict[str, Any]:
         return {"intercepts": self.intercepts, "slopes": self.slopes, "on": self.on}
@@ -207,14 +208,15 @@ class Logits:
 
     def _remade(self, intercepts: Floats, slopes: Floats, design: Floats) -> "Logits":
         ndim = self.linear.intercepts.ndim
-        coefficients = (intercepts[0], slopes[0]) if ndim == 1 else (intercepts, slopes)
-        return Logits(self.name, estimated(self.linear, *coefficients, design), ndim, self._is_square)
+        if ndim == 1:
+            intercepts, slopes = intercepts[0], slopes[0]
+        return Logits(self.name, estimated(self.linear, intercepts, slopes, design), ndim, self._is_square)
 
     def flat_table(self, laws: Floats) -> Floats:
         """For these laws, one in each row, whatever the inputs."""
-        table = np.zeros((laws.shape[1], count_rows(self.wanted.n_inputs), max(len(laws), 1)))
-        table[:, 0] = np.log(np.maximum(laws.T, 1e-14))
-        table = table.reshape(-1, len(laws))
+        cells = np.zeros((laws.shape[1], count_rows(self.wanted.n_inputs), len(laws)))
+        cells[:, 0] = np.log(np.maximum(laws.T, 1e-14))
+        table = cells.reshape(-1, len(laws))
         return table if self.linear.intercepts.ndim > 1 else np.pad(table, ((0, 0), (0, laws.shape[1] - 1)))
 
     def parameter_groups(self) -> list[Group]:
@@ -225,7 +227,8 @@ class Logits:
         for part, own in zip(("intercepts", "slopes"), cells_in(slots, self.wanted.n_inputs), strict=False):
             entries = np.flatnonzero(np.broadcast_to(is_free.T, own.T.shape).T)
             shape = getattr(self.linear, part).shape
-            groups.append(Group(f"{self.name}.{part}", shape, entries, own.ravel()[entries, None], positive=False))
+            own_slots: Any = own.ravel()[entries, None]
+            groups.append(Group(f"{self.name}.{part}", shape, entries, own_slots, positive=False))
         return groups
 
     def kernel(self) -> Softmax:

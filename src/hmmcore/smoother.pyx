@@ -274,7 +274,8 @@ cdef class Smoother(Filter):
         if work.step == 0:
             for p in range(n_pieces(layout)):
                 opens[p] = p < work.n_pieces and work.pieces[p].entry.mark == OUTERMOST
-            for k in range(layout_of(self.emission.n_states, layout.by_lane).n_vectors):  # any other history is ruled out
+            # Any other history is ruled out.
+            for k in range(layout_of(self.emission.n_states, layout.by_lane).n_vectors):
                 deposit(layout, first_states, k, work.posterior[k] * per_piece(layout, opens, 0))
             if self.has_opening:
                 self.count_openings(work, opens)

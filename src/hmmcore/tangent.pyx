@@ -130,8 +130,9 @@ cdef class Tangent(Filter):
                 for copy in range(n_copies):
                     history = (copy // place * n + term.state) * place + copy % place
                     self.emitted[self.n_emitted] = Term(
-                        row=self.emission.n_parameters + lag - 1 if lag else term.row - self.emission_row, state=history,
-                        parameter=term.parameter, target=position(self.n_states, history, term.parameter),
+                        row=self.emission.n_parameters + lag - 1 if lag else term.row - self.emission_row,
+                        state=history, parameter=term.parameter,
+                        target=position(self.n_states, history, term.parameter),
                         coefficient=term.coefficient)
                     self.n_emitted += 1
                 place *= n

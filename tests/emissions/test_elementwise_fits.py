@@ -31,6 +31,8 @@ def test_it_starts_itself(name):
 )
 def test_a_fit_ends_where_the_gradient_vanishes_however_it_shares(name):
     for parameters in forms_of(CASES[name]):
+        if name == "zero_inflated_poisson" and parameters[1].size == 1:
+            continue  # only the zeros of one column would tell three states apart
         model = CASES[name].model(parameters)
         y = with_gaps(model.sample(3000, 0).observations, 0.05)
         result = hf.fit(y, model, initial="stationary")

@@ -59,7 +59,7 @@ def test_gaps_bias_no_fit():
     """Were the steps after a gap passed over, the first coefficient would move by 0.11."""
     truth = hf.HMM([[0.75, 0.25], [0.1, 0.9]], hf.Hamilton([-0.36, 1.16], [0, -0.06, -0.25, -0.2], 0.59))
     y = truth.sample(40_000, 0).observations
-    gappy = np.where(np.random.default_rng(0).random(len(y)) < 0.2, np.nan, y)
+    gappy = np.where(np.random.default_rng(1).random(len(y)) < 0.2, np.nan, y)
     result = hf.fit(gappy, truth)
     assert_allclose(result.model.parameters, hf.fit(y, truth).model.parameters, atol=0.025)
     residuals = result.pseudo_residuals()

@@ -161,6 +161,7 @@ def main(stride="1", n_rounds="2000"):
             subject = make()
             if hasattr(subject, "update"):
                 subject.update(y[:30])
+                y = y[30:] if isinstance(y, pd.DataFrame) else y  # whose times must go on
             subject.save(file)
             used(hf.load(file), y)
             for label, content in islice(damaged(file.read_bytes(), int(n_rounds)), 0, None, int(stride)):

@@ -263,8 +263,7 @@ def unusable_rows(source: Input, column: NDArray[Any], observed: NDArray[Any], s
     if isinstance(source.needed, tuple):
         own = observed.reshape(len(column), -1)[rows][:, source.needed]
         return rows[(own == own).any(axis=1)]
-    is_start = np.isin(rows, starts)
-    return rows[{"always": slice(None), "at starts": is_start, "after starts": ~is_start}[source.needed]]
+    return rows if source.needed == "always" else rows[np.isin(rows, starts) == (source.needed == "at starts")]
 
 
 def _check_input(source: Input, column: NDArray[Any], data: Sequences, continues: bool) -> None:

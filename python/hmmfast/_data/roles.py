@@ -111,9 +111,9 @@ def _named_column(table: Any, name: str, argument: str) -> NDArray[Any] | None:
     if isinstance(table, Mapping):
         return as_array(as_chunk(table[name], 1), f"{argument}[{name!r}]") if name in table else None
     if name in (column_names(table) or ()):
-        return (column_arrays(picked(table, (name,), argument)) or [None])[0]
+        return next(iter(column_arrays(picked(table, (name,), argument)) or ()), None)
     if is_pandas(table) and name in table.index.names:
-        return (column_arrays(table.index.get_level_values(name)) or [None])[0]
+        return next(iter(column_arrays(table.index.get_level_values(name)) or ()), None)
     return table.to_numpy() if is_pandas(table) and table.ndim == 1 and table.name == name else None
 
 

@@ -44,7 +44,7 @@ class Form(NamedTuple):
             columns=tuple(column for columns, _ in families for column in columns),
             on=on,
             time=options.time if options.rates else None,
-            options=Options(**{name: getattr(options, name) for name in Options._fields}),
+            options=Options(**{name: getattr(options, name) for name in Options.__annotations__}),
             is_stationary=getattr(options, "initial", None) == "stationary",
         )
         if family is not None:

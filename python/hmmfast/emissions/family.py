@@ -187,11 +187,11 @@ class Family(Immutable, Emission):
         """Raise for valid observations that cannot be what the user means. `values` are its own columns of `data`."""
 
     def check_values(self, data: Sequences) -> None:
-        """Raise for the first observation that is invalid."""
+        """Raise for the first observation that is invalid. A lone autoregression's rows may be without their lags."""
         if len(data.values) == 0:
             return
         values = np.asarray(data.values).reshape(len(data.values), -1)[:, : self.n_kernel_columns]
-        widths = [values[:0, own].shape[1] - part.inputs.n_columns for part, own in self.parts()]
+        widths = [max(values[:0, own].shape[1] - part.inputs.n_columns, 1) for part, own in self.parts()]
         owners = np.repeat(np.arange(len(widths)), widths)
         n_rows = max(1, _ENTRIES_CHECKED_AT_A_TIME // values.shape[1])
         for first in range(0, len(values), n_rows):

@@ -103,7 +103,7 @@ def started(example: Distribution, values: Floats, posterior: Floats) -> Distrib
     # The support may move with the parameters, and leave some observation to no state. Then the extremes go to
     # their own states' samples, or at last to all.
     ends = order[[0, -1]]
-    for owners in (np.zeros((len(samples), 2), bool), posterior[ends].T == posterior[ends].max(axis=1), True):
+    for owners in (np.zeros((len(samples), 2), bool), posterior[ends].max(axis=1) == posterior[ends].T, True):
         samples[:, [0, -1]] = np.where(owners, values[ends], samples[:, [0, -1]])
         start = _fitted(example, samples)
         if np.isfinite(start.log_densities(values, len(samples)).max(axis=0)).all():

@@ -96,7 +96,7 @@ class VonMises(Elementwise):
 
 
 class VonMisesLearner(Learner, family=VonMises):
-    """A state is summed up by its *resultant*, the mean of exp(i y). Its length is about k / (1/2 + sqrt(k^2 + 9/4))."""
+    """A state is summed up by its *resultant*, the mean of exp(i y), of length about k / (1/2 + sqrt(k^2 + 9/4))."""
 
     example: VonMises
     is_counted = False

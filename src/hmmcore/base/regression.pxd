@@ -3,6 +3,9 @@ from hmmcore.base.simd cimport if_less, splat, vabs, vd, vfma
 from hmmcore.base.triangles cimport PITCH, triangle
 
 
+cdef enum:
+    STEPS_AT_ONCE = 8  # whose predictors stay in registers
+
 cdef struct Regression:
     # Where one linear predictor lies in the tables of its part of the model.
     Py_ssize_t n_inputs
@@ -57,18 +60,32 @@ cdef inline vd usable(vd x) noexcept nogil:
     return if_less(vabs(x), splat(1e150), x, splat(0))
 
 
+cdef inline void predict_some(Layout layout, Regression regression, const double* parameters, Py_ssize_t k, int count,
+                              const vd* inputs, vd* out) noexcept nogil:
+    cdef const double* row = parameters + regression.row * regression.width
+    cdef vd totals[STEPS_AT_ONCE]
+    cdef vd coefficient
+    cdef Py_ssize_t j, t
+    for t in range(count):
+        totals[t] = per_state(layout, row, k)
+    for j in range(regression.n_inputs):
+        coefficient = per_state(layout, row + (1 + j) * regression.width, k)
+        for t in range(count):
+            totals[t] = vfma(coefficient, inputs[j * PITCH + t], totals[t])
+    for t in range(count):
+        out[t] = totals[t]
+
+
 cdef inline void predict(Layout layout, Regression regression, const double* parameters, Py_ssize_t k, int n_steps,
                          const vd* inputs, vd* out) noexcept nogil:
     """out[t] = intercept + slopes . x[t], for vector k of a row of states. Input j is at inputs[j PITCH + t]."""
-    cdef const double* row = parameters + regression.row * regression.width
-    cdef vd coefficient = per_state(layout, row, k)
-    cdef Py_ssize_t j, t
-    for t in range(n_steps):
-        out[t] = coefficient
-    for j in range(regression.n_inputs):
-        coefficient = per_state(layout, row + (1 + j) * regression.width, k)
-        for t in range(n_steps):
-            out[t] = vfma(coefficient, inputs[j * PITCH + t], out[t])
+    cdef int t = 0
+    while t + STEPS_AT_ONCE <= n_steps:
+        predict_some(layout, regression, parameters, k, STEPS_AT_ONCE, inputs + t, out + t)
+        t += STEPS_AT_ONCE
+    while t < n_steps:
+        predict_some(layout, regression, parameters, k, 1, inputs + t, out + t)
+        t += 1
 
 
 cdef inline vd predict_at_means(Regression regression, const double* parameters, Py_ssize_t k) noexcept nogil:

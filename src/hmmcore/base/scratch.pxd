@@ -9,7 +9,7 @@ cdef extern from "Python.h":
     void Py_FatalError(const char* message) nogil
 
 cdef enum:
-    ON_STACK = 1 << 14  # bytes
+    ON_STACK = 1 << 15  # bytes
     ALIGNMENT = 64
 
 cdef struct Scratch:

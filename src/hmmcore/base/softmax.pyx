@@ -14,7 +14,7 @@ from hmmcore.base.arrays cimport zeros
 from hmmcore.base.estimable cimport DESIGN, LOCATION, Kind, Span
 from hmmcore.base.layout cimport BLOCK, layout_of, per_state
 from hmmcore.base.regression cimport Pool, Tables, count_rows, count_statistics, later
-from hmmcore.base.simd cimport if_less, splat, vexp, vlog, vmax
+from hmmcore.base.simd cimport if_less, lanes_less, splat, vexp, vlog, vmax
 
 cdef double LEAST_LOG_ODDS = -700  # so that only a structural zero is ever zero
 cdef double LONGEST_STEP = 3
@@ -50,7 +50,7 @@ cdef class Softmax(Estimable):
         else:
             regression.predict(layout_of(1, False), later(self.first, outcome), self.parameters.data, k, n_steps,
                                inputs, out)
-        for t in range(n_steps):
+        for t in range(n_steps if lanes_less(exclusion, splat(0)) else 0):
             out[t] += exclusion
 
     cdef void fill(self, Layout layout, Py_ssize_t k, int n_steps, const vd* inputs, Outcomes probabilities,
@@ -159,7 +159,8 @@ cdef class Softmax(Estimable):
             tables.is_free = NULL if moves_reference else is_free
             for j in range(self.n_outcomes):
                 share = 2.0 / 3 if n_possible > 2 else 1
-                if self.exclusions.data[j * self.width + law] < 0 or (j == self.references[law] and not moves_reference):
+                if (self.exclusions.data[j * self.width + law] < 0
+                        or (j == self.references[law] and not moves_reference)):
                     share = 0
                 regression.take_newton_step(
                     later(self.first, j), Pool(first_state=law, n_states=1, n_regressions=1, shares_intercept=False),

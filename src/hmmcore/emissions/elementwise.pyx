@@ -12,7 +12,7 @@ from libc.math cimport INFINITY, NAN, exp, fabs, pow, sqrt
 from libc.string cimport memcpy
 
 from hmmcore.base cimport regression
-from hmmcore.base.arrays cimport Buffer, zeros
+from hmmcore.base.arrays cimport zeros
 from hmmcore.base.estimable cimport DESIGN, LOCATION, PROBABILITY, SCALE, Kind, Span
 from hmmcore.base.layout cimport BLOCK, Layout, deposit, layout_of, padded, per_piece, per_state
 from hmmcore.base.regression cimport Pool, Regression, Tables, count_rows, count_statistics, usable

@@ -167,7 +167,8 @@ cdef class Hamilton(Emission):
         if self.clip < INFINITY:
             limit = self.clip * per_state(layout, self.tables.lag_deviations, k)
         for lag in range(1, self.order + 1):
-            out[lag * pitch] = if_equal(n_present, whole, clamp(deviation(layout, self.tables, row, lag, k), limit), zero)
+            out[lag * pitch] = if_equal(n_present, whole, clamp(deviation(layout, self.tables, row, lag, k), limit),
+                                        zero)
         if self.clip < INFINITY:
             limit = splat(self.clip) / vsqrt(per_state(layout, self.tables.precisions, k))
         out[(self.order + 1) * pitch] = if_equal(n_present, whole, clamp(residual(layout, self.tables, row, k), limit),
@@ -405,8 +406,8 @@ cdef class Hamilton(Emission):
         cdef double* room = <double*>claim(&scratch, padded(triangle(size) + 2 * size) // LANES)
         self.move_means(statistics, prior_count, is_free, room, out)
         for state in range(1 if self.shares_coefficients else n):
-            self.move_coefficients(statistics, prior_count, is_free, state, n if self.shares_coefficients else state + 1,
-                                   room, out)
+            self.move_coefficients(statistics, prior_count, is_free, state,
+                                   n if self.shares_coefficients else state + 1, room, out)
         release(&scratch)
         for state in range(n):
             if not self.shares_variance:
@@ -454,7 +455,8 @@ cdef class Hamilton(Emission):
                 for j in range(i + 1):
                     matrix[triangle(i) + j] += (self.lag_product(statistics, prior_count[state], 1 + i, 1 + j, state)
                                                 / self.variance(state))
-            least_pivots[i] = LEAST_PIVOT * matrix[triangle(i) + i] if is_free[(1 + i) * self.width + first] else INFINITY
+            least_pivots[i] = (LEAST_PIVOT * matrix[triangle(i) + i] if is_free[(1 + i) * self.width + first]
+                               else INFINITY)
         solve(p, matrix, changes, least_pivots)
         for state in range(first, end):
             for i in range(p):

@@ -195,7 +195,7 @@ cdef class Survivors(Recursion):
         Recursion.bind(self, chain, emission, observations)
         self.start_entry = outermost(chain.boundary(NO_SCORE))
         self.guessed_entry = guessed(chain.boundary(NO_SCORE))
-        self.moves_late = chain.n_inputs > 0 or self.transition.takes_own_steps
+        self.moves_late = chain.n_inputs > 0 or emission.n_earlier_states > 0
         self.n_extra = (5 + (self.n_states + 2 if self.moves_late else 0)) * self.transition.width + LANES
         self.effort = 3
         return self.prepare(False)

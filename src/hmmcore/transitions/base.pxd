@@ -15,7 +15,6 @@ cdef class Transition(Estimable):
     cdef Estimable coefficients  # of a matrix that depends on inputs; or None
     cdef Py_ssize_t n_inputs
     cdef bint parameters_are_entries  # they are the matrix itself, at every step
-    cdef bint takes_own_steps  # by step(), since its matrix has a structure that tiles would miss
 
     # What the plans may count on. False or zero is always safe.
     cdef bint is_mixing  # no entry is zero, or nearly
@@ -40,7 +39,7 @@ cdef class Transition(Estimable):
     cdef void view_moves(self, const TransitionBlock* block, Moves* out) noexcept nogil
     cdef int tabulate_moves(self, Moves* out) except -1
     cdef int opening_scores(self, int previous, double* out) except -1
-    cdef void step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil
+    cdef bint step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil
     cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil
     cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil
 

@@ -102,8 +102,9 @@ cdef class Transition(Estimable):
             memcpy(out, &scores[0], self.n_states * sizeof(double))
         return 0
 
-    cdef void step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil:
-        """If `takes_own_steps`. Only WIDE_SUM_PRODUCT has exponents."""
+    cdef bint step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil:
+        """Take a step in some quicker way than by fill_matrix(), or say False. Only WIDE_SUM_PRODUCT has exponents."""
+        return False
 
     cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
         """Write each piece's probabilities for step t to block.rows: n_vectors for each source, padded with zeros.

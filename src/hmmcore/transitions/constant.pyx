@@ -237,7 +237,7 @@ cdef class ConstantTransition(PackedTransition):
 
 
 cdef class OpenedTransition(ConstantTransition):
-    """With an opening. Viterbi's tables would hold one first law for all sequences, so it gets its rows step by step."""
+    """With an opening. Viterbi's tables would hold one first law for all sequences, so its rows come step by step."""
 
     cdef Py_ssize_t scratch_size(self, Layout layout) noexcept nogil:
         return Transition.scratch_size(self, layout)

@@ -12,7 +12,7 @@ from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Series, series_of, zeros
 from hmmcore.base.estimable cimport DESIGN, Kind
-from hmmcore.base.layout cimport BLOCK, layout_of, n_pieces, padded, per_piece
+from hmmcore.base.layout cimport BLOCK, layout_of, n_pieces, padded, per_piece, specialise_for
 from hmmcore.base.regression cimport usable
 from hmmcore.base.simd cimport if_equal, if_less, lane, power_of_two, splat, sum_lanes, vfma, vmin
 from hmmcore.base.triangles cimport PITCH
@@ -23,9 +23,27 @@ from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Direction, Matrix, 
 
 
 cdef enum:
-    PAGE_ENTRIES = 1024  # vectors, if that is enough for SHORTEST_PAGE slots
+    PAGE_ENTRIES = 3200  # vectors, if that is enough for SHORTEST_PAGE slots
     SHORTEST_PAGE = 8
     HEADER = 5  # vectors, which hold the Page
+    MOST_UNROLLED = 6  # states
+
+cdef struct Product:
+    const vd* matrix
+    Py_ssize_t by_source, by_target  # its strides
+    const vd* values
+    vd* out
+
+
+cdef inline void multiply_by_page(Layout layout, void* argument) noexcept nogil:
+    cdef Product job = (<Product*>argument)[0]
+    cdef Py_ssize_t i, j
+    cdef vd total
+    for j in range(layout.n_states):
+        total = job.values[0] * job.matrix[j * job.by_target]
+        for i in range(1, layout.n_states):
+            total = vfma(job.values[i], job.matrix[i * job.by_source + j * job.by_target], total)
+        job.out[j] = total
 
 
 cdef inline Page* page_in(const TransitionBlock* block) noexcept nogil:
@@ -75,7 +93,7 @@ cdef class DrivenTransition(Transition):
 
     cdef int page_length(self, Layout layout) noexcept nogil:
         cdef int most = BLOCK if layout.by_lane else BLOCK // LANES
-        return min(max(PAGE_ENTRIES // (self.n_states * self.n_states), <int>SHORTEST_PAGE), most)
+        return min(max(PAGE_ENTRIES // (self.n_states * self.n_states * SHORTEST_PAGE), 1) * SHORTEST_PAGE, most)
 
     cdef Py_ssize_t scratch_size(self, Layout layout) noexcept nogil:
         cdef Py_ssize_t pitch = self.page_length(layout) | 1
@@ -117,6 +135,18 @@ cdef class DrivenTransition(Transition):
         self.fill_page(page)
         return page
 
+    cdef bint step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil:
+        """By lane, a page already has each piece's matrix in its own lane."""
+        if semiring != SUM_PRODUCT or not matrix.layout.by_lane:
+            return False
+        cdef const Page* page = DrivenTransition.page_at(self, matrix.block, t)
+        cdef Py_ssize_t by_row = page.pitch * self.n_states
+        cdef bint is_forward = matrix.direction == FORWARD
+        cdef Product job = Product(page.matrices + t - page.first, by_row if is_forward else page.pitch,
+                                   page.pitch if is_forward else by_row, values.mantissa, out.mantissa)
+        specialise_for(False, MOST_UNROLLED, multiply_by_page, matrix.layout, &job)
+        return True
+
     cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
         cdef Layout layout = block.layout
         cdef const Page* page = DrivenTransition.page_at(self, block, slot_of(layout, t))
@@ -142,7 +172,8 @@ cdef class DrivenTransition(Transition):
         cdef Py_ssize_t i, j
         if not block.layout.by_lane:
             for j in range(n):
-                (<double*>out)[j] = entry_at(page, page.matrices, (<Py_ssize_t>lane(sources, 0) * n + j) * page.pitch, t)
+                (<double*>out)[j] = entry_at(page, page.matrices, (<Py_ssize_t>lane(sources, 0) * n + j) * page.pitch,
+                                             t)
             return
         for i in range(n):
             for j in range(n):
@@ -186,8 +217,10 @@ cdef class DrivenTransition(Transition):
         page.n_slots = 1
         for i in range(n):
             for j in range(n):
-                mantissa = per_piece(layout, <double*>filtered.mantissa, i) * per_piece(layout, <double*>ratio.mantissa, j)
-                exponent = per_piece(layout, <double*>filtered.exponent, i) + per_piece(layout, <double*>ratio.exponent, j)
+                mantissa = (per_piece(layout, <double*>filtered.mantissa, i)
+                            * per_piece(layout, <double*>ratio.mantissa, j))
+                exponent = (per_piece(layout, <double*>filtered.exponent, i)
+                            + per_piece(layout, <double*>ratio.exponent, j))
                 page.gradients[(i * n + j) * page.pitch] = (
                     mantissa * (<vd*>is_own)[0] * power_of_two(vmin(exponent, splat(LARGEST_EXPONENT))))
         self.count_page(&page, statistics)

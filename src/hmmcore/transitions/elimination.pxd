@@ -20,7 +20,8 @@ cdef inline double censor(double* q, Py_ssize_t pitch, Py_ssize_t last) noexcept
     return outflow
 
 
-cdef inline void readmit(const double* q, Py_ssize_t pitch, Py_ssize_t last, double outflow, double* law) noexcept nogil:
+cdef inline void readmit(const double* q, Py_ssize_t pitch, Py_ssize_t last, double outflow,
+                         double* law) noexcept nogil:
     """Extend the stationary law of the states before `last` to it. It stays normalised, so nothing can overflow."""
     cdef double inflow = 0
     cdef Py_ssize_t i

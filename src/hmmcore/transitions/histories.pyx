@@ -170,7 +170,7 @@ cdef class Histories(Transition):
         self.plain.view(own, SUM_PRODUCT, FORWARD, out)
         Transition.view(self, block, semiring, direction, out)
 
-    cdef void step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil:
+    cdef bint step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil:
         cdef TransitionBlock* own = self.plain_block(matrix.block)
         cdef Step job = Step(semiring, matrix.direction, self.plain.n_states, self.n_recent, <double*>own.rows,
                              pitch_of(own.layout), values, out)
@@ -179,6 +179,7 @@ cdef class Histories(Transition):
         for k in range(own.layout.n_states * own.layout.n_vectors if semiring == MAX_PLUS else 0):
             own.rows[k] = path_score(own.rows[k], vlog(own.rows[k]))
         specialise_for(True, 0, take_step, matrix.layout, &job)
+        return True
 
     cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil:
         """Only by state, and going forward."""
@@ -321,7 +322,6 @@ cdef Histories histories_of(Transition plain, int n_earlier):
     initial = np.zeros(histories.n_recent * plain.n_states)
     initial[:plain.n_states] = plain.initial
     histories.configure(initial)
-    histories.takes_own_steps = True
     histories.n_parameters = plain.n_parameters
     histories.n_statistics = plain.n_statistics
     histories.coefficients = plain.coefficients

@@ -136,10 +136,7 @@ cdef inline vd* filled(const Matrix* matrix, int t) noexcept nogil:
 
 cdef inline bint took_own_step(const Matrix* matrix, Semiring semiring, int t, WideRow values,
                                WideRow out) noexcept nogil:
-    if matrix.block == NULL or not (<Transition>matrix.block.transition).takes_own_steps:
-        return False
-    (<Transition>matrix.block.transition).step(matrix, semiring, t, values, out)
-    return True
+    return matrix.block != NULL and (<Transition>matrix.block.transition).step(matrix, semiring, t, values, out)
 
 
 cdef void sum_product(const Matrix* matrix, int t, const vd* values, vd* out) noexcept nogil:

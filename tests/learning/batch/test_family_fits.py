@@ -205,7 +205,7 @@ def test_the_papers_first_step_is_the_score(kind):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"family": "gaussian", "order": 2}, "order is for the autoregressive family"),
+        ({"family": "gaussian", "order": 2}, "order is for the families autoregressive, hamilton"),
         ({"components": 2}, "components is for the gaussian_mixture family"),
         ({"family": "gaussian_mixture", "covariance_type": "round"}, "covariance_type is 'round'"),
         ({"family": "autoregressive", "order": 0}, "order is 0"),

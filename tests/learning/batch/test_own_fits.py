@@ -196,7 +196,6 @@ def test_a_parametric_model():
     assert_same_fit(*(hf.fit(Y, hf.ParametricHMM(builder(kind), [1, 1])) for kind in (Normal, hf.Gaussian)))
 
 
-@pytest.mark.parametrize("family", ["cauchy", stats.cauchy])
-def test_a_family_that_has_no_name_is_sent_to_a_start_model(family):
-    with pytest.raises(ValueError, match="fit from a start model, such as one with a Distribution"):
-        hf.fit([1.0, 2.0, 3.0], 2, family=family)
+def test_an_unknown_name_is_sent_to_scipy():
+    with pytest.raises(ValueError, match=r"or give a family of scipy\.stats"):
+        hf.fit([1.0, 2.0, 3.0], 2, family="cauchy")

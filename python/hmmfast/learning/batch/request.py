@@ -48,7 +48,7 @@ class Request:
             raise ValueError('time= and on={"transition": ...} cannot be combined: Rates take no inputs but the time')
         self.options = options
         self.symbols = symbols
-        self.family = family
+        self.family: Any = family
         self.columns: list[tuple[Key, ...]] | None = None
         """Of each family, if they came in a dict."""
         self.families = [family]
