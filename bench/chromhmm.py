@@ -19,7 +19,7 @@ from timing import Run, Table, duration
 
 N_STATES = 10
 SHORT, LONG = 4, 24
-QUIETLY = ["-d", "-1", "-nobed", "-nobrowser", "-noenrich", "-noimage", "-noautoopen"]
+QUIETLY = ["-d", "-1", "-nobed", "-holdcolumnorder", "-nobrowser", "-noenrich", "-noimage", "-noautoopen"]
 
 
 def clock(run: Run) -> float:
@@ -39,7 +39,7 @@ def command(*words: object) -> None:
 
 
 def saved_model(folder: Path) -> hf.HMM:
-    """From the tables that ChromHMM has written."""
+    """From the tables that ChromHMM has written, with -holdcolumnorder."""
     transition, probs = (
         np.loadtxt(folder / f"{name}_{N_STATES}.txt", skiprows=1)[:, 1:] for name in ("transitions", "emissions")
     )

@@ -36,3 +36,24 @@ def test_a_value_other_than_0_or_1_is_refused(value):
     y[30_000, 1] = value
     with pytest.raises(ValueError, match="index 30000, column 1"):
         model.log_likelihood(y)
+
+
+@pytest.mark.parametrize(("n_states", "n_columns", "lengths"), [(2, 3, None), (10, 5, None), (17, 4, [50] * 800)])
+def test_a_fit_by_patterns_takes_the_same_steps(monkeypatch, n_states, n_columns, lengths):
+    rng = np.random.default_rng(n_states)
+    probs = rng.random((n_states, n_columns))
+    probs[0, 0] = 0
+    model = hf.HMM(rng.dirichlet(np.ones(n_states), n_states), hf.Bernoulli(probs))
+    y = model.sample(40_000, rng).observations.astype(float)
+    y[rng.random(y.shape) < 0.1] = np.nan
+    assert model.emission.shortcut(y) is not None
+    found = hf.fit(y, model, lengths=lengths, max_iter=8)
+    y[30_000, 1], spared = 3, y[30_000, 1]
+    with pytest.raises(ValueError, match="y has 3 at"):
+        hf.fit(y, model, lengths=lengths)
+
+    y[30_000, 1] = spared
+    monkeypatch.setattr(hf.Bernoulli, "shortcut", Elementwise.shortcut)
+    expected = hf.fit(y, model, lengths=lengths, max_iter=8)
+    np.testing.assert_allclose(found.history, expected.history, rtol=1e-11)
+    np.testing.assert_allclose(found.model.parameters, expected.model.parameters, atol=1e-8)

@@ -39,7 +39,8 @@ def test_a_fit_ends_where_the_gradient_vanishes_however_it_shares(name):
         errors = result.standard_errors()
         assert result.converged
         assert result.model.parameter_names == model.parameter_names
-        assert np.abs(result.model.gradient(y) * errors)[6:].max() < 0.01  # a transition may end at zero
+        is_inside = np.abs(result.model.parameters) > 1e-6  # a probability may end at zero
+        assert np.abs(result.model.gradient(y) * errors)[6:][is_inside[6:]].max() < 0.01
         changes = result.model.parameters - model.parameters
         changes = (changes + np.pi) % (2 * np.pi) - np.pi if name == "von_mises" else changes
         assert np.abs(changes / errors).max() < 4

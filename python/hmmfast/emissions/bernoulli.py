@@ -1,17 +1,24 @@
 """Events that happen or do not, such as choices and chromatin marks."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hmmcore.emissions.base import Emission as Kernel
 from hmmfast._util.arrays import Mask
-from hmmfast._util.checks import Floats, Integers
+from hmmfast._util.checks import Floats, Integers, batches
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.learner import Learner, window_means
 from hmmfast.emissions.scalars import PROBABILITY, Role, Value
 
 if TYPE_CHECKING:
     from hmmcore.emissions import elementwise
+
+_PATTERN_WIDTHS = range(3, 34)  # beyond which a double cannot hold the code, of a digit in base 3 for each column
+_SHORTEST_IN_PATTERNS = 10_000
+_MOST_PATTERNS = 4096
+_LEAST_REPEATS = 100
 
 
 class Bernoulli(Elementwise):
@@ -39,6 +46,22 @@ class Bernoulli(Elementwise):
 
         has_own_laws = not self.has_linear and self.scalars[0].rows_in_cell == 2
         return bernoulli.Bernoulli if has_own_laws else super().kernel_class()
+
+    def shortcut(self, rows: NDArray[Any]) -> tuple[Kernel, NDArray[Any]] | None:
+        """Each row as the number of its pattern, where those are few, as among chromatin marks."""
+        from hmmcore.emissions.patterns import Patterns
+
+        width = self.width()
+        if rows.shape[1:] != (width,) or width not in _PATTERN_WIDTHS or len(rows) < _SHORTEST_IN_PATTERNS:
+            return None
+        places = 3.0 ** np.arange(width)
+        codes = np.concatenate([np.fmin(rows[part], 2) @ places for part in batches(len(rows), width)])
+        distinct = np.unique(codes)
+        if len(distinct) > min(_MOST_PATTERNS, len(rows) / _LEAST_REPEATS):
+            return None
+        digits = distinct[:, None] // places % 3
+        kernel = Patterns(self.kernel(len(self.probs)), np.where(digits == 2, np.nan, digits))
+        return kernel, distinct.searchsorted(codes).astype(np.uint16)
 
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:

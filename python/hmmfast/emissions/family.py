@@ -211,8 +211,8 @@ class Family(Immutable, Emission):
         """A new compiled kernel, which an estimator may change."""
         raise NotImplementedError
 
-    def narrower_kernel(self, rows: NDArray[Any]) -> Kernel | None:
-        """A new kernel that gives the same on these rows from their first columns alone, if there is one."""
+    def shortcut(self, rows: NDArray[Any]) -> tuple[Kernel, NDArray[Any]] | None:
+        """For batch EM, a new kernel and shorter rows that give the same as these, if there are any."""
         return None
 
     def log_density(self, y: Any, inputs: Any = None) -> Floats:

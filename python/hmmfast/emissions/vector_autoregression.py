@@ -56,7 +56,7 @@ class VectorAutoregression(Normal):
         order = self.dynamics.order
         return Kernel(self.table(), self.dynamics.size, order, order + SPARE_LAGS, self.is_shared)
 
-    def narrower_kernel(self, rows: NDArray[Any]) -> Kernel | None:
+    def shortcut(self, rows: NDArray[Any]) -> tuple[Kernel, NDArray[Any]] | None:
         """Without gaps the spare lags are never used, and reading them would take a third of the time."""
         order = self.dynamics.order
         size = self.dynamics.size
@@ -66,7 +66,7 @@ class VectorAutoregression(Normal):
             lacking = rows[part][np.isnan(np.einsum("tj->t", rows[part, : (order + 1) * size]))]
             if not np.isnan(lacking[:, order * size :]).all():  # as they are at the start of a sequence
                 return None
-        return Kernel(self.table(), size, order, order, self.is_shared)
+        return Kernel(self.table(), size, order, order, self.is_shared), rows[:, : (order + 1) * size]
 
     @cached_property
     def _kernel(self) -> Kernel:

@@ -13,6 +13,7 @@ cdef struct Block:
 cdef class Emission(Estimable):
     cdef readonly int n_columns
     cdef readonly int n_earlier_states  # that a density depends on; if any, a row has an entry for each history
+    cdef Py_ssize_t n_interim_statistics  # the last rows, from which finish_statistics() makes the others
     cdef double cost  # of one density, relative to one exponential
     cdef double clip  # statistics and slopes treat an observation as at most this many deviations out
     cdef Buffer padding  # 0 for a state, -inf beyond the last
@@ -25,6 +26,7 @@ cdef class Emission(Estimable):
     cdef void density(self, Block block, vd* out, vd* log_scale) noexcept nogil
     cdef void viterbi_weights(self, Block block, const vd* log_density, vd* out) noexcept nogil
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil
+    cdef void finish_statistics(self, double* statistics) noexcept nogil
     cdef void slopes(self, const double* observed, double* out) noexcept nogil
     cdef bint is_input(self, Py_ssize_t column) noexcept nogil
 

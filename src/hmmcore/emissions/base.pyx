@@ -112,6 +112,9 @@ cdef class Emission(Estimable):
     cdef void accumulate(self, Block block, const vd* weights, double* statistics) noexcept nogil:
         """Add the block's sufficient statistics, weighted by state, to n_statistics padded rows."""
 
+    cdef void finish_statistics(self, double* statistics) noexcept nogil:
+        """Batch EM calls it on the totals. No other caller takes a kernel that has interim statistics."""
+
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         """The derivative of each state's log-density in each of its parameters, laid out as `parameters` is.
 

@@ -9,8 +9,8 @@ from hmmcore.base.laws cimport blend_counts
 from hmmcore.base.estimable cimport PROBABILITY, Kind
 from hmmcore.emissions.base cimport Block, Emission
 from hmmcore.base.layout cimport Layout, deposit, layout_of, n_pieces, per_piece, specialise
-from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, vd, vlog, vmax, vround
-from hmmcore.base.tables cimport Rows, Table, blank_table, path_scores, table_of, take_row
+from hmmcore.base.simd cimport LANES, if_equal, if_less, lane, max_lanes, splat, transpose, vd, vlog, vmax, vround
+from hmmcore.base.tables cimport Rows, blank_table, path_scores, table_of, take_row
 
 
 cdef struct Lookup:
@@ -39,8 +39,6 @@ cdef inline void look_up(Layout layout, void* argument) noexcept nogil:
 cdef class Categorical(Emission):
     """Categorical(probs), of shape (N, M). Parameters: M probabilities. Statistics: M weighted counts."""
 
-    cdef Table logs, densities, log_scales, scores
-
     def __init__(self, probs):
         n_states, n_symbols = probs.shape
         self.configure(probs.T, 1, n_symbols)
@@ -68,6 +66,9 @@ cdef class Categorical(Emission):
             (<vd*>self.log_scales.rows.values)[symbol] = vlog(top)
             for k in range(n_vectors):
                 densities[at + k] = if_less(splat(0), top, densities[at + k] / top, splat(0))
+        self.transpose_tables()
+
+    cdef void transpose_tables(self) noexcept nogil:
         self.logs.transpose()
         self.densities.transpose()
         self.log_scales.transpose()
@@ -111,14 +112,20 @@ cdef class Categorical(Emission):
                                           weights[t * layout.stride + k], splat(0))
                     deposit(layout, statistics + symbol * self.width, k, total)
             return
+        cdef vd square[LANES]
         for t in range(block.n_steps):
-            for p in range(pieces):
-                y = block.observed[t * block.n_columns * pieces + p]
-                if 0 <= y < self.n_parameters:
-                    symbol = <Py_ssize_t>y
-                    for k in range(self.n_states):
-                        statistics[symbol * self.width + k] += (
-                            <const double*>(weights + t * layout.stride))[k * pieces + p]
+            for k in range(self.width // LANES):
+                # Some states' weights, with a vector for each piece.
+                square[0] = weights[t * layout.stride + k]
+                if layout.by_lane:
+                    for p in range(LANES):
+                        square[p] = (weights[t * layout.stride + k * LANES + p] if k * LANES + p < self.n_states
+                                     else splat(0))
+                    transpose(square)
+                for p in range(pieces):
+                    y = block.observed[t * block.n_columns * pieces + p]
+                    if 0 <= y < self.n_parameters:
+                        (<vd*>(statistics + <Py_ssize_t>y * self.width))[k] += square[p]
 
     cdef void slopes(self, const double* observed, double* out) noexcept nogil:
         cdef Py_ssize_t k

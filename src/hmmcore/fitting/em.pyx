@@ -66,7 +66,7 @@ cdef class EMSteps:
         self.smoother = Smoother.__new__(Smoother)
         self.smoother.bind(model.chain, model.emission, observations)
         self.statistics = self.smoother.new_statistics().array.reshape(-1, model.width)
-        self.counts = model.view(self.statistics)
+        self.counts = model.view(self.statistics)[:model.n_statistic_rows - model.emission.n_interim_statistics]
         self.occupancy = np.zeros(model.n_states + 1)
         self.visits = self.occupancy
         self.prior_count = np.full(model.n_states + 1, LEAST_PRIOR_COUNT)
@@ -81,6 +81,8 @@ cdef class EMSteps:
         self.model.adopt()
         clear_table(self.statistics)
         log_likelihoods = run_sequences(self.smoother, self.offsets, &self.statistics[0, 0], self.workers)
+        self.model.emission.finish_statistics(
+            &self.statistics[0, 0] + self.model.emission_statistics_row * self.model.width)
         self.model.count_transitions(self.statistics, self.visits)
         return log_likelihoods if self.offsets is None else float(log_likelihoods.sum())
 

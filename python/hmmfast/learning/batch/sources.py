@@ -86,8 +86,8 @@ class LocalData(Source):
         rows = self.labelled(self.data.values, learner.sample.shape[1])
         if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
             return GradientSteps(rows.shape[1], learner, constraints, self._across_gaps, is_labelled)
-        kernel = None if is_labelled else learner.family(constraints.form).narrower_kernel(rows)
-        rows = rows if kernel is None else rows[:, : kernel.n_columns]
+        shortcut = None if is_labelled else learner.family(constraints.form).shortcut(rows)
+        kernel, rows = shortcut or (None, rows)
         return EMSteps(constraints.mutable_model(learner, is_labelled, kernel), rows, self.data.offsets, self.workers)
 
     def _across_gaps(self, model: HMM) -> Expectations | None:

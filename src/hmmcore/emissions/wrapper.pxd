@@ -1,0 +1,5 @@
+from hmmcore.emissions.base cimport Emission
+
+
+cdef class Wrapper(Emission):
+    cdef Emission family
