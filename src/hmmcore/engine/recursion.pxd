@@ -46,6 +46,7 @@ cdef struct Work:
     bint second_is_wide
     LaneLogProbs* log_prob
     bint saves_rows
+    bint is_returning  # the second pass has begun
     SavedRows saved
 
     # A row for each step of the block.

@@ -247,6 +247,7 @@ cdef class Recursion:
         work.block.n_columns = self.observations.n_columns
         work.transitions.series = <void*>self.observations
         work.transitions.opens = False
+        work.is_returning = False
         work.transitions.layout = layout
         work.transitions.transition = <void*>self.transition
         work.first_vector = carve_wide_row(&carver, row)
@@ -309,6 +310,7 @@ cdef class Recursion:
         cdef double* staging
         cdef int p
         cdef int n_steps = work.block.n_steps
+        cdef bint goes_back = self.runs_backward != work.is_returning
         cdef Py_ssize_t i, first
         cdef Py_ssize_t size = n_steps * self.observations.n_columns
         cdef Piece* piece
@@ -319,7 +321,7 @@ cdef class Recursion:
                 first = self.first_time(work, p)
                 busy = self.observations.read(first, n_steps, work.staging + p * self.staging_size())
                 rows[p] = busy
-                self.observations.read_ahead(first + (-n_steps if self.runs_backward else n_steps), n_steps)
+                self.observations.read_ahead(first + (-n_steps if goes_back else n_steps), n_steps)
         for p in range(n_pieces(work.block.layout)):
             if rows[p] != NULL:
                 continue
@@ -440,6 +442,7 @@ cdef class Recursion:
         for p in range(n_pieces(layout)):
             if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].look_ahead < work.step:
                 put_vector(layout, work.second_vector, p, self.guessed_closing.vector)
+        work.is_returning = True
         while work.step > 0:
             stop = max(work.step - block, 0)
             for p in range(work.n_pieces):
