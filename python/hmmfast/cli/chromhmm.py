@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hmmfast.cli.delimited import Table
 
 _MISSING = 2
-_START = re.compile(rb"([^\t\n#]+)\t([^\t\n]+)\t*\n.*[A-Za-z].*\n\d(?:\t\d)*\t?\n")
+_START = re.compile(rb"([^\t\n#]+)\t([^\t\n]+)[\t ]*\n.*[A-Za-z].*\n\d(?:\t\d)*[\t ]*\n")
 
 
 class Title(NamedTuple):
