@@ -8,6 +8,7 @@ from hmmfast._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from hmmfast._util.info import info as info
+    from hmmfast.alignment import align as align
     from hmmfast.diagnostics import diagnose as diagnose
     from hmmfast.emissions.base import Emission as Emission
     from hmmfast.emissions.registry import *  # noqa: F403
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from hmmfast.streams.filter import Filter as Filter
     from hmmfast.streams.smoother import FixedLagSmoother as FixedLagSmoother
     from hmmfast.transitions.rates import Rates as Rates
+    from hmmfast.trellis import Trellis as Trellis
 
 # Each name is loaded on first use, so that a program starts as quickly as what it needs allows.
 _SUBPACKAGES = ("accel", "continuous", "distributed", "plot")
@@ -43,6 +45,8 @@ _MODULES = {
     "Rates": "transitions.rates",
     "load": "loading",
     "HMM": "model",
+    "Trellis": "trellis",
+    "align": "alignment",
     "ParametricHMM": "parametric",
     "settling": "regeneration",
     "Decoder": "streams.decoder",

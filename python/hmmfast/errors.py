@@ -9,12 +9,15 @@ Error = TypeVar("Error", bound=Exception)
 class ImpossibleSequenceError(ValueError):
     """The data has probability zero: no path explains sequence number `sequence` up to and including `index`."""
 
-    def __init__(self, sequence: int, index: int) -> None:
-        super().__init__(sequence, index)
+    def __init__(self, sequence: int, index: int, cause: str | None = None) -> None:
+        super().__init__(*((sequence, index) if cause is None else (sequence, index, cause)))
+        self._cause = cause
         self.sequence = sequence
         self.index = index
 
     def __str__(self) -> str:
+        if self._cause is not None:
+            return f"sequence {self.sequence} is impossible from index {self.index}: {self._cause}"
         return (
             f"y is impossible under this model from index {self.index} of sequence {self.sequence}: "
             "no state that can be reached there can emit that observation"
@@ -46,7 +49,7 @@ def in_item(item: int, error: Error) -> Error:
 def renumbered_error(error: Exception, first_sequence: int, first_row: int) -> Exception:
     """The same error, for data that turns out to be a part of more, which begins at this sequence or this row."""
     if isinstance(error, ImpossibleSequenceError):
-        return ImpossibleSequenceError(first_sequence + error.sequence, first_row + error.index)
+        return ImpossibleSequenceError(first_sequence + error.sequence, first_row + error.index, *error.args[2:])
     message = str(error)
     place = vars(error).get("place")
     item = vars(error).get("item")

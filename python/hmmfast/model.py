@@ -11,10 +11,14 @@ from hmmfast._data.frames import Names
 from hmmfast._data.inputs import materialised
 from hmmfast._data.roles import By, Given, transition_rows
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.best_paths import best_paths
 from hmmfast._inference.core import Core
+from hmmfast._inference.known import known_states_of
 from hmmfast._inference.residuals import pseudo_residuals
+from hmmfast._inference.skipping import path_of, result_of
 from hmmfast._util.checks import (
     Floats,
+    OnImpossible,
     Seed,
     check_size,
     distributions,
@@ -28,7 +32,16 @@ from hmmfast.emissions.base import Emission
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.interpreted.adapter import family_of
 from hmmfast.linear import Linear
-from hmmfast.results import FilterResult, Sample, SmoothResult, TangentResult, ViterbiResult, lined_up, total_of
+from hmmfast.results import (
+    BestPaths,
+    FilterResult,
+    Sample,
+    SmoothResult,
+    TangentResult,
+    ViterbiResult,
+    lined_up,
+    total_of,
+)
 from hmmfast.storage import Immutable, replaced, restored
 from hmmfast.transitions.driven import DrivenTransition
 from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm, opening_of, transition_of
@@ -58,7 +71,8 @@ class HMM(Immutable):
     `by`. Inputs are named columns of that frame, or are in `inputs`, of shape (T, K): row t leads into step t.
     `transitions`, of shape (T, N, N), replaces a constant matrix step by step in the same way. `workers` caps the
     threads, and never changes a bit of the result. Data of probability zero raises ImpossibleSequenceError, except in
-    `log_likelihood`.
+    `log_likelihood`; with `on_impossible="skip"`, such a sequence gets blank rows and is listed in `impossible`.
+    `known_states` has a state for each step, or -1 or NaN: results are then for the data and those states together.
     """
 
     emission: Emission
@@ -156,11 +170,14 @@ class HMM(Immutable):
             return self
         return with_table(self, parameters.table_at(real_array("theta", theta, 1)))
 
-    def _given(self, y: Any, given: Given, transitions: ArrayLike | None) -> tuple[Core, Sequences]:
+    def _given(
+        self, y: Any, given: Given, transitions: ArrayLike | None, known_states: Any = None
+    ) -> tuple[Core, Sequences]:
         """The model and the data of one call. Only the kernels can read its values, unless they are `materialised`."""
         reader = self.core.reader
         data = reader.inputs.attach_in_place(reader.observations(y, *given))
-        return self.core if transitions is None else self.core.under(transitions, len(data.values), data), data
+        core = self.core if transitions is None else self.core.under(transitions, len(data.values), data)
+        return core if known_states is None else core.knowing(known_states_of(known_states, data, self.n_states)), data
 
     @overload
     def log_likelihood(
@@ -172,6 +189,7 @@ class HMM(Immutable):
         inputs: Any = ...,
         by: By = ...,
         transitions: ArrayLike | None = ...,
+        known_states: Any = ...,
         workers: int | None = ...,
     ) -> float: ...
 
@@ -185,6 +203,7 @@ class HMM(Immutable):
         inputs: Any = ...,
         by: By = ...,
         transitions: ArrayLike | None = ...,
+        known_states: Any = ...,
         workers: int | None = ...,
     ) -> Floats: ...
 
@@ -197,10 +216,11 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
         workers: int | None = None,
     ) -> float | Floats:
         """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         log_probs = core.log_likelihoods(data, worker_count(workers))
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
@@ -212,11 +232,13 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
+        on_impossible: OnImpossible = "raise",
         workers: int | None = None,
     ) -> FilterResult:
         """The law of each state given the observations so far."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
-        return lined_up(core.filter(data, worker_count(workers)), data)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        return result_of(Core.filter, core, data, on_impossible, worker_count(workers))
 
     def smooth(
         self,
@@ -227,13 +249,21 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
+        on_impossible: OnImpossible = "raise",
         workers: int | None = None,
     ) -> SmoothResult:
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
-            return lined_up(core.smooth(data, worker_count(workers)), data)
-        return lined_up(core.smooth_at_lag(materialised(data), lag, worker_count(workers)), data)
+            return result_of(Core.smooth, core, data, on_impossible, worker_count(workers))
+        return result_of(
+            lambda own, rows, n_workers: own.smooth_at_lag(rows, lag, n_workers),
+            core,
+            materialised(data),
+            on_impossible,
+            worker_count(workers),
+        )
 
     def sample_paths(
         self,
@@ -245,10 +275,11 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
         workers: int | None = None,
     ) -> NDArray[np.int32]:
         """(n, T): independent paths from the posterior."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         count = whole_number("n", n, 0)
         return data.as_given(
             core.sample_paths(materialised(data), count, random_generator(rng), worker_count(workers)).T
@@ -263,6 +294,8 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
+        on_impossible: OnImpossible = "raise",
         workers: int | None = None,
     ) -> ViterbiResult:
         """The most probable path; of equally probable ones, the lexicographically smallest.
@@ -270,9 +303,21 @@ class HMM(Immutable):
         `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
         hold the states, such as an int8 memory map.
         """
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         states = None if out is None else _checked_path(out, data.values, self.n_states)
-        return lined_up(core.viterbi(data, worker_count(workers), states), data)
+        return path_of(core, data, on_impossible, worker_count(workers), states)
+
+    def best_paths(
+        self,
+        y: Any,
+        n: int,
+        *,
+        inputs: Any = None,
+        transitions: ArrayLike | None = None,
+        known_states: Any = None,
+    ) -> BestPaths:
+        """The `n` most probable paths of one sequence, best first; or all, if fewer are possible."""
+        return best_paths(*self._given(y, Given(None, inputs, None), transitions, known_states), n)
 
     def tangent(
         self,
@@ -282,10 +327,11 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
         workers: int | None = None,
     ) -> TangentResult:
         """The predictive filter, its derivative in `parameters`, and each observation's score. O(T N^2 r)."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         return lined_up(core.tangent(data, worker_count(workers)), data)
 
     def gradient(
@@ -296,10 +342,11 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
         workers: int | None = None,
     ) -> Floats:
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         return core.gradient(core.expect(data, worker_count(workers)))
 
     def pseudo_residuals(
@@ -310,13 +357,14 @@ class HMM(Immutable):
         inputs: Any = None,
         by: By = None,
         transitions: ArrayLike | None = None,
+        known_states: Any = None,
         workers: int | None = None,
     ) -> Floats:
         """Each observation's quantile in its one-step forecast, as a normal deviate. NaN where y is missing.
 
         Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
         """
-        core, data = self._given(y, Given(lengths, inputs, by), transitions)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         return pseudo_residuals(core, materialised(data), worker_count(workers))
 
     def sample(

@@ -1,5 +1,7 @@
 """What the inference calls return. Rows of many sequences are concatenated; `split` parts them again."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -50,6 +52,11 @@ class Result:
     def lengths(self) -> Integers:
         """The number of observations in each sequence."""
         return np.diff(Sequences(getattr(self, self._ARRAYS[0]), self._offsets).bounds)
+
+    @property
+    def impossible(self) -> list[int]:
+        """The sequences that `on_impossible="skip"` has passed over. Each has a log-probability of -inf."""
+        return np.flatnonzero(np.equal(self._log_probs, -np.inf)).tolist()
 
     def split(self) -> list[Self]:
         """One result for each sequence. Their arrays are views of these, unless the sequences' rows were mingled."""
@@ -110,6 +117,28 @@ class SmoothResult(Result):
     log_likelihood: float
 
 
+class TrellisSmoothResult(SmoothResult):
+    _count: Callable[[], Floats] | None = None
+
+    @classmethod
+    def counted(cls, posterior: Sequences, log_probs: Floats, count: Callable[[], Floats]) -> Self:
+        result = cls(posterior, log_probs, posterior.values)
+        result._count = count
+        return result
+
+    @cached_property
+    def transition_counts(self) -> Floats:
+        """(N, N): the expected number of each move, over all the sequences. It is the gradient of log Z."""
+        if self._count is None:
+            raise AttributeError("transition_counts is a sum over all the sequences, so split() leaves it out")
+        return self._count()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The counts themselves, and not the kernels that would spell them out."""
+        counts = {} if self._count is None else {"transition_counts": self.transition_counts}
+        return vars(self) | counts | {"_count": None}
+
+
 class TangentResult(Result):
     _ARRAYS = ("predicted", "derivative", "scores")
 
@@ -130,17 +159,10 @@ class UpdateResult(Result):
     log_likelihood: float
 
 
-class ViterbiResult(Result):
-    _ARRAYS = ("states",)
+class PathResult(Result):
+    """One whole number for each step."""
+
     _TOTAL = "log_prob"
-
-    states: NDArray[Any]
-    """(T,): the most probable path."""
-    log_prob: float
-    """The log of the joint probability of that path and the observations."""
-
-    def _columns(self) -> dict[str, NDArray[Any]]:
-        return {"state": self.states}
 
     def segments(self) -> Any:
         """Each run of one state: `sequence`, `start`, `end` (excluded) and `state`, as a NumPy record array.
@@ -173,6 +195,39 @@ class ViterbiResult(Result):
         return import_pandas().DataFrame(table | {"first_label": labels[starts], "last_label": labels[ends - 1]})
 
 
+class ViterbiResult(PathResult):
+    _ARRAYS = ("states",)
+
+    states: NDArray[Any]
+    """(T,): the most probable path."""
+    log_prob: float
+    """The log of the joint probability of that path and the observations."""
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        return {"state": self.states}
+
+
+class Alignment(PathResult):
+    """In its `segments`, `state` is the label. Those that are not the blank's are the tokens, in order."""
+
+    _ARRAYS = ("labels",)
+
+    labels: NDArray[np.int32]
+    """(T,): each frame's token, or the blank."""
+    log_prob: float
+    """The sum of the scores of those labels."""
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        return {"label": self.labels}
+
+
+class BestPaths(NamedTuple):
+    states: NDArray[np.int32]
+    """(n, T): a path in each row, best first."""
+    log_probs: Floats
+    """(n,): the log of each one's joint probability with the observations; or, on a trellis, its log-weight."""
+
+
 class Sample(NamedTuple):
     observations: NDArray[Any]
     states: NDArray[Any]
@@ -194,6 +249,17 @@ def lined_up(result: Lined, data: Sequences) -> Lined:
         for name in result._ARRAYS:
             getattr(result, name)[:] = data.as_given(getattr(result, name))
     return result
+
+
+def among_impossible(result: Lined, data: Sequences, is_possible: NDArray[np.bool_]) -> Lined:
+    """For all of `data`, from the result of the possible sequences. The others' rows get -1 or NaN."""
+    is_kept = np.repeat(is_possible, np.diff(data.bounds))
+    arrays = []
+    for name in result._ARRAYS:
+        rows = getattr(result, name)
+        arrays.append(np.full((len(is_kept), *rows.shape[1:]), np.nan if rows.dtype.kind == "f" else -1, rows.dtype))
+        arrays[-1][is_kept] = rows
+    return type(result)(data, np.where(is_possible, result._log_probs, -np.inf), *arrays)
 
 
 def sequences_of(result: Result) -> Sequences:

@@ -2,6 +2,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.base.types import Floats
+from hmmcore.trellis.public import Trellis as Trellis
+from hmmcore.trellis.public import align as align
 
 def forward(
     log_densities: Floats,

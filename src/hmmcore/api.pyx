@@ -4,6 +4,8 @@ Each function takes `log_densities` (T, N), `transition` (N, N) and `initial` (N
 to 1, whose sums are not checked. `lengths` cuts the rows into sequences, and `workers` caps the threads, with 0 for
 the default. Each returns a log-probability, summed over the sequences. If that is -inf the data is impossible, and
 the results mean nothing.
+
+`Trellis` and `align` take log-weights of any size instead, and give a result for each sequence.
 """
 
 import math
@@ -18,6 +20,10 @@ from hmmcore import viterbi as decoding
 from hmmcore._api_errors import with_named_errors
 from hmmcore.emissions.precomputed import Precomputed
 from hmmcore.transitions.chain import Chain
+from hmmcore.trellis import public
+
+Trellis = public.Trellis
+align = public.align
 
 
 cdef int require(is_valid, str name, values, str need) except -1:
@@ -61,7 +67,8 @@ cdef tuple checked(log_densities, transition, initial, lengths, int workers):
     transition = array_of("transition", transition, (n, n))
     initial = array_of("initial", initial, (n,))
     for name, values in (("transition", transition), ("initial", initial)):
-        require((values >= 0) & (values <= 1 + 1e-9), name, values, "a probability from 0 to 1, not its logarithm")
+        require((values >= 0) & (values <= 1 + 1e-9), name, values,
+                "a probability from 0 to 1, not its logarithm; for log-weights, use hmmcore.api.Trellis")
     if workers < 0:
         raise ValueError(f"workers is {workers}, but it must be a number of threads, or 0 for the default")
     return Chain(transition, initial), Precomputed(n), rows, offsets_of(lengths, len(rows)), workers

@@ -17,3 +17,4 @@ cdef class Viterbi(Recursion):
 
     cdef int keep_to(self, reachable) except -1
     cdef object decode(self, offsets, int workers, states)
+    cdef object decode_precisely(self, offsets, int workers, states)

@@ -398,22 +398,26 @@ cdef class Viterbi(Recursion):
             raise ValueError(f"states is {states.dtype}, which cannot hold {self.n_states} states")
         return run_sequences(self, offsets, NULL, workers)
 
+    cdef object decode_precisely(self, offsets, int workers, states):
+        """decode(), and again without the states that a path cannot use if they have cost the scores their digits."""
+        log_probs = self.decode(offsets, workers, states)
+        if (log_probs if offsets is None else log_probs.min(initial=0)) > -INFINITY:
+            return log_probs
+        reachable, is_possible = reachable_states(self, offsets, workers, self.chain.initial > 0)
+        if not np.any(is_possible & (log_probs == -INFINITY)):
+            return log_probs
+        self.keep_to(reachable)
+        rough_path = np.zeros(self.observations.length, np.intc)
+        self.decode(offsets, workers, rough_path)
+        self.rough_path = rough_path
+        return self.decode(offsets, workers, states)
+
 
 def viterbi(Chain chain, Emission emission, observations, offsets, int workers, states):
     """Fill `states`, any integer array of shape (T,) that holds N - 1. Returns each path's log-probability."""
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(chain, emission, observations)
-    log_probs = recursion.decode(offsets, workers, states)
-    if (log_probs if offsets is None else log_probs.min(initial=0)) > -INFINITY:
-        return log_probs
-    reachable, is_possible = reachable_states(recursion, offsets, workers, chain.initial > 0)
-    if not np.any(is_possible & (log_probs == -INFINITY)):
-        return log_probs
-    recursion.keep_to(reachable)
-    rough_path = np.zeros(recursion.observations.length, np.intc)
-    recursion.decode(offsets, workers, rough_path)
-    recursion.rough_path = rough_path
-    return recursion.decode(offsets, workers, states)
+    return recursion.decode_precisely(offsets, workers, states)
 
 
 def scores_of(logs):

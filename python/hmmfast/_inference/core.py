@@ -22,6 +22,7 @@ from hmmfast._inference.failures import explain, has_failed
 from hmmfast._inference.gaps.bridge import Bridge, readable
 from hmmfast._inference.gaps.recursions import ACROSS_GAPS
 from hmmfast._inference.gaps.smoothing import smoother_of
+from hmmfast._inference.known import first_contradiction, labelled, run_labelled
 from hmmfast._inference.parts import Expectations, ModelParts, reader_of
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, batches, check_size
@@ -58,17 +59,36 @@ class Core(ModelParts):
         twin.chain = self.running_on(twin.transition.kernel(self.initial))
         return twin
 
+    def knowing(self, known_states: NDArray[np.int32] | None) -> Self:
+        """This model, for one call, with every other state ruled out wherever these are not -1."""
+        twin = copy.copy(self)
+        twin.known_states = known_states
+        return twin
+
+    def failure(self, data: Sequences, log_probs: LogProbs) -> ValueError:
+        """The error for a call that has given these."""
+        if self.known_states is None:
+            return explain(self, data, log_probs)
+        sequence = int(np.argmin(log_probs))
+        if np.atleast_1d((plain := self.knowing(None)).log_likelihoods(data, 0))[sequence] == -np.inf:
+            return explain(plain, data, log_probs)
+        return first_contradiction(
+            self.known_states, data, sequence, lambda k: self.knowing(k).log_likelihoods(data, 0)
+        )
+
     def _attempt(self, recursion: Recursion, data: Sequences, workers: int, *results: Any) -> Any:
         """What the recursion returns, which has -inf for each sequence on which it fails."""
         if self.n_lags and self.has_gaps(data):
             return ACROSS_GAPS[recursion](self, data, workers, *results)
+        if self.known_states is not None:
+            return run_labelled(self, recursion, data, workers, *results)
         return self.densities.run(recursion, self.chain, data, workers, *results)
 
     def _run(self, recursion: Recursion, data: Sequences, workers: int, *results: Any) -> LogProbs:
         """Each sequence's log-probability. A failure raises its cause."""
         log_probs = self._attempt(recursion, data, workers, *results)
         if has_failed(log_probs):
-            raise explain(self, data, log_probs)
+            raise self.failure(data, log_probs)
         return log_probs
 
     def log_likelihoods(self, data: Sequences, workers: int) -> LogProbs:
@@ -127,7 +147,7 @@ class Core(ModelParts):
     def smooth_window(self, values: NDArray[Any], predicted: Floats, lag: int, workers: int, time: int = 0) -> Floats:
         """Fixed-lag laws of the first steps, whose `predicted` laws are given as mantissas and then exponents."""
         posterior = np.empty((len(values), self.n_states))
-        kernel, values = self.densities.readable(Sequences(values))
+        kernel, values = labelled(self, *self.densities.readable(Sequences(values)), time)
         smoother.smooth_at_lag(self.chain.later(time), kernel, values, predicted, lag, workers, posterior)
         return posterior[: len(predicted)]
 
@@ -153,7 +173,7 @@ class Core(ModelParts):
         self.transition.table()  # which refuses a chain too large for its (N, N) counts, before they are made
         log_probs, *counts = self._attempt(smoother.expect, data, workers)
         if has_failed(log_probs):
-            raise explain(self, data, log_probs)
+            raise self.failure(data, log_probs)
         return Expectations(total_of(log_probs), *counts)
 
     def sample(self, unobserved: Sequences, rng: "np.random.Generator") -> Sample:

@@ -53,6 +53,9 @@ class ModelParts:
     Where the first state's law depends on inputs, that way or through an `opening`, `initial` is only a typical one.
     """
 
+    known_states: NDArray[np.int32] | None = None
+    """A state or -1 for each row of one call's data."""
+
     def __init__(
         self,
         transition: Transition,

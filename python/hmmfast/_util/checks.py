@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,7 @@ from hmmcore.base.types import Integers as Integers
 
 # Quoted, since numpy.random is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"
+OnImpossible: TypeAlias = Literal["raise", "skip"]
 
 MAX_STATES = 16_384  # for whatever holds an (N, N) matrix
 MAX_SPARSE_STATES = 65_536
@@ -30,6 +31,7 @@ _ROUNDING_OF_ROW = 0.025
 # off by so small a share of their lesser entries that it makes no difference.
 _TRANSPOSED_RATIO = 4
 _HARMLESS_SHARE = 1e-4
+_USE_A_TRELLIS = ". To decode with weights as they are, give their logarithms to hmmfast.Trellis"
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -124,6 +126,7 @@ def normalisers(name: str, sums: Floats, laws: Any) -> Floats | None:
         where = f"{name}{_subscript(index)} (row {index[-1]})" if index else name
         raise ValueError(
             f"{where} sums to {sums[index]:.6g}, but probabilities must sum to 1; divide counts or weights by their sum"
+            + (_USE_A_TRELLIS if name in ("transition", "transitions") else "")
         )
     return np.where(inexact, sums, 1)
 
@@ -153,6 +156,10 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} is {value!r}, but it must be one of {', '.join(map(repr, choices))}")
     return value
+
+
+def skips_impossible(on_impossible: object) -> bool:
+    return one_of("on_impossible", on_impossible, ("raise", "skip")) == "skip"
 
 
 def worker_count(workers: int | None) -> int:

@@ -14,10 +14,12 @@ from hmmfast._inference.gaps.decoding import LaggedDecoding
 from hmmfast._util.checks import whole_number, worker_count
 from hmmfast.emissions.densities import check_observations
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.model import HMM
+from hmmfast.model import HMM, checked_model
 from hmmfast.streams import long_gaps
 from hmmfast.streams.base import Stream
 from hmmfast.streams.long_gaps import Repeats, States
+from hmmfast.streams.trellis import ScoresDecoder
+from hmmfast.trellis import Trellis
 
 Moment = Decoding | LaggedDecoding
 
@@ -38,14 +40,19 @@ class Decoder(Stream[_Progress]):
 
     Parameters
     ----------
-    model : HMM
+    model : HMM or Trellis
     max_lag : int, optional
         Never hold more than this many steps: decide the oldest as the best path so far has it, and count that in
         `n_forced`. The result is still a possible path, but after a forced decision it may not be the best.
     """
 
-    def __init__(self, model: HMM, max_lag: int | None = None) -> None:
-        super().__init__(model)
+    def __new__(cls, model: object = None, *_: Any, **__: Any) -> Self:
+        return super().__new__(
+            cast(type[Self], TrellisDecoder) if cls is Decoder and isinstance(model, Trellis) else cls
+        )
+
+    def __init__(self, model: HMM | Trellis, max_lag: int | None = None) -> None:
+        super().__init__(model := checked_model(model))
         self._max_lag = None if max_lag is None else whole_number("max_lag", max_lag, 0)
         if model.core.n_lags:
             self._progress = _Progress(LaggedDecoding.opened(model.core, self._max_lag))
@@ -185,3 +192,7 @@ def _joined(parts: list[States]) -> States:
 def states_in_parts(decoder: Decoder, chunk: Any, is_last: bool, inputs: Any = None) -> list[States]:
     """What `update` gives, and with `is_last` then `finish`; but the states of a long gap take no memory."""
     return decoder._update(chunk, inputs, None) + (decoder._provisional() if is_last else [])
+
+
+class TrellisDecoder(ScoresDecoder, Decoder):
+    """What Decoder(trellis) makes."""

@@ -13,9 +13,11 @@ from hmmfast._util.checks import Floats, check_size, whole_number, worker_count
 from hmmfast.emissions.autoregressive import Autoregressive
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.family import Family
-from hmmfast.model import HMM
+from hmmfast.model import HMM, checked_model
 from hmmfast.results import FilterResult, Forecast
 from hmmfast.streams.base import Stream, predicted_law, stored_filter_state
+from hmmfast.streams.trellis import ScoresFilter
+from hmmfast.trellis import Trellis
 
 
 def _stepper_for(model: HMM) -> FilterStep | None:
@@ -39,8 +41,11 @@ class Filter(Stream[tuple[Floats, int, Past]]):
     nothing. It pickles, and `save` writes a checkpoint that `hmmfast.load` resumes exactly.
     """
 
-    def __init__(self, model: HMM) -> None:
-        super().__init__(model)
+    def __new__(cls, model: object = None, *_: Any, **__: Any) -> Self:
+        return super().__new__(cast(type[Self], TrellisFilter) if cls is Filter and isinstance(model, Trellis) else cls)
+
+    def __init__(self, model: HMM | Trellis) -> None:
+        super().__init__(model := checked_model(model))
         self._progress = filtering.start_state(model.core.chain), 0, NO_PAST
         self._stepper = _stepper_for(model)
 
@@ -132,3 +137,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         if core.n_ahead and n_seen and steps:
             state = resumed(core, np.stack([past.values, rows[0]]), state, n_seen == 1, 1)[0]
         return core.forecast(state, rows, core.has_opening and n_seen == 0), rows, past
+
+
+class TrellisFilter(ScoresFilter, Filter):
+    """What Filter(trellis) makes."""

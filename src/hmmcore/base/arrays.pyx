@@ -241,7 +241,9 @@ cdef int join_parts(Series series, columns, lags) except -1:
 
 
 cdef Series series_of(array, bint writable):
-    """Floats of 32 or 64 bits, integers or booleans; only integers if `writable`."""
+    """Floats of 32 or 64 bits, integers or booleans; only integers if `writable`. Or a Series, which is returned."""
+    if isinstance(array, Series) and not writable:
+        return array
     cdef Series series = Series.__new__(Series)
     series.array = array
     if type(array) is SideBySide and not writable:

@@ -139,6 +139,15 @@ PRIMITIVE vd times_power_of_two(vd x, vd n) { return x * power_of_two(n); }
 #define ODD(a, b) SHUFFLE(a, b, 1, 3)
 #endif
 
+/* The lanes of a from its second, and then the first of b. */
+#if LANES == 8
+PRIMITIVE vd next_lanes(vd a, vd b) { return SHUFFLE(a, b, 1, 2, 3, 4, 5, 6, 7, 8); }
+#elif LANES == 4
+PRIMITIVE vd next_lanes(vd a, vd b) { return SHUFFLE(a, b, 1, 2, 3, 4); }
+#else
+PRIMITIVE vd next_lanes(vd a, vd b) { return SHUFFLE(a, b, 1, 2); }
+#endif
+
 PRIMITIVE vd vadd(vd a, vd b) { return a + b; }
 PRIMITIVE vd sum_lanes(vd x) { REDUCE(vadd, x); }
 PRIMITIVE vd max_lanes(vd x) { REDUCE(vmax, x); }

@@ -27,6 +27,7 @@ cdef extern from "simd.h" nogil:
     vd times_power_of_two(vd x, vd n)
     vd sum_lanes(vd x)
     vd max_lanes(vd x)
+    vd next_lanes(vd a, vd b)
     void transpose(vd* square)
     vd lookup(const double* table, vd index)
     vd lookup_by_low_bits(const double* table, vd index)

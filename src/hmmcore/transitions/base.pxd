@@ -42,6 +42,7 @@ cdef class Transition(Estimable):
     cdef bint step(self, const Matrix* matrix, Semiring semiring, int t, WideRow values, WideRow out) noexcept nogil
     cdef void fill_matrix(self, const TransitionBlock* block, int t, Direction direction) noexcept nogil
     cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil
+    cdef bint fill_moves(self, const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil
 
     # Estimation.
     cdef void accumulate(self, const TransitionBlock* block, const vd* filtered, const vd* ratios,

@@ -116,6 +116,10 @@ cdef class Transition(Estimable):
     cdef void fill_rows(self, const TransitionBlock* block, int t, vd sources, vd* out) noexcept nogil:
         """Write one row of step t's probabilities for each piece: that of the state in its lane of `sources`."""
 
+    cdef bint fill_moves(self, const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil:
+        """Do what compute_moves() does in some better way than by fill_rows(), or say False."""
+        return False
+
     cdef void accumulate(self, const TransitionBlock* block, const vd* filtered, const vd* ratios,
                          double* statistics) noexcept nogil:
         """Add the block's statistics to n_statistics padded rows.
@@ -225,6 +229,8 @@ cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* sc
     cdef Layout layout = block.layout
     cdef Py_ssize_t i
     cdef Py_ssize_t n = layout.n_states
+    if (<Transition>block.transition).fill_moves(block, t, previous, scores, logs):
+        return
     scores[layout.n_vectors - 1] = splat(0)
     (<Transition>block.transition).fill_rows(block, t, vmin(previous, splat(n - 1)), scores)
     if not all_less(previous, splat(n)):

@@ -16,6 +16,7 @@ from hmmcore.gaps.carried import Stop
 from hmmcore.gaps.mixture import Gaps, MixtureFilter
 from hmmfast._data.past import NO_PAST, Past, has_gaps, kept_length
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.known import labelled
 from hmmfast._inference.parts import ModelParts
 from hmmfast._util.checks import Floats, Integers
 from hmmfast._util.table import initial_part, transition_part
@@ -63,7 +64,8 @@ class Bridge:
     def of(cls, model: ModelParts, data: Sequences, past: Past = NO_PAST) -> "Bridge":
         """For rows with their lags."""
         starts = np.empty(0, np.int64) if data.offsets is None else data.starts
-        return cls(numbers_of(model.table(), model.n_lags), data.values[:, 0], starts, past, model.transition.steps)
+        numbers = numbers_of(model.table(), model.n_lags)
+        return cls(numbers, data.values[:, 0], starts, past, model.transition.steps, model.known_states)
 
     @property
     def n_states(self) -> int:
@@ -155,7 +157,7 @@ def private_kernel(model: ModelParts, patches: Patches | None = None) -> Autoreg
 def patched(model: ModelParts, rows: Floats, steps: Integers, patches: Patches) -> tuple[Kernel, NDArray[Any]]:
     """A kernel and its observations, which give the gap steps their log-densities."""
     numbers = np.arange(len(rows), dtype=np.int32 if len(rows) < 2**31 else np.int64)
-    return Marking(private_kernel(model, patches), rows, steps), numbers
+    return labelled(model, Marking(private_kernel(model, patches), rows, steps), numbers)
 
 
 def marked(rows: Floats, steps: Integers) -> Floats:

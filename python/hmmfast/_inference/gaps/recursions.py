@@ -13,6 +13,7 @@ from hmmfast._inference.gaps.bridge import Bridge, marked, private_kernel, reada
 from hmmfast._inference.gaps.decoding import decode
 from hmmfast._inference.gaps.expectations import expect
 from hmmfast._inference.gaps.smoothing import smoother_of
+from hmmfast._inference.known import labelled
 from hmmfast._inference.parts import ModelParts
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats
@@ -34,8 +35,7 @@ def smooth(model: ModelParts, data: Sequences, workers: int, posterior: Floats) 
 
 def tangent(model: ModelParts, data: Sequences, workers: int, jacobian: Jacobian, *results: Floats) -> LogProbs:
     bridge = Bridge.of(model, data)
-    kernel = private_kernel(model, slope_patches(bridge))
-    rows = marked(data.values, bridge.steps)
+    kernel, rows = labelled(model, private_kernel(model, slope_patches(bridge)), marked(data.values, bridge.steps))
     return tangent_results.tangent(model.chain, kernel, rows, data.offsets, workers, jacobian, *results)
 
 

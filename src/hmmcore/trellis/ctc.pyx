@@ -1,0 +1,247 @@
+"""Viterbi's recursion on the graph of CTC forced alignment, with the same ties as hmmcore.viterbi.
+
+Blank j stands before token j, and one more follows the last. From the last frame to the first, with B and K the best
+scores of the future from each blank and each token:
+
+    B[j] = e[blank] + max(B'[j], K'[j])        K[j] = e[token j] + max(K'[j], X'[j + 1])
+
+X[j] is max(B[j], K[j]), or B[j] alone if token j repeats the one before. The two comparisons are the back-pointers.
+A vector of tokens stays in registers for a tile of LANES frames, whose scores one transposition gives it. Tokens that
+cannot be reached yet, or leave too few frames for the rest, are passed over.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from hmmcore.base.layout cimport interleave, padded
+from hmmcore.base.simd cimport LANES, LOWEST, lane, lanes_less, next_lanes, splat, spread_lane, transpose, vd, vmax
+from hmmcore.base.tables cimport on_grid
+from hmmcore.trellis.path_tasks cimport LEAST_EXACT_SCORE, PathTasks
+from hmmcore.trellis.scores cimport Columns, Scores, length_of, memory_of, score_at
+
+
+cdef enum:
+    COPIED_WHOLE = 64  # columns: up to here, a whole row is quicker copied than picked from
+
+cdef double MOST_BYTES = 2.0 ** 34  # of back-pointers
+cdef double FRAME_COST = 10  # nanoseconds
+cdef double TOKEN_COST = 0.2  # at each frame
+
+
+cdef struct Pointers:
+    # For one vector of tokens in one tile: a byte for each frame, with a bit for each token.
+    uint8_t leaves_blank[LANES]
+    uint8_t leaves_token[LANES]
+
+cdef struct Utterance:
+    Py_ssize_t n_frames, n_tokens
+    Py_ssize_t n_vectors  # of tokens, with a place for the last blank
+    Py_ssize_t pitch  # Pointers from one tile to the next
+    Columns copied  # of the scores. Each has a slot in `table`, and the slot after the last is -inf.
+    Py_ssize_t n_used
+    int32_t* used  # the slots that the blank and the tokens read, each once, with the blank's first
+    int32_t* slots  # for each token
+    double* bars  # for each token: -inf if it repeats the one before, else zero
+    vd* blanks
+    vd* tokens
+    double* rows  # the copied scores of a tile
+    vd* table  # the same, with a frame in each lane
+    Pointers* pointers
+
+
+cdef inline Py_ssize_t first_vector(const Utterance* job, Py_ssize_t frame) noexcept nogil:
+    """Of those that can still finish from this frame."""
+    return max(job.n_tokens - (job.n_frames - frame), 0) // LANES
+
+
+cdef inline bint level_table(const Utterance* job) noexcept nogil:
+    """Measure each frame's scores from its best, on the grid. False if one is NaN or +inf."""
+    cdef vd top = splat(LOWEST)
+    cdef unsigned is_valid = (1 << LANES) - 1
+    cdef Py_ssize_t i
+    for i in range(job.n_used):
+        top = vmax(job.table[job.used[i]], top)
+        is_valid &= lanes_less(job.table[job.used[i]], splat(INFINITY))
+    top = on_grid(top)
+    for i in range(job.n_used):
+        job.table[job.used[i]] = on_grid(job.table[job.used[i]]) - top
+    return is_valid == (1 << LANES) - 1
+
+
+cdef inline void score_tile(const Utterance* shared, Py_ssize_t tile, int n_frames) noexcept nogil:
+    cdef Utterance job = shared[0]
+    cdef vd emitted[LANES]
+    cdef vd above[LANES]  # X of the next vector, at each frame
+    cdef vd blank_scores[LANES]
+    cdef vd blank, token, bar, entered, onward
+    cdef Py_ssize_t k
+    cdef Py_ssize_t first = first_vector(&job, tile * LANES)
+    cdef Pointers* pointers = job.pointers + tile * job.pitch - first
+    cdef int frame
+    for frame in range(LANES):
+        above[frame] = splat(-INFINITY)
+        blank_scores[frame] = spread_lane(job.table[job.used[0]], frame)
+    for k in range(min(tile + 1, job.n_vectors - 1), first - 1, -1):
+        for frame in range(LANES):
+            emitted[frame] = job.table[job.slots[k * LANES + frame]]
+        transpose(emitted)
+        blank = job.blanks[k]
+        token = job.tokens[k]
+        bar = (<vd*>job.bars)[k]
+        for frame in range(LANES - 1, -1, -1):
+            if frame < n_frames:
+                entered = vmax(blank, token + bar)
+                onward = next_lanes(entered, above[frame])
+                above[frame] = entered
+                pointers[k].leaves_blank[frame] = lanes_less(blank, token)
+                pointers[k].leaves_token[frame] = lanes_less(token, onward)
+                blank = vmax(blank, token) + blank_scores[frame]
+                token = vmax(token, onward) + emitted[frame]
+        job.blanks[k] = blank
+        job.tokens[k] = token
+
+
+cdef inline void* carve(char* scratch, Py_ssize_t* used, Py_ssize_t n_bytes) noexcept nogil:
+    cdef char* part = NULL if scratch == NULL else scratch + used[0]
+    used[0] += (n_bytes // <Py_ssize_t>sizeof(vd) + 1) * sizeof(vd)
+    return part
+
+
+cdef class Aligner(PathTasks):
+    cdef const int64_t* tokens
+    cdef const int64_t* token_bounds
+    cdef int32_t blank
+
+    cdef Py_ssize_t arrange(self, Py_ssize_t sequence, Utterance* job, char* scratch) noexcept nogil:
+        """Lay `job` out in `scratch`, which is NULL to measure. Returns the bytes used."""
+        cdef Py_ssize_t used = 0
+        job.n_frames = length_of(self.scores, sequence)
+        job.n_tokens = self.token_bounds[sequence + 1] - self.token_bounds[sequence]
+        job.n_vectors = job.n_tokens // LANES + 1
+        job.pitch = min(job.n_vectors, max(job.n_frames - job.n_tokens, 0) // LANES + 4)
+        cdef Py_ssize_t width = job.n_vectors * LANES
+        cdef Py_ssize_t n_slots = padded(max(min(width, self.scores.n_given), <Py_ssize_t>COPIED_WHOLE)) + 1
+        job.copied.indices = <int32_t*>carve(scratch, &used, (n_slots + self.scores.n_given) * sizeof(int32_t))
+        job.used = <int32_t*>carve(scratch, &used, n_slots * sizeof(int32_t))
+        job.slots = <int32_t*>carve(scratch, &used, width * sizeof(int32_t))
+        job.bars = <double*>carve(scratch, &used, width * sizeof(double))
+        job.blanks = <vd*>carve(scratch, &used, width * sizeof(double))
+        job.tokens = <vd*>carve(scratch, &used, width * sizeof(double))
+        job.rows = <double*>carve(scratch, &used, n_slots * sizeof(vd))
+        job.table = <vd*>carve(scratch, &used, n_slots * sizeof(vd))
+        job.pointers = <Pointers*>carve(scratch, &used, (job.n_frames // LANES + 1) * job.pitch * sizeof(Pointers))
+        return used
+
+    cdef bint may_fit(self, const int64_t* tokens, const Utterance* job) noexcept nogil:
+        """Whether each token is a column other than the blank, and there is a frame for each."""
+        cdef Py_ssize_t j
+        cdef bint fits = job.n_tokens <= job.n_frames
+        for j in range(job.n_tokens):
+            fits &= (tokens[j] != self.blank) & (<size_t>tokens[j] < <size_t>self.scores.n_given)
+        return fits
+
+    cdef void spell(self, const int64_t* tokens, Utterance* job) noexcept nogil:
+        """Give the tokens their slots, and set the scores that follow the last frame."""
+        cdef Py_ssize_t j, column
+        cdef Py_ssize_t n_given = self.scores.n_given
+        cdef bint is_whole = n_given <= COPIED_WHOLE
+        cdef int32_t* slot_of = <int32_t*>job.copied.indices  # for each column, or -1
+        cdef int32_t* copied = slot_of + n_given
+        memset(slot_of, -1, n_given * sizeof(int32_t))
+        job.n_used = 0
+        for j in range(-1, job.n_tokens):
+            column = self.blank if j < 0 else tokens[j]
+            if slot_of[column] < 0:
+                slot_of[column] = job.used[job.n_used] = column if is_whole else job.n_used
+                copied[job.n_used] = column
+                job.n_used += 1
+        job.copied = Columns(n_given, NULL) if is_whole else Columns(job.n_used, copied)
+        cdef Py_ssize_t nothing = padded(job.copied.count)
+        job.table[nothing] = splat(-INFINITY)
+        for j in range(job.n_vectors * LANES):
+            job.slots[j] = slot_of[tokens[j]] if j < job.n_tokens else nothing
+            job.bars[j] = -INFINITY if 0 < j < job.n_tokens and tokens[j] == tokens[j - 1] else 0
+            (<double*>job.blanks)[j] = 0 if j == job.n_tokens else -INFINITY
+            (<double*>job.tokens)[j] = -INFINITY
+
+    cdef double decode(self, Py_ssize_t sequence, double* scratch, int worker) noexcept nogil:
+        cdef Utterance job
+        cdef const int64_t* tokens = self.tokens + self.token_bounds[sequence]
+        cdef const double* rows[LANES]
+        cdef Py_ssize_t tile
+        cdef int frame, n_frames
+        self.arrange(sequence, &job, <char*>scratch)
+        if not self.may_fit(tokens, &job):
+            return -INFINITY
+        self.spell(tokens, &job)
+        cdef Py_ssize_t pitch = padded(job.copied.count)
+        for tile in range((job.n_frames + LANES - 1) // LANES - 1, -1, -1):
+            n_frames = min(job.n_frames - tile * LANES, <Py_ssize_t>LANES)
+            self.scores.copy_rows(sequence, tile * LANES, n_frames, job.copied, job.rows, pitch)
+            for frame in range(LANES):
+                rows[frame] = job.rows + min(frame, n_frames - 1) * pitch
+            interleave(rows, pitch, job.table)
+            if not level_table(&job):
+                return -INFINITY
+            if n_frames == LANES:
+                score_tile(&job, tile, LANES)
+            else:
+                score_tile(&job, tile, n_frames)
+            if self.interrupted(worker, LANES * job.n_tokens * TOKEN_COST):
+                return -INFINITY
+        if not max(lane(job.blanks[0], 0), lane(job.tokens[0], 0)) > LEAST_EXACT_SCORE:
+            return -INFINITY
+        return self.backtrack(sequence, tokens, &job)
+
+    cdef double backtrack(self, Py_ssize_t sequence, const int64_t* tokens, const Utterance* job) noexcept nogil:
+        cdef int32_t* labels = self.path + self.scores.bounds[sequence]
+        cdef const Pointers* pointers
+        cdef size_t t, frame, moves
+        cdef size_t j = 0
+        cdef size_t in_token = lane(job.blanks[0], 0) < lane(job.tokens[0], 0)
+        cdef size_t last = max(job.n_tokens - 1, 0)
+        cdef int64_t blank = self.blank
+        cdef int32_t label
+        cdef double log_prob = 0
+        if job.n_tokens == 0:
+            tokens = &blank
+        for t in range(<size_t>job.n_frames):
+            label = tokens[min(j, last)]
+            labels[t] = self.blank + in_token * (label - self.blank)
+            log_prob += score_at(self.scores, sequence, t, labels[t])
+            # Without branches, which the processor could not foresee.
+            frame = t % LANES
+            pointers = job.pointers + t // LANES * job.pitch - first_vector(job, t - frame)
+            moves = pointers[j // LANES].leaves_token[frame] >> j % LANES & in_token
+            j += moves
+            in_token = (in_token ^ moves) | (pointers[j // LANES].leaves_blank[frame] >> j % LANES
+                                             & (moves ^ 1 | (job.bars[j] == 0)) & 1)
+        return log_prob
+
+
+def best_labels(Scores scores not None, tokens, token_offsets, int blank, int workers):
+    """Each frame's label, each utterance's log-weight, and a list of those that PathTasks has left undone.
+
+    `tokens` and `token_offsets` are C-ordered int64. The latter bound each utterance's tokens, with None for one.
+    """
+    cdef Aligner aligner = Aligner.__new__(Aligner)
+    cdef Utterance job
+    cdef int64_t[2] only_bounds = [0, len(tokens)]
+    cdef Py_ssize_t sequence
+    cdef Py_ssize_t n_bytes = 0
+    cdef double work = 0
+    aligner.scores = scores
+    aligner.blank = blank
+    aligner.tokens = <const int64_t*>memory_of(tokens)
+    aligner.token_bounds = &only_bounds[0] if token_offsets is None else <int64_t*>memory_of(token_offsets)
+    for sequence in range(scores.n_sequences):
+        n_bytes = max(n_bytes, aligner.arrange(sequence, &job, NULL))
+        work += job.n_frames * (job.n_tokens * TOKEN_COST + FRAME_COST)
+        if n_bytes > MOST_BYTES:
+            raise ValueError(f"aligning {job.n_tokens:,} tokens to {job.n_frames:,} frames would take "
+                             f"{n_bytes / 2.0 ** 30:.0f} GiB, but the limit is {MOST_BYTES / 2.0 ** 30:.0f}: "
+                             "cut the recording into parts")
+    aligner.scratch_size = n_bytes // sizeof(double)
+    labels, log_probs = aligner.decode_all(work, workers)
+    return labels, log_probs, [s for s in range(scores.n_sequences) if aligner.log_probs[s] == -INFINITY]
