@@ -126,7 +126,7 @@ def _birkhoff_coefficient(transition: Floats) -> float:
 def _forgetting_rate(model: HMM, data: Sequences) -> float:
     """Follow a small change in the start through the derivative recursion, in Hilbert's projective metric."""
     n = model.n_states
-    period = 4
+    period = 2  # in more steps, a change may shrink to rounding error
     no_terms = np.empty(0, np.int64)
     # Any start will do, so long as it allows every state that the model's own does.
     spread = ModelParts(model.core.transition, model.core.family, np.full(n, 1 / n), False)

@@ -15,6 +15,7 @@ from hmmfast._inference.core import Core
 from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._util.checks import (
     Floats,
+    Integers,
     Seed,
     check_size,
     distributions,
@@ -35,6 +36,7 @@ from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm, opening_of, tran
 from hmmfast.transitions.logit import LogitTransition
 from hmmfast.transitions.rates import Rates
 from hmmfast.transitions.stationary import check_recurrent
+from hmmfast.transitions.stays import StayTransition, check_combination, check_window, with_stays
 
 
 class HMM(Immutable):
@@ -48,6 +50,12 @@ class HMM(Immutable):
     initial : (N,) or Linear, optional
         The law of the first state. By default it is the stationary law, and so moves with the parameters. Where the
         matrix depends on inputs, it is that of the matrix at the sequence's own first row.
+    min_duration : int or (N,), optional
+        The fewest steps that a stay lasts, unless an end of the sequence cuts it short.
+    durations : NegativeBinomial, Poisson or Categorical, optional
+        The law of a stay's further steps, from 0. The diagonal of `transition` must then be zero. By default that law
+        is geometric, by the diagonal. With `initial`, the first stay begins at the first step; without it, the chain
+        is in equilibrium over states and ages.
     columns : list of str, optional
         With them, a pandas or Polars frame has its columns picked by name. Arrays are always read by position.
 
@@ -74,8 +82,10 @@ class HMM(Immutable):
         initial: ArrayLike | Linear | None = None,
         *,
         columns: Iterable[str] | None = None,
+        min_duration: ArrayLike | None = None,
+        durations: Emission | None = None,
     ) -> None:
-        self._build(transition, emission, initial, columns)
+        self._build(transition, emission, initial, columns, min_duration, durations)
         if initial is None and not self.core.initial.all():
             check_recurrent(transition_part(self.core.table()), "give the law of the first state as initial=")
 
@@ -94,8 +104,10 @@ class HMM(Immutable):
         emission: Emission,
         initial: ArrayLike | Linear | None = None,
         columns: Iterable[str] | None = None,
+        min_duration: ArrayLike | None = None,
+        durations: Emission | None = None,
     ) -> None:
-        chain = transition_of(transition)
+        chain = with_stays(transition_of(transition), durations, min_duration)
         n = chain.n_states
         if not isinstance(emission, Emission):
             raise TypeError(f"emission must be a family such as Gaussian(means, variances), not {emission!r:.80}")
@@ -111,7 +123,11 @@ class HMM(Immutable):
         family = family_of(emission).bound(n)
         if opening is not None or isinstance(chain, DrivenTransition):
             family = family.as_part()
+        if isinstance(chain, StayTransition):
+            check_combination(family, opening is not None)
         self._adopt(Core(chain, family, law, initial is None, columns, opening=opening), emission)
+        if self.core.stays is not None:
+            check_window(self.core.stay_laws)
 
     def _adopt(self, core: Core, emission: Emission) -> None:
         self._set(core=core, emission=emission, n_states=core.n_states, columns=core.reader.names)
@@ -129,10 +145,31 @@ class HMM(Immutable):
             return core.form.opening.linear
         return None if core.is_stationary and isinstance(core.transition, LogitTransition) else core.initial
 
+    @property
+    def min_duration(self) -> int | Integers:
+        return 1 if self.core.stays is None else self.core.stays.minimum
+
+    @property
+    def durations(self) -> Any:
+        """None if the stays are geometric."""
+        return self.core.stays and self.core.stays.durations
+
+    @property
+    def mean_durations(self) -> Floats:
+        """(N,): the mean stay in each state, in steps; or under Rates, in units of time."""
+        return self.core.transition.mean_stays()
+
+    @property
+    def stationary(self) -> Floats:
+        """(N,): the share of the time that the chain spends in each state, in the long run."""
+        self.core.transition.mean_stays()  # which refuses a chain that depends on inputs
+        return self.core.transition.stationary_law()
+
     def _fields(self) -> dict[str, Any]:
         transition = self.core.transition.stored()
         initial = None if self.core.is_stationary else self.initial
-        return {"transition": transition, "emission": self.emission, "initial": initial, "columns": self.columns}
+        fields = {"transition": transition, "emission": self.emission, "initial": initial, "columns": self.columns}
+        return fields if self.core.stays is None else fields | self.core.stays.fields()
 
     def with_columns(self, names: Iterable[str] | None) -> Self:
         """The same model with these names for its columns, or with none."""
@@ -354,7 +391,8 @@ def model_of(
     driven, opening = form.at(table)
     transition = transition_part(table) if driven is None else driven.stored()
     initial = None if is_stationary else initial_part(table) if opening is None else opening.linear
-    return restored(HMM, {"transition": transition, "emission": emission, "initial": initial, "columns": columns})
+    fields = {"transition": transition, "emission": emission, "initial": initial, "columns": columns}
+    return restored(HMM, fields | (driven.fields() if isinstance(driven, StayTransition) else {}))
 
 
 def with_table(model: HMM, table: Floats, is_stationary: bool | None = None) -> HMM:

@@ -24,7 +24,6 @@ from hmmcore.base.simd cimport (
     exponent_of,
     if_equal,
     if_less,
-    mantissa_of,
     splat,
     vd,
     vmax,
@@ -34,7 +33,7 @@ from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, 
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport given, guessed, log_prob_of, outermost, seams_size
-from hmmcore.engine.recursion cimport LaneLogProbs, whole_sequence, widen_densities
+from hmmcore.engine.recursion cimport LaneLogProbs, add_step, whole_sequence, widen_densities
 from hmmcore.engine.scheduler cimport run_alone
 from hmmcore.transitions.chain cimport INITIAL, UNIFORM, Chain
 from hmmcore.transitions.step cimport specialise_steps, step, wide_step
@@ -56,14 +55,6 @@ cdef struct ForwardBlock:
     Py_ssize_t slot  # of the block's first step among the saved rows
     Saving saving
     bint is_mixing  # no entry of Q is small enough to make p unsafe
-
-
-cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) noexcept nogil:
-    """Add log c, which is log_scale + log(normaliser)."""
-    add_compensated(&log_prob.total, &log_prob.error, log_scale)
-    cdef vd product = log_prob.product * normaliser
-    log_prob.product = mantissa_of(product)
-    log_prob.exponent += exponent_of(product)
 
 
 cdef inline bint is_safe(Layout layout, const ForwardBlock* job, const vd* ahead, vd normaliser) noexcept nogil:
@@ -258,6 +249,7 @@ cdef inline double product_exponent(int n_states, const double* value, const dou
 cdef class Filter(Recursion):
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
+        self.use_passes(chain.sums)
         self.start_entry = outermost(chain.boundary(INITIAL))
         self.guessed_entry = guessed(chain.boundary(UNIFORM))
         self.saves_wide_rows = True
@@ -268,10 +260,15 @@ cdef class Filter(Recursion):
         return self.transition.prepare(SUM_PRODUCT, FORWARD, by_lane)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
+        if self.passes is not None:
+            return self.passes.first_passes_agree(left, right)
         return proportional(self.n_states, left, right, NULL, 0)
 
     cdef void advance(self, Work* work, Saving saving) noexcept nogil:
         """Filter the block. work.saved.is_wide says which of its steps were taken in wide numbers."""
+        if self.passes is not None:
+            self.passes.advance(self.emission, work, saving == LAWS)
+            return
         cdef Layout layout = work.block.layout
         cdef bint has_densities = False
         cdef bint has_logs = False
@@ -359,7 +356,7 @@ def forward(Chain chain, Emission emission, observations, offsets, int workers, 
 def start_state(Chain chain not None):
     """A stream's state: the predicted law as N mantissas and N binary exponents, then the fields of a LogProb."""
     cdef LogProb nothing_seen = log_prob_of(0)
-    return np.concatenate([<double[:2 * chain.n_states]>chain.boundary(INITIAL),
+    return np.concatenate([<double[:2 * chain.n_carried]>chain.boundary(INITIAL),
                            <double[:LOG_PROB_SIZE]><double*>&nothing_seen])
 
 
@@ -375,7 +372,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
 
     Returns the new state, and the log-likelihood of these steps.
     """
-    cdef Py_ssize_t n = recursion.n_states
+    cdef Py_ssize_t n = recursion.chain.n_carried
     cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
     if state is None or state.shape[0] != size:
         raise ValueError(f"the state of this stream must have {size} entries")

@@ -208,6 +208,8 @@ cdef class Smoother(Filter):
         return Filter.prepare(self, by_lane)
 
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
+        if self.passes is not None:
+            return self.passes.second_passes_agree(left, right)
         return proportional(self.n_states, left, right, first, self.negligible_exponent)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
@@ -240,6 +242,9 @@ cdef class Smoother(Filter):
             if not continues[p]:
                 job.ending = work.block.n_steps - 1
 
+        if self.passes is not None:
+            self.passes.retreat(work)
+            job.remaining = 0
         while job.remaining > 0:
             if work.saved.is_wide[work.step + job.remaining - 1]:
                 work.second_is_wide = True

@@ -74,6 +74,8 @@ cdef class Tangent(Filter):
 
         The numbers are the chain's parameters and then the emission's, flattened. `rows` must rise.
         """
+        if self.passes is not None and len(rows):
+            raise ValueError("a chain with passes of its own has its own derivative recursion too")
         cdef const int64_t[::1] numbers = rows
         cdef const int64_t[::1] theta = parameters
         cdef const double[::1] values = coefficients

@@ -40,7 +40,7 @@ from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport STEPPED, Edge, add_log, guessed, outermost
 from hmmcore.engine.reachable cimport reachable_states, rule_out, rule_out_rivals
 from hmmcore.engine.recursion cimport Work, first_direction, in_body
-from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, Chain, chain_of
+from hmmcore.transitions.chain cimport NO_PAST, NO_SCORE, UNKNOWN_PAST, UNKNOWN_SCORE, Chain, chain_of
 from hmmcore.transitions.constant cimport log_transition_of
 from hmmcore.transitions.max_plus_tables cimport spell_moves
 from hmmcore.transitions.step cimport specialise_steps, step
@@ -315,6 +315,7 @@ cdef class Viterbi(Recursion):
 
     cdef int bind(self, Chain chain, Emission emission, observations) except -1:
         Recursion.bind(self, chain, emission, observations)
+        self.use_passes(chain.maxima())
         self.runs_backward = True
         self.overlap_margin = 2.5
         self.maximises = True
@@ -323,7 +324,7 @@ cdef class Viterbi(Recursion):
         self.reachable = None
         self.rough_path = None
         self.start_entry = outermost(chain.boundary(NO_SCORE))
-        self.guessed_entry = guessed(chain.boundary(NO_SCORE))
+        self.guessed_entry = guessed(chain.boundary(UNKNOWN_SCORE))
         self.final_closing = outermost(chain.boundary(NO_PAST))
         self.guessed_closing = guessed(chain.boundary(UNKNOWN_PAST))
         return 0
@@ -341,12 +342,17 @@ cdef class Viterbi(Recursion):
         return Edge(STEPPED, vector)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
+        if self.passes is not None:
+            return self.passes.first_passes_agree(left, right)
         return memcmp(left, right, self.n_states * sizeof(double)) == 0
 
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
-        return left[0] == right[0]
+        return left[0] == right[0] if self.passes is None else self.passes.second_passes_agree(left, right)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
+        if self.passes is not None:
+            self.passes.advance(self.emission, work, False)
+            return
         cdef ViterbiBlock job
         cdef Py_ssize_t t
         cdef Py_ssize_t stride = work.block.layout.stride
@@ -368,6 +374,11 @@ cdef class Viterbi(Recursion):
         cdef double* paths[LANES]
         cdef double staged[LANES][BLOCK + LANES]
         cdef int p
+        if self.passes is not None:
+            self.passes.retreat(work)
+            if in_body(work, 0):
+                self.states.write(self.first_time(work, 0), work.block.n_steps, <double*>work.path)
+            return
         describe_block(self, work, &job)
         self.transition.view_moves(&work.transitions, &job.moves)
         if self.prefers_last or self.is_unrounded:
@@ -404,7 +415,7 @@ def viterbi(Chain chain, Emission emission, observations, offsets, int workers, 
     cdef Viterbi recursion = Viterbi.__new__(Viterbi)
     recursion.bind(chain, emission, observations)
     log_probs = recursion.decode(offsets, workers, states)
-    if (log_probs if offsets is None else log_probs.min(initial=0)) > -INFINITY:
+    if (log_probs if offsets is None else log_probs.min(initial=0)) > -INFINITY or recursion.passes is not None:
         return log_probs
     reachable, is_possible = reachable_states(recursion, offsets, workers, chain.initial > 0)
     if not np.any(is_possible & (log_probs == -INFINITY)):

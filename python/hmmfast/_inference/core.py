@@ -23,6 +23,7 @@ from hmmfast._inference.gaps.bridge import Bridge, readable
 from hmmfast._inference.gaps.recursions import ACROSS_GAPS
 from hmmfast._inference.gaps.smoothing import smoother_of
 from hmmfast._inference.parts import Expectations, ModelParts, reader_of
+from hmmfast._inference.stay_slopes import slopes_of
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, batches, check_size
 from hmmfast.emissions.densities import Densities, Recursion, check_observations
@@ -53,6 +54,8 @@ class Core(ModelParts):
         """This model, for one call, with a matrix for each step in place of its own."""
         if self.form.has_inputs:
             raise ValueError("transitions= is for a chain without inputs, but this one has a Linear or Rates")
+        if self.stays is not None:
+            raise ValueError("transitions= cannot be combined with durations or min_duration")
         twin = copy.copy(self)
         twin.transition = PerStepTransition(self.transition, transitions, length, data)
         twin.chain = self.running_on(twin.transition.kernel(self.initial))
@@ -116,6 +119,10 @@ class Core(ModelParts):
 
     def smooth_at_lag(self, data: Sequences, lag: int, workers: int) -> SmoothResult:
         posterior = np.empty((len(data.values), self.n_states))
+        if self.stays is not None:
+            from hmmcore.stays.lagged import smooth_at_lag
+
+            return SmoothResult(data, self._run(smooth_at_lag, data, workers, lag, posterior), posterior)
         log_probs, laws = self.wide_filter(data, workers)
         for rows in data.slices():
             predicted = laws.predicted_rows(rows)
@@ -139,12 +146,18 @@ class Core(ModelParts):
         log_probs = self._run(viterbi.viterbi, data, workers, histories)
         return ViterbiResult(data, log_probs, np.remainder(histories, self.n_states, out=states, casting="unsafe"))
 
-    def tangent(self, data: Sequences, workers: int) -> TangentResult:
+    def tangent(self, data: Sequences, workers: int, basis: Floats | None = None) -> TangentResult:
+        """Under durations, it may be along other moves of the table than the parameters'."""
         length = len(data.values)
         n = self.chain.n_states
-        r = len(self.parameters.theta)
+        r = len(self.parameters.theta) if basis is None else basis.shape[1]
         check_size("the derivative (gradient needs no such array)", (length, n, r))
         arrays = np.empty((length, n)), np.empty((length, n, r)), np.empty((length, r))
+        if self.stays is not None:
+            from hmmcore.stays.tangent import tangent
+
+            slopes = slopes_of(self, self.parameters.matrix if basis is None else basis)
+            return TangentResult(data, self._run(tangent, data, workers, *slopes, *arrays), *arrays)
         log_probs = self._run(tangent_results.tangent, data, workers, self.jacobian(), *arrays)
         return TangentResult(data, log_probs, self.by_state(arrays[0]), self.by_state(arrays[1]), arrays[2])
 
@@ -160,11 +173,7 @@ class Core(ModelParts):
         """One sequence, with the length and the inputs that `Reader.unobserved` has read."""
         length = len(unobserved.values)
         rows = self.reader.inputs.attach(unobserved).values if unobserved.inputs else np.empty((length, 0))
-        inputs = self.form.transition_inputs(rows)
-        initial = self.initial
-        if self.has_opening and length:
-            initial = self.by_state(self.forecast(filtering.start_state(self.chain), rows[:1], True))[0]
-        states = self.transition.walk(initial, inputs, rng)
+        states = self._walk(rows, rng)
         # In parts, so that Ctrl-C is heard; but a series with lags must not start afresh.
         is_whole = length == 0 or self.family.n_conditioned
         parts = [
@@ -172,6 +181,15 @@ class Core(ModelParts):
             for cut in ([slice(length)] if is_whole else batches(length, self.reader.n_columns))
         ]
         return Sample(parts[0] if len(parts) == 1 else np.concatenate(parts), states)
+
+    def _walk(self, rows: Floats, rng: "np.random.Generator") -> NDArray[np.int32]:
+        """A random path, with a step for each of the kernels' rows."""
+        initial = self.initial
+        if self.stays is not None:
+            return self.stays.walk_stays(initial, self.is_stationary, len(rows), rng)
+        if self.has_opening and len(rows):
+            initial = self.by_state(self.forecast(filtering.start_state(self.chain), rows[:1], True))[0]
+        return self.transition.walk(initial, self.form.transition_inputs(rows), rng)
 
     def forecast(self, state: Floats, rows: Floats, opens: bool) -> Floats:
         """The laws of `chain` at these rows, which are not observed. `state` is the filter's at the first."""
@@ -187,6 +205,12 @@ class Core(ModelParts):
         length = len(data.values)
         check_size("the paths", (count, length))
         paths = np.empty((count, length), np.int32)
+        if self.stays is not None:
+            from hmmcore.stays.draws import sample_paths
+
+            for some in batches(max(count, 1), 1 + length // 16):
+                self._run(sample_paths, data, workers, rng.random((len(paths[some]), 2 * length)), paths[some])
+            return paths
         laws = self.wide_filter(data, workers)[1]
         if self.has_gaps(data):
             across_gaps = smoother_of(Bridge.of(self, data), laws)

@@ -1,7 +1,7 @@
 """A model's numbers and kernels, and how its parameters move them."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,10 @@ from hmmfast.transitions.base import Transition
 from hmmfast.transitions.driven import DrivenTransition
 from hmmfast.transitions.form import ChainForm, chain_of
 from hmmfast.transitions.stationary import stationary_sensitivity
+
+if TYPE_CHECKING:
+    from hmmcore.stays.chain import StayChain
+    from hmmcore.stays.laws import StayLaws
 
 
 class Expectations(NamedTuple):
@@ -67,6 +71,7 @@ class ModelParts:
         self.initial = initial
         self.is_stationary = is_stationary
         self.form = ChainForm(transition if isinstance(transition, DrivenTransition) else None, opening)
+        self.stays = self.form.stays
         self.n_states = transition.n_states
         self.n_lags = family.n_lags
         self.layout = self.form.layout(self.n_states)
@@ -78,8 +83,13 @@ class ModelParts:
         self.n_ahead = int(self.form.has_inputs)
         """How many rows a stream must hold back: the step out of a row needs the inputs of the next."""
         self.row_width = self.kernel.n_columns + self.chain.n_inputs
-        self.has_opening = opening is not None or (is_stationary and self.form.has_inputs)
+        self.has_opening = opening is not None or (is_stationary and not self.form.is_plain)
         """Whether the kernels find each sequence's first law themselves."""
+
+    @property
+    def stay_laws(self) -> "StayLaws":
+        """The kernel of a semi-Markov chain's laws."""
+        return cast("StayChain", self.chain).laws
 
     def running_on(self, chain: Chain) -> Chain:
         """`chain` is between the model's own states."""
@@ -170,6 +180,8 @@ class ModelParts:
             expected.chain_statistics, np.cumsum([n, *(own.n_statistics for own in kernels)])[:-1]
         )
         coefficients = [kernel.gradient(statistics) for kernel, statistics in zip(kernels, others, strict=True)]
+        if self.stays is not None:
+            coefficients = [self.stays.coefficient_gradient(others[0])]
         initial = ratio(expected.first_states, self.initial) * (not (self.is_stationary or self.has_opening))
         if self.form.transition is not None:
             matrix = np.zeros((n, n))

@@ -82,7 +82,7 @@ def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
     """In parts that each go on from the last state of the one before, where the model lets them."""
     emission = model.emission
     n_lags = model.core.n_lags if isinstance(emission, hf.Autoregressive) else 0
-    can_go_on = model.core.reader.inputs.n_columns == n_lags
+    can_go_on = model.core.reader.inputs.n_columns == n_lags and model.core.stays is None
     size = (1 << 20) // model.core.reader.n_columns + 1 if can_go_on else n
     last = None
     for first in range(0, n, size):
@@ -91,4 +91,5 @@ def _draws(model: hf.HMM, n: int, rng: np.random.Generator) -> Iterator[Any]:
             drawn = drawn._replace(observations=emission.sample(drawn.states, rng, last))
         last = drawn.observations[-n_lags:] if n_lags else None
         yield drawn
-        model = hf.HMM(model.transition, emission, model.transition[drawn.states[-1]])
+        if can_go_on:
+            model = hf.HMM(model.transition, emission, model.transition[drawn.states[-1]])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.array.core import Array
 from dask.bag.core import Bag
+from numpy.typing import ArrayLike
 
 from hmmfast._data.excerpts import count_terms
 from hmmfast._data.inputs import Inputs, Key
@@ -33,6 +34,7 @@ from hmmfast.learning.batch.sources import Source
 from hmmfast.learning.batch.training import Training, check_magnitude, check_training
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
+from hmmfast.transitions.stays import example_of
 
 
 def fit(
@@ -43,6 +45,8 @@ def fit(
     inputs: Any = None,
     on: On = None,
     time: Key | None = None,
+    min_duration: ArrayLike | None = None,
+    durations: str | None = None,
     initial: str | None = None,
     fixed: Fixed = None,
     shared_variance: bool = False,
@@ -69,12 +73,12 @@ def fit(
     is_stationary = initial == "stationary"
     remote = remote_of(data, inputs)
     if isinstance(start, HMM):
-        start = checked_start(start, family, symbols, options, on, time)
+        start = checked_start(start, family, symbols, options, on, time, min_duration, durations)
         example, chain, names = start.core.family, start.core.form, start.columns
         n_columns = start.core.kernel.n_columns
     else:
         start = checked_n_states(start, fixed)
-        request = Request(family, symbols, options, on, time)
+        request = Request(family, symbols, options, on, time, example_of(durations, min_duration, start))
         reading = read_form(remote, request)
         (example, chain), names = reading.form(request, is_stationary), reading.names
         n_columns = len(example.sources())

@@ -44,6 +44,7 @@ from hmmfast.model import HMM, checked_model
 from hmmfast.parametric import ParametricHMM
 from hmmfast.results import UpdateResult, lined_up
 from hmmfast.storage import Storable, stored_array
+from hmmfast.transitions.stays import example_of
 
 
 class Trace(NamedTuple):
@@ -64,7 +65,7 @@ class RecursiveEstimator(Storable):
     start : int or HMM
         A number of states, or a model to start from, which counts for 1,000 observations and keeps its zeros. Given
         a number, it fits the first 8,192 to 131,072 observations in batch, and answers provisionally until then.
-    family, on, time, shared_variance, symbols, components, covariance_type, order
+    family, on, time, min_duration, durations, shared_variance, symbols, components, covariance_type, order
         With a number of states, as for `fit`; the default family is Gaussian. With a dict of families or with inputs,
         any symbols that are not given are those of the first chunk.
     method : "auto", "newton", "blocks" or "gradient"
@@ -86,6 +87,8 @@ class RecursiveEstimator(Storable):
         *,
         on: On = None,
         time: Key | None = None,
+        min_duration: int | None = None,
+        durations: str | None = None,
         method: str = "auto",
         memory: float | None = None,
         shared_variance: bool = False,
@@ -116,7 +119,7 @@ class RecursiveEstimator(Storable):
                 or options.sets_form
                 or contradicts(family, start)
                 or on
-                or time is not None
+                or any(argument is not None for argument in (time, min_duration, durations))
             ):
                 raise ValueError(
                     "family, shared_variance, symbols and the like go with a number of states: a model has its own"
@@ -126,7 +129,12 @@ class RecursiveEstimator(Storable):
             self._progress = Progress(first, first.first_state, None, None, nothing, names=start.columns, recent=recent)
         else:
             self._n_states = start = whole_number("start (a model or a number of states)", start, 1, MAX_LEARNED_STATES)
-            request = Request(family or ("gaussian" if symbols is None else "categorical"), symbols, options, on, time)
+            stays = example_of(durations, min_duration, start)
+            if stays is not None and not stays.has_one_minimum:
+                raise ValueError("a min_duration for each state needs a start model, since the warm-up renumbers them")
+            _check_method(method, stays is not None)
+            name = family or ("gaussian" if symbols is None else "categorical")
+            request = Request(name, symbols, options, on, time, stays)
             for name in request.families:
                 check_compiled(request.example_of(name), "RecursiveEstimator")
             form = InferredEmission(request)
@@ -149,10 +157,12 @@ class RecursiveEstimator(Storable):
             **scheme,
         }
         self._settings |= {**options._asdict(), "symbols": symbols, "trace": trace}
-        self._settings |= {name: value for name, value in (("on", on), ("time", time)) if value not in (None, {})}
+        of_chain = {"on": on or None, "time": time, "min_duration": min_duration, "durations": durations}
+        self._settings |= {name: value for name, value in of_chain.items() if value is not None}
 
     def _method_from(self, start: HMM, scheme: dict[str, Any]) -> Method:
         check_compiled(start.core.family, "RecursiveEstimator")
+        _check_method("a ParametricHMM" if isinstance(start, ParametricHMM) else self._name, bool(start.core.stays))
         if not isinstance(start, ParametricHMM):
             if self._name == "gradient":
                 return ScoreMethod(start, checked_scheme(**scheme))
@@ -343,6 +353,11 @@ class RecursiveEstimator(Storable):
         log_likelihoods = np.zeros(len(data.offsets) - 1)
         log_likelihoods[np.diff(data.offsets) > 0] = totals[1:]
         return lined_up(UpdateResult(data, log_likelihoods, filtered), data)
+
+
+def _check_method(method: str, has_stays: bool) -> None:
+    if has_stays and method not in ("auto", "blocks"):
+        raise ValueError(f"durations and min_duration are learned by method='blocks', and not with {method!r}")
 
 
 def _stored(setting: Any) -> Any:

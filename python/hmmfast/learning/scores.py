@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hmmcore.base.types import Jacobian
 from hmmcore.fitting.online import Scores
+from hmmfast._data.sequences import Sequences
 from hmmfast._inference.gaps import online
 from hmmfast._inference.structure import mutable_copy
 from hmmfast._util.arrays import ratio
@@ -15,6 +16,8 @@ from hmmfast._util.checks import Floats, Integers
 from hmmfast.model import HMM
 
 NO_STARTS = np.empty(0, np.int64)
+
+_LONGEST_TANGENT = 1 << 15
 
 
 def starts_within(starts: Integers, first: int, end: int) -> Integers:
@@ -57,3 +60,17 @@ def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Int
         total += scores.sum(axis=0)
         visits += filtered.sum(axis=0)
     return ScoreSums(outer, total, visits)
+
+
+def score_sums_along(model: HMM, basis: Floats, values: NDArray[Any], starts: Integers) -> ScoreSums:
+    """For the parameters that move the model's numbers along the columns of `basis`."""
+    if model.core.stays is None:
+        return score_sums(model, jacobian_along(basis, model), values, starts)
+    # Its tangent is held whole, so long sequences are cut, which adds a few starts.
+    sums = []
+    for first in range(0, len(values), _LONGEST_TANGENT):
+        rows = values[first : first + _LONGEST_TANGENT]
+        bounds = np.union1d(starts_within(starts, first, first + len(rows)), [0, len(rows)])
+        found = model.core.tangent(Sequences(rows, bounds), 0, basis)
+        sums.append((found.scores.T @ found.scores, found.scores.sum(axis=0), found.predicted.sum(axis=0)))
+    return ScoreSums(*(np.sum(parts, axis=0) for parts in zip(*sums, strict=True)))

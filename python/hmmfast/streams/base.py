@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from hmmcore import filter as filtering
+from hmmcore.transitions.chain import Chain
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Floats
 from hmmfast.model import HMM, checked_model
@@ -44,10 +45,11 @@ def predicted_law(state: Floats) -> Floats:
     return mantissas * np.exp2(exponents)
 
 
-def stored_filter_state(value: Any, n_states: int) -> Floats:
-    state = stored_array("the filter's state", value, (2 * n_states + 4,))
+def stored_filter_state(value: Any, chain: Chain, is_normalised: bool = True) -> Floats:
+    state = stored_array("the filter's state", value, (2 * chain.n_carried + 4,))
     with np.errstate(all="ignore"):
-        law = predicted_law(state)
-    if not (law.min() >= 0 and abs(law.sum() - 1) < 1e-6 and filtering.log_likelihood_of(state) > -np.inf):
+        mass = chain.mass_of(state[:-4])
+    is_law = abs(mass - 1) < 1e-6 if is_normalised else 0 < mass < np.inf
+    if not (is_law and filtering.log_likelihood_of(state) > -np.inf):
         raise ValueError("the filter's state is not a probability law and a log-likelihood")
     return state

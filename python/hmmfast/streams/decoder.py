@@ -1,10 +1,11 @@
 """The Viterbi process: the most probable path, given out as it becomes final."""
 
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.streams.decoder import Decoding
 from hmmfast._data.past import NO_PAST, Past
 from hmmfast._data.sequences import Sequences
@@ -19,7 +20,20 @@ from hmmfast.streams import long_gaps
 from hmmfast.streams.base import Stream
 from hmmfast.streams.long_gaps import Repeats, States
 
-Moment = Decoding | LaggedDecoding
+if TYPE_CHECKING:
+    from hmmfast.streams.stay_decoding import StayDecoding
+
+Moment: TypeAlias = "Decoding | LaggedDecoding | StayDecoding"
+
+
+def _first_moment(model: HMM, kernel: Kernel, max_lag: int | None) -> Moment:
+    if model.core.stays is None:
+        return Decoding(model.core.chain, kernel, max_lag)
+    if max_lag is not None:
+        raise ValueError("max_lag cannot be combined with durations or min_duration: leave it out for the exact path")
+    from hmmfast.streams.stay_decoding import StayDecoding
+
+    return StayDecoding.opened(model.core, kernel)
 
 
 class _Progress(NamedTuple):
@@ -52,7 +66,7 @@ class Decoder(Stream[_Progress]):
         else:
             no_rows = Sequences(np.empty((0, model.core.row_width)))
             kernel = model.core.densities.readable(no_rows)[0]
-            self._progress = _Progress(Decoding(model.core.chain, kernel, self._max_lag))
+            self._progress = _Progress(_first_moment(model, kernel, self._max_lag))
 
     def _fields(self) -> dict[str, Any]:
         decoding, repeats, finished, _ = self._progress
@@ -127,8 +141,8 @@ class Decoder(Stream[_Progress]):
                 past = core.past_after(data, past)
             parts: list[States] = []
             first = 0
-            # A forced state could fall among the repeats, and with inputs a missing step is not like the last.
-            if self._max_lag is None and not core.reader.inputs.n_columns:
+            # A forced state could fall among the repeats, and with inputs or stays a missing step is not like the last.
+            if self._max_lag is None and not core.reader.inputs.n_columns and core.stays is None:
                 for start, end in long_gaps.long_gaps(data.values):
                     probed = start + long_gaps.PROBE_STEPS
                     before = self._taken(progress, data, slice(first, probed - 1), n_workers, parts)
@@ -171,7 +185,7 @@ class Decoder(Stream[_Progress]):
     def _decode(self, decoding: Moment, data: Sequences, workers: int) -> tuple[Moment, NDArray[np.int32]] | None:
         if isinstance(decoding, LaggedDecoding):
             return decoding.advanced(data.values, workers)
-        return self._model.core.densities.decode(decoding, data, workers)
+        return self._model.core.densities.decode(cast(Decoding, decoding), data, workers)
 
     def _advance(self, decoding: Moment, values: NDArray[Any]) -> Moment | None:
         advanced = self._decode(decoding, Sequences(values), 1)

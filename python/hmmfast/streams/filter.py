@@ -51,7 +51,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
     @classmethod
     def _restore(cls, fields: dict[str, Any]) -> Self:
         stream = cls(fields["model"])
-        state = stored_filter_state(fields["state"], stream.model.core.chain.n_states)
+        state = stored_filter_state(fields["state"], stream.model.core.chain)
         past = restored_past(fields, stream.model.core)
         stream._progress = state, whole_number("n_seen", fields["n_seen"], 0), past
         return stream
@@ -68,6 +68,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         """(N,): the law of the next state."""
         if self._model.core.n_ahead:
             raise TypeError("the law of the next state depends on its inputs: call forecast(1, inputs=...)")
+        if self._model.core.stays is not None:
+            return self.forecast(1)[0]
         return self._model.core.by_state(predicted_law(self._progress[0])[None])[0]
 
     @property
@@ -111,6 +113,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
         core = self._model.core
         states, rows, past = self._ahead(steps, inputs)
+        if core.stays is not None and core.family.n_conditioned and steps > 1:
+            raise ValueError("with durations or min_duration, an autoregression can be forecast only one step ahead")
         if core.n_lags:
             emission = cast(Autoregressive, core.family)
             return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))

@@ -6,6 +6,7 @@ import numpy as np
 
 from hmmcore import filter as filtering
 from hmmfast._data.past import NO_PAST, Past, has_gaps
+from hmmfast._data.sequences import Sequences
 from hmmfast._inference.gaps.bridge import restored_past
 from hmmfast._inference.gaps.smoothing import correct_window
 from hmmfast._inference.wide_laws import WideLaws
@@ -27,6 +28,8 @@ class _Window(NamedTuple):
     pasts_of_window: tuple[Past, Past] = NO_PAST, NO_PAST
     """Of the first pending one, as `correct_window` takes them."""
     finished: bool = False
+    entry: Floats | None = None
+    """Under durations: the filter's state at the first pending step, which `predicted` is too little to go on from."""
 
 
 class FixedLagSmoother(Stream[_Window]):
@@ -40,11 +43,14 @@ class FixedLagSmoother(Stream[_Window]):
         super().__init__(model)
         self._lag = whole_number("lag", lag, 0)
         nothing = np.empty((0, model.core.row_width)), np.empty((0, 2 * model.core.chain.n_states))
-        self._progress = _Window(filtering.start_state(model.core.chain), 0, *nothing)
+        state = filtering.start_state(model.core.chain)
+        self._progress = _Window(state, 0, *nothing, entry=None if model.core.stays is None else state)
 
     def _fields(self) -> dict[str, Any]:
         fields = {"model": self._model, "lag": self._lag, **self._progress._asdict()}
         past, pasts_of_window = fields.pop("past"), fields.pop("pasts_of_window")
+        if self._model.core.stays is None:
+            del fields["entry"]
         if self._model.core.n_lags:
             fields["pasts_of_window"] = [earlier.fields() for earlier in pasts_of_window]
         return fields | past.fields()
@@ -61,13 +67,14 @@ class FixedLagSmoother(Stream[_Window]):
             if not ((laws >= 0).all() and (abs(laws.sum(axis=1) - 1) < 1e-6).all()):
                 raise ValueError("predicted is not a probability law for each step")
         stream._progress = _Window(
-            stored_filter_state(fields["filter"], n),
+            stored_filter_state(fields["filter"], stream.model.core.chain),
             whole_number("n_seen", fields["n_seen"], len(observations)),
             observations,
             predicted,
             restored_past(fields, stream.model.core),
             _stored_pasts(fields, stream.model, observations),
             bool(fields["finished"]),
+            None if stream.model.core.stays is None else stored_filter_state(fields["entry"], stream.model.core.chain),
         )
         return stream
 
@@ -118,13 +125,28 @@ class FixedLagSmoother(Stream[_Window]):
         rows = window.observations
         pasts = window.pasts_of_window
         n_lags = model.core.n_lags
-        posterior = model.core.smooth_window(rows, window.predicted[:count], self._lag, worker_count(workers))
+        if window.entry is None:
+            posterior = model.core.smooth_window(rows, window.predicted[:count], self._lag, worker_count(workers))
+        else:
+            posterior, entry = _smoothed_stays(model, rows, window.entry, self._lag, count)
+            window = window._replace(entry=entry)
         if count > 0 and any(has_gaps(rows, n_lags, past) for past in pasts):
             pasts = correct_window(model.core, rows, window.predicted[0], pasts, self._lag, posterior)
         else:
             pasts = pasts[0].followed_by(rows[:count], n_lags), pasts[1].followed_by(rows[:count], n_lags)
         rest = window._replace(observations=rows[count:].copy(), predicted=window.predicted[count:].copy())
         return posterior, rest._replace(pasts_of_window=pasts)
+
+
+def _smoothed_stays(model: HMM, rows: Floats, entry: Floats, lag: int, count: int) -> tuple[Floats, Floats]:
+    """The laws of the first `count` rows, and the filter's state after them."""
+    from hmmcore.stays.lagged import smooth_at_lag
+
+    chain = model.core.chain
+    kernel, values = model.core.densities.readable(Sequences(rows))
+    posterior, *laws = np.empty((3, len(rows), model.n_states))
+    smooth_at_lag(chain, kernel, values, None, 1, lag, posterior, entry, count)
+    return posterior[:count], filtering.resume(chain, kernel, values[:count], entry, *(law[:count] for law in laws))[0]
 
 
 def _stored_pasts(fields: dict[str, Any], model: HMM, observations: Floats) -> tuple[Past, Past]:

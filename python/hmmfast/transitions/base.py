@@ -50,6 +50,12 @@ class Transition:
     def stationary_law(self) -> Floats:
         raise NotImplementedError
 
+    def mean_stays(self) -> Floats:
+        raise ValueError(
+            "the transitions depend on inputs, so the chain has no one mean stay or stationary law: build an HMM on one "
+            "of the matrices from model.transition_at"
+        )
+
     def moves(self, statistics: Floats) -> Floats:
         """(N, N): the expected number of each transition, from the first rows of the E-step's statistics."""
         return statistics * self.table()

@@ -61,6 +61,16 @@ class ConstantTransition(Transition):
             )
         return frozen(stationary_law(self._rows.toarray() if self._is_sparse else self._rows))
 
+    def mean_stays(self) -> Floats:
+        """From the sum of the ways out, since one minus the diagonal would lose the digits of a rare switch."""
+        if self._is_sparse:
+            leaving = self._rows.copy()
+            leaving.data[np.repeat(np.arange(self.n_states), np.diff(leaving.indptr)) == leaving.indices] = 0
+        else:
+            leaving = self._rows * (1 - np.eye(self.n_states))
+        with np.errstate(divide="ignore"):
+            return 1 / (leaving @ np.ones(self.n_states))
+
     def parameter_groups(self) -> list[Group]:
         """The non-zero entries off the diagonal, which takes up their changes."""
         n = self.n_states
@@ -85,6 +95,8 @@ class ConstantTransition(Transition):
 
 def constant_matrix(transition: Transition, user: str) -> Floats:
     """For mathematics that needs the same matrix at every step."""
+    if isinstance(transition.stored(), np.ndarray) and not isinstance(transition, ConstantTransition):
+        raise ValueError(f"{user} is for a Markov chain, and cannot be combined with durations or min_duration")
     if not isinstance(transition, ConstantTransition):
         raise ValueError(
             f"{user} needs one constant transition matrix, but the model's transition is a "

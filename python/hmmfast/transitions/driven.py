@@ -1,4 +1,4 @@
-"""The base of transitions that depend on inputs.
+"""The base of transitions that have coefficients: those that depend on inputs, and semi-Markov ones.
 
 Their rows of the table are the mean matrix, on which no likelihood depends, and then their coefficients. A search
 splits and merges states by the mean matrix, and starts the coefficients from it.

@@ -1,4 +1,4 @@
-"""How a chain depends on inputs, apart from its numbers: what is needed to make a chain from a parameter table."""
+"""How a chain depends on inputs or on time in a state, apart from its numbers: what is needed to make a chain from a parameter table."""
 
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from hmmfast.transitions.constant import ConstantTransition
 from hmmfast.transitions.driven import DrivenTransition
 from hmmfast.transitions.logit import LogitTransition
 from hmmfast.transitions.rates import Rates, RatesTransition
+from hmmfast.transitions.stays import StayTransition
 
 _SEQUENCES_A_COEFFICIENT = 10  # with fewer, the slopes of the first state's law may be anything
 
@@ -31,6 +32,8 @@ def opening_of(initial: Linear) -> Logits:
 
 def chain_of(transition: Transition, initial: Floats, opening: Logits | None, is_stationary: bool) -> Chain:
     """A new kernel."""
+    if isinstance(transition, StayTransition):
+        return transition.chain(initial, transition.laws(is_stationary))
     if opening is None and not (is_stationary and isinstance(transition, DrivenTransition)):
         return transition.kernel(initial)
     from hmmcore.transitions import openings
@@ -48,8 +51,16 @@ class ChainForm(NamedTuple):
     opening: Logits | None = None
 
     @property
+    def is_plain(self) -> bool:
+        return self.transition is None and self.opening is None
+
+    @property
+    def stays(self) -> StayTransition | None:
+        return self.transition if isinstance(self.transition, StayTransition) else None
+
+    @property
     def has_inputs(self) -> bool:
-        return self.transition is not None or self.opening is not None
+        return not self.is_plain and self.stays is None
 
     def sources(self, is_stationary: bool) -> tuple[Input, ...]:
         """Of the columns that end each row of the data."""
@@ -67,7 +78,7 @@ class ChainForm(NamedTuple):
         return self._replace(transition=self.transition.scaled_for(self.transition_inputs(rows)))
 
     def layout(self, n_states: int) -> Layout:
-        if not self.has_inputs:
+        if self.is_plain:
             return PLAIN
         return Layout(
             0 if self.transition is None else len(self.transition.coefficients_for(np.eye(n_states))),
@@ -76,7 +87,7 @@ class ChainForm(NamedTuple):
 
     def completed(self, plain: Floats, n_emission_rows: int) -> Floats:
         """A plain table gets coefficients that give about its own chain whatever the inputs. Others stay as is."""
-        if not self.has_inputs or len(plain) > plain.shape[1] + n_emission_rows + 1:
+        if self.is_plain or len(plain) > plain.shape[1] + n_emission_rows + 1:
             return plain
         matrix = transition_part(plain)
         parts = [matrix]
@@ -114,11 +125,17 @@ class ChainForm(NamedTuple):
         transition = self.transition and self.transition.with_coefficients(layout.coefficients(table))
         return ChainForm(transition, self.opening and self.opening.with_table(layout.opening(table)))
 
-    def mutable_chain(self, table: Floats, is_stationary: bool) -> Chain | None:
-        """A kernel that an estimator may change; or None for the constant one that it would make itself."""
-        if not self.has_inputs:
+    def mutable_chain(self, table: Floats, is_stationary: bool, is_elastic: bool = False) -> Chain | None:
+        """A kernel that an estimator may change; or None for the constant one that it would make itself.
+
+        Unless it `is_elastic`, its vectors keep their size, and so a window of durations has some room to spare.
+        """
+        if self.is_plain:
             return None
         own = self.at(table)
+        if (stays := own.stays) is not None:
+            window = None if is_elastic else 2 * stays.laws(False).window
+            return stays.chain(initial_part(table).copy(), stays.laws(is_stationary, window, is_elastic))
         transition = own.transition or ConstantTransition(transition_part(table), changes=True)
         return chain_of(transition, initial_part(table).copy(), own.opening, is_stationary)
 

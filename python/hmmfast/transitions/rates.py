@@ -85,6 +85,10 @@ class RatesTransition(DrivenTransition):
         time = Input(0 if on is None else on, "always", of_all=int(on is None), is_time=True)
         return time, time._replace(lag=1)
 
+    def mean_stays(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return 1 / self._jumps.sum(axis=1)
+
     def parameter_groups(self) -> list[Group]:
         return [free_entries("generator", slots_of(self._jumps, self.n_states), self._jumps > 0)]
 

@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, ceil
 
 from hmmcore.base.layout cimport BLOCK, MAX_FIXED
 from hmmcore.base.simd cimport LANES
-from hmmcore.engine.recursion cimport has_two_passes
+from hmmcore.engine.recursion cimport has_two_passes, lanes_of
 
 
 cdef enum:
@@ -37,6 +37,7 @@ cdef enum:
     OVERLAPS_FOR_TWO_GROUPS = 2  # the steps of one lane that justify a second group, in overlaps for each group
     OVERLAPS_FOR_MORE_GROUPS = 16
     MOST_DOUBLED_GROUPS = 32
+    STEPS_FOR_A_CARRIED_NUMBER = 4  # of one state, so that the seams take no more memory than a few results
     LINE = 8  # doubles in a cache line
 
     # Overlaps.
@@ -82,19 +83,20 @@ cdef double SCORE_RELAY = 0.5  # and a further factor for Viterbi's
 cdef bint is_better_alone(Recursion recursion, Py_ssize_t length, Py_ssize_t total) noexcept nogil:
     """Whether a sequence should have a plan of its own. With the others, none longer, it makes `total` steps."""
     cdef Py_ssize_t saved = recursion.saved_bytes(True)
+    cdef int lanes = lanes_of(recursion)
     if saved > 0 and length > min(<Py_ssize_t>LONGEST_IN_BATCH, MOST_SAVED_BYTES // saved):
         return True
     if recursion.transition.is_mixing and length > LONGEST_MIXING_IN_BATCH and length * saved > MOST_MIXING_SAVED_BYTES:
         return True
     if length * recursion.step_cost(True) > WORTH_THREADS:
-        return total < FEWEST_GROUPS * LANES * length
-    cdef bint leaves_lanes_half_empty = 2 * total <= LANES * length
+        return total < FEWEST_GROUPS * lanes * length
+    cdef bint leaves_lanes_half_empty = 2 * total <= lanes * length
     return length > SHORTEST_ALONE and leaves_lanes_half_empty
 
 
 cdef bint is_better_by_lane(Recursion recursion, Py_ssize_t longest, Py_ssize_t total) noexcept nogil:
     """Whether a group of sequences, of `total` steps in all, should share the lanes rather than run in turn."""
-    return longest * recursion.step_cost(True) < total * recursion.step_cost(False)
+    return lanes_of(recursion) > 1 and longest * recursion.step_cost(True) < total * recursion.step_cost(False)
 
 
 cdef Py_ssize_t longest_wave(Recursion recursion) noexcept nogil:
@@ -116,7 +118,8 @@ cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t o
     if saved > 0:
         longest = max(OVERLAPS_TO_LEAVE_CACHE * overlap, CACHED_SAVED_BYTES // saved)
         longest = min(longest, MOST_SAVED_BYTES // saved - overlap)
-    cdef double lane_steps = <double>total / LANES
+    longest = max(longest, STEPS_FOR_A_CARRIED_NUMBER * recursion.chain.n_carried // recursion.n_states)
+    cdef double lane_steps = <double>total / lanes_of(recursion)
     cdef double affordable = lane_steps * recursion.step_cost(True) / WORTH_A_TASK
     cdef Py_ssize_t n_groups = <Py_ssize_t>ceil(lane_steps / longest)
     if n_groups > 1 or min(affordable, lane_steps / (OVERLAPS_FOR_TWO_GROUPS * overlap)) >= 2:
@@ -131,7 +134,7 @@ cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t o
 
 cdef double work_by_lane(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """The cost of this many steps, in pieces that fill the lanes."""
-    return length * recursion.step_cost(True) / LANES
+    return length * recursion.step_cost(True) / lanes_of(recursion)
 
 
 cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept nogil:
@@ -163,7 +166,7 @@ cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept n
         budget /= PROBE_THRIFT_TRANSFER_MIXING if is_mixing else PROBE_THRIFT_TRANSFER
     else:
         budget = serial_cost / (PROBE_THRIFT_MIXING if is_mixing else PROBE_THRIFT)
-    cdef double step_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // LANES)
+    cdef double step_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // lanes_of(recursion))
     cdef double affordable = max(budget, WORTH_SPLITTING) / step_cost
     cdef double useful = longest_overlap(recursion, length) / recursion.overlap_margin
     cdef Py_ssize_t limit = <Py_ssize_t>min(affordable, useful)
@@ -221,7 +224,7 @@ cdef double relay_cost(Recursion recursion) noexcept nogil:
 
 cdef bint repays_transfer(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """Whether to compute the seams. With many states, serial steps hide their own latency unless they are wide."""
-    if length < SHORTEST_TRANSFER:
+    if length < SHORTEST_TRANSFER or recursion.passes is not None:
         return False
     if recursion.maximises:
         return recursion.n_states <= MOST_TRANSFERRED_SCORES

@@ -104,6 +104,7 @@ cdef Plan run_first_that_works(Recursion recursion, Piece* whole, double* statis
     if whole.closing.mark == GUESSED:
         whole.closing = no_second_pass()  # it would not be forgotten
 
+    may_cut &= recursion.passes is None
     cdef bint transfers = repays_transfer(recursion, whole.length)
     cdef bint gives_only_likelihood = not recursion.leaves_rows and whole.seams == NULL
     if may_cut and gives_only_likelihood and is_wanted(MEETING, whole, transfers and repays_meeting(recursion)):

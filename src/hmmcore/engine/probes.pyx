@@ -28,7 +28,7 @@ cdef Py_ssize_t steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t li
         for index in range(FEW_PROBES):
             probes[index].start += stage
             probes[index].burn_in = 0
-            probes[index].entry = given(seam_of(probes + index, FIRST_OUT, recursion.n_states))
+            probes[index].entry = given(seam_of(probes + index, FIRST_OUT, recursion.chain.n_carried))
         merged = True
         for index in range(0, FEW_PROBES, 2):
             merged &= recursion.first_passes_agree(probes[index].entry.vector, probes[index + 1].entry.vector)
@@ -44,7 +44,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
         return 0
     cdef int n_probes = count_probes(whole.length)
     cdef Py_ssize_t index, start
-    cdef Py_ssize_t room = seams_size(recursion.n_states)
+    cdef Py_ssize_t room = seams_size(recursion.chain.n_carried)
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
     cdef Buffer seams = zeros(n_probes * room)
     cdef Piece probes[MANY_PROBES]

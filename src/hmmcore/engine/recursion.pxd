@@ -1,6 +1,6 @@
 from hmmcore.base.arrays cimport Series
 from hmmcore.base.layout cimport Layout
-from hmmcore.base.simd cimport vd
+from hmmcore.base.simd cimport LANES, add_compensated, exponent_of, mantissa_of, vd
 from hmmcore.base.threads cimport Tasks
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Block, Emission
@@ -66,9 +66,29 @@ cdef struct Work:
     double* staging  # a block of observations for each lane
     double* interleaved  # the same, by lane
     double* extra  # Recursion.n_extra doubles, which a subclass lays out
+    double* own  # for the Passes of a chain that has them
+
+cdef class Recursion
+
+
+cdef class Passes:
+    cdef double cost  # rough nanoseconds for a step of the first pass
+    cdef Py_ssize_t saved_bytes  # for each step
+
+    cdef Py_ssize_t scratch_size(self, Py_ssize_t n_saved) noexcept nogil
+    cdef void put_first(self, Work* work, const double* vector) noexcept nogil
+    cdef void get_first(self, const Work* work, double* vector) noexcept nogil
+    cdef void put_second(self, Work* work, const double* vector) noexcept nogil
+    cdef void get_second(self, const Work* work, double* vector) noexcept nogil
+    cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil
+    cdef bint second_passes_agree(self, const double* left, const double* right) noexcept nogil
+    cdef void advance(self, Emission emission, Work* work, bint gives_laws) noexcept nogil
+    cdef void retreat(self, Work* work) noexcept nogil
+
 
 cdef class Recursion:
     cdef Chain chain
+    cdef Passes passes  # the chain's, which take every step in this recursion's place; or None
     cdef Transition transition  # the chain's, unless a plan has added an epsilon to it
     cdef Emission emission
     cdef Series observations
@@ -103,6 +123,7 @@ cdef class Recursion:
 
     cdef void share_inputs(self, Recursion other) noexcept
     cdef void use_transition(self, Transition transition) noexcept
+    cdef void use_passes(self, Passes passes) noexcept
     cdef double step_cost(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil
     cdef Py_ssize_t staging_size(self) noexcept nogil
@@ -124,6 +145,19 @@ cdef void get_vector(Layout layout, WideRow row, int piece, double* vector) noex
 cdef inline Py_ssize_t row_width(Chain chain, Emission emission) noexcept nogil:
     """A row of the data has the emission's columns, and then the chain's inputs."""
     return emission.n_columns + extent_of(chain.kernel, True).n_inputs
+
+
+cdef inline int lanes_of(Recursion recursion) noexcept nogil:
+    """The most pieces that a group can have."""
+    return LANES if recursion.passes is None else 1
+
+
+cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) noexcept nogil:
+    """Add log c, which is log_scale + log(normaliser)."""
+    add_compensated(&log_prob.total, &log_prob.error, log_scale)
+    cdef vd product = log_prob.product * normaliser
+    log_prob.product = mantissa_of(product)
+    log_prob.exponent += exponent_of(product)
 
 
 cdef inline bint in_body(const Work* work, int piece) noexcept nogil:

@@ -110,10 +110,31 @@ cdef inline int block_length(Layout layout) noexcept nogil:
     return min(<int>BLOCK, max(<int>SHORTEST_BLOCK, CACHED_VECTORS // layout.stride // 8 * 8))
 
 
-cdef inline void record_seam(const Work* work, WideRow row, int piece, Seam seam) noexcept nogil:
-    cdef Layout layout = work.block.layout
-    if work.pieces[piece].seams != NULL:
-        get_vector(layout, row, piece, seam_of(work.pieces + piece, seam, layout.n_states))
+cdef inline void put_first(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
+    if recursion.passes is None:
+        put_vector(work.block.layout, work.first_vector, piece, vector)
+    else:
+        recursion.passes.put_first(work, vector)
+
+
+cdef inline void put_second(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
+    if recursion.passes is None:
+        put_vector(work.block.layout, work.second_vector, piece, vector)
+    else:
+        recursion.passes.put_second(work, vector)
+
+
+cdef inline void record_seam(Recursion recursion, const Work* work, int piece, Seam seam) noexcept nogil:
+    if work.pieces[piece].seams == NULL:
+        return
+    cdef double* vector = seam_of(work.pieces + piece, seam, recursion.chain.n_carried)
+    cdef bint is_first = seam in (FIRST_IN, FIRST_OUT)
+    if recursion.passes is None:
+        get_vector(work.block.layout, work.first_vector if is_first else work.second_vector, piece, vector)
+    elif is_first:
+        recursion.passes.get_first(work, vector)
+    else:
+        recursion.passes.get_second(work, vector)
 
 
 cdef inline void put_log_prob(LaneLogProbs* lanes, int piece, LogProb log_prob) noexcept nogil:
@@ -159,6 +180,43 @@ cdef inline WideRow carve_wide_row(Carver* carver, Py_ssize_t n_vectors) noexcep
     row.mantissa = carve(carver, n_vectors)
     row.exponent = carve(carver, n_vectors)
     return row
+
+
+cdef class Passes:
+    """The steps of a recursion, for a chain whose memory is more than a number for each state.
+
+    Its vectors have 2 Chain.n_carried doubles, in any form. A group is one piece, with its rows by state. Pieces, seams,
+    threads and streams work as for any other chain, but no plan computes a seam.
+    """
+
+    cdef Py_ssize_t scratch_size(self, Py_ssize_t n_saved) noexcept nogil:
+        """The doubles that work.own needs, to save this many steps."""
+        return 0
+
+    cdef void put_first(self, Work* work, const double* vector) noexcept nogil:
+        """Lay out work.own, and begin the first pass."""
+
+    cdef void get_first(self, const Work* work, double* vector) noexcept nogil:
+        pass
+
+    cdef void put_second(self, Work* work, const double* vector) noexcept nogil:
+        """Begin the second pass, where the first has ended."""
+
+    cdef void get_second(self, const Work* work, double* vector) noexcept nogil:
+        pass
+
+    cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
+        return False
+
+    cdef bint second_passes_agree(self, const double* left, const double* right) noexcept nogil:
+        return False
+
+    cdef void advance(self, Emission emission, Work* work, bint gives_laws) noexcept nogil:
+        """The first pass over a block. The laws are wide rows, from the first of work.saved.filtered and predicted."""
+
+    cdef void retreat(self, Work* work) noexcept nogil:
+        """The second pass over a block. It fills work.posterior and adds the chain's statistics; or fills work.path
+        and adds its log-probability."""
 
 
 cdef class Recursion:
@@ -224,6 +282,12 @@ cdef class Recursion:
         self.filter_costs[True] = (STEP_COST_BY_LANE + DENSITY_COST * by_lane.n_vectors * self.emission.cost
                                    + TERM_COST_BY_LANE * transition.cost(by_lane))
 
+    cdef void use_passes(self, Passes passes) noexcept:
+        self.passes = passes
+        if passes is not None:
+            self.filter_costs[False] = passes.cost + DENSITY_COST * self.emission.cost * self.emission.width / LANES
+            self.filter_costs[True] = self.filter_costs[False]
+
     cdef double step_cost(self, bint by_lane) noexcept nogil:
         """Rough nanoseconds for one step of a group. Plans rest on it, so it must depend on the input alone."""
         return self.effort * self.filter_costs[by_lane]
@@ -232,6 +296,8 @@ cdef class Recursion:
         """What one step of a group saves for the second pass, in plain numbers."""
         if not has_two_passes(self):
             return 0
+        if self.passes is not None:
+            return self.passes.saved_bytes
         return 2 * layout_of(self.n_states, by_lane).stride * sizeof(vd)
 
     cdef Py_ssize_t staging_size(self) noexcept nogil:
@@ -268,10 +334,13 @@ cdef class Recursion:
         cdef SavedRows* saved = &work.saved
         saved.length = max(n_steps, <Py_ssize_t>BLOCK)
         cdef Py_ssize_t n_saved = saved.length * row + 1
+        if self.passes is not None:
+            n_saved = BLOCK * row + 1
+            work.own = <double*>carve(&carver, padded(self.passes.scratch_size(saved.length)) // LANES)
         saved.is_wide = <char*>carve(&carver, saved.length // <Py_ssize_t>sizeof(vd) + 1)
         saved.filtered.mantissa = carve(&carver, n_saved)
         saved.predicted.mantissa = carve(&carver, n_saved)
-        saved.best_scores = carve(&carver, saved.length if self.maximises else 0)
+        saved.best_scores = carve(&carver, saved.length if self.maximises and self.passes is None else 0)
         saved.filtered.exponent = carve(&carver, n_saved if self.saves_wide_rows else 0)
         saved.predicted.exponent = carve(&carver, n_saved if self.saves_wide_rows else 0)
 
@@ -380,7 +449,7 @@ cdef class Recursion:
 
         if burn_in > 0 or work.n_pieces < n_pieces(layout):
             for p in range(n_pieces(layout)):
-                put_vector(layout, work.first_vector, p, self.guessed_entry.vector)
+                put_first(self, work, p, self.guessed_entry.vector)
         work.step = -burn_in
         work.saves_rows = False
         work.first_is_wide = True
@@ -392,10 +461,10 @@ cdef class Recursion:
             piece = work.pieces + p
             if self.has_opening and piece.entry.mark == OUTERMOST:
                 self.chain.open_at(self.observations, piece.start, <double*>work.spare)
-                put_vector(layout, work.first_vector, p, <double*>work.spare)
+                put_first(self, work, p, <double*>work.spare)
             elif piece.burn_in == 0:
-                put_vector(layout, work.first_vector, p, piece.entry.vector)
-            record_seam(work, work.first_vector, p, FIRST_IN)
+                put_first(self, work, p, piece.entry.vector)
+            record_seam(self, work, p, FIRST_IN)
             put_log_prob(work.log_prob, p, piece.log_prob)
         work.saves_rows = has_second_pass(work.pieces)
         work.first_is_wide = True
@@ -425,7 +494,7 @@ cdef class Recursion:
             work.step = stop
             for p in range(work.n_pieces):
                 if work.pieces[p].length == stop:
-                    record_seam(work, work.first_vector, p, FIRST_OUT)
+                    record_seam(self, work, p, FIRST_OUT)
                     work.pieces[p].log_prob = get_log_prob(work.log_prob, p)
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return False
@@ -441,7 +510,7 @@ cdef class Recursion:
         cdef int p
         for p in range(n_pieces(layout)):
             if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].look_ahead < work.step:
-                put_vector(layout, work.second_vector, p, self.guessed_closing.vector)
+                put_second(self, work, p, self.guessed_closing.vector)
         work.is_returning = True
         while work.step > 0:
             stop = max(work.step - block, 0)
@@ -449,10 +518,10 @@ cdef class Recursion:
                 piece = work.pieces + p
                 end = piece.length + piece.look_ahead
                 if end == work.step:
-                    put_vector(layout, work.second_vector, p, piece.closing.vector)
+                    put_second(self, work, p, piece.closing.vector)
                     work.second_is_wide = True
                 if piece.length == work.step:
-                    record_seam(work, work.second_vector, p, SECOND_IN)
+                    record_seam(self, work, p, SECOND_IN)
                 if end < work.step:
                     stop = max(stop, end)
                 elif piece.length < work.step:
@@ -463,4 +532,4 @@ cdef class Recursion:
             if tasks.interrupted(worker, work.block.n_steps * cost):
                 return
         for p in range(work.n_pieces):
-            record_seam(work, work.second_vector, p, SECOND_OUT)
+            record_seam(self, work, p, SECOND_OUT)

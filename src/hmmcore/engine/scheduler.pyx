@@ -5,7 +5,7 @@ from libc.string cimport memset
 from hmmcore.base.arrays cimport borrow, give_back, zeros
 from hmmcore.base.simd cimport LANES
 from hmmcore.engine.pieces cimport has_second_pass
-from hmmcore.engine.recursion cimport Work
+from hmmcore.engine.recursion cimport Work, lanes_of
 
 
 cdef enum:
@@ -68,7 +68,8 @@ cdef class PieceTasks(Tasks):
         cdef Py_ssize_t first = task * self.n_groups // self.n_tasks
         cdef Py_ssize_t end = (task + 1) * self.n_groups // self.n_tasks
         cdef double* statistics = NULL
-        if self.selected != NULL and not any_set(self.selected, first * LANES, min(end * LANES, self.n_pieces)):
+        cdef Py_ssize_t lanes = LANES if self.by_lane else 1
+        if self.selected != NULL and not any_set(self.selected, first * lanes, min(end * lanes, self.n_pieces)):
             return
         if self.destination != NULL:
             statistics = self.statistics.data + task * size
@@ -121,6 +122,7 @@ cdef PieceTasks tasks_for(Recursion recursion, Piece* pieces, Py_ssize_t n_piece
     tasks.recursion = recursion
     tasks.pieces = pieces
     tasks.n_pieces = n_pieces
+    by_lane &= lanes_of(recursion) > 1
     tasks.by_lane = by_lane
     tasks.allow(by_lane, most_saved_steps(pieces, n_pieces))
     tasks.divide((n_pieces + LANES - 1) // LANES if by_lane else n_pieces, statistics)

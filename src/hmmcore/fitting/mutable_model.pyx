@@ -171,7 +171,7 @@ cdef class MutableModel:
             renormalise(n, 1, &self.is_free[row, 0], &self.table[row, 0])
 
         cdef Span span
-        row = self.emission_row
+        row = n
         while row < self.initial_row:
             span = self.span(row)
             if self.kind(span.first) == PROBABILITY:
@@ -186,10 +186,13 @@ cdef class MutableModel:
         self.constrain()
 
     cdef bint constrain(self) noexcept nogil:
-        """Enforce the emission's own conditions, after a step from `previous`. Returns whether it had to."""
-        cdef Py_ssize_t row = self.emission_row
-        return self.emission.constrain(&self.table[row, 0], &self.previous[row, 0], &self.is_free[row, 0],
-                                       &self.floors[row, 0])
+        """Enforce each part's own conditions, after a step from `previous`. Returns whether it had to."""
+        cdef Part part
+        cdef bint had_to = False
+        for part in self.parts[1:self.n_parts]:
+            had_to |= (<Estimable>part.kernel).constrain(&self.table[part.row, 0], &self.previous[part.row, 0],
+                                                         &self.is_free[part.row, 0], &self.floors[part.row, 0])
+        return had_to
 
     cdef void raise_counts(self, const double[::1] exposures, bint with_initial) noexcept nogil:
         """Keep each probability and rate above a fraction of one event in its owner's exposure. Call project() next."""

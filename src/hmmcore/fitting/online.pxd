@@ -36,6 +36,7 @@ cdef class Online(Tangent):
     cdef void* record(self, str name, size_t n_bytes) except NULL
     cdef Derivative carried(self, Work* work) noexcept nogil
     cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil
+    cdef void prepare_to_filter(self, Work* work) noexcept nogil
     cdef void learn(self, Work* work) noexcept nogil
     cdef bint is_missing(self, const double* row) noexcept nogil
     cdef bint take_observation(self, Work* work, Py_ssize_t t) noexcept nogil

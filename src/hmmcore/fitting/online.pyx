@@ -81,6 +81,9 @@ cdef class Online(Tangent):
     cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
         self.begin_slopes(time, <vd*>self.log_slopes.data)
 
+    cdef void prepare_to_filter(self, Work* work) noexcept nogil:
+        """Called before the steps that learn() will take in are filtered."""
+
     cdef void learn(self, Work* work) noexcept nogil:
         """Take in the steps that have just been filtered, which n_seen already counts."""
 
@@ -165,6 +168,7 @@ cdef class Online(Tangent):
             work.block.n_steps = min(block.n_steps - done, self.period - self.n_seen % self.period)
             if self.gaps is not None:
                 self.gaps.prepare(work.block, &self.model.table[0, 0], self.model.width)
+            self.prepare_to_filter(work)
             self.advance(work, LAWS)
             self.n_seen += work.block.n_steps
             self.count_repeats(work.block)

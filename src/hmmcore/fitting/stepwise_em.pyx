@@ -60,7 +60,7 @@ cdef class StepwiseEM(Online):
         self.memory = memory
         self.clock = <Clock*>self.record("clock", sizeof(Clock))
         self.waiting = self.table("waiting", self.period, self.observations.n_columns, self.observations.n_columns)
-        self.entry = self.table("entry", 2, self.n_states, self.n_states)
+        self.entry = self.table("entry", 2, self.chain.n_carried, self.chain.n_carried)
         self.statistics = self.table("statistics", self.model.n_statistic_rows, n, width)
         self.visits = self.vector("visits", n + 1)
         self.average = self.table("average", self.model.n_rows, n, width)
@@ -83,15 +83,19 @@ cdef class StepwiseEM(Online):
         copy_table(self.model.table, self.average)
 
     cdef void begin_sequence(self, Py_ssize_t time) noexcept nogil:
-        self.smooth_waiting()
+        self.smooth_waiting(True)
         self.clock.opens = self.n_sequences[0] >= 2
+
+    cdef void prepare_to_filter(self, Work* work) noexcept nogil:
+        if self.passes is not None and self.clock.n_waiting == 0:
+            self.passes.get_first(work, &self.entry[0, 0])
 
     cdef void learn(self, Work* work) noexcept nogil:
         cdef Py_ssize_t i, t
         cdef Py_ssize_t n_waiting = <Py_ssize_t>self.clock.n_waiting
         if not 0 <= n_waiting <= self.period - work.block.n_steps:
             n_waiting = 0
-        if n_waiting == 0:
+        if n_waiting == 0 and self.passes is None:
             get_vector(work.block.layout, work.saved.predicted, 0, &self.entry[0, 0])
             if not work.saved.is_wide[0]:
                 for i in range(self.n_states):
@@ -102,10 +106,10 @@ cdef class StepwiseEM(Online):
                work.block.n_steps * work.block.n_columns * sizeof(double))
         self.clock.n_waiting = n_waiting + work.block.n_steps
         if self.n_seen % self.period == 0:
-            self.smooth_waiting()
+            self.smooth_waiting(False)
             self.move()
 
-    cdef void smooth_waiting(self) noexcept nogil:
+    cdef void smooth_waiting(self, bint ends_sequence) noexcept nogil:
         """Add the statistics of the steps that wait."""
         cdef Py_ssize_t end = <Py_ssize_t>self.clock.n_waiting
         self.clock.n_waiting = 0
@@ -120,6 +124,8 @@ cdef class StepwiseEM(Online):
         self.note_shares(length)
         if not self.clock.opens:
             piece.entry = given(&self.entry[0, 0])
+        if self.passes is not None and not ends_sequence:
+            piece.closing = self.smoother.guessed_closing  # or a stay that goes on would be counted twice
         cdef bint has_gaps = self.gaps is not None and self.mark_gaps(end)
         self.clock.opens = False
         self.guard(end)

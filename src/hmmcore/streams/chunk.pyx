@@ -44,7 +44,7 @@ cdef class ChunkSolver:
     """ChunkSolver(name, chain, emission), for one of RECURSIONS. Safe to share between threads.
 
     The first pass starts from an *entry* and ends with an *exit*; the second comes back from a *closing* and ends with
-    an *opening*. Each is a vector of 2 N doubles, and None stands for the one at the sequence's own end.
+    an *opening*. Each is a vector of 2 chain.n_carried doubles, and None stands for the one at the sequence's own end.
     """
 
     cdef Recursion idle
@@ -52,7 +52,7 @@ cdef class ChunkSolver:
     cdef readonly object guessed_entry, guessed_closing
 
     def __init__(self, str name, Chain chain not None, Emission emission not None):
-        cdef Py_ssize_t size = 2 * chain.n_states
+        cdef Py_ssize_t size = 2 * chain.n_carried
         self.idle = RECURSIONS[name]()
         self.idle.bind(chain, emission, np.empty((0, row_width(chain, emission))))
         if isinstance(self.idle, Smoother):
@@ -65,7 +65,7 @@ cdef class ChunkSolver:
 
     cdef Buffer vector(self, values):
         """A copy, since an array that has come over the network may not be aligned."""
-        cdef Buffer copy = zeros(2 * self.idle.n_states)
+        cdef Buffer copy = zeros(2 * self.idle.chain.n_carried)
         if np.shape(values) != (copy.size,):
             raise ValueError(f"a seam's vector must have {copy.size} entries")
         copy.array[:] = values
@@ -95,7 +95,7 @@ cdef class ChunkSolver:
         recursion.bind(self.idle.chain, self.idle.emission, observations)
         cdef Py_ssize_t n = recursion.n_states
         cdef Py_ssize_t length = recursion.observations.length - n_ahead
-        cdef Buffer seams = zeros(seams_size(n))
+        cdef Buffer seams = zeros(seams_size(recursion.chain.n_carried))
         cdef Buffer statistics, entering, ending
         cdef double* totals = NULL
         cdef Piece piece = whole_sequence(recursion, 0, length)
@@ -121,7 +121,7 @@ cdef class ChunkSolver:
             totals = statistics.data
         cdef Piece unsolved = piece
         solve(recursion, &piece, totals, 1)
-        if isinstance(recursion, Viterbi) and has_lost_digits(recursion, &piece):
+        if isinstance(recursion, Viterbi) and recursion.passes is None and has_lost_digits(recursion, &piece):
             is_first = unsolved.closing.mark == OUTERMOST
             first_states = recursion.chain.initial > 0 if is_first else recursion.transition.states_ever_reached()
             (<Viterbi>recursion).keep_to(reachable_states(recursion, None, 1, first_states)[0])

@@ -51,7 +51,7 @@ cdef class FilterStep:
         self.recursion.prepare(False)
         self.scratch = zeros(self.recursion.arrange(&self.work, False, 0, NULL))
         self.recursion.arrange(&self.work, False, 0, self.scratch.data)
-        self.seams = zeros(seams_size(chain.n_states))
+        self.seams = zeros(seams_size(chain.n_carried))
 
     cdef bint take(self, chunk) except -1:
         """False unless the chunk is plainly one observation."""
@@ -81,7 +81,7 @@ cdef class FilterStep:
         """As hmmcore.filter.resume, returning its laws too. None for any other chunk, or an impossible one."""
         if not self.take(chunk):
             return None
-        cdef Py_ssize_t n = self.recursion.n_states
+        cdef Py_ssize_t n = self.recursion.chain.n_carried
         cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
         cdef Piece piece = new_piece(0, 1, given(memory_of(state, size)), self.seams.data)
         cdef LogProb before = (<const LogProb*>(piece.entry.vector + 2 * n))[0]

@@ -42,7 +42,7 @@ cdef class Chain:
         cdef int i
         cdef int n = kernel.n_states
         self.kernel = kernel
-        self.n_states = n
+        self.n_states = self.n_carried = n
         self.boundaries = zeros(N_BOUNDARIES * 2 * n)
         self.set_initial(&kernel.initial[0], n)
         for i in range(n):
@@ -67,6 +67,11 @@ cdef class Chain:
         of_opening = None if self.kernel.opening is None else self.kernel.opening.coefficients
         return [part for part in (self.kernel, self.kernel.coefficients, of_opening) if part is not None]
 
+    def mass_of(self, vector):
+        """The total weight in one of the filter's vectors, which should be one; NaN if any is negative."""
+        mantissas, exponents = np.reshape(vector, (2, self.n_carried))
+        return (mantissas * np.exp2(exponents)).sum() if mantissas.min() >= 0 else np.nan
+
     def later(self, Py_ssize_t time):
         """The chain for observations that begin at this time."""
         cdef Transition kernel = self.kernel.later(time)
@@ -85,6 +90,10 @@ cdef class Chain:
                 PyErr_CheckSignals()
             states[t] = self.kernel.draw(t, states[t - 1], uniforms[t])
         return result
+
+    cdef object maxima(self):
+        """Passes of its own for Viterbi, or None."""
+        return None
 
     cdef double* boundary(self, Boundary which) noexcept nogil:
         """N values and then their N binary exponents."""

@@ -1,6 +1,5 @@
 """The laws of a first state that depend on its inputs."""
 
-from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from hmmcore.base.arrays cimport Series
@@ -12,99 +11,26 @@ from hmmcore.base.softmax cimport Outcomes, Softmax
 from hmmcore.base.triangles cimport PITCH
 from hmmcore.base.wide cimport WideRow
 from hmmcore.transitions.base cimport Opening, Transition, extent_of
-from hmmcore.transitions.elimination cimport censor, readmit
+from hmmcore.transitions.equilibrium cimport Equilibrium, count_equilibrium_rows, find_pulls, solve_equilibrium
 from hmmcore.transitions.views cimport FORWARD, SUM_PRODUCT, Matrix, Term, TransitionBlock, count_chunks
 
 
-cdef struct Equilibrium:
-    # One matrix and its stationary law. Each array has a padded row, or one for each state.
-    TransitionBlock block
-    Py_ssize_t n_states, width
-    Py_ssize_t root  # the likeliest state, which has changed places with state 0 in `censored` and `outflows`
-    double* law
-    double* censored
-    double* outflows
-    double* spare  # two rows, and then one for each state
-
-
-cdef inline Py_ssize_t swapped(const Equilibrium* chain, Py_ssize_t state) noexcept nogil:
-    return chain.root if state == 0 else 0 if state == chain.root else state
-
-
-cdef void censor_all(Equilibrium* chain) noexcept nogil:
-    cdef const double* matrix = <const double*>chain.block.rows
-    cdef Py_ssize_t i, j
-    for i in range(chain.n_states):
-        for j in range(chain.n_states):
-            chain.censored[i * chain.width + j] = matrix[swapped(chain, i) * chain.width + swapped(chain, j)]
-    for i in reversed(range(1, chain.n_states)):
-        chain.outflows[i] = censor(chain.censored, chain.width, i)
-
-
 cdef void find_equilibrium(Transition transition, Series series, Py_ssize_t time, Scratch* scratch,
-                           Equilibrium* chain) noexcept nogil:
-    """Of the matrix at this time. The caller must release the scratch."""
-    cdef Py_ssize_t n = transition.n_states
-    cdef Py_ssize_t i
+                           TransitionBlock* block, Equilibrium* chain) noexcept nogil:
+    """Of the matrix at this time, which is left in `block`. The caller must release the scratch."""
     cdef Matrix unused
-    chain.block.layout = layout_of(n, False)
-    chain.n_states = n
-    chain.width = transition.width
-    cdef Py_ssize_t size = (2 * n + 4) * chain.block.layout.n_vectors
-    cdef vd* memory = claim(scratch, size + transition.scratch_size(chain.block.layout))
-    memset(memory, 0, size * sizeof(vd))
-    chain.law = <double*>memory
-    chain.outflows = chain.law + chain.width
-    chain.censored = chain.outflows + chain.width
-    chain.spare = chain.censored + n * chain.width
-    chain.block.transition = <void*>transition
-    chain.block.series = <void*>series
-    chain.block.n_steps = 1
-    chain.block.opens = True
-    chain.block.times[0] = time
-    chain.block.rows = memory + size
-    transition.view(&chain.block, SUM_PRODUCT, FORWARD, &unused)
-    transition.fill_matrix(&chain.block, 0, FORWARD)
-    chain.root = 0
-    censor_all(chain)
-    chain.law[0] = 1
-    for i in range(1, n):
-        readmit(chain.censored, chain.width, i, chain.outflows[i], chain.law)
-
-
-cdef void root_at_likeliest(Equilibrium* chain) noexcept nogil:
-    """What find_pulls() sums until the root is reached would cancel, were that a rare state."""
-    cdef Py_ssize_t i
-    for i in range(chain.n_states):
-        if chain.law[i] > chain.law[chain.root]:
-            chain.root = i
-    if chain.root > 0:
-        censor_all(chain)
-
-
-cdef void find_pulls(const Equilibrium* chain, const double* weights, double* pulls) noexcept nogil:
-    """The r for which weights . d log law = law dQ r, for weights that sum to one. None of it is negative.
-
-    It solves Poisson's equation, (I - Q) r = weights / law - 1.
-    """
-    cdef Py_ssize_t n = chain.n_states
-    cdef double* values = chain.spare
-    cdef double least = INFINITY
-    cdef Py_ssize_t i, j
-    for i in range(n):
-        j = swapped(chain, i)
-        values[i] = weights[j] / chain.law[j] - 1 if chain.law[j] > 0 else -1
-    for j in reversed(range(1, n)):
-        values[j] = values[j] / chain.outflows[j] if chain.outflows[j] > 0 else 0
-        for i in range(j):
-            values[i] += chain.censored[i * chain.width + j] * values[j]
-    values[0] = 0
-    for j in range(n):
-        for i in range(j):
-            values[j] += chain.censored[j * chain.width + i] * values[i]
-        least = min(least, values[j])
-    for i in range(n):
-        pulls[swapped(chain, i)] = min(values[i] - least, 1e150)
+    block.layout = layout_of(transition.n_states, False)
+    cdef Py_ssize_t size = count_equilibrium_rows(transition.n_states) * block.layout.n_vectors
+    cdef vd* memory = claim(scratch, size + transition.scratch_size(block.layout))
+    block.transition = <void*>transition
+    block.series = <void*>series
+    block.n_steps = 1
+    block.opens = True
+    block.times[0] = time
+    block.rows = memory + size
+    transition.view(block, SUM_PRODUCT, FORWARD, &unused)
+    transition.fill_matrix(block, 0, FORWARD)
+    solve_equilibrium(transition.n_states, <double*>block.rows, <double*>memory, chain)
 
 
 cdef class StationaryOpening(Opening):
@@ -112,8 +38,9 @@ cdef class StationaryOpening(Opening):
 
     cdef void fill_law(self, Transition transition, Series series, Py_ssize_t time, double* out) noexcept nogil:
         cdef Scratch scratch
+        cdef TransitionBlock block
         cdef Equilibrium chain
-        find_equilibrium(transition, series, time, &scratch, &chain)
+        find_equilibrium(transition, series, time, &scratch, &block, &chain)
         memcpy(out, chain.law, chain.n_states * sizeof(double))
         release(&scratch)
 
@@ -121,20 +48,20 @@ cdef class StationaryOpening(Opening):
                          double* statistics) noexcept nogil:
         """The start pulls on the matrix as one more step would, from the stationary law and with r as its ratios."""
         cdef Scratch scratch
+        cdef TransitionBlock block
         cdef Equilibrium chain
-        find_equilibrium(transition, series, time, &scratch, &chain)
-        root_at_likeliest(&chain)
+        find_equilibrium(transition, series, time, &scratch, &block, &chain)
         cdef double* pulls = chain.spare + chain.width
         find_pulls(&chain, posterior, pulls)
-        transition.accumulate(&chain.block, <const vd*>chain.law, <const vd*>pulls, statistics)
+        transition.accumulate(&block, <const vd*>chain.law, <const vd*>pulls, statistics)
         release(&scratch)
 
     cdef void add_slopes(self, Transition transition, Series series, Py_ssize_t time, const Term* terms,
                          Py_ssize_t n_terms, double* log_slopes) noexcept nogil:
         cdef Scratch scratch, slopes_scratch
+        cdef TransitionBlock block
         cdef Equilibrium chain
-        find_equilibrium(transition, series, time, &scratch, &chain)
-        root_at_likeliest(&chain)
+        find_equilibrium(transition, series, time, &scratch, &block, &chain)
         cdef Py_ssize_t n = chain.n_states
         cdef double* weights = chain.spare + chain.width
         cdef double* pulls = weights + chain.width
@@ -148,7 +75,7 @@ cdef class StationaryOpening(Opening):
         memset(flows, 0, n_chunks * n * sizeof(vd))
         for j in range(n):
             weights[j] = 1
-        transition.add_slopes(&chain.block, 0, terms, n_terms, WideRow(<vd*>chain.law, NULL),
+        transition.add_slopes(&block, 0, terms, n_terms, WideRow(<vd*>chain.law, NULL),
                               WideRow(<vd*>weights, NULL), <double*>flows)
         for chunk in range(n_chunks):
             for j in range(n):

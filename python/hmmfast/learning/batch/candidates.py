@@ -6,7 +6,7 @@ from hmmfast._data.excerpts import excerpt
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference.gaps.bridge import depth_for
 from hmmfast._util.checks import Floats
-from hmmfast._util.table import emission_part, joined, transition_part
+from hmmfast._util.table import emission_part, joined, renumbered, transition_part
 from hmmfast.learning.batch.em import EMRun
 from hmmfast.learning.batch.exploring import starts_from_simpler_families
 from hmmfast.learning.batch.final_stage import FinalStage
@@ -18,7 +18,9 @@ SEARCH_STEPS = 1 << 17
 
 # Roughly, for the starts and again for each round of regrouping, unless the least search takes longer.
 _SECONDS = 0.7
-_GAP_SECONDS = 2e-3  # for an E-step of the search across an autoregression's gaps
+_EARNEST_SECONDS = 2e-3  # for an E-step of the search across an autoregression's gaps, or with durations
+_STAYS_IN_AN_EXCERPT = 10  # of each state
+_FEWEST_STEPS = 100  # that are affordable, or else only the plain chain's maxima are tried with durations
 
 
 def candidates(stage: FinalStage, data: Sequences, search: Search, restarts: int | None, max_iter: int) -> list[EMRun]:
@@ -41,11 +43,14 @@ def candidates(stage: FinalStage, data: Sequences, search: Search, restarts: int
 def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: int | None) -> list[Floats]:
     n = stage.problem.n_states
     rough = search.rough()
-    affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner, stage.chain)
+    affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner, rough.chain)
     is_cheap = step_cost(len(data.values), n, stage.learner, stage.chain) < _SECONDS / 10
-    finalists = _finalists(rough, n, restarts, affordable)
+    stays = stage.chain.stays
+    finalists = _finalists(rough, n, restarts, affordable if stays is None else affordable / 4)
+    if stays is not None and not stays.has_one_minimum:
+        return [renumbered(run.table, stage.learner.order(emission_part(run.table))) for run in finalists[:6]]
     if rough is not search:
-        finalists = _finalists_across_gaps(search, finalists, restarts)
+        finalists = _finalists_in_earnest(search, finalists, restarts)
     elif n > 1 and restarts != 0 and search.data is not data and is_cheap:
         # The excerpt may have missed a state.
         whole = search.on(data)
@@ -80,13 +85,17 @@ def _finalists(search: Search, n: int, restarts: int | None, affordable: float, 
     return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
 
 
-def _finalists_across_gaps(search: Search, rough: list[EMRun], restarts: int | None) -> list[EMRun]:
+def _finalists_in_earnest(search: Search, rough: list[EMRun], restarts: int | None) -> list[EMRun]:
     """The true likelihood has maxima that a rough one lacks. It costs far more, so it is searched on less data."""
     n = rough[0].problem.n_states
     tables = [run.table for run in rough[:3]]
-    cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1)
-    part = search.on(excerpt(search.data, max(int(_GAP_SECONDS / cost_of_a_step), 1024)))
+    stays = search.chain.stays
+    cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1) if stays is None else 1e-7 * n
+    shortest = 1024 if stays is None else _STAYS_IN_AN_EXCERPT * n * _longest_stay(rough[0], int(stays.minimums[0]))
+    part = search.on(excerpt(search.data, max(int(_EARNEST_SECONDS / cost_of_a_step), shortest)))
     affordable = _SECONDS / (2e-4 + cost_of_a_step * len(part.data.values))
+    if stays is not None and affordable < _FEWEST_STEPS:
+        return race([search.start_run(table) for table in tables], 1, first_steps=6, last_steps=6, tolerance=ROUGH)
     finalists = _finalists(part, n, restarts, affordable, *tables)
     if part.data is search.data:
         return finalists
@@ -98,6 +107,11 @@ def _finalists_across_gaps(search: Search, rough: list[EMRun], restarts: int | N
         last_steps=6,
         tolerance=ROUGH,
     )
+
+
+def _longest_stay(run: EMRun, minimum: int) -> int:
+    """Of the states' means."""
+    return int(max(1 / (1 + 1e-9 - transition_part(run.table).diagonal().max()), minimum))
 
 
 def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:

@@ -38,7 +38,7 @@ class Constraints(NamedTuple):
     def mutable_model(self, learner: Learner, is_labelled: bool = False, kernel: Kernel | None = None) -> MutableModel:
         """With the family's own kernel, unless another is given."""
         kernel = kernel or densities_of(learner.family(self.form), self.form.shape[1]).kernel
-        chain = self.chain.mutable_chain(self.form, self.is_stationary)
+        chain = self.chain.mutable_chain(self.form, self.is_stationary, is_elastic=True)
         return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors, chain)
 
 
@@ -82,6 +82,8 @@ def free_mask(start: HMM | None, fixed: Fixed, table: Floats) -> Mask:
     is_fixed, others = read_fixed(fixed, start)
     layout = start.core.layout
     parts = {"transition": layout.transition, "emission": layout.emission, "initial": initial_part}
+    if start.core.stays is not None:
+        parts["transition"] = lambda whole: whole[: 2 * start.n_states]  # without the durations
     for name in others:
         if name not in parts:
             raise ValueError(

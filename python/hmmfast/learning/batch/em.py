@@ -41,7 +41,7 @@ class EMProblem:
         self.chain = constraints.chain
         self.layout = self.chain.layout(self.n_states)
         self.is_stationary = constraints.is_stationary
-        self.may_overshoot = self.chain.has_inputs or not all(
+        self.may_overshoot = not self.chain.is_plain or not all(
             part.has_exact_m_step for part, _ in learner.example.parts()
         )
         self.steps = source.em_steps(learner, constraints)
@@ -59,7 +59,7 @@ class EMProblem:
         """The log-likelihood at `table`, and the next table."""
         self._tick()
         n = self.n_states
-        finds_law = self.is_stationary and not self.chain.has_inputs  # with inputs, the kernels do all this
+        finds_law = self.is_stationary and self.chain.is_plain  # for any other, the kernels do all this
         if finds_law:
             initial_part(table)[:] = stationary_law(transition_part(table))
         log_likelihood = self.steps.expect(table)

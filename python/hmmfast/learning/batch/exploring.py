@@ -17,9 +17,11 @@ _STEPS = 1 << 15
 
 def explore(search: Search, n: int, earlier: Floats | None) -> tuple[EMRun, bool]:
     """The best fit that a short search finds, and whether it needs every state: if not, one may be yet to come."""
-    stride = 1 if search.chain.has_inputs else search.thinning(min(8, n * n // 8))
+    stride = search.thinning(min(8, n * n // 8)) if search.chain.is_plain else 1
     tolerance = 0.2 * n
     thin = search.thinned(stride)
+    if earlier is not None and thin.chain.is_plain:
+        earlier = search.chain.layout(n).plain(earlier)
     count = search.learner.n_first_starts
     starts = thin.starts(n, count) if earlier is None else [with_pace(earlier, stride)]
     best = race(

@@ -123,6 +123,7 @@ class FinalStage:
             self.source.refuse(self._model(best.whole))
         n = self.problem.n_states
         is_sorted = self.start is None and self.source.labels is None
+        is_sorted &= self.chain.stays is None or self.chain.stays.has_one_minimum
         order = self.learner.order(emission_part(best.table)) if is_sorted else np.arange(n)
         reasons = ["the likelihood stopped rising" if has_arrived else f"max_iter ({max_iter}) was reached"]
         reasons += [flaw.described(np.argsort(order).tolist()) for flaw in flaws[:3]]

@@ -34,6 +34,7 @@ from hmmfast.learning.batch.tabulated import TabulatedData
 from hmmfast.learning.batch.training import Training, check_magnitude, contradicts, read_training, training_for
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
+from hmmfast.transitions.stays import example_of
 
 
 def fit(
@@ -46,6 +47,8 @@ def fit(
     inputs: Any = None,
     on: On = None,
     time: Key | None = None,
+    min_duration: ArrayLike | None = None,
+    durations: str | None = None,
     initial: str | None = None,
     fixed: Fixed = None,
     shared_variance: bool = False,
@@ -78,6 +81,10 @@ def fit(
         positions of its inputs. With several families, the parameter is named as in "step.means".
     time : str or int
         With a number of states: the input that holds uneven times. The transitions are then Rates.
+    min_duration : int or (N,)
+        With a number of states: the fewest steps that a stay lasts. Several are for the states in order of their means.
+    durations : "negative_binomial" or "poisson"
+        With a number of states: the family of a stay's further steps, which are otherwise geometric.
     initial : "free" or "stationary", optional
         The law of the first state. By default it is estimated, but with S sequences no state gets less than
         1 / (N (S + 1)), so that the model can read data that begins in any state. "free" has no such floor, and
@@ -113,21 +120,23 @@ def fit(
             initial == "stationary" or shared_variance or known_states is not None or restarts
         ):
             raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
-        start = checked_start(start, family, symbols, options, on, time)
+        start = checked_start(start, family, symbols, options, on, time, min_duration, durations)
         is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
         training = training_for(start, y, given, is_stationary)
     else:
         start = checked_n_states(start, fixed)
-        training = read_training(y, given, Request(family, symbols, options, on, time), initial == "stationary")
+        request = Request(family, symbols, options, on, time, example_of(durations, min_duration, start))
+        training = read_training(y, given, request, initial == "stationary")
     return fit_training(training, start, effort, initial, fixed, known_states)
 
 
-def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, time: Key | None) -> HMM:
-    """The model to climb from."""
-    if symbols is not None or options.sets_form or contradicts(family, start) or on or time is not None:
+def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, *of_chain: Any) -> HMM:
+    """The model to climb from. `of_chain` has the arguments time, min_duration and durations."""
+    sets_chain = on or any(argument is not None for argument in of_chain)
+    if symbols is not None or options.sets_form or contradicts(family, start) or sets_chain:
         raise ValueError(
-            "family and symbols, like a family's options, on and time, go with a number of states: a start model "
-            "has its own"
+            "family and symbols, like a family's options, on, time, min_duration and durations, go with a number of "
+            "states: a start model has its own"
         )
     return with_shared_variance(start) if options.shared_variance else start
 

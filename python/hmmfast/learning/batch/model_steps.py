@@ -35,7 +35,7 @@ class ModelSteps(EMSteps):
     def _expectations(self, table: Floats) -> Expectations | None:
         chain = self._constraints.chain
         # A constant chain's stationary law is in the table already.
-        is_stationary = self._constraints.is_stationary and chain.has_inputs
+        is_stationary = self._constraints.is_stationary and not chain.is_plain
         return self._e_step(model_of(table, self._learner.example, is_stationary, form=chain))
 
     def expect(self, table: Floats) -> float:

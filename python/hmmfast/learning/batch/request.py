@@ -17,6 +17,7 @@ from hmmfast.linear import Wanted
 from hmmfast.transitions.form import ChainForm, opening_of
 from hmmfast.transitions.logit import LogitTransition
 from hmmfast.transitions.rates import Rates, RatesTransition
+from hmmfast.transitions.stays import StayTransition
 
 Families: TypeAlias = "str | Any | Mapping[Any, Any] | None"
 """A name or a family of scipy.stats; or a dict with one for each column, or for each tuple of columns."""
@@ -36,7 +37,13 @@ class Request:
     """The arguments of `fit` that settle a model's form, checked as far as they can be without the data."""
 
     def __init__(
-        self, family: Families, symbols: Any, options: Options, on: On = None, time: Key | None = None
+        self,
+        family: Families,
+        symbols: Any,
+        options: Options,
+        on: On = None,
+        time: Key | None = None,
+        stays: StayTransition | None = None,
     ) -> None:
         if not isinstance(on, Mapping | None):
             raise TypeError(f'on must be a dict from a parameter to its inputs, as in {{"means": [0]}}, not {on!r:.60}')
@@ -46,6 +53,10 @@ class Request:
         self.time = None if time is None else Rates([[0]], time).on
         if self.time is not None and "transition" in self.on:
             raise ValueError('time= and on={"transition": ...} cannot be combined: Rates take no inputs but the time')
+        self.stays = stays
+        if stays is not None and (self.time is not None or self.on.keys() & _OF_THE_CHAIN):
+            other = "time=" if self.time is not None else "inputs on the transitions or the initial law"
+            raise ValueError(f"durations and min_duration cannot be combined with {other}")
         self.options = options
         self.symbols = symbols
         self.family: Any = family
@@ -71,8 +82,8 @@ class Request:
 
     @property
     def is_simple(self) -> bool:
-        """Whether it is one family by name, with no inputs."""
-        return self.columns is None and not self.on and self.time is None
+        """Whether it is one family by name, with no inputs and a plain chain."""
+        return self.columns is None and not self.on and self.time is None and self.stays is None
 
     def options_for(self, kind: type[Family]) -> Options:
         if self.columns is None:
@@ -106,7 +117,7 @@ class Request:
         return [source for own in wanted.values() for source in own.sources("always")] + times
 
     def chain(self, wanted: dict[str, Wanted]) -> ChainForm:
-        form = ChainForm()
+        form = ChainForm(self.stays)
         if "transition" in wanted:
             form = ChainForm(LogitTransition(wanted["transition"].flat(np.zeros((2, 2)))))
         elif self.time is not None:

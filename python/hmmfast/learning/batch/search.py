@@ -194,7 +194,9 @@ class Search:
         return search
 
     def rough(self) -> "Search":
-        """For an autoregression with gaps, a search that only fills in the missing lags, and is far quicker."""
+        """A far quicker search: with a plain chain for a semi-Markov one, or with an autoregression's gaps filled."""
+        if self.chain.stays is not None:
+            return Search(self.learner, self.data, self.rng, self._workers, self._tick)
         if self.is_rough or not has_gaps(self.data.values, self.learner.example.n_lags):
             return self
         rows = with_lags_filled(self.data.values, self.learner.example.n_lags)

@@ -25,6 +25,7 @@ from hmmfast.learning.batch.request import Families, Request, check_family
 from hmmfast.linear import Wanted
 from hmmfast.model import HMM
 from hmmfast.transitions.form import ChainForm
+from hmmfast.transitions.stays import check_combination
 
 
 class Training(NamedTuple):
@@ -73,11 +74,14 @@ class Reading(NamedTuple):
     def form(self, request: Request, is_stationary: bool) -> tuple[Family, ChainForm]:
         parts = request.with_inputs(self.parts, self.wanted)
         chain = request.chain(self.wanted)
+        if chain.stays is not None:
+            for part in parts:
+                check_combination(part, chain.opening is not None)
         if is_stationary and chain.opening is not None:
             raise ValueError(
                 'initial="stationary" and on={"initial": ...} cannot be combined: each gives the first law'
             )
-        return Independent(*parts) if len(parts) > 1 else parts[0].as_part() if chain.has_inputs else parts[0], chain
+        return Independent(*parts) if len(parts) > 1 else parts[0] if chain.is_plain else parts[0].as_part(), chain
 
 
 def read_observed(y: Any, given: Given, request: Request, names: Names | None = None) -> Reading:

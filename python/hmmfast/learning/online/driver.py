@@ -249,7 +249,8 @@ def _restarted(
     recent = buffer.values[max(buffer.length - 1024, int(buffer.starts.max(initial=0))) :]
     core = method.start.core
     kernel, recent, past = readable(core, Sequences(recent))
-    caught_up, log_likelihood = filtering.resume(core.chain, kernel, recent, state["filter"], n_ahead=core.n_ahead)
+    chain = method.filter_chain()
+    caught_up, log_likelihood = filtering.resume(chain, kernel, recent, state["filter"], n_ahead=core.n_ahead)
     if core.n_lags:
         state["past"] = past if log_likelihood > -np.inf else Past.ending_with(past.values, len(progress.recent))
     if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore.fitting.online import Online
+from hmmcore.transitions.chain import Chain
 from hmmfast._inference.gaps import online
 from hmmfast._util.checks import Floats, Integers, whole_number
 from hmmfast.model import HMM, with_table
@@ -103,5 +104,12 @@ class Method:
                     raise ValueError(f"{name} is not finite")
             else:
                 state[name] = whole_number(name, stored[name], 0)
-        state["filter"] = stored_filter_state(state["filter"], self.estimate(state).core.chain.n_states)
+        # Under durations, the weight in a vector changes with the estimate.
+        is_plain = self.estimate(state).core.stays is None
+        state["filter"] = stored_filter_state(state["filter"], self.filter_chain(), is_normalised=is_plain)
         return state
+
+    def filter_chain(self) -> Chain:
+        """The start's, with vectors of the form that the estimator's have."""
+        core = self.start.core
+        return (core.stays and core.form.mutable_chain(core.table(), core.is_stationary)) or core.chain

@@ -16,7 +16,7 @@ from hmmfast._util.arrays import ratio
 from hmmfast._util.checks import Floats, Integers, check_dense
 from hmmfast.learning import uncertainty
 from hmmfast.learning.online.method import Method, Seen, State
-from hmmfast.learning.scores import jacobian_along, score_sums
+from hmmfast.learning.scores import score_sums_along
 from hmmfast.model import HMM, with_table
 
 GIVEN_START_STEPS = 1000.0
@@ -144,7 +144,7 @@ def _errors_by_simulation(model: HMM, visits: Floats, values: Floats, starts: In
     chances = structure.chances_in(model.core, np.ones(len(visits)))
 
     def information_in(basis: Floats) -> Floats:
-        sums = score_sums(model, jacobian_along(basis, model), values, starts)
+        sums = score_sums_along(model, basis, values, starts)
         exposure = model.core.exposures(np.append(sums.visits, len(starts))).ravel()
         scales = uncertainty.complete_deviations(basis, units, exposure)
         scales /= uncertainty.complete_deviations(basis, units, model.core.exposures(visits).ravel())
@@ -206,5 +206,7 @@ def self_tuning_method(
     n_numbers = structure.count_numbers(start.core)
     if name == "newton":
         check_dense("method='newton'", n_numbers)
-    is_newton = name == "newton" or (name == "auto" and n_numbers <= (64 if is_ambiguous else 12))
+    is_newton = name == "newton" or (
+        name == "auto" and not start.core.stays and n_numbers <= (64 if is_ambiguous else 12)
+    )
     return (GaussNewtonMethod if is_newton else StepwiseEMMethod)(start, memory, visits)
