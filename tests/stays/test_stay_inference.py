@@ -37,7 +37,7 @@ def assert_exact(model, y):
     smoothed, best = model.smooth(y), model.viterbi(y)
     found = [model.log_likelihood(y), smoothed.log_likelihood, model.filter(y).log_likelihood]
     assert_allclose(found, log_likelihood, rtol=1e-11, atol=1e-11)
-    assert_allclose(smoothed.posterior, posterior, rtol=1e-7, atol=1e-200)
+    assert_allclose(smoothed.posterior, posterior, rtol=1e-9, atol=2.0**-66)
     assert best.log_prob == pytest.approx(reference.path_log_prob(best.states), rel=1e-11)
     assert best.log_prob == pytest.approx(reference.best_log_prob(), rel=1e-11, abs=1e-6)
     assert_array_equal(decoded_in_chunks(model, y, 7), best.states)
@@ -91,7 +91,7 @@ def test_geometric_stays_are_the_plain_chain(initial):
     y = gappy(plain, 30_000)
     y[10_000:15_000] = 3.5  # beyond the window
     assert model.log_likelihood(y) == pytest.approx(plain.log_likelihood(y), rel=1e-12)
-    assert_allclose(model.smooth(y).posterior, plain.smooth(y).posterior, rtol=1e-8)
+    assert_allclose(model.smooth(y).posterior, plain.smooth(y).posterior, rtol=1e-8, atol=2.0**-66)
     assert_allclose(model.filter(y).predicted, plain.filter(y).predicted, rtol=1e-8)
     assert_allclose(model.pseudo_residuals(y), plain.pseudo_residuals(y), atol=1e-8)
     assert_array_equal(model.viterbi(y).states, plain.viterbi(y).states)

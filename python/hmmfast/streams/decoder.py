@@ -187,7 +187,7 @@ class Decoder(Stream[_Progress]):
             return decoding.advanced(data.values, workers)
         return self._model.core.densities.decode(cast(Decoding, decoding), data, workers)
 
-    def _advance(self, decoding: Moment, values: NDArray[Any]) -> Moment | None:
+    def _advance(self, decoding: Moment, values: NDArray[Any]) -> "Moment | None":
         advanced = self._decode(decoding, Sequences(values), 1)
         return None if advanced is None else advanced[0]
 

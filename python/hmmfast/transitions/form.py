@@ -1,4 +1,4 @@
-"""How a chain depends on inputs or on time in a state, apart from its numbers: what is needed to make a chain from a parameter table."""
+"""How a chain depends on inputs or on time in a state: what is needed to make one from a parameter table."""
 
 from typing import Any, NamedTuple, Self
 
@@ -73,7 +73,7 @@ class ChainForm(NamedTuple):
 
     def scaled_for(self, rows: Floats) -> Self:
         """For starts that suit these rows of the data."""
-        if self.transition is None:
+        if self.transition is None or self.stays is not None:
             return self
         return self._replace(transition=self.transition.scaled_for(self.transition_inputs(rows)))
 

@@ -59,7 +59,7 @@ class StayTransition(DrivenTransition):
         with np.errstate(divide="ignore"):
             extra = matrix.diagonal() / leaving if durations is None else _mean_of(durations)
         self.mean_durations: Floats = frozen(self.minimums + extra)
-        moves = self._jumps / np.where(leaving > 0, leaving * self.mean_durations, 1)[:, None]
+        moves = self._jumps / np.where(leaving > 0, leaving, 1)[:, None] / self.mean_durations[:, None]
         self.mean_matrix = moves + np.diag(1 - 1 / self.mean_durations)
 
     def laws(self, is_stationary: bool, window: int | None = None, is_elastic: bool = False) -> "StayLaws":

@@ -20,7 +20,8 @@ cdef struct Table:
     const double* survivals
     const double* remainders  # the sum of S from d on
     double ratio, slack
-    double opening  # of a sequence's beginning in this state: by the initial law, or by its flow
+    double opening  # of a sequence's beginning in this state: by the initial law, or by its flow over `unit`
+    double unit  # of the remainders: the chance of leaving if the jumps hold that, and otherwise one
 
 cdef struct Ladder:
     # One state's stays that are under way, in the direction of the pass. Cell k has had k + 1 steps.

@@ -54,7 +54,7 @@ cdef double twice_censored(const Table* table, Py_ssize_t length) noexcept nogil
     """For a stay that is the whole of a sequence in equilibrium."""
     if length >= table.minimum:
         return censored(table, table.remainders, length)
-    return rounded(log2(table.minimum - length + exp2(table.remainders[0])))
+    return rounded(log2((table.minimum - length) * table.unit + exp2(table.remainders[0])))
 
 
 cdef object scores_by_steps(logs):
@@ -78,10 +78,12 @@ cdef class Scores(Passes):
         jumps = laws.parameters.array.reshape(-1, laws.width)[:n, :n].T
         ratios = jumps.diagonal() if laws.extra is None else np.exp(log_ratios)
         jumps = jumps * (1 - np.eye(n)) if laws.extra is None else jumps
-        openings = laws.summary()[1] if laws.is_stationary else initial
+        leaving = np.array([laws.stays[j].leaving or 1 for j in range(n)])
+        units = leaving if laws.extra is None else np.ones(n)
+        openings = laws.summary()[1] / units if laws.is_stationary else initial
         with np.errstate(divide="ignore"):
             remainders = survivals.copy()
-            remainders[:, laws.window] -= np.log([laws.stays[j].leaving or 1 for j in range(n)])
+            remainders[:, laws.window] -= np.log(leaving / units)
             remainders = np.logaddexp.accumulate(remainders[:, ::-1], axis=1)[:, ::-1]
             self.logs = logs = np.pad([chances, survivals, remainders], ((0, 0), (0, 0), (0, LANES)), "edge")
             self.log_jumps = np.ascontiguousarray(np.log(jumps))
@@ -95,7 +97,7 @@ cdef class Scores(Passes):
             self.tables[j] = Table(minimum=laws.stays[j].minimum, n_cells=laws.stays[j].n_cells, window=laws.window,
                                    chances=&self.scores[0, j, 0], survivals=&self.scores[1, j, 0],
                                    remainders=&self.scores[2, j, 0], ratio=ratio, slack=laws.stays[j].slack,
-                                   opening=opening)
+                                   opening=opening, unit=units[j])
             self.cost += 2 + (4 + min(2 * laws.stays[j].mean, <double>laws.window) / LANES if laws.window else 0)
 
     cdef Py_ssize_t first_size(self) noexcept nogil:

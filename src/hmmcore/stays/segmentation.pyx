@@ -180,7 +180,7 @@ cdef class Segmentation(Scores):
         cdef Table table = self.tables[state]
         table.ratio = self.laws.stays[state].log_ratio
         if which == 2 and length < table.minimum:
-            return log(table.minimum - length + exp(self.logs[2, state, 0]))
+            return log((table.minimum - length) * table.unit + exp(self.logs[2, state, 0]))
         return censored(&table, &self.logs[which, state, 0], length)
 
     cdef void open_in_equilibrium(self, const Work* work, Cursor* cursor) noexcept nogil:
