@@ -10,7 +10,7 @@ from hmmcore.base.softmax import Softmax
 from hmmfast._data.inputs import Input, Key, Needed, checked_keys
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import MAX_INPUTS, Floats, Integers, frozen, real_array, regular_array, require
-from hmmfast._util.parameters import Group
+from hmmfast._util.parameters import Axis, Group
 from hmmfast.storage import Immutable
 
 
@@ -219,7 +219,7 @@ class Logits:
         table = cells.reshape(-1, len(laws))
         return table if self.linear.intercepts.ndim > 1 else np.pad(table, ((0, 0), (0, laws.shape[1] - 1)))
 
-    def parameter_groups(self) -> list[Group]:
+    def parameter_groups(self, outcomes: Axis = None) -> list[Group]:
         shape = self.n_outcomes * count_rows(self.wanted.n_inputs), self._n_columns
         slots: Any = np.arange(shape[0] * shape[1]).reshape(shape)[:, : self.n_laws]
         is_free = self.is_possible & (np.arange(self.n_outcomes) != self.references[:, None])
@@ -228,7 +228,8 @@ class Logits:
             entries = np.flatnonzero(np.broadcast_to(is_free.T, own.T.shape).T)
             shape = getattr(self.linear, part).shape
             own_slots: Any = own.ravel()[entries, None]
-            groups.append(Group(f"{self.name}.{part}", shape, entries, own_slots, positive=False))
+            axes = (outcomes, self.linear.on) if part == "slopes" else (outcomes,)
+            groups.append(Group(f"{self.name}.{part}", shape, entries, own_slots, positive=False, axes=axes))
         return groups
 
     def kernel(self) -> Softmax:

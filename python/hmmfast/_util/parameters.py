@@ -6,6 +6,11 @@ import numpy as np
 
 from hmmfast._util.checks import Floats, Integers
 
+COLUMNS = "columns"
+"""Among a Group's axes, one that runs over its family's columns."""
+Axis = str | tuple[object, ...] | None
+"""COLUMNS, a label for each index, or None for plain numbers."""
+
 
 class Group(NamedTuple):
     """The parameters that come from one array of a model. The map is linear."""
@@ -19,7 +24,14 @@ class Group(NamedTuple):
     implied: Integers | None = None
     """For probabilities, the number that falls as each parameter rises."""
     positive: bool | np.ndarray = True
-    """For all of the parameters, or for each."""
+    """For all of the parameters; or for each, if they are the lower triangles of covariance matrices."""
+    bounds: tuple[float, float] | None = None
+    """Their range, if it is not what `implied` and `positive` say."""
+    is_angle: bool = False
+    axes: tuple[Axis, ...] = ()
+    """What the last axes of the array run over."""
+    part: tuple[str, slice] | None = None
+    """For a family beside others: the name that it gives the array itself, and its columns of the observations."""
 
     @property
     def positive_slots(self) -> Integers:
@@ -30,6 +42,9 @@ class Group(NamedTuple):
             return [self.name]
         indices = np.column_stack(np.unravel_index(self.entries, self.shape))
         return [f"{self.name}{index}" for index in indices.tolist()]
+
+    def over(self, *axes: Axis) -> "Group":
+        return self._replace(axes=axes)
 
     def shifted(self, offset: int) -> "Group":
         return self._replace(slots=self.slots + offset, implied=None if self.implied is None else self.implied + offset)

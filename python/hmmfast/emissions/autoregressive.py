@@ -13,7 +13,7 @@ from hmmfast._data.inputs import Lags
 from hmmfast._data.lagged_rows import with_lags_filled
 from hmmfast._data.past import Past
 from hmmfast._util.checks import Floats, Integers, real_array, require, whole_number
-from hmmfast._util.parameters import Group, free_entries
+from hmmfast._util.parameters import COLUMNS, Group, free_entries
 from hmmfast.emissions import vector_learner  # noqa: F401 (importing a learner declares it)
 from hmmfast.emissions.covariances import (
     checked_covariances,
@@ -160,11 +160,11 @@ class Autoregressive(Normal):
         places: Any = np.arange(n_rows * self.n_states).reshape(n_rows, -1)
         slots: Any = Dynamics.of_table(places, self._dynamics.size, self._dynamics.order)
         variances = covariance_group(self.variances.shape, self._is_vector, packed(slots.covariances))
-        return [
-            free_entries("intercepts", slots.intercepts.reshape(self.intercepts.shape), positive=False),
-            free_entries("coefficients", slots.coefficients.reshape(self.coefficients.shape), positive=False),
-            variances._replace(name="variances"),
-        ]
+        intercepts = free_entries("intercepts", slots.intercepts.reshape(self.intercepts.shape), positive=False)
+        coefficients = free_entries("coefficients", slots.coefficients.reshape(self.coefficients.shape), positive=False)
+        if self._is_vector:
+            intercepts, coefficients = intercepts.over(COLUMNS), coefficients.over(COLUMNS, COLUMNS)
+        return [intercepts, coefficients, variances._replace(name="variances")]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         p = self.n_lags

@@ -122,9 +122,10 @@ class Categorical(Family):
         return type(self)(table.T if self._logits is None else self._logits.with_table(table).linear, self.symbols)
 
     def parameter_groups(self) -> list[Group]:
+        symbols = None if self._alphabet is None else self._alphabet.labels
         if self._logits is not None:
-            return self._logits.parameter_groups()
-        return [probability_rows("probs", self.probs, slots_of(self.probs))]
+            return self._logits.parameter_groups(symbols)
+        return [probability_rows("probs", self.probs, slots_of(self.probs)).over(symbols)]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         if self._logits is not None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._util.checks import Floats, Integers, frozen, require
-from hmmfast._util.parameters import Group
+from hmmfast._util.parameters import COLUMNS, Group
 from hmmfast.emissions.learner import window_means
 
 MAX_COLUMNS = 1024  # under a full covariance
@@ -61,7 +61,8 @@ def covariance_group(shape: tuple[int, ...], is_full: bool, slots: Integers) -> 
     entries = np.arange(int(np.prod(shape))).reshape(shape)
     entries = (packed(entries) if is_full else entries).ravel()
     is_positive = entries // shape[-1] % shape[-1] == entries % shape[-1] if is_full else True
-    return Group("covariances", shape, entries, slots.reshape(-1, len(entries)).T, None, is_positive)
+    group = Group("covariances", shape, entries, slots.reshape(-1, len(entries)).T, None, is_positive)
+    return group.over(COLUMNS, COLUMNS) if is_full else group.over(COLUMNS) if len(shape) == 3 else group
 
 
 def full_gradient(covariances: Floats, statistics: Floats) -> Floats:

@@ -126,7 +126,7 @@ class Independent(Family):
 
     def parameter_groups(self) -> list[Group]:
         groups = [
-            (index, group.shifted(rows.start * (self.n_states or 0)))
+            (index, group.shifted(rows.start * (self.n_states or 0))._replace(part=(group.name, self._observed[index])))
             for index, (part, rows) in enumerate(self.table_rows())
             for group in part.parameter_groups()
         ]

@@ -10,7 +10,7 @@ from hmmcore.emissions import mixture
 from hmmcore.transitions import markov
 from hmmfast._util.arrays import Mask, cumulative, ratio
 from hmmfast._util.checks import Floats, Integers, distributions, one_of, real_array, require, whole_number
-from hmmfast._util.parameters import Group, free_entries, probability_rows
+from hmmfast._util.parameters import COLUMNS, Group, free_entries, probability_rows
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.covariances import (
     check_columns,
@@ -174,9 +174,10 @@ class GaussianMixture(Normal):
     def parameter_groups(self) -> list[Group]:
         k = self.weights.shape[1]
         means = self.means.reshape(self.n_states, -1)
+        axes = [COLUMNS] * (self.means.ndim - 2)
         return [
             probability_rows("weights", self.weights, slots_of(self.weights)),
-            free_entries("means", slots_of(means, k).reshape(self.means.shape), positive=False),
+            free_entries("means", slots_of(means, k).reshape(self.means.shape), positive=False).over(*axes),
             covariance_group(self.covariances.shape, self.is_full, slots_of(self._spreads(), k + means.shape[1])),
         ]
 

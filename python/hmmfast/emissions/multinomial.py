@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmcore.emissions import multinomial
 from hmmfast._util.arrays import Mask, ratio
 from hmmfast._util.checks import Floats, Integers, distributions, whole_number
-from hmmfast._util.parameters import Group, probability_rows
+from hmmfast._util.parameters import COLUMNS, Group, probability_rows
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import Learner, normalised, window_means
@@ -71,7 +71,7 @@ class Multinomial(Family):
         return emission
 
     def parameter_groups(self) -> list[Group]:
-        return [probability_rows("probs", self.probs, slots_of(self.probs))]
+        return [probability_rows("probs", self.probs, slots_of(self.probs)).over(COLUMNS)]
 
     def table_gradient(self, statistics: Floats) -> Floats:
         return np.vstack([ratio(statistics[:-1], self.probs.T), np.zeros(self.n_states)])

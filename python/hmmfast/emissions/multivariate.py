@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmcore.emissions import multivariate
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Integers, real_array
-from hmmfast._util.parameters import Group, free_entries
+from hmmfast._util.parameters import COLUMNS, Group, free_entries
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.covariances import (
     check_columns,
@@ -89,7 +89,7 @@ class MultivariateGaussian(Normal):
     def parameter_groups(self) -> list[Group]:
         slots = slots_of(packed(self._each()), self.means.shape[1])
         return [
-            free_entries("means", slots_of(self.means), positive=False),
+            free_entries("means", slots_of(self.means), positive=False).over(COLUMNS),
             covariance_group(self.covariances.shape, True, slots),
         ]
 

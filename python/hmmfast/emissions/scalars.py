@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hmmfast import linear
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, real_array, require
-from hmmfast._util.parameters import Group
+from hmmfast._util.parameters import COLUMNS, Axis, Group
 from hmmfast._util.table import slots_of
 from hmmfast.linear import Linear, Predictor, Wanted
 
@@ -114,9 +114,10 @@ class Scalar:
             return cells.reshape(len(cells), *self.shape[1:], *more)
         return cells[:1, : self.n_columns if like else 1].reshape((*like, *more))
 
-    def _group(self, name: str, shape: tuple[int, ...], slots: Any, is_positive: bool) -> Group:
+    def _group(self, name: str, shape: tuple[int, ...], slots: Any, is_positive: bool, *more: Axis) -> Group:
         size = int(np.prod(shape))
-        return Group(name, shape, np.arange(size), slots.reshape(-1, size).T, None, is_positive)
+        axes = (COLUMNS, *more) if len(shape) - len(more) == 2 else more
+        return Group(name, shape, np.arange(size), slots.reshape(-1, size).T, None, is_positive, axes=axes)
 
     def table(self) -> Floats:
         return self._spread(self.value).T
@@ -126,6 +127,8 @@ class Scalar:
 
     def groups(self) -> list[Group]:
         group = self._group(self.name, self.value.shape, slots_of(np.empty(self.shape)), self.role.link != "identity")
+        if self.role.link == "logit":
+            group = group._replace(bounds=(0, 1))
         if not self.role.is_counted:
             return [group]
         entries = np.flatnonzero(self.value)
@@ -172,9 +175,8 @@ class Chance(Scalar):
     def groups(self) -> list[Group]:
         slots = slots_of(np.empty((self.shape[0], self.n_rows)))
         entries = np.flatnonzero((self.value > 0) & (self.value < 1))
-        return [
-            Group(self.name, self.shape, entries, slots[:, ::2].ravel()[entries, None], slots[:, 1::2].ravel()[entries])
-        ]
+        own, complements = slots[:, ::2].ravel()[entries, None], slots[:, 1::2].ravel()[entries]
+        return [Group(self.name, self.shape, entries, own, complements, axes=(None, COLUMNS)[: len(self.shape)])]
 
 
 class LinearScalar(Scalar):
@@ -204,9 +206,10 @@ class LinearScalar(Scalar):
 
     def groups(self) -> list[Group]:
         slots: Any = np.arange(self.n_rows * self.shape[0]).reshape(self.n_rows, -1)
+        intercepts, slopes, _ = linear.cells_in(slots, self.n_inputs)
         return [
-            self._group(f"{self.name}.{part}", getattr(self.value, part).shape, own, False)
-            for part, own in zip(("intercepts", "slopes"), linear.cells_in(slots, self.n_inputs), strict=False)
+            self._group(f"{self.name}.intercepts", self.value.intercepts.shape, intercepts, False),
+            self._group(f"{self.name}.slopes", self.value.slopes.shape, slopes, False, self.value.on),
         ]
 
     def tie(self, rows: Floats) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, frozen
+from hmmfast._util.parameters import Group
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
 from hmmfast.emissions.learner import Learner, window_means
@@ -63,6 +64,10 @@ class VonMises(Elementwise):
         intercepts = self.by_parameter(table)[0][:: self.scalars[0].rows_in_cell]
         intercepts[:] = wrapped(intercepts)
         return super().with_table(table)
+
+    def parameter_groups(self) -> list[Group]:
+        means, *others = super().parameter_groups()
+        return [means._replace(is_angle=True), *others]
 
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:

@@ -1,6 +1,7 @@
 """Standard errors, from the observed information or from the scores' outer products."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,25 @@ CURVATURE_STEP = 1e-3  # standard errors
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
 _ON_BOUNDARY = 0.02  # expected events
 _RUN_OFF = 30  # times itself: the error of a positive number that the data does not bound
+
+
+class Spread(NamedTuple):
+    """How far some numbers may be from their estimates: a parameter table, flat, or a ParametricHMM's theta."""
+
+    errors: Floats
+    """Each number's standard error."""
+    axes: Floats
+    """Its columns are moves of the numbers whose errors are independent. Each is short enough to be nearly linear."""
+    deviations: Floats
+    """The standard error along each axis, in units of its length. It is infinite where the data sets no bound."""
+    edges: Floats
+    """Its columns are moves away from a boundary, of one standard error each."""
+
+    @property
+    def root(self) -> Floats:
+        """Of the covariance, without the edges and whatever is not identified."""
+        is_bounded = np.isfinite(self.deviations)
+        return self.axes[:, is_bounded] * self.deviations[is_bounded]
 
 
 def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
@@ -33,16 +53,19 @@ def moves(model: HMM, is_free: Mask) -> list[tuple[Integers, Integers]]:
 
 def directions(model: HMM, is_free: Mask) -> Floats:
     """The same as the columns of a matrix."""
-    found = moves(model, is_free)
+    return _as_columns(moves(model, is_free), is_free.size)
+
+
+def _as_columns(found: list[tuple[Integers, Integers]], size: int) -> Floats:
     check_dense("a standard error", len(found))
-    basis = np.zeros((is_free.size, len(found)))
+    basis = np.zeros((size, len(found)))
     for column, (rising, falling) in enumerate(found):
         basis[rising, column] = 1
         basis[falling, column] = -1
     return basis
 
 
-def _norms(rows: Floats) -> Floats:
+def row_norms(rows: Floats) -> Floats:
     """Scaled first, since the squares overflow for data in very large or small units."""
     largest = np.abs(rows).max(axis=1, keepdims=True, initial=0)
     return largest[:, 0] * np.linalg.norm(ratio(rows, largest), axis=1)
@@ -51,7 +74,7 @@ def _norms(rows: Floats) -> Floats:
 def complete_deviations(basis: Floats, units: Floats, exposure: Floats) -> Floats:
     """The standard error along each direction by itself, were the states observed."""
     weights = ratio(np.sqrt(exposure + 1), units)
-    lengths = _norms((basis * weights[:, None]).T)
+    lengths = row_norms((basis * weights[:, None]).T)
     return 1 / np.where(lengths > 0, lengths, 1)
 
 
@@ -62,16 +85,25 @@ def curvature(gradient_at: Callable[[Floats], Floats], size: int, steps: Floats 
     return (hessian + hessian.T) / 2
 
 
-def errors_from(information: Floats, basis: Floats) -> Floats:
-    """Of basis @ x, where x has this information and about one standard error as its unit. Infinite if unidentified."""
+def spread_from(information: Floats, basis: Floats) -> Spread:
+    """Of basis @ x, where x has this information and about one standard error as its unit."""
     # A number that a limit holds short of its maximum may have no curvature, and must not spoil the others' errors.
     is_curved = information.diagonal() > 0
     values, vectors = np.linalg.eigh(information * np.outer(is_curved, is_curved))
-    is_flat = values <= _FLAT
-    loadings = basis @ vectors
-    errors = _norms(loadings[:, ~is_flat] / np.sqrt(values[~is_flat]))
-    unbounded = _norms(loadings[:, is_flat]) > 1e-3 * _norms(loadings)
-    return np.where(unbounded, np.inf, errors)
+    deviations = np.where(values <= _FLAT, np.inf, 1 / np.sqrt(np.maximum(values, _FLAT)))
+    axes = basis @ vectors
+    return Spread(errors_along(axes, deviations), axes, deviations, axes[:, :0])
+
+
+def errors_along(slopes: Floats, deviations: Floats) -> Floats:
+    """Of quantities that have a row of these slopes along a Spread's axes. Infinite if unidentified."""
+    is_flat = np.isinf(deviations)
+    errors = row_norms(slopes[:, ~is_flat] * deviations[~is_flat])
+    return np.where(row_norms(slopes[:, is_flat]) > 1e-3 * row_norms(slopes), np.inf, errors)
+
+
+def errors_from(information: Floats, basis: Floats) -> Floats:
+    return spread_from(information, basis).errors
 
 
 def _chances_in_one_visit(model: HMM) -> Floats:
@@ -94,10 +126,15 @@ def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats)
     return errors.reshape(table.shape)
 
 
-def table_errors(
+def table_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats]) -> Floats:
+    """The errors of `table_spread`, in the shape of the table."""
+    return table_spread(model, is_free, visits, information_in).errors.reshape(-1, model.n_states)
+
+
+def table_spread(
     model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats], units: Floats | None = None
-) -> Floats:
-    """Standard errors of the numbers, given the information along any basis of moves of the table.
+) -> Spread:
+    """Of the numbers, given the information along any basis of moves of the table.
 
     A probability or rate with no expected events is on the boundary, where the curvature means nothing. It is held
     fixed, and no free one is given an error below what a single event would change it by. A shape that has run
@@ -116,9 +153,27 @@ def table_errors(
     is_inside = (~counted | has_events) & ~has_run_off
     basis = directions(model, is_free.ravel() & is_inside)
     basis = uncoupled(basis * complete_deviations(basis, units, exposure), model.core, units)
-    errors = np.where(has_run_off, np.inf, errors_from(information_in(basis), basis))
+    spread = spread_from(information_in(basis), basis)
+    errors = np.where(has_run_off, np.inf, spread.errors)
     least = 1 / ((exposure + 1) * chances)
-    return np.where(counted & is_free.ravel(), np.maximum(errors, least), errors).reshape(table.shape)
+    return spread._replace(errors=np.where(counted & is_free.ravel(), np.maximum(errors, least), errors))
+
+
+def with_held_moves(spread: Spread, model: HMM, is_free: Mask) -> Spread:
+    """Of a table, with what its `errors` have beyond the curvature's: as edges, or as axes that have no bound."""
+    table = model.core.table().ravel()
+    inside = errors_along(spread.axes, spread.deviations)
+    beyond = [move for move in moves(model, is_free) if spread.errors[move[0][0]] > 1.000001 * inside[move[0][0]]]
+    slots = [rising[0] for rising, _ in beyond]
+    basis = _as_columns(beyond, len(table))
+    is_open = np.isinf(spread.errors[slots])
+    sizes = spread.errors[slots] * np.sqrt(1 - (inside[slots] / spread.errors[slots]) ** 2)
+    open_axes = (basis * np.where(table[slots] == 0, 1, np.abs(table[slots])))[:, is_open]
+    return spread._replace(
+        axes=np.hstack([spread.axes, open_axes]),
+        deviations=np.append(spread.deviations, np.full(is_open.sum(), np.inf)),
+        edges=basis[:, ~is_open] * sizes[~is_open],
+    )
 
 
 def complete_information(model: HMM, visits: Floats) -> Floats:

@@ -1,9 +1,12 @@
+from collections.abc import Callable
+
 from hmmcore.base.types import Floats, Integers, Observations
 from hmmcore.fitting.mutable_model import MutableModel
 
 class EMSteps:
     counts: Floats
     occupancy: Floats
+    chain_prior: Callable[[Floats], tuple[float, Floats]] | None
     def __init__(
         self, model: MutableModel, observations: Observations, offsets: Integers | None, workers: int
     ) -> None: ...

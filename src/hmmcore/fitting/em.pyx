@@ -58,6 +58,8 @@ cdef class EMSteps:
     """From the last E-step: N rows of transitions, one of first states, then the emission's statistics."""
     cdef readonly object occupancy
     """From the last E-step: the visits to each state, then the number of sequences."""
+    cdef public object chain_prior
+    """None, or a function from a table to a term of the objective, and what that adds to the first rows of `counts`."""
 
     def __init__(self, MutableModel model not None, observations, offsets, int workers):
         self.model = model
@@ -84,7 +86,12 @@ cdef class EMSteps:
         self.model.emission.finish_statistics(
             &self.statistics[0, 0] + self.model.emission_statistics_row * self.model.width)
         self.model.count_transitions(self.statistics, self.visits)
-        return log_likelihoods if self.offsets is None else float(log_likelihoods.sum())
+        log_likelihood = log_likelihoods if self.offsets is None else float(log_likelihoods.sum())
+        if self.chain_prior is None:
+            return log_likelihood
+        term, counts = self.chain_prior(table)
+        self.counts[:len(counts)] += counts
+        return log_likelihood + term
 
     def maximise(self):
         """The parameter table that `counts`, which the caller may have changed, lead to. Once for each E-step."""

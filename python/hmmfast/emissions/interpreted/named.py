@@ -95,9 +95,11 @@ class NamedParameters:
         slots = np.arange(self.table.size).reshape(self.table.shape)
         is_inside = self.room(self.table) > 0
         for name, (shape, rows, is_shared) in self.fields.items():
-            positive = bool(self.lower[rows.start, 0] >= 0)
+            bounds = float(self.lower[rows.start, 0]), float(self.upper[rows.start, 0])
+            positive = bounds[0] >= 0
             if is_shared:
                 entries = np.flatnonzero(is_inside[rows, 0])
-                yield Group(name, shape, entries, slots[rows][entries], None, positive)
+                yield Group(name, shape, entries, slots[rows][entries], None, positive, bounds)
             else:
-                yield free_entries(name, slots[rows].T.reshape(shape), is_inside[rows].T, positive)
+                group = free_entries(name, slots[rows].T.reshape(shape), is_inside[rows].T, positive)
+                yield group._replace(bounds=bounds)

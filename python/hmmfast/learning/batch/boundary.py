@@ -79,7 +79,7 @@ class Surroundings:
             alone = np.where(np.arange(len(change)) == index, change, 0)
             if zeros.allow(alone) and not self.accepts(alone):
                 normals.append(-alone / abs(change[index]))
-                slacks.append(_SHARE_OF_THE_WAY * abs(change[index]) * _largest_share(self.accepts, alone))
+                slacks.append(_SHARE_OF_THE_WAY * abs(change[index]) * largest_share(self.accepts, alone))
         return Limits(np.reshape(normals, (-1, len(change))), np.array(slacks))
 
     def change_for_one_event(self, slot: int) -> Floats:
@@ -92,12 +92,12 @@ class Surroundings:
             return np.inf if table is None else abs(table[slot] - self._table[slot])
 
         linear = direction * event / (self._slopes[slot] @ direction)
-        shortened = linear * _largest_share(lambda change: added_by(change) <= event, linear)
+        shortened = linear * largest_share(lambda change: added_by(change) <= event, linear)
         is_blocked = added_by(shortened) < event / 2  # by another boundary
         return linear if is_blocked else shortened
 
 
-def _largest_share(holds: Callable[[Floats], bool], change: Floats) -> float:
+def largest_share(holds: Callable[[Floats], bool], change: Floats) -> float:
     """Of this change, for which a condition holds that does for none of it. To three digits, and 0 if under 1e-18."""
     share = 1.0
     while not holds(share * change):

@@ -1,6 +1,7 @@
 """Maximum likelihood on a batch of data."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -24,9 +25,10 @@ from hmmfast.learning.batch.candidates import SEARCH_STEPS, candidates
 from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import known_labels
+from hmmfast.learning.batch.prior import Prior, checked_prior
 from hmmfast.learning.batch.quasi_newton import fit_parametric
 from hmmfast.learning.batch.request import Families, On, Request
-from hmmfast.learning.batch.result import FitResult
+from hmmfast.learning.batch.result import FitResult, Recipe
 from hmmfast.learning.batch.search import Search
 from hmmfast.learning.batch.sources import LocalData, Source
 from hmmfast.learning.batch.stand_ins import starts_from_stand_ins
@@ -50,6 +52,7 @@ def fit(
     fixed: Fixed = None,
     shared_variance: bool = False,
     known_states: Any = None,
+    prior: float = 0.0,
     symbols: Symbols | Mapping[Any, Symbols] = None,
     components: int | None = None,
     covariance_type: str | None = None,
@@ -89,6 +92,9 @@ def fit(
         One variance in each column, or one covariance, for all states.
     known_states : (T,)
         The state at each step where it is known, and -1 or NaN elsewhere.
+    prior : float
+        Each state is drawn to the pooled fit by this many observations, and each row of transitions to equal odds by
+        this many moves.
     symbols
         The alphabet of a categorical family. By default it is what occurs in `y`. A dict gives several by column.
     components, covariance_type
@@ -119,7 +125,10 @@ def fit(
     else:
         start = checked_n_states(start, fixed)
         training = read_training(y, given, Request(family, symbols, options, on, time), initial == "stationary")
-    return fit_training(training, start, effort, initial, fixed, known_states)
+    refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
+    result = refit(training, known_states=known_states)
+    result._recipe = Recipe(training, refit)
+    return result
 
 
 def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, time: Key | None) -> HMM:
@@ -178,6 +187,7 @@ def fit_training(
     fixed: Fixed = None,
     known_states: Any = None,
     elsewhere: Elsewhere | None = None,
+    prior: float = 0.0,
 ) -> FitResult:
     """`fit`, once its data has been read. If that is `elsewhere`, `training` has only the excerpt for the search."""
     data, example, chain, names = training
@@ -187,11 +197,12 @@ def fit_training(
     if example.n_states is not None:
         check_magnitude(data)
     if not (isinstance(start, HMM) or example.is_compiled):
-        return _fit_by_stand_ins(training, start, effort, initial, known_states)
+        return _fit_by_stand_ins(training, start, effort, initial, known_states, prior)
     limits = effort.max_iter, effort.tol
+    pull = Prior(prior, data, n_observed, chain) if prior else None
     with progress_bar(effort.progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
-            local = LocalData(data, effort.workers)
+            local = LocalData(data, effort.workers).with_prior(pull)
             return fit_parametric(start.with_columns(names), local, fixed, n_observed, *limits, tick)
         part = data if elsewhere else varied_excerpt(data, SEARCH_STEPS)
         part = part if training.count_terms(part) else data
@@ -201,7 +212,7 @@ def fit_training(
         form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).whole
         labels = None if known_states is None else known_labels(known_states, data, n)
         kind = LocalData if example.is_compiled else TabulatedData
-        source = elsewhere.source if elsewhere else kind(data, effort.workers, labels)
+        source = elsewhere.source if elsewhere else kind(data, effort.workers, labels).with_prior(pull)
         stage = FinalStage(search.learner, source, form, initial, fixed, tick, search.chain, sample)
         result = stage.result(candidates(stage, data, search, effort.restarts, effort.max_iter), n_observed, *limits)
     if names is not None:
@@ -209,15 +220,17 @@ def fit_training(
     return result
 
 
-def _fit_by_stand_ins(training: Training, n: int, effort: Effort, initial: str | None, known_states: Any) -> FitResult:
+def _fit_by_stand_ins(
+    training: Training, n: int, effort: Effort, initial: str | None, known_states: Any, prior: float
+) -> FitResult:
     """From a number of states, with a family of scipy.stats."""
 
     def fitted(training: Training, start: int | HMM, effort: Effort) -> FitResult:
-        return fit_training(training, start, effort, initial, None, known_states)
+        return fit_training(training, start, effort, initial, None, known_states, prior=prior)
 
     starts = starts_from_stand_ins(training, lambda simpler: fitted(simpler, n, effort).model, effort.workers)
     results = [
         fitted(training._replace(example=start.core.family, chain=start.core.form), start, effort._replace(restarts=0))
         for start in starts
     ]
-    return max(results, key=lambda own: (-own._soundness.n_flawed_states, own.log_likelihood - own._soundness.unearned))
+    return max(results, key=lambda own: (-own._soundness.n_flawed_states, own.history[-1] - own._soundness.unearned))

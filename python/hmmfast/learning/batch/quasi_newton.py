@@ -13,6 +13,7 @@ from hmmfast._util.progress import Tick
 from hmmfast.learning import uncertainty
 from hmmfast.learning.batch.boundary import Surroundings, best_step
 from hmmfast.learning.batch.constraints import Fixed, read_fixed
+from hmmfast.learning.batch.ranges import Ranges, ThetaRanges
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.learning.batch.sources import Source
 from hmmfast.parametric import ParametricHMM
@@ -36,7 +37,11 @@ class ParametricFit(FitResult):
         return int(self._is_free.sum())
 
     @cached_property
-    def _standard_errors(self) -> Floats:
+    def _ranges(self) -> Ranges:
+        return ThetaRanges(self.model)
+
+    @cached_property
+    def _spread(self) -> uncertainty.Spread:
         """A direction in which theta is on a boundary is held, since the curvature there means nothing.
 
         Its own error is the change that one event would make; or, at a limit that `build` sets, what it would be were
@@ -63,13 +68,17 @@ class ParametricFit(FitResult):
             return _slope(model.with_parameters(model.parameters + axes @ shift), self._source)[1] @ axes
 
         try:
-            errors = uncertainty.errors_from(uncertainty.curvature(gradient_at, axes.shape[1]), axes)
+            inside = uncertainty.spread_from(uncertainty.curvature(gradient_at, axes.shape[1]), axes)
         except ValueError as error:
             raise ValueError(
                 f"theta is on an edge of what build accepts that joins several of its entries ({error}): write theta "
                 "so that one entry measures the distance to that edge"
             ) from None
-        return np.abs([errors, *least_changes]).max(axis=0)
+        edges = np.reshape(least_changes, (-1, len(inside.errors)))
+        # Of a change and its opposite, the one that leads away from the boundary has the more room.
+        share = self._ranges.valid_share
+        edges *= np.array([1 if share(change) >= share(-change) else -1 for change in edges]).reshape(-1, 1)
+        return inside._replace(errors=np.abs([inside.errors, *edges]).max(axis=0), edges=edges.T)
 
 
 def _allowed_step(around: Surroundings, gradient: Floats, inverse: Floats) -> Floats:

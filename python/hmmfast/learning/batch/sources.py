@@ -1,15 +1,19 @@
 """Where a fit's E-step comes from. EM itself is the same for every source."""
 
-from typing import Any, NoReturn
+import copy
+from functools import partial
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hmmcore import smoother
+from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.fitting.em import EMSteps
 from hmmfast._data.past import has_gaps
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.core import Core
 from hmmfast._inference.failures import has_failed
 from hmmfast._inference.gaps import expectations
 from hmmfast._inference.parts import Expectations
@@ -19,6 +23,7 @@ from hmmfast._util.checks import Floats
 from hmmfast.emissions.learner import Learner
 from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.learning.batch.model_steps import GradientSteps
+from hmmfast.learning.batch.prior import Prior
 from hmmfast.model import HMM
 from hmmfast.results import total_of
 
@@ -29,6 +34,8 @@ class Source:
     n_sequences: int
     labels: Floats | None = None
     """The state at each step where it is known, and NaN elsewhere."""
+    prior: Prior | None = None
+    """If there is one, every log-likelihood that the source gives has its terms added."""
     steps_after_a_leap = False
     """Whether an extrapolated table must go through an M-step before it is judged."""
 
@@ -56,6 +63,10 @@ class Source:
         """
         units = natural_units(model.core)
         return units, np.zeros(units.shape)
+
+    def sequences(self) -> Sequences:
+        """All of the data, with its inputs."""
+        raise TypeError("the data of this fit is on the workers: fit a part of it here, from the fitted model")
 
     def pseudo_residuals(self, model: HMM) -> Floats:
         raise NotImplementedError
@@ -88,24 +99,48 @@ class LocalData(Source):
             return GradientSteps(rows.shape[1], learner, constraints, self._across_gaps, is_labelled)
         shortcut = None if is_labelled else learner.family(constraints.form).shortcut(rows)
         kernel, rows = shortcut or (None, rows)
-        return EMSteps(constraints.mutable_model(learner, is_labelled, kernel), rows, self.data.offsets, self.workers)
+        if self.prior is not None:
+            kernel = self.prior.pooled(kernel or learner.family(constraints.form).kernel(constraints.form.shape[1]))
+        steps = EMSteps(constraints.mutable_model(learner, is_labelled, kernel), rows, self.data.offsets, self.workers)
+        if self.prior is not None:
+            steps.chain_prior = partial(self.prior.chain_counts, constraints.chain)
+        return steps
 
     def _across_gaps(self, model: HMM) -> Expectations | None:
         log_probs, *counts = expectations.expect(model.core, self.data, self.workers, self.labels)
-        return None if has_failed(log_probs) else Expectations(total_of(log_probs), *counts)
+        if has_failed(log_probs):
+            return None
+        expected = Expectations(total_of(log_probs), *counts)
+        return expected if self.prior is None else self.prior.added_across_gaps(expected, model.core, self.workers)
 
     def expect(self, model: HMM) -> Expectations:
         core = model.core
-        if self.labels is None:
+        if self.labels is None and self.prior is None:
             return core.expect(self.data, self.workers)
         if core.has_gaps(self.data):
-            log_probs, *counts = expectations.expect(core, self.data, self.workers, self.labels)
+            expected = self._across_gaps(model)
         else:
-            rows = self.labelled(self.data.values, core.kernel.n_columns)
-            log_probs, *counts = smoother.expect(
-                core.chain, Labelled(core.kernel), rows, self.data.offsets, self.workers
-            )
-        return Expectations(total_of(log_probs), *counts)
+            expected = self._expect_under(core, core.kernel, self.data.values)
+        return expected or self.refuse(model)
+
+    def _expect_under(self, core: Core, kernel: Kernel, rows: NDArray[Any]) -> Expectations | None:
+        """With the labels and the prior. None for impossible data."""
+        rows = self.labelled(rows, kernel.n_columns)
+        kernel = kernel if self.prior is None else self.prior.pooled(kernel)
+        kernel = kernel if self.labels is None else Labelled(kernel)
+        log_probs, *counts = smoother.expect(core.chain, kernel, rows, self.data.offsets, self.workers)
+        if has_failed(log_probs):
+            return None
+        expected = Expectations(total_of(log_probs), *counts)
+        return expected if self.prior is None else self.prior.added_to_chain(expected, core)
+
+    def with_prior(self, prior: Prior | None) -> Self:
+        twin = copy.copy(self)
+        twin.prior = prior
+        return twin
+
+    def sequences(self) -> Sequences:
+        return self.data
 
     def refuse(self, model: HMM) -> NoReturn:
         model.core.expect(self.data, self.workers)  # raises if the data is impossible by itself

@@ -5,6 +5,7 @@ done here, from the posterior. Both arrays are (T, N).
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -76,13 +77,15 @@ class TabulatedSteps(EMSteps):
         source: LocalData,
         constraints: Constraints,
     ) -> None:
-        self._kernel = kernel
+        is_labelled = source.labels is not None
+        self._kernel = Labelled(kernel) if is_labelled else kernel
         self._entries = entries
         self._parts = parts
         self._constraints = constraints
         self._is_free = constraints.is_free
         self._offsets = source.data.offsets
         self._workers = source.workers
+        self._share = 0.0 if source.prior is None else source.prior.share
         self._table = constraints.form
         self._posterior = np.empty((len(entries), kernel.n_states))
         self._bounds = np.multiply.outer([-np.inf, np.inf], np.ones((len(constraints.form), 1)))
@@ -93,7 +96,10 @@ class TabulatedSteps(EMSteps):
             part.start.checked_units(named, part.values)
             self._is_free[part.rows] &= named.room(named.table) > 0
             self._bounds[:, part.rows] = inner_bounds(named)
-        super().__init__(constraints.mutable_model(learner, kernel=kernel), entries, self._offsets, self._workers)
+        if source.prior is not None:
+            kernel = source.prior.pooled(kernel)
+            self.chain_prior = partial(source.prior.chain_counts, constraints.chain)
+        super().__init__(constraints.mutable_model(learner, is_labelled, kernel), entries, self._offsets, self._workers)
 
     def _tabulate(self, part: Part, table: Floats) -> bool:
         """False if the numbers are not valid."""
@@ -125,7 +131,10 @@ class TabulatedSteps(EMSteps):
         for part in self._parts:
             family = part.start.with_table(table[part.rows])
             is_free = self._is_free[part.rows]
-            outcome = maximised(family, part.values, part.weights(self._posterior), is_free)
+            weights = part.weights(self._posterior)
+            if self._share:
+                weights = weights + part.weights(np.where(self._entries[:, part.columns] > -np.inf, self._share, 0))
+            outcome = maximised(family, part.values, weights, is_free)
             part.kernel.units[:] = outcome.units
             self.is_on_edge |= outcome.is_on_edge
             following[part.rows] = np.where(is_free, outcome.table.clip(*self._bounds[:, part.rows]), table[part.rows])
@@ -148,7 +157,6 @@ class TabulatedData(LocalData):
         kernel = pages.kernel
         if self.labels is not None:
             entries = np.asfortranarray(self.labelled(entries, kernel.n_columns))
-            kernel = Labelled(kernel)
         first_row = len(constraints.form) - 1 - learner.size
         parts = [part for part in parts_of(pages, self.data, first_row) if constraints.is_free[part.rows].any()]
         # A user's M-step may keep a constraint that a leap has broken, so the leap itself must not win.
@@ -164,15 +172,14 @@ class TabulatedData(LocalData):
     def expect(self, model: HMM) -> Expectations:
         core = model.core
         pages = DensityPages(core.family, core.n_states, _SLOPE_STEP)
-        if self.labels is None:
+        if self.labels is None and self.prior is None:
             log_probs, *counts = pages.run(smoother.expect, core.chain, self.data)
+            expected = None if has_failed(log_probs) else Expectations(total_of(log_probs), *counts)
         else:
-            entries = self.labelled(pages.whole(self.data), pages.kernel.n_columns)
-            kernel = Labelled(pages.kernel)
-            log_probs, *counts = smoother.expect(core.chain, kernel, entries, self.data.offsets, self.workers)
-        if has_failed(log_probs):
+            expected = self._expect_under(core, pages.kernel, pages.whole(self.data))
+        if expected is None:
             raise ValueError("the estimate puts an observation on the edge of the support, where errors are undefined")
-        return Expectations(total_of(log_probs), *counts)
+        return expected
 
     def error_scales(self, model: HMM) -> tuple[Floats, Floats]:
         units, inverse_steps = super().error_scales(model)
