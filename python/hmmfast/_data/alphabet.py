@@ -18,7 +18,10 @@ _LARGEST_TABLE = 1 << 16
 
 
 class Alphabet:
-    def __init__(self, symbols: str | Iterable[Label]) -> None:
+    """With `skips_unknown`, a label that is not one of the symbols is missing, and no error."""
+
+    def __init__(self, symbols: str | Iterable[Label], skips_unknown: bool = False) -> None:
+        self._skips_unknown = skips_unknown
         if isinstance(symbols, bytes | set | frozenset) or not isinstance(symbols, Iterable):
             raise TypeError(f"symbols must be a string or a list of labels, not {type(symbols).__name__}")
         self.labels = tuple(label.item() if isinstance(label, np.generic) else label for label in symbols)
@@ -58,7 +61,7 @@ class Alphabet:
             is_known = self.array[codes] == values
             if is_known.all():
                 return codes
-            if values.dtype.kind == "f" and (is_known | np.isnan(values)).all():
+            if self._skips_unknown or (values.dtype.kind == "f" and (is_known | np.isnan(values)).all()):
                 return np.where(is_known, codes, np.nan)
         return self._encode_each(values, name)
 
@@ -84,9 +87,10 @@ class Alphabet:
             raise TypeError(f"{name} is a string, but the symbols are not single letters: give a list of labels")
         if self._ascii_table is not None and text.isascii():
             codes = text.encode("ascii").translate(self._ascii_table)
-            if (index := codes.find(_UNKNOWN)) >= 0:
+            if (index := codes.find(_UNKNOWN)) < 0:
+                return np.frombuffer(codes, np.uint8)
+            if not self._skips_unknown:
                 raise self._unknown(text[index], index, name)
-            return np.frombuffer(codes, np.uint8)
         return self.encode(np.frombuffer(text.encode("utf-32-le"), "<U1"), name)
 
     def _encode_each(self, values: NDArray[Any], name: str) -> NDArray[Any]:
@@ -94,7 +98,7 @@ class Alphabet:
         for index, label in enumerate(values.ravel().tolist()):
             # What cannot be saved, such as an interval, goes by its text.
             code = self._codes.get(label if isinstance(label, Label | np.generic) or is_missing(label) else str(label))
-            if code is None and not is_missing(label):
+            if code is None and not (self._skips_unknown or is_missing(label)):
                 raise self._unknown(label, index, name)
             codes[index] = np.nan if code is None else code
         return codes.reshape(values.shape)
@@ -102,6 +106,7 @@ class Alphabet:
     def _unknown(self, label: object, index: int, name: str) -> ValueError:
         message = (
             f"{name} has symbol {label!r} at {Place(index)}, but the symbols allowed are {listed(self.labels)}; put "
-            "None in its place to treat it as missing, or make the model with it among its symbols="
+            "None in its place to treat it as missing, or make the model with it among its symbols=, or with "
+            'unknown="missing"'
         )
         return at(Place(index), ValueError(message))

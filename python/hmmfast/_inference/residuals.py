@@ -7,7 +7,8 @@ from hmmfast._data.sequences import Sequences
 from hmmfast._inference.core import Core
 from hmmfast._inference.gaps.bridge import Bridge
 from hmmfast._inference.wide_laws import WideLaws
-from hmmfast._util.checks import Floats, batches
+from hmmfast._util.checks import Floats, Seed, batches, random_generator
+from hmmfast.emissions.family import Family
 from hmmfast.emissions.gaussian import normal_tails
 
 
@@ -41,19 +42,40 @@ def _fill_gap_steps(bridge: Bridge, laws: WideLaws, residuals: Floats) -> None:
             residuals[steps] = _deviates(weights[:, :, None], normal_tails(deviates[:, :, None]))
 
 
-def pseudo_residuals(model: Core, data: Sequences, workers: int) -> Floats:
-    family = model.family
+def readable_by(part: Family, rows: Floats) -> Floats:
+    """Its columns of the kernel's rows, as its `log_tails` takes them."""
+    return (rows if part.tails_see_gaps else np.nan_to_num(rows))[:, None]
+
+
+def _tails(part: Family, values: Floats, laws: Floats, rng: "np.random.Generator | None") -> tuple[Floats, Floats]:
+    """With `rng`, a random share of the observation's own probability counts as below it, in place of half."""
+    if rng is None:
+        return part.forecast_tails(values, laws)
+    under, over = (part.forecast_tails(part.beside(values, side), laws) for side in (-1, 1))
+    shares = rng.random((len(values), 1, under[0].shape[2]))
+    below, above = (
+        np.logaddexp(low + np.log1p(-shares), high + np.log(shares)) for low, high in zip(under, over, strict=True)
+    )
+    return below, above
+
+
+def pseudo_residuals(model: Core, data: Sequences, workers: int, seed: Seed = None) -> Floats:
+    """With a seed, counts, symbols and exact zeros take a random place in their step: Dunn and Smyth's residuals."""
+    # A stream of its own, since the same seed may have drawn the data.
+    rng = None if seed is None else np.random.default_rng(random_generator(seed).integers(2**63))
     n_columns = model.kernel.n_columns
     observed = [at for at, source in enumerate(model.reader.sources) if isinstance(source, Observed) and not source.lag]
     laws = model.wide_filter(data, workers)[1]
     residuals = np.empty((len(data.values), model.reader.n_columns))
     for rows in batches(max(len(data.values), 1), 16 * model.chain.n_states * n_columns):
-        values = data.values[rows].reshape(-1, 1, model.row_width)[:, :, :n_columns].astype(np.float64)
+        values = data.values[rows].reshape(-1, model.row_width)[:, :n_columns].astype(np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
-            weights = laws.log_predicted(rows)[:, :, None]
-            tails = family.log_tails(values if family.tails_see_gaps else np.nan_to_num(values))
-            deviates = _deviates(weights, tails)
-        residuals[rows] = np.where(np.isnan(values[:, 0, observed]), np.nan, deviates)
+            weights = laws.log_predicted(rows)
+            deviates = [
+                _deviates(weights[:, :, None], _tails(part, readable_by(part, values[:, own]), np.exp(weights), rng))
+                for part, own in model.family.parts()
+            ]
+        residuals[rows] = np.where(np.isnan(values[:, observed]), np.nan, np.hstack(deviates))
     if model.has_gaps(data):
         _fill_gap_steps(Bridge.of(model, data), laws, residuals)
     if model.reader.inputs.n_columns:

@@ -81,8 +81,10 @@ class Bernoulli(Elementwise):
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         (probs,) = parameters
-        half = np.where(values == 1, probs, 1 - probs) / 2
-        return np.log(half + (values == 1) * (1 - probs)), np.log(half + (values == 0) * probs)
+        of_zero, of_one = (1 + np.sign(values)) / 2, (1 + np.sign(values - 1)) / 2  # the shares that lie below
+        return np.log(of_zero * (1 - probs) + of_one * probs), np.log(
+            (1 - of_zero) * (1 - probs) + (1 - of_one) * probs
+        )
 
 
 class BernoulliLearner(Learner, family=Bernoulli):

@@ -13,12 +13,17 @@ from hmmfast._data.alphabet import Alphabet, Label
 from hmmfast._data.inputs import Columns, Observed
 from hmmfast._data.sequences import as_numbers
 from hmmfast._util.arrays import Mask, cumulative, ratio
-from hmmfast._util.checks import Floats, Integers, distributions
+from hmmfast._util.checks import Floats, Integers, distributions, one_of
 from hmmfast._util.parameters import Group, probability_rows
 from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family
 from hmmfast.emissions.learner import Learner, normalised
 from hmmfast.linear import Linear, Logits, Predictor, Wanted
+
+
+def checked_unknown(unknown: str) -> str:
+    one_of("unknown", unknown, ("error", "missing"))
+    return unknown
 
 
 class Categorical(Family):
@@ -30,6 +35,8 @@ class Categorical(Family):
         Each row is a state's law.
     symbols : str or list of labels, optional
         With them the observations are text or labels; without, the numbers 0 to M - 1.
+    unknown : "error" or "missing"
+        What any other symbol is.
     """
 
     family_name = "categorical"
@@ -39,15 +46,19 @@ class Categorical(Family):
     n_states: int
     probs: Floats
     symbols: str | tuple[Label, ...] | None
+    unknown: str
     n_symbols: int
     _alphabet: Alphabet | None
     _logits: Logits | None
     """If `probs` is a Linear."""
 
-    def __init__(self, probs: ArrayLike | Linear, symbols: str | Iterable[Label] | None = None) -> None:
+    def __init__(
+        self, probs: ArrayLike | Linear, symbols: str | Iterable[Label] | None = None, unknown: str = "error"
+    ) -> None:
+        self._set(unknown=checked_unknown(unknown))
         logits = Logits("probs", probs, 2) if isinstance(probs, Linear) else None
         laws = distributions("probs", probs, 2) if not isinstance(probs, Linear) else probs.intercepts
-        alphabet = None if symbols is None else Alphabet(symbols)
+        alphabet = None if symbols is None else Alphabet(symbols, unknown == "missing")
         if alphabet is not None:
             if len(alphabet.labels) != laws.shape[1]:
                 raise ValueError(f"symbols has {len(alphabet.labels)} labels, but probs has {laws.shape[1]} columns")
@@ -59,12 +70,13 @@ class Categorical(Family):
             self._set(has_linear=True, has_exact_m_step=False)
 
     def _fields(self) -> dict[str, Any]:
-        return {"probs": self.probs, "symbols": self.symbols}
+        fields = {"probs": self.probs, "symbols": self.symbols}
+        return fields if self.unknown == "error" else fields | {"unknown": self.unknown}
 
     @classmethod
-    def uniform(cls, n_symbols: int, symbols: str | Iterable[Label] | None = None) -> Self:
+    def uniform(cls, n_symbols: int, symbols: str | Iterable[Label] | None = None, unknown: str = "error") -> Self:
         """Its example, which needs an alphabet as the other families' do not."""
-        return cls(np.full((2, n_symbols), 1 / n_symbols), symbols)
+        return cls(np.full((2, n_symbols), 1 / n_symbols), symbols, unknown)
 
     def width(self, n_states: int | None = None) -> int:
         return 1
@@ -74,10 +86,10 @@ class Categorical(Family):
 
     def depending_on(self, name: str, wanted: Wanted) -> Self:
         with np.errstate(divide="ignore"):
-            return type(self)(wanted.flat(np.log(self.probs)), self.symbols)
+            return type(self)(wanted.flat(np.log(self.probs)), self.symbols, self.unknown)
 
     def without_inputs(self) -> Self:
-        return self if self._logits is None else type(self)(self._logits.laws(), self.symbols)
+        return self if self._logits is None else type(self)(self._logits.laws(), self.symbols, self.unknown)
 
     def predictors(self) -> list[Predictor]:
         return [] if self._logits is None else [own.shifted(0, 1) for own in self._logits.predictors()]
@@ -95,7 +107,18 @@ class Categorical(Family):
 
         return LinearCategorical(self._logits.kernel())
 
+    @property
+    def takes_plain_numbers(self) -> bool:
+        return self.symbols is None and self.unknown == "error"
+
     def encode(self, y: Any, name: str) -> NDArray[Any]:
+        codes = self._codes(y, name)
+        if self.unknown == "error":
+            return codes
+        is_unknown = ((codes < 0) | (codes >= self.n_symbols)) & ~self.is_outside_support(codes)
+        return np.where(is_unknown, np.nan, codes) if is_unknown.any() else codes
+
+    def _codes(self, y: Any, name: str) -> NDArray[Any]:
         if self._alphabet is not None:
             return self._alphabet.encode(y, name)
         try:
@@ -119,7 +142,9 @@ class Categorical(Family):
         return self.probs.T if self._logits is None else self._logits.table()
 
     def with_table(self, table: Floats) -> Self:
-        return type(self)(table.T if self._logits is None else self._logits.with_table(table).linear, self.symbols)
+        return type(self)(
+            table.T if self._logits is None else self._logits.with_table(table).linear, self.symbols, self.unknown
+        )
 
     def parameter_groups(self) -> list[Group]:
         symbols = None if self._alphabet is None else self._alphabet.labels
@@ -152,10 +177,13 @@ class Categorical(Family):
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         probs = self._laws(values[:, 0])
         steps = np.arange(len(values)) if len(probs) > 1 else 0
-        codes = values[:, 0, 0].astype(np.intp)
-        below = probs.cumsum(axis=2) - probs / 2
-        above = probs[:, :, ::-1].cumsum(axis=2)[:, :, ::-1] - probs / 2
-        return np.log(below)[steps, :, codes, None], np.log(above)[steps, :, codes, None]
+        codes = values[:, 0, 0].round().astype(np.intp)
+        share_below = (1 + np.sign(values[:, 0, :1] - codes[:, None])) / 2
+        own = probs[steps, :, codes]
+        padded = np.pad(probs, ((0, 0), (0, 0), (1, 1)))
+        below = padded.cumsum(axis=2)[steps, :, codes] + share_below * own
+        above = padded[:, :, ::-1].cumsum(axis=2)[:, :, ::-1][steps, :, codes + 2] + (1 - share_below) * own
+        return np.log(below)[:, :, None], np.log(above)[:, :, None]
 
     def _drawn(self, laws: Floats, rows: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         codes = markov.draw(cumulative(laws), rows, rng.random(len(rows)))

@@ -15,7 +15,7 @@ from hmmfast.emissions.interpreted.formula import Formula
 from hmmfast.emissions.interpreted.named import Interval, NamedParameters
 from hmmfast.emissions.interpreted.pages import DensityPages
 from hmmfast.emissions.tails import discrete_tails
-from hmmfast.emissions.von_mises import circular_tails
+from hmmfast.emissions.von_mises import VonMises, circular_tails
 
 # SciPy takes longer to import than all the rest, so it waits until a family is made.
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ class Distribution(Formula):
         estimated = {key: bounds for key in given if (bounds := domains[key]) is not None}
         self._set(**given, n_states=max(lengths.values()), scipy_family=family, parameters=estimated)
         self._set(_columns={key: np.full(self.n_states, value)[:, None] for key, value in given.items()})
+        self._set(is_discrete=self._has_mass_function())
         self._set(_name=name, _given=given, _form=form_of(family, name, set(given)))
         self._check_values(domains)
 
@@ -155,6 +156,11 @@ class Distribution(Formula):
         if self._name == "vonmises":
             return circular_tails(values, given.get("loc", np.zeros(1)), given["kappa"])
         return family.logcdf(values, **given), family.logsf(values, **given)
+
+    def forecast_tails(self, values: Floats, laws: Floats) -> tuple[Floats, Floats]:
+        if self._name != "vonmises":
+            return self.log_tails(values)
+        return VonMises(self._columns.get("loc", 0), self._columns["kappa"]).forecast_tails(values, laws)
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         drawn = np.empty(len(states), np.int64 if self._has_mass_function() else np.float64)

@@ -189,9 +189,12 @@ class Elementwise(Family):
     def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
         return self.mixed(laws, *np.broadcast_arrays(*self.moments_of(*self._at(rows))))
 
+    def parameters_by_column(self, rows: Floats) -> list[Floats]:
+        """At each of the kernel's rows: (T, N, D), or with 1 for T where they are constant."""
+        return [value.reshape(len(value), self.n_states, self.width()) for value in self._at(rows)]
+
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        parameters = (value.reshape(len(value), self.n_states, self.width()) for value in self._at(values[:, 0]))
-        return self.tails_of(values[:, :, : self.width()], *parameters)
+        return self.tails_of(values[:, :, : self.width()], *self.parameters_by_column(values[:, 0]))
 
 
 def law_named(name: str) -> object:

@@ -255,9 +255,19 @@ class Family(Immutable, Emission):
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         """For the kernel's rows, as (T, 1, W), the (T, N, D) log-probabilities of less and of more. Each has half of
-        equality.
+        equality. A value may lie between the points of a discrete law.
         """
         raise TypeError(f"{self.class_name} emissions have no law of the observations")
+
+    def forecast_tails(self, values: Floats, laws: Floats) -> tuple[Floats, Floats]:
+        """The same, in a forecast under which the states have these (T, N) laws. Only angles need to know those."""
+        return self.log_tails(values)
+
+    def beside(self, values: Floats, side: int) -> Floats:
+        """Such rows, with each observation moved down (-1) or up (1) past any probability that its own value has."""
+        moved = values.copy()
+        moved[:, :, : self.width()] += side * (0.25 if self.is_discrete else 1e-300)
+        return moved
 
     # Its parameters. The defaults are for a family that has none.
 

@@ -118,7 +118,7 @@ class Weibull(Amount):
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         scales, shapes = parameters
-        log_hazards = np.minimum(shapes * np.log(values / scales), 700)  # as in the kernel
+        log_hazards = np.minimum(shapes * np.log(np.maximum(values, 0) / scales), 700)  # as in the kernel
         hazards = np.exp(log_hazards)
         return np.where(log_hazards < -40, log_hazards, np.log(-np.expm1(-hazards))), -hazards
 
@@ -162,7 +162,7 @@ class LogNormal(Amount):
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         means, variances = parameters
-        return normal_tails((np.log(values) - means) / np.sqrt(variances))
+        return normal_tails((np.log(np.maximum(values, 0)) - means) / np.sqrt(variances))
 
     def to_normal(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
         return first, second

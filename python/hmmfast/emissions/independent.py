@@ -41,7 +41,6 @@ class Independent(Family):
     """Each family's, of the kernel's rows."""
     _observed: list[slice]
     """Each family's, of the observations."""
-    tails_see_gaps = True
 
     def __init__(self, *emissions: Emission) -> None:
         if not emissions:
@@ -103,7 +102,7 @@ class Independent(Family):
         return DensityPages(self, n_states).log_densities(data)
 
     def encode(self, y: Any, name: str) -> NDArray[Any]:
-        if all(getattr(part, "symbols", None) is None for part in self._families if part.is_compiled):
+        if all(part.takes_plain_numbers for part in self._families if isinstance(part, Categorical)):
             return as_numbers(y, name)
         cells = column_arrays(y)
         if cells is None:
@@ -152,12 +151,6 @@ class Independent(Family):
         """A categorical column gives as many as it has symbols."""
         means, variances = zip(*(part.moments() for part in self._families), strict=True)
         return np.column_stack(means), np.column_stack(variances)
-
-    def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
-        filled = np.nan_to_num(values)
-        tails = (part.log_tails((values if part.tails_see_gaps else filled)[:, :, own]) for part, own in self.parts())
-        below, above = zip(*tails, strict=True)
-        return np.concatenate(below, axis=2), np.concatenate(above, axis=2)
 
     def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
         forecasts = (part.forecast(laws, matrices, rows[:, own]) for part, own in self.parts())

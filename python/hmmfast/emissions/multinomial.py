@@ -14,6 +14,7 @@ from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import Learner, normalised, window_means
 from hmmfast.emissions.poisson import is_no_count
+from hmmfast.emissions.tails import discrete_tails
 
 
 class Multinomial(Family):
@@ -86,9 +87,7 @@ class Multinomial(Family):
         is_seen = values == values
         counts = np.where(is_seen, values, 0)
         shares = ratio(self.probs * is_seen, (self.probs * is_seen).sum(axis=2, keepdims=True))
-        law = binom(counts.sum(axis=2, keepdims=True), shares)
-        half = law.logpmf(counts) - np.log(2)
-        return np.logaddexp(law.logcdf(counts - 1), half), np.logaddexp(law.logsf(counts), half)
+        return discrete_tails(binom(counts.round().sum(axis=2, keepdims=True), shares), counts)
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> Integers:
         return rng.multinomial(self.n_trials, self.probs.take(states, axis=0))

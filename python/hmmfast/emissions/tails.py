@@ -10,7 +10,7 @@ from hmmfast._util.checks import Floats
 def discrete_tails(law: Any, values: Floats, log_masses: Floats | None = None) -> tuple[Floats, Floats]:
     """`log_masses` replaces the law's own."""
     half = (law.logpmf(values) if log_masses is None else log_masses) - np.log(2)
-    return np.logaddexp(law.logcdf(values - 1), half), np.logaddexp(law.logsf(values), half)
+    return np.logaddexp(law.logcdf(np.ceil(values) - 1), half), np.logaddexp(law.logsf(np.floor(values)), half)
 
 
 def continuous_tails(law: Any, values: Floats) -> tuple[Floats, Floats]:

@@ -99,6 +99,12 @@ class VonMises(Elementwise):
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         return circular_tails(values, *parameters)
 
+    def forecast_tails(self, values: Floats, laws: Floats) -> tuple[Floats, Floats]:
+        """They count from the angle opposite the forecast's mean, so they do not depend on where zero is."""
+        means, concentrations = self.parameters_by_column(values[:, 0])
+        centres = self.mixed(laws, *self.moments_of(means, concentrations))[0][:, None]
+        return circular_tails(values[:, :, : self.width()] - centres, means - centres, concentrations)
+
 
 class VonMisesLearner(Learner, family=VonMises):
     """A state is summed up by its *resultant*, the mean of exp(i y), of length about k / (1/2 + sqrt(k^2 + 9/4))."""

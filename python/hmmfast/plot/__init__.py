@@ -5,8 +5,11 @@ try:
 except ImportError:
     raise ImportError('plots need matplotlib: in the source folder of hmmfast, run pip install ".[plot]"') from None
 
+from hmmfast.plot._densities import densities
 from hmmfast.plot._posterior import posterior
+from hmmfast.plot._residuals import residuals
 from hmmfast.plot._series import series
 from hmmfast.plot._trace import trace
+from hmmfast.plot._transitions import transitions
 
-__all__ = ["posterior", "series", "trace"]
+__all__ = ["densities", "posterior", "residuals", "series", "trace", "transitions"]

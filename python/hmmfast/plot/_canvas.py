@@ -12,21 +12,37 @@ from hmmfast._util.checks import Floats
 
 MOST_NAMED = 20  # entries in a legend
 _MOST_PANELS = 32
+_MOST_IN_A_GRID = 64
 
 
 def panels(ax: Any, count: int) -> list[Axes]:
     """`count` axes: new ones above each other, those given, or the one given for all."""
     if ax is None:
-        from matplotlib import pyplot
+        return _new_axes((count, 1), (11, 1.7 + 1.6 * count), _MOST_PANELS, sharex=True)
+    return _given_axes(ax, count, may_share=True)
 
-        if count > _MOST_PANELS:
-            raise ValueError(f"the figure would have {count} panels, but the limit is {_MOST_PANELS}: pick fewer")
-        size = 11, 1.7 + 1.6 * count
-        return list(pyplot.subplots(count, sharex=True, squeeze=False, figsize=size, layout="constrained")[1].flat)
+
+def grid(ax: Any, n_rows: int, n_columns: int, size: tuple[float, float], **sharing: bool) -> list[Axes]:
+    """Row by row: new axes, each of this size in inches; or those given."""
+    if ax is None:
+        inches = size[0] * n_columns + 0.5, size[1] * n_rows + 0.5
+        return _new_axes((n_rows, n_columns), inches, _MOST_IN_A_GRID, **sharing)
+    return _given_axes(ax, n_rows * n_columns, may_share=False)
+
+
+def _new_axes(shape: tuple[int, int], inches: tuple[float, float], most: int, **sharing: Any) -> list[Axes]:
+    from matplotlib import pyplot
+
+    if (count := shape[0] * shape[1]) > most:
+        raise ValueError(f"the figure would have {count} panels, but the limit is {most}: pick fewer")
+    return list(pyplot.subplots(*shape, squeeze=False, figsize=inches, layout="constrained", **sharing)[1].flat)
+
+
+def _given_axes(ax: Any, count: int, may_share: bool) -> list[Axes]:
     given = list(np.ravel(ax))
     if not all(isinstance(entry, Axes) for entry in given):
         raise TypeError(f"ax must be a matplotlib Axes, or a list of them, not {type(ax).__name__}")
-    if len(given) not in (1, count):
+    if len(given) != count and not (may_share and len(given) == 1):
         raise ValueError(f"ax has {len(given)} axes, but there are {count} panels to draw")
     return given * (count // len(given))
 

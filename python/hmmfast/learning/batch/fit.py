@@ -54,6 +54,7 @@ def fit(
     known_states: Any = None,
     prior: float = 0.0,
     symbols: Symbols | Mapping[Any, Symbols] = None,
+    unknown: str = "error",
     components: int | None = None,
     covariance_type: str | None = None,
     order: int | None = None,
@@ -97,6 +98,8 @@ def fit(
         this many moves.
     symbols
         The alphabet of a categorical family. By default it is what occurs in `y`. A dict gives several by column.
+    unknown : "error" or "missing"
+        What a symbol outside that alphabet is, in `y` and to the fitted model.
     components, covariance_type
         For "gaussian_mixture": how many in each state (2), and "spherical", "diag" (the default), "full" or "tied".
     order : int
@@ -119,12 +122,16 @@ def fit(
             initial == "stationary" or shared_variance or known_states is not None or restarts
         ):
             raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
+        if unknown != "error":
+            raise ValueError("unknown goes with a number of states: give it to the start model's Categorical")
         start = checked_start(start, family, symbols, options, on, time)
         is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
         training = training_for(start, y, given, is_stationary)
     else:
         start = checked_n_states(start, fixed)
-        training = read_training(y, given, Request(family, symbols, options, on, time), initial == "stationary")
+        training = read_training(
+            y, given, Request(family, symbols, options, on, time, unknown), initial == "stationary"
+        )
     refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
     result = refit(training, known_states=known_states)
     result._recipe = Recipe(training, refit)

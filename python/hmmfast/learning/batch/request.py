@@ -9,7 +9,7 @@ from hmmfast._data.frames import listed
 from hmmfast._data.inputs import Input, Key, checked_keys
 from hmmfast._data.roles import count_inputs
 from hmmfast._data.symbols import Symbols
-from hmmfast.emissions.categorical import Categorical
+from hmmfast.emissions.categorical import Categorical, checked_unknown
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.lookup import checked_options, named_family
 from hmmfast.emissions.multinomial import Multinomial
@@ -36,7 +36,13 @@ class Request:
     """The arguments of `fit` that settle a model's form, checked as far as they can be without the data."""
 
     def __init__(
-        self, family: Families, symbols: Any, options: Options, on: On = None, time: Key | None = None
+        self,
+        family: Families,
+        symbols: Any,
+        options: Options,
+        on: On = None,
+        time: Key | None = None,
+        unknown: str = "error",
     ) -> None:
         if not isinstance(on, Mapping | None):
             raise TypeError(f'on must be a dict from a parameter to its inputs, as in {{"means": [0]}}, not {on!r:.60}')
@@ -48,6 +54,7 @@ class Request:
             raise ValueError('time= and on={"transition": ...} cannot be combined: Rates take no inputs but the time')
         self.options = options
         self.symbols = symbols
+        self.unknown = checked_unknown(unknown)
         self.family: Any = family
         self.columns: list[tuple[Key, ...]] | None = None
         """Of each family, if they came in a dict."""

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._util.arrays import Mask
-from hmmfast._util.checks import Floats
+from hmmfast._util.checks import Floats, Seed
 from hmmfast._util.table import initial_part
 from hmmfast.learning import uncertainty
 from hmmfast.learning.batch.derived import Estimate, derived, normal_quantile
@@ -188,9 +189,15 @@ class FitResult:
             raise TypeError(f"function must be such as `lambda model: model.transition`, not {function!r:.60}")
         return derived(function, self._ranges, self._spread, normal_quantile(level))
 
-    def pseudo_residuals(self) -> Floats:
-        """Of the data that was fitted; see `HMM.pseudo_residuals`."""
-        return self._source.pseudo_residuals(self.model)
+    def pseudo_residuals(self, rng: Seed = None) -> Floats:
+        """Of the data that was fitted; see `HMM.pseudo_residuals`.
+
+        With `rng`, a seed or a generator, a count, a symbol or an inflated zero takes a random place in its step, and
+        not the middle. Only then are its residuals standard normal under a right model.
+        """
+        if rng is None:
+            return self._source.pseudo_residuals(self.model)
+        return pseudo_residuals(self.model.core, self.fitted_data, 0, rng)
 
     def _report(self) -> Report:
         model = self.model

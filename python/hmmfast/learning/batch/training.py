@@ -11,7 +11,7 @@ from hmmfast._data.frames import Names, categories_of, column_arrays, holds_sequ
 from hmmfast._data.inputs import NO_INPUTS, Columns, keys_of
 from hmmfast._data.roles import Given, roles_in
 from hmmfast._data.sequences import Sequences, as_array, gather, shaped
-from hmmfast._data.symbols import as_symbols, numbers_in, read_codes, scan
+from hmmfast._data.symbols import as_symbols, numbers_in, scan
 from hmmfast._inference.parts import reader_of
 from hmmfast._util.arrays import consecutive
 from hmmfast._util.checks import LARGEST_VALUE
@@ -94,6 +94,8 @@ def read_observed(y: Any, given: Given, request: Request, names: Names | None = 
         parts = [example]
     else:
         observed, parts = _read_families(y, roles.lengths, request, is_named)
+    if request.unknown != "error" and not any(isinstance(part, Categorical) for part in parts):
+        raise ValueError(f"unknown is for the categorical family, but the family is {parts[0].class_name}")
     return Reading(roles.arranged(observed), parts, wanted, names)
 
 
@@ -154,15 +156,15 @@ def _read_family(y: Any, lengths: ArrayLike | None, request: Request, index: int
         example = kind.example(data.values.shape[1:], options)
         shaped(data.values, "y", example.width())
     elif symbols is not None:
-        data, n_symbols = read_codes(y, lengths, symbols)
-        example = Categorical.uniform(n_symbols, symbols)
+        example = Categorical.uniform(len(Alphabet(symbols).labels), symbols, request.unknown)
+        data = gather(y, lengths, 1, example.encode, example.splits_text)
     else:
         data = gather(y, lengths, 1)
         numbers = sorted(numbers_in(data)) or [0]
         if numbers != list(range(len(numbers))):
             symbols = numbers
             data = data._replace(values=Alphabet(numbers).encode(data.values, "y"))
-        example = Categorical.uniform(len(numbers), symbols)
+        example = Categorical.uniform(len(numbers), symbols, request.unknown)
     if request.columns is not None and not example.inputs.n_columns:  # here, the error can name the column
         example.check_values(data)
     return data, example
