@@ -21,7 +21,7 @@ jobs:
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: ls "dist/hmmfast-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v6
         with:
           name: dist-source
           path: dist/*.tar.gz
@@ -41,7 +41,7 @@ jobs:
           - { name: macos-arm, runner: macos-15 }
           - { name: windows, runner: windows-2025 }
     steps:
-      - uses: actions/download-artifact@v6
+      - uses: actions/download-artifact@v7
         with:
           name: dist-source
           path: dist
@@ -51,9 +51,9 @@ jobs:
       - name: Build from the sdist, and test as installed
         shell: bash
         run: |
-          python -m pip install "cibuildwheel~=4.3"
+          python -m pip install "cibuildwheel~=4.4"
           python -m cibuildwheel dist/*.tar.gz --output-dir wheelhouse
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v6
         with:
           name: dist-${{ matrix.name }}
           path: wheelhouse/*.whl
@@ -70,7 +70,7 @@ jobs:
     permissions:
       id-token: write # trusted publishing: no stored token
     steps:
-      - uses: actions/download-artifact@v6
+      - uses: actions/download-artifact@v7
         with:
           pattern: dist-*
           merge-multiple: true

@@ -172,10 +172,11 @@ class HMMClassifier(ClassifierMixin, _FittedByHMMFast):  # type: ignore[misc]
         sequences = [np.array(list(own), "U1") if isinstance(own, str) else own for own in X]
         if not sequences or not all(hasattr(own, "__len__") for own in sequences):
             raise ValueError("X must hold sequences, at least one: for a single sequence, give [sequence]")
-        if is_fitting:  # lists of one length are a table too; others forget the width of any earlier one
-            self.__dict__.pop("n_features_in_", None)
-            is_table = {*map(type, sequences)} == {list} and len({*map(len, sequences)}) == 1
-            validate_data(self, sequences if is_table else [], skip_check_array=True)
+        if is_fitting:
+            for of_an_earlier_table in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(of_an_earlier_table, None)
+            if {*map(type, sequences)} == {list} and len({*map(len, sequences)}) == 1:  # to scikit-learn, a table too
+                validate_data(self, sequences, skip_check_array=True)
         return [np.asarray(own) if isinstance(own, list | tuple) else own for own in sequences]
 
     def _common_symbols(self, sequences: list[Any]) -> Any:

@@ -60,6 +60,18 @@ def test_each_way_of_sharing(case, tmp_path):
         assert_survives_saving(model, tmp_path / "model.json")
 
 
+def forecast_quantiles(case, parameters, predicted, y):
+    """Those of angles count from opposite the forecast's mean."""
+    law = case.law(*parameters)
+    below = (predicted * law.below(y[:, None])).sum(axis=1)
+    if case is not CASES["von_mises"]:
+        return below
+    means, concentrations = parameters
+    lengths = special.i1e(concentrations) / special.i0e(concentrations)
+    opposite = np.angle(-(predicted * lengths * np.exp(1j * means)).sum(axis=1))
+    return (below - (predicted * law.below(opposite[:, None])).sum(axis=1)) % 1
+
+
 @EVERY_CASE
 def test_each_parameter_as_a_linear(case, tmp_path):
     rng = np.random.default_rng(0)
@@ -71,7 +83,7 @@ def test_each_parameter_as_a_linear(case, tmp_path):
         model = case.model(given)
         y = with_gaps(model.sample(300, 1, inputs=x).observations, 0.1)
         assert_allclose(model.emission.log_density(y, x), reference_log_densities(case, varying, y), 1e-11, 1e-11)
-        below = (model.filter(y, inputs=x).predicted * case.law(*varying).below(y[:, None])).sum(axis=1)
+        below = forecast_quantiles(case, varying, model.filter(y, inputs=x).predicted, y)
         assert_allclose(special.ndtr(model.pseudo_residuals(y, inputs=x)), below, atol=1e-9)
         assert_gradient(model, y, inputs=x)
         assert_survives_saving(model, tmp_path / "model.json")
@@ -94,7 +106,7 @@ def test_streams_residuals_and_forecasts(case):
     filtered = model.filter(y)
     assert_allclose(np.vstack([stream.update(value).filtered for value in y[:20]]), filtered.filtered[:20])
     assert_array_equal(np.append(decoder.update(y), decoder.finish()), model.viterbi(y).states)
-    below = (filtered.predicted * case.law(*case.parameters).below(y[:, None])).sum(axis=1)
+    below = forecast_quantiles(case, case.parameters, filtered.predicted, y)
     assert_allclose(special.ndtr(model.pseudo_residuals(y)), below, atol=1e-9)
 
 

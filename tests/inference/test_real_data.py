@@ -6,6 +6,7 @@ import pytest
 
 import hmmfast as hf
 import reference
+import shipped_series
 
 
 def test_phage_segments(phage):
@@ -17,9 +18,9 @@ def test_phage_segments(phage):
     assert best.segments().start.tolist() == [0, 176, 22499, 31531, 33186, 38365, 46403]
 
 
-def test_stata_probabilities(data_folder):
-    rates = pd.read_csv(data_folder / "fedfunds.csv").fedfunds
-    stata = pd.read_csv(data_folder / "fedfunds_stata_probabilities.csv")
+def test_stata_probabilities():
+    rates = shipped_series.series("fedfunds").fedfunds
+    stata = shipped_series.results("results_predict_fedfunds")
     model = hf.HMM([[0.9820939, 0.0179061], [0.0503587, 0.9496413]], hf.Gaussian([3.70877, 9.556793], 2.107562**2))
     forward = model.filter(rates)
     assert forward.log_likelihood == pytest.approx(-508.63592, abs=1e-5)

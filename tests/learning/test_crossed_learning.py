@@ -35,7 +35,7 @@ def test_fit(chain, family):
     assert 0 < result.log_likelihood - truth.log_likelihood(y, **keywords) < 6 + 1.5 * len(truth.parameters)
     deviates = (result.model.parameters - truth.parameters) / result.standard_errors()
     assert 0.02 < np.median(np.abs(deviates)) < 2.5
-    assert all(name in result.summary() for name in truth.parameter_names[:3])
+    assert all(name in result.summary() for name in result.to_frame().index[:3])
     if (request := request_for(chain, family)) is not None:
         unaided = hf.fit(y, 2, **request, **initial, **keywords, restarts=2)
         assert unaided.log_likelihood > result.log_likelihood - 0.01

@@ -13,6 +13,7 @@ from hmmfast.model import HMM
 CURVATURE_STEP = 1e-3  # standard errors
 _FLAT = 1e-7  # of the complete-data information: a direction with less is not identified
 _ON_BOUNDARY = 0.02  # expected events
+_WEAK_SLOPE = 4  # events that one nat would buy, beyond which the curvature on a boundary matters
 _RUN_OFF = 30  # times itself: the error of a positive number that the data does not bound
 
 
@@ -110,20 +111,33 @@ def _chances_in_one_visit(model: HMM) -> Floats:
     return chances_in(model.core, np.ones(model.n_states + 1)).ravel()
 
 
-def boundary_errors(model: HMM, is_free: Mask, visits: Floats, gradient: Floats) -> Floats:
-    """For each number on the boundary, the rise that would cost one nat by the slope there; otherwise zero.
+def boundary_errors(
+    model: HMM, is_free: Mask, visits: Floats, inside: Spread, gradient_after: Callable[[Floats], Floats]
+) -> Floats:
+    """For each number on the boundary, the rise that would cost one nat; otherwise zero.
 
-    That is about one event, unless other states can pass for such events.
+    By the slope there, that is about one event, unless other states can pass for such events. Then the curvature
+    counts too, with the numbers `inside` free to follow. `gradient_after` takes a change of the flat table.
     """
-    table = model.core.table()
-    slopes = gradient.ravel()
-    errors = np.zeros(gradient.size)
+    table = model.core.table().ravel()
+    slopes = gradient_after(np.zeros(len(table)))
+    errors = np.zeros(len(table))
     chances = _chances_in_one_visit(model)
-    is_on_boundary = is_counted(model.core) & (table * chances_in(model.core, visits) <= _ON_BOUNDARY).ravel()
+    all_chances = chances_in(model.core, visits).ravel()
+    is_on_boundary = is_counted(model.core) & (table * all_chances <= _ON_BOUNDARY)
+    root = inside.root
     for rising, falling in moves(model, is_free):
-        if is_on_boundary[rising[0]]:
-            errors[rising] = 1 / (max(slopes[falling].sum() - slopes[rising].sum(), 0) + chances[rising[0]])
-    return errors.reshape(table.shape)
+        if not is_on_boundary[slot := rising[0]]:
+            continue
+        cost = max(slopes[falling].sum() - slopes[rising].sum(), 0) + chances[slot]
+        bend = 0.0
+        if all_chances[slot] > _WEAK_SLOPE * cost:
+            step = table[falling].min(initial=1) / all_chances[slot]
+            move = _as_columns([(rising, falling)], len(table))[:, 0]
+            change = (slopes - gradient_after(step * move)) / step
+            bend = max(change @ move - np.square(change @ root).sum(), 0)
+        errors[rising] = 2 / (cost + np.sqrt(cost**2 + 2 * bend))
+    return errors
 
 
 def table_errors(model: HMM, is_free: Mask, visits: Floats, information_in: Callable[[Floats], Floats]) -> Floats:
@@ -167,12 +181,13 @@ def with_held_moves(spread: Spread, model: HMM, is_free: Mask) -> Spread:
     slots = [rising[0] for rising, _ in beyond]
     basis = _as_columns(beyond, len(table))
     is_open = np.isinf(spread.errors[slots])
-    sizes = spread.errors[slots] * np.sqrt(1 - (inside[slots] / spread.errors[slots]) ** 2)
+    edges = basis[:, ~is_open] * spread.errors[slots][~is_open]
     open_axes = (basis * np.where(table[slots] == 0, 1, np.abs(table[slots])))[:, is_open]
-    return spread._replace(
+    return Spread(
+        errors=np.maximum(spread.errors, np.abs(edges).max(axis=1, initial=0)),
         axes=np.hstack([spread.axes, open_axes]),
         deviations=np.append(spread.deviations, np.full(is_open.sum(), np.inf)),
-        edges=basis[:, ~is_open] * sizes[~is_open],
+        edges=edges,
     )
 
 

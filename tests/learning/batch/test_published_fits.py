@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hmmfast as hf
+import shipped_series
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 
@@ -30,8 +31,8 @@ def test_the_speed_accuracy_trade_off(data_folder, seed):
     assert result.log_likelihood == pytest.approx(-248.972219, abs=1e-4)
 
 
-def test_hamiltons_business_cycle(data_folder, seed):
-    growth = pd.read_csv(data_folder / "hamilton_rgnp.csv")
+def test_hamiltons_business_cycle(seed):
+    growth = shipped_series.series("rgnp")
     result = hf.fit(growth, 2, family="hamilton", order=4, initial="stationary", rng=seed)
     assert result.log_likelihood == pytest.approx(-181.26339, abs=1e-4)
     published = [1 - 0.754673, 0.095915, -0.358811, 1.163516, 0.013486, -0.057521, -0.246983, -0.212923]
@@ -39,8 +40,8 @@ def test_hamiltons_business_cycle(data_folder, seed):
     assert_allclose(result.standard_errors()[4:8], [0.119994, 0.137663, 0.106910, 0.110531], rtol=2e-3)
 
 
-def test_filardos_leading_indicator(data_folder, seed):
-    table = pd.read_csv(data_folder / "filardo.csv")
+def test_filardos_leading_indicator(seed):
+    table = shipped_series.results("mar_filardo")
     growth, leading = table["dlip"].to_numpy()[1:], table["dmdlleading"].to_numpy()[:-1]
     options = {"family": "hamilton", "order": 4, "initial": "stationary", "rng": seed}
     result = hf.fit(growth, 2, inputs=leading, on={"transition": [0]}, **options)
@@ -49,8 +50,8 @@ def test_filardos_leading_indicator(data_folder, seed):
     assert_allclose(result.model.parameters[:6], published, atol=1e-3)
 
 
-def test_a_switching_taylor_rule(data_folder, seed):
-    rates = pd.read_csv(data_folder / "fedfunds_taylor.csv")
+def test_a_switching_taylor_rule(seed):
+    rates = shipped_series.series("fedfunds", "ogap", "inf")
     rates = rates.assign(lag=rates["fedfunds"].shift())[4:]
     options = {"shared_variance": True, "initial": "stationary", "rng": seed}
     result = hf.fit(rates, 2, family={"fedfunds": "gaussian"}, on={"means": ["lag", "ogap", "inf"]}, **options)
@@ -60,3 +61,11 @@ def test_a_switching_taylor_rule(data_folder, seed):
     published = [[-0.0944924, 0.9292574, 0.0343072, 0.2125275], [0.6554954, 0.8314458, 0.1355425, -0.0273928]]
     assert_allclose(found, published, atol=2e-4)
     assert np.sqrt(result.model.emission.variances) == pytest.approx(0.5764495, abs=1e-4)
+
+
+def test_switching_autoregressions(seed):
+    """As statsmodels' tests have them from Stata's manual."""
+    options = {"family": "autoregressive", "initial": "stationary", "rng": seed}
+    rates = hf.fit(shipped_series.series("fedfunds"), 2, shared_variance=True, **options)
+    returns = hf.fit(shipped_series.series("areturns"), 2, **options)
+    assert_allclose([rates.log_likelihood, returns.log_likelihood], [-264.71069, -745.7977], atol=1e-4)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hmmfast._util.arrays import ratio
 from hmmfast._util.checks import Floats, real_number
 from hmmfast.learning.batch.ranges import Ranges, events_unseen, stretch_at
-from hmmfast.learning.uncertainty import Spread, errors_along, row_norms
+from hmmfast.learning.uncertainty import Spread, errors_along
 from hmmfast.model import HMM
 from hmmfast.results import import_pandas
 
@@ -97,7 +97,7 @@ def derived(function: Callable[[HMM], ArrayLike], ranges: Ranges, spread: Spread
 
     slopes = columns(own.slope, spread.axes)
     inside = errors_along(slopes, spread.deviations)
-    errors = np.hypot(inside, row_norms(columns(own.rise, spread.edges)))
+    errors = np.maximum(inside, np.abs(columns(own.rise, spread.edges)).max(axis=1, initial=0))
 
     is_bounded = np.isfinite(spread.deviations)
     directions = ratio(slopes[:, is_bounded] * spread.deviations[is_bounded], inside[:, None])

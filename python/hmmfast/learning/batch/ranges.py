@@ -107,6 +107,7 @@ class TableRanges(Ranges):
     def limits(self, spread: Spread, quantile: float) -> tuple[Floats, Floats]:
         stretch = stretch_at(quantile)
         lower, upper = (self._along_links(side * spread.errors, stretch) for side in (-quantile, quantile))
+        lower[(self._lower == 0) & (lower < _NEAREST * self.values)] = 0
         return np.minimum(lower, self.values)[self.slots], np.maximum(upper, self.values)[self.slots]
 
     def moved(self, change: Floats, stretch: float) -> HMM:

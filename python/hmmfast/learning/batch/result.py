@@ -123,14 +123,14 @@ class FitResult:
         table = self.model.core.table().ravel()
         units, inverse_steps = source.error_scales(model)
 
-        def information_in(basis: Floats) -> Floats:
-            def gradient_at(shift: Floats) -> Floats:
-                moved = with_table(model, table + basis @ shift)
-                return moved.core.table_gradient(source.expect(moved)).ravel() @ basis
+        def gradient_after(change: Floats) -> Floats:
+            moved = with_table(model, table + change)
+            return moved.core.table_gradient(source.expect(moved)).ravel()
 
+        def information_in(basis: Floats) -> Floats:
             sizes = (basis * inverse_steps.reshape(-1, 1)).max(axis=0, initial=0)
             steps = np.where(sizes > 0, 1 / np.maximum(sizes, 2), uncertainty.CURVATURE_STEP)
-            return uncertainty.curvature(gradient_at, len(sizes), steps)
+            return uncertainty.curvature(lambda shift: gradient_after(basis @ shift) @ basis, len(sizes), steps)
 
         expected = source.expect(model)
         is_free = self._is_free.copy()
@@ -139,8 +139,7 @@ class FitResult:
         is_free.flat[self._unidentified.separated] = False
         visits = model.core.visits(expected)
         inside = uncertainty.table_spread(model, is_free, visits, information_in, units)
-        on_boundary = uncertainty.boundary_errors(model, is_free, visits, model.core.table_gradient(expected))
-        errors = np.maximum(inside.errors, on_boundary.ravel())
+        errors = np.maximum(inside.errors, uncertainty.boundary_errors(model, is_free, visits, inside, gradient_after))
         errors[self._unidentified.slots] = np.inf
         errors[-model.n_states :][initial_part(self._is_free & ~is_free)] = 1 / (visits[-1] + 1)
         return uncertainty.with_held_moves(inside._replace(errors=errors), model, self._is_free)
