@@ -112,7 +112,10 @@ def test_npy_faults(run):
 
 
 def test_parquet_in_and_out(run, batching):
-    days, names = np.datetime64("2024-01-01") + np.arange(300), pa.array(["b", "a"] * 150).dictionary_encode()
+    days, names = (
+        np.datetime64("2024-01-01") + np.arange(300).astype("m8[D]"),
+        pa.array(["b", "a"] * 150).dictionary_encode(),
+    )
     columns = {"day": days, "Value": pa.array(Y, from_pandas=True), "id": names}
     parquet.write_table(pa.table(columns), "y.parquet", row_group_size=70)
     assert run("decode levels.json y.parquet --by id").out == segments_of(LEVELS, {"b": Y[::2], "a": Y[1::2]})

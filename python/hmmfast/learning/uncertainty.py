@@ -114,7 +114,7 @@ def _chances_in_one_visit(model: HMM) -> Floats:
 def boundary_errors(
     model: HMM, is_free: Mask, visits: Floats, inside: Spread, gradient_after: Callable[[Floats], Floats]
 ) -> Floats:
-    """For each number on the boundary, the rise that would cost one nat; otherwise zero.
+    """For each number on the boundary, the rise that would cost one nat, which its law's largest entry gives up.
 
     By the slope there, that is about one event, unless other states can pass for such events. Then the curvature
     counts too, with the numbers `inside` free to follow. `gradient_after` takes a change of the flat table.
@@ -137,6 +137,7 @@ def boundary_errors(
             change = (slopes - gradient_after(step * move)) / step
             bend = max(change @ move - np.square(change @ root).sum(), 0)
         errors[rising] = 2 / (cost + np.sqrt(cost**2 + 2 * bend))
+        errors[falling] = np.maximum(errors[falling], errors[slot])
     return errors
 
 
@@ -183,8 +184,7 @@ def with_held_moves(spread: Spread, model: HMM, is_free: Mask) -> Spread:
     is_open = np.isinf(spread.errors[slots])
     edges = basis[:, ~is_open] * spread.errors[slots][~is_open]
     open_axes = (basis * np.where(table[slots] == 0, 1, np.abs(table[slots])))[:, is_open]
-    return Spread(
-        errors=np.maximum(spread.errors, np.abs(edges).max(axis=1, initial=0)),
+    return spread._replace(
         axes=np.hstack([spread.axes, open_axes]),
         deviations=np.append(spread.deviations, np.full(is_open.sum(), np.inf)),
         edges=edges,

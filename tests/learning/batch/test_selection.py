@@ -38,6 +38,12 @@ def test_blocks_are_scored_given_their_past():
     assert hf.select(y, [COUNTS], criterion="cv", folds=2).cv[0] == pytest.approx(total)
 
 
+def test_missing_steps_do_not_count_towards_a_fold():
+    y = COUNTS.sample(100, 0).observations.astype(float)
+    alone, padded = (hf.select(own, [COUNTS], criterion="cv") for own in (y, [y, np.full(300, np.nan)]))
+    assert padded.cv[0] == pytest.approx(alone.cv[0], abs=0.5)
+
+
 def test_it_finds_the_number_of_states_and_shows_its_table():
     table = hf.select(COUNTS.sample(500, 0).observations, [1, 2, 4], "poisson", criterion="cv", restarts=0)
     assert table.best is table.fits[2] and table.to_frame().cv.tolist() == list(table.cv.values())

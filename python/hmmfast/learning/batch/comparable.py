@@ -39,8 +39,8 @@ def _orders(result: FitResult) -> Integers:
     return np.concatenate([np.full(part.width(core.n_states), part.n_conditioned) for part, _ in core.family.parts()])
 
 
-def _is_present(result: FitResult) -> Mask:
-    """(T, D)."""
+def present_values(result: FitResult) -> Mask:
+    """(T, D): which of a fit's observations are not missing."""
     rows = result.fitted_data.values.reshape(len(result.fitted_data.values), -1)
     values = rows[:, [index for index, own in _observed_sources(result).items() if own.lag == 0]]
     return values == values
@@ -81,7 +81,7 @@ def on_same_observations(results: list[FitResult]) -> list[FitResult]:
     evened = []
     for result, own in zip(results, orders, strict=True):
         if (own < highest).any():
-            training = hidden(result, _count_earlier(_is_present(result), result.fitted_data) < highest - own)
+            training = hidden(result, _count_earlier(present_values(result), result.fitted_data) < highest - own)
             labels = result._source.labels
             recipe = Recipe(training, result._recipe.refit)
             result = recipe.refit(training, known_states=None if labels is None else training.data.as_given(labels))

@@ -7,7 +7,7 @@ import numpy as np
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Integers
-from hmmfast.learning.batch.comparable import hidden
+from hmmfast.learning.batch.comparable import hidden, present_values
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.model import HMM
 from hmmfast.results import total_of
@@ -17,16 +17,25 @@ _SHORTEST_BLOCK = 10
 _MOST_OF_THE_DATA = 2 / 3  # a sequence with more is too much to hold out
 
 
-def _by_sequences(lengths: Integers, n_folds: int) -> Integers:
-    """The fold of each row. Sequences are dealt from the longest, to and fro, so that folds come out about even."""
-    n_folds = min(n_folds, int(np.count_nonzero(lengths)))
-    turns = np.argsort(np.argsort(-lengths, kind="stable")) % (2 * n_folds)
-    return np.repeat(np.minimum(turns, 2 * n_folds - 1 - turns), lengths)
+def _by_sequences(counts: Integers, n_folds: int) -> Integers:
+    """The fold of each sequence. They are dealt from the largest, to and fro, so that folds come out about even."""
+    n_folds = min(n_folds, int(np.count_nonzero(counts)))
+    turns = np.argsort(np.argsort(-counts, kind="stable")) % (2 * n_folds)
+    return np.minimum(turns, 2 * n_folds - 1 - turns)
 
 
-def _by_blocks(length: int, n_folds: int) -> Integers:
-    n_blocks = n_folds * int(np.clip(length // (n_folds * _SHORTEST_BLOCK), 1, _BLOCKS_A_FOLD))
-    return np.arange(length) * n_blocks // length % n_folds
+def _folds_of(result: FitResult, n_folds: int) -> tuple[Integers, bool]:
+    """The fold of each row, and whether those are whole sequences. Only steps that are observed count for size."""
+    bounds = result.fitted_data.bounds
+    n_before = np.append(0, present_values(result).any(axis=1).cumsum())
+    total = n_before[-1]
+    counts = np.diff(n_before[bounds])
+    if counts.max() <= _MOST_OF_THE_DATA * total:
+        return np.repeat(_by_sequences(counts, n_folds), np.diff(bounds)), True
+    if result.n_observations < 2 * n_folds:
+        raise ValueError(f"y has {result.n_observations} observations, which are too few for {n_folds} folds")
+    n_blocks = n_folds * int(np.clip(total // (n_folds * _SHORTEST_BLOCK), 1, _BLOCKS_A_FOLD))
+    return n_before[:-1] * n_blocks // total % n_folds, False
 
 
 def _only(data: Sequences, is_kept: Mask) -> Sequences:
@@ -55,12 +64,7 @@ def held_out_log_likelihood(result: FitResult, n_folds: int) -> float:
     """Of all the observations, each under the same fit made afresh without its fold."""
     training, refit = result._recipe
     data = training.data._replace(labels=None, order=None)
-    length = len(data.values)
-    lengths = np.diff(data.bounds)
-    is_whole = lengths.max() <= _MOST_OF_THE_DATA * length
-    if not is_whole and result.n_observations < 2 * n_folds:
-        raise ValueError(f"y has {result.n_observations} observations, which are too few for {n_folds} folds")
-    folds = _by_sequences(lengths, n_folds) if is_whole else _by_blocks(length, n_folds)
+    folds, is_whole = _folds_of(result, n_folds)
     labels = result._source.labels
     total = 0.0
     for fold in range(folds.max() + 1):

@@ -80,6 +80,9 @@ class ParametricFit(FitResult):
         edges *= np.array([1 if share(change) >= share(-change) else -1 for change in edges]).reshape(-1, 1)
         return inside._replace(errors=np.abs([inside.errors, *edges]).max(axis=0), edges=edges.T)
 
+    def _spread_with_edges(self) -> uncertainty.Spread:
+        return self._spread
+
 
 def _allowed_step(around: Surroundings, gradient: Floats, inverse: Floats) -> Floats:
     """Each limit of `build` that the step meets bends it, and it may then meet another."""

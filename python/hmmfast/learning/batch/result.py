@@ -142,7 +142,11 @@ class FitResult:
         errors = np.maximum(inside.errors, uncertainty.boundary_errors(model, is_free, visits, inside, gradient_after))
         errors[self._unidentified.slots] = np.inf
         errors[-model.n_states :][initial_part(self._is_free & ~is_free)] = 1 / (visits[-1] + 1)
-        return uncertainty.with_held_moves(inside._replace(errors=errors), model, self._is_free)
+        return inside._replace(errors=errors)
+
+    def _spread_with_edges(self) -> Spread:
+        """Only `derive` needs those, and a large alphabet has very many."""
+        return uncertainty.with_held_moves(self._spread, self.model, self._is_free)
 
     def standard_errors(self) -> Floats:
         """From the observed information, in the order of `model.parameters`.
@@ -186,7 +190,7 @@ class FitResult:
         """
         if not callable(function):
             raise TypeError(f"function must be such as `lambda model: model.transition`, not {function!r:.60}")
-        return derived(function, self._ranges, self._spread, normal_quantile(level))
+        return derived(function, self._ranges, self._spread_with_edges(), normal_quantile(level))
 
     def pseudo_residuals(self, rng: Seed = None) -> Floats:
         """Of the data that was fitted; see `HMM.pseudo_residuals`.
