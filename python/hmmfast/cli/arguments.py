@@ -132,10 +132,19 @@ def _columns(text: str) -> tuple[str, ...]:
     return names
 
 
+def _minimums(text: str) -> int | list[int]:
+    minimums = [_whole_number(1, MAX_MINIMUM)(part.strip()) for part in text.split(",")]
+    return minimums if len(minimums) > 1 else minimums[0]
+
+
+def _plain_name(text: str) -> str:
+    return text.strip().lower().replace("-", "_")
+
+
 def _family(text: str) -> tuple[tuple[str, ...], str]:
     """Its columns, if it names any, and the family."""
     columns, sign, name = text.rpartition("=")
-    return _columns(columns) if sign else (), name.strip().lower().replace("-", "_")
+    return _columns(columns) if sign else (), _plain_name(name)
 
 
 def _dependence(text: str) -> tuple[str, tuple[str, ...]]:
@@ -143,7 +152,7 @@ def _dependence(text: str) -> tuple[str, tuple[str, ...]]:
     if not (parameter and columns):
         raise ArgumentTypeError(f"{text!r} is not PARAMETER=COLUMN, as in transition=temperature")
     owner, point, name = parameter.strip().rpartition(".")
-    return owner + point + name.lower().replace("-", "_"), _columns(columns)
+    return owner + point + _plain_name(name), _columns(columns)
 
 
 def _add_model_form(parser: ArgumentParser) -> Any:
@@ -152,6 +161,8 @@ def _add_model_form(parser: ArgumentParser) -> Any:
     add("--family", type=_family, action="append", metavar="F", help=_FAMILIES)
     add("--on", type=_dependence, action="append", metavar="P=C[,C]", help=_ON)
     add("--rates", action="store_true", help="for uneven times: fit rates of transition for a unit of --time")
+    add("--min-duration", type=_minimums, metavar="D[,D]", help="the fewest steps in a stay: one, or one for each state")
+    add("--durations", type=_plain_name, choices=DURATION_FAMILIES, help="of its further steps (default: geometric)")
     add("--shared-variance", action="store_true", help="one variance or covariance for all states")
     add("--components", type=_whole_number(1), metavar="K", help="in each state's gaussian_mixture (default: 2)")
     add("--covariance-type", type=str.lower, metavar="T", help="of those: spherical, diag (the default), full or tied")
@@ -204,6 +215,10 @@ def _check_model_form(parser: ArgumentParser, options: Namespace) -> None:
         parser.error("--rates needs --time, to name the column of times")
     if options.rates and "transition" in parameters:
         parser.error("--rates and --on transition cannot be combined: rates take no inputs but the time")
+    if isinstance(options.min_duration, list) and len(options.min_duration) != options.states:
+        parser.error(f"--min-duration needs one number, or {options.states}: one for each state, in order of their means")
+    if (options.min_duration or options.durations) and (options.rates or parameters & {"transition", "initial"}):
+        parser.error("--min-duration and --durations cannot be combined with --rates, --on transition or --on initial")
     if "initial" in parameters and getattr(options, "initial", None) == "stationary":
         parser.error("--initial stationary and --on initial cannot be combined: each gives the first law")
 
