@@ -44,6 +44,7 @@ LAWS = hf.Independent(
     hf.Beta([0.3, 0.6], 5),
     hf.VonMises([0, 1], 2),
 )
+STAYING = hf.HMM([[0, 1], [1, 0]], NORMAL.emission, min_duration=2, durations=hf.NegativeBinomial([2, 4], 3))
 RIGID = ct.Laplace(0.1)
 
 SUBJECTS = {
@@ -67,6 +68,13 @@ SUBJECTS = {
     "smoother with inputs": (lambda: hf.FixedLagSmoother(DRIVEN, 3), FRAME),
     "newton with inputs": (lambda: hf.RecursiveEstimator(DRIVEN, method="newton"), FRAME[:70]),
     "warming up with inputs": (lambda: hf.RecursiveEstimator(2, {"y": "gaussian"}, on={"transition": "x"}), FRAME[:70]),
+    "durations": (lambda: STAYING, Y),
+    "minimum stay": (lambda: hf.HMM(Q, NORMAL.emission, [0.5, 0.5], min_duration=[3, 2]), Y),
+    "filter with durations": (lambda: hf.Filter(STAYING), Y),
+    "smoother with durations": (lambda: hf.FixedLagSmoother(STAYING, 3), Y),
+    "decoder with durations": (lambda: hf.Decoder(STAYING), Y),
+    "blocks with durations": (lambda: hf.RecursiveEstimator(STAYING), Y[:70]),
+    "warming up with durations": (lambda: hf.RecursiveEstimator(2, min_duration=3), Y[:70]),
     "linear": (lambda: ct.LinearModel(0.9, 1, ct.PowerExponential(3), ct.LightTailedNormal(1, 1), ct.Normal(1)), Y[:9]),
     "filter": (lambda: hf.Filter(NORMAL), Y),
     "filter with lags": (lambda: hf.Filter(LAGGED), Y),

@@ -9,6 +9,7 @@ from hmmfast._util.checks import MAX_STATES
 from hmmfast._version import __version__
 from hmmfast.cli.writers import FORMATS
 from hmmfast.emissions.lookup import BY_FAMILY_NAME
+from hmmfast.transitions.stays import DURATION_FAMILIES, MAX_MINIMUM
 
 _COMMANDS = {
     "segment": (

@@ -28,6 +28,8 @@ class Form(NamedTuple):
     on: dict[str, Spelt]
     time: str | None
     """Of Rates."""
+    stays: dict[str, Any]
+    """The arguments min_duration and durations."""
     options: Options
     is_stationary: bool
 
@@ -44,6 +46,7 @@ class Form(NamedTuple):
             columns=tuple(column for columns, _ in families for column in columns),
             on=on,
             time=options.time if options.rates else None,
+            stays={"min_duration": options.min_duration, "durations": options.durations},
             options=Options(**{name: getattr(options, name) for name in Options.__annotations__}),
             is_stationary=getattr(options, "initial", None) == "stationary",
         )
@@ -76,7 +79,7 @@ class Form(NamedTuple):
         by_column = {tuple(label[plain(column)] for column in columns): name for columns, name in self.families}
         families = {columns if len(columns) > 1 else columns[0]: name for columns, name in by_column.items()}
         time = None if self.time is None else key[self.time]
-        return {"family": families or family, "on": on or None, "time": time, **self.options._asdict()}
+        return {"family": families or family, "on": on or None, "time": time, **self.stays, **self.options._asdict()}
 
     def sources(
         self, family: str | None, names: Sequence[str], keys: Sequence[Key], n_observed: int

@@ -63,7 +63,7 @@ class _Learner:
         settings = fields["settings"]
         start = settings["start"]
         form = self._form
-        given = {"states": options.states, "memory": options.memory, **form.options._asdict()}
+        given = {"states": options.states, "memory": options.memory, **form.stays, **form.options._asdict()}
         stored = {name: settings.get(name) for name in given}
         stored["states"] = start if isinstance(start, int) else start.n_states
         # With inputs or several families, the first rows have settled the whole form.

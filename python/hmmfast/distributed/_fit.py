@@ -25,7 +25,7 @@ from hmmfast.emissions.densities import check_compiled, check_observations
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import Learner
 from hmmfast.errors import ImpossibleSequenceError
-from hmmfast.learning.batch.constraints import Constraints, Fixed, check_initial
+from hmmfast.learning.batch.constraints import Constraints, Fixed, checked_initial
 from hmmfast.learning.batch.fit import Elsewhere, checked_effort, checked_n_states, checked_start, fit_training
 from hmmfast.learning.batch.model_steps import GradientSteps, ModelSteps
 from hmmfast.learning.batch.request import Families, On, Request
@@ -67,7 +67,9 @@ def fit(
     """
     if isinstance(start, ParametricHMM):
         raise TypeError("a fit on many machines cannot take a ParametricHMM: use hmmfast.fit")
-    check_initial(initial, start)
+    start = start if isinstance(start, HMM) else checked_n_states(start, fixed)
+    stays = None if isinstance(start, HMM) else example_of(durations, min_duration, start)
+    initial = checked_initial(initial, start, stays)
     effort = checked_effort(restarts, rng, max_iter, tol, progress)
     options = Options(shared_variance, components, covariance_type, order)
     is_stationary = initial == "stationary"
@@ -77,8 +79,7 @@ def fit(
         example, chain, names = start.core.family, start.core.form, start.columns
         n_columns = start.core.kernel.n_columns
     else:
-        start = checked_n_states(start, fixed)
-        request = Request(family, symbols, options, on, time, example_of(durations, min_duration, start))
+        request = Request(family, symbols, options, on, time, stays)
         reading = read_form(remote, request)
         (example, chain), names = reading.form(request, is_stationary), reading.names
         n_columns = len(example.sources())

@@ -14,7 +14,7 @@ from hmmfast.transitions.constant import ConstantTransition
 from hmmfast.transitions.driven import DrivenTransition
 from hmmfast.transitions.logit import LogitTransition
 from hmmfast.transitions.rates import Rates, RatesTransition
-from hmmfast.transitions.stays import StayTransition
+from hmmfast.transitions.stays import SPARE_WINDOWS, StayTransition
 
 _SEQUENCES_A_COEFFICIENT = 10  # with fewer, the slopes of the first state's law may be anything
 
@@ -134,7 +134,7 @@ class ChainForm(NamedTuple):
             return None
         own = self.at(table)
         if (stays := own.stays) is not None:
-            window = None if is_elastic else 2 * stays.laws(False).window
+            window = None if is_elastic else SPARE_WINDOWS * stays.laws(False).window
             return stays.chain(initial_part(table).copy(), stays.laws(is_stationary, window, is_elastic))
         transition = own.transition or ConstantTransition(transition_part(table), changes=True)
         return chain_of(transition, initial_part(table).copy(), own.opening, is_stationary)

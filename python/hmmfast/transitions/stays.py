@@ -33,6 +33,9 @@ MAX_MINIMUM = 1 << 20
 MAX_MINIMUMS = 1 << 24
 """Of all states together."""
 
+SPARE_WINDOWS = 2
+"""A recursive estimator's window, in units of its start's."""
+
 DURATION_FAMILIES: dict[str, Family] = {
     "negative_binomial": NegativeBinomial([1, 1], [1, 1]),
     "poisson": Poisson([1, 1]),

@@ -20,6 +20,7 @@ from hmmfast.model import HMM
 from hmmfast.storage import replaced
 from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm
 from hmmfast.transitions.stationary import check_recurrent
+from hmmfast.transitions.stays import StayTransition
 
 Fixed = str | Iterable[str] | ArrayLike | None
 """Names, positions or a mask, as `fit` takes them."""
@@ -42,14 +43,20 @@ class Constraints(NamedTuple):
         return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors, chain)
 
 
-def check_initial(initial: str | None, start: object) -> None:
-    """`fit`'s option for the law of the first state."""
+def checked_initial(initial: str | None, start: int | HMM, stays: StayTransition | None) -> str | None:
+    """`fit`'s option for the law of the first state. `stays` are those that go with a number of states.
+
+    A recording seldom begins just as a stay does, and a fit that assumed so would take every first stay for a short one.
+    """
+    if initial is None and (start.core.stays and start.core.is_stationary if isinstance(start, HMM) else stays):
+        return "stationary"
     if initial is not None:
         one_of("initial", initial, ("free", "stationary"))
     if initial == "stationary" and isinstance(start, HMM):
         if start.core.form.opening is not None:
             raise ValueError('initial is "stationary", but the start model has a Linear for its initial law')
         check_recurrent(transition_part(start.core.table()), 'leave out initial="stationary"')
+    return initial
 
 
 def read_fixed(fixed: Fixed, model: HMM) -> tuple[Mask, list[str]]:

@@ -22,7 +22,7 @@ from hmmfast._util.progress import progress_bar
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.learner import learner_of
 from hmmfast.learning.batch.candidates import SEARCH_STEPS, candidates
-from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
+from hmmfast.learning.batch.constraints import Fixed, checked_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import known_labels
 from hmmfast.learning.batch.prior import Prior, checked_prior
@@ -92,7 +92,8 @@ def fit(
     initial : "free" or "stationary", optional
         The law of the first state. By default it is estimated, but with S sequences no state gets less than
         1 / (N (S + 1)), so that the model can read data that begins in any state. "free" has no such floor, and
-        "stationary" is the chain's stationary law.
+        "stationary" is the chain's stationary law. That is the default with durations or min_duration, unless a start
+        model has an initial law: under any other, each sequence begins with the first step of a stay.
     fixed
         What keeps its value in `start`: names such as "transition", "initial", "emission", "means" or "means[0]", or
         positions in `start.parameters`, or a boolean mask over them.
@@ -120,23 +121,24 @@ def fit(
     progress : bool
         Whether to show a progress bar. By default one appears on a terminal after two seconds.
     """
-    check_initial(initial, start)
+    if isinstance(start, ParametricHMM) and (
+        initial == "stationary" or shared_variance or known_states is not None or restarts
+    ):
+        raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
+    start = start if isinstance(start, HMM) else checked_n_states(start, fixed)
+    stays = None if isinstance(start, HMM) else example_of(durations, min_duration, start)
+    initial = checked_initial(initial, start, stays)
     effort = checked_effort(restarts, rng, max_iter, tol, progress, workers)
     given = Given(lengths, inputs, by)
     options = Options(shared_variance, components, covariance_type, order)
     if isinstance(start, HMM):
-        if isinstance(start, ParametricHMM) and (
-            initial == "stationary" or shared_variance or known_states is not None or restarts
-        ):
-            raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
         if unknown != "error":
             raise ValueError("unknown goes with a number of states: give it to the start model's Categorical")
         start = checked_start(start, family, symbols, options, on, time, min_duration, durations)
         is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
         training = training_for(start, y, given, is_stationary)
     else:
-        start = checked_n_states(start, fixed)
-        request = Request(family, symbols, options, on, time, example_of(durations, min_duration, start), unknown)
+        request = Request(family, symbols, options, on, time, stays, unknown)
         training = read_training(y, given, request, initial == "stationary")
     refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
     result = refit(training, known_states=known_states)

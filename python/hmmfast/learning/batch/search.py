@@ -164,7 +164,8 @@ class Search:
             # With few sequences the initial law would jump to a corner, and hold the first states where they began.
             initial_part(is_free)[:] = len(self.data.bounds) > 2 * n
             source = LocalData(self.data, self._workers, is_rough=self.is_rough)
-            constraints = Constraints(table, is_free, floors_of(self.learner, self.chain, table), False, self.chain)
+            floors = floors_of(self.learner, self.chain, table)
+            constraints = Constraints(table, is_free, floors, self.chain.stays is not None, self.chain)
             self._problems[n] = EMProblem(self.learner, source, constraints, self._tick)
         return EMRun(self._problems[n], self._problems[n].steps.projected(table, table))
 

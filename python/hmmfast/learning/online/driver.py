@@ -30,9 +30,11 @@ from hmmfast.learning.online.revival import Moment, Watch, Watcher, can_revive
 from hmmfast.learning.online.self_tuning import SelfTuning, self_tuning_method
 from hmmfast.learning.scores import starts_within
 from hmmfast.model import HMM
+from hmmfast.transitions.stays import SPARE_WINDOWS
 
 _LONGEST_PIECE = 1 << 20
 _TAILS_FROM = 8192  # steps
+_WINDOW_CHECKS = 8192  # steps apart
 
 
 class Progress(NamedTuple):
@@ -146,7 +148,23 @@ class Driver:
                     anchor = watch.anchor._replace(model=widened(watch.anchor.model, n_symbols, watch.anchor.visits))
                     progress = progress._replace(watch=watch._replace(anchor=anchor))
             count = first_new_symbol(values[:count], n_symbols)
+        if method is not None and method.start.durations is not None:
+            n_since = progress.seen.n_steps % _WINDOW_CHECKS
+            progress = progress if n_since else self._with_a_window_that_fits(progress)
+            count = min(count, _WINDOW_CHECKS - n_since)
         return progress, count
+
+    def _with_a_window_that_fits(self, progress: Progress) -> Progress:
+        """A method's window of durations has room to spare, but the stays may outgrow it."""
+        model, visits, _ = _moment(progress)
+        method, state = self.running(progress)
+        if model.core.stay_laws.window <= SPARE_WINDOWS * method.start.core.stay_laws.window:
+            return progress
+        method = self_tuning_method(method.name, model, self.memory, visits)
+        n_more = len(method.first_state["filter"]) - len(state["filter"])
+        vector = np.insert(state["filter"], -4, np.zeros(n_more))  # before the log-likelihood
+        carried = {name: state[name] for name in ("floors", "tails", "n_sequences")}
+        return progress._replace(method=method, state=method.first_state | carried | {"filter": vector})
 
     def advanced(
         self, progress: Progress, values: NDArray[Any], starts: Integers, filtered: Floats, workers: int

@@ -162,7 +162,8 @@ def refit(
     table = with_unseen_switches(chain.renumbered(table, order), visits)
     initial_part(table)[:] = (initial_part(table) * best.occupancy[n] + 1) / visits[n]
     table = search.chain.steadied(table, visits)
-    model = model_of(table, learner.example, data.offsets is None and chain.is_plain, form=chain)
+    is_stationary = chain.stays is not None or (data.offsets is None and chain.is_plain)
+    model = model_of(table, learner.example, is_stationary, form=chain)
     is_ambiguous = is_thorough and model.core.smooth(excerpt(data, 4096), 1).posterior.max(axis=1).mean() < _CLEAR
     return Refit(Start(model, visits, floors_in(learner)), is_final, bool(is_ambiguous), not needs_every_state)
 
