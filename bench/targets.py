@@ -1,26 +1,22 @@
 """The speed targets beyond the grid, each with whether it is met."""
 
-import importlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 import numpy as np
 
 import hmmfast as hf
+from compiled import compiled
 from hosts import hmmlearn_model
 from timing import Run, Table, duration
 from workloads import MODELS, gaussian_model, sticky_chain, with_chain
 
-HERE = Path(__file__).resolve().parent
-FLAGS = {"baseline": "", "avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma"}
 TASKS = "log_likelihood", "viterbi", "smooth"
 COLUMNS = "Row", "hmmfast", "Against", "Result", "Target", "Met"
 verdicts: list[bool] = []
@@ -36,17 +32,6 @@ def add_ratio(table: Table, name: str, ours: float, theirs: float, rival: str, t
     table.add(
         name, duration(ours), f"{duration(theirs)} {rival}", f"{ratio:.2f}x", f"{target}x", verdict(ratio >= target)
     )
-
-
-@cache
-def register_loop() -> Callable[..., tuple[int, float]]:
-    flags = f"-O3 -I{HERE.parent / 'src' / 'hmmcore' / 'base'} {FLAGS[hf.info().instruction_set]}"
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(HERE / "limit.pyx", folder)
-        command = [sys.executable, "-m", "Cython.Build.Cythonize", "-iq", "limit.pyx"]
-        subprocess.run(command, cwd=folder, env=os.environ | {"CFLAGS": flags}, stdout=subprocess.DEVNULL, check=True)
-        sys.path.insert(0, folder)
-        return importlib.import_module("limit").spin
 
 
 def arithmetic_limit(run: Run) -> None:
@@ -65,7 +50,7 @@ def arithmetic_limit(run: Run) -> None:
                 model = make(n, rng)
                 y = model.sample(length, rng).observations
                 check_start(model, y[: 10**8 // n**2], task)
-                spin = partial(register_loop(), task == "viterbi", 2_000_000, 0.5, 0.25)
+                spin = partial(compiled("limit").spin, task == "viterbi", 2_000_000, 0.5, 0.25)
                 with ThreadPoolExecutor(workers) as pool:
                     everywhere = partial(in_each_thread, pool, workers, spin)
                     times = run.race({"ours": partial(getattr(model, task), y), "limit": everywhere}, rounds=3)
@@ -100,7 +85,7 @@ def two_workers(run: Run) -> None:
             y = model.sample(int(length * rng.uniform(0.8, 1.2)), rng).observations
             calls = {str(workers): partial(getattr(model, task), y, workers=workers) for workers in (1, 2)}
             assert np.array_equal(*(getattr(call(), field) for call in calls.values())), name
-            spin = partial(register_loop(), False, 4_000_000, 0.5, 0.25)
+            spin = partial(compiled("limit").spin, False, 4_000_000, 0.5, 0.25)
             with ThreadPoolExecutor(2) as pool:
                 times = run.race(calls | {"spin": spin, "both": partial(in_each_thread, pool, 2, spin)}, rounds=3)
             rival = f"on one; a loop on registers gains {2 * times['spin'] / times['both']:.2f}x"

@@ -115,7 +115,7 @@ def test_a_script_runs_accelerated_with_its_workers(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "message"),
-    [("pass", "neither hmmlearn nor librosa was imported"), ("import hmmlearn.hmm", "no call of hmmlearn was sped up")],
+    [("pass", "librosa and torchcrf was imported"), ("import hmmlearn.hmm", "no call of hmmlearn was sped up")],
 )
 def test_the_report_says_when_nothing_was_sped_up(code, message):
     (line,) = python("-m", "hmmfast.accel", "--report", "-c", code).stderr.splitlines()

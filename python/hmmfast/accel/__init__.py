@@ -1,4 +1,4 @@
-"""A drop-in backend for hmmlearn and librosa."""
+"""A drop-in backend for hmmlearn, librosa and pytorch-crf."""
 
 from hmmfast.accel._control import install, status, uninstall
 from hmmfast.accel._patches import Status, Usage

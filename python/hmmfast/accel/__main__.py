@@ -16,7 +16,7 @@ from hmmfast.accel._control import install, report
 
 USAGE = """usage: python -m hmmfast.accel [--report] (script.py | command | -m module | -c code) [arguments ...]
 
-Run a program with hmmlearn and librosa on hmmfast's kernels. A command is a Python program on the PATH.
+Run a program with hmmlearn, librosa and pytorch-crf on hmmfast's kernels. A command is a Python program on the PATH.
 
   --report  at exit, say what was sped up and for how long it ran"""
 

@@ -11,7 +11,7 @@ from hmmfast.accel._imports import Watcher
 from hmmfast.accel._patches import Patches, Status
 
 # A host's private functions may change in any release, so each is listed once its source has been read and run.
-RECOGNISED = {"hmmlearn": ("0.3.2", "0.3.3"), "librosa": ("0.11", "1.0", "1.1")}
+RECOGNISED = {"hmmlearn": ("0.3.2", "0.3.3"), "librosa": ("0.11", "1.0", "1.1"), "torchcrf": ("0.7.2",)}
 
 # Adapters load NumPy, so they wait for their hosts: a program may yet set BLAS's variables.
 _ADAPTERS = {
@@ -22,6 +22,7 @@ _ADAPTERS = {
     "hmmlearn.hmm": ("_kmeans", "patch"),
     "hmmlearn.vhmm": ("_kmeans", "patch"),
     "librosa.sequence": ("_librosa", "patch"),
+    "torchcrf": ("_torchcrf", "patch"),
     "multiprocessing.process": ("_workers", "patch_multiprocessing"),
     "joblib.externals.loky.process_executor": ("_workers", "patch_loky"),
     "loky.process_executor": ("_workers", "patch_loky"),
@@ -36,7 +37,7 @@ _patches: Patches | None = None
 
 
 def install() -> None:
-    """Run hmmlearn and librosa on hmmcore, here and in worker processes. They may be imported before or after."""
+    """Run hmmlearn, librosa and pytorch-crf on hmmcore, here and in worker processes. They may be imported later."""
     global _patches
     with _lock:
         if _patches is not None:
@@ -77,7 +78,7 @@ def report() -> str:
         tallies, skipped = dict(_patches.tallies), dict(_patches.skipped)
     hosts = [name for name in RECOGNISED if name in sys.modules]
     if not hosts:
-        return "hmmfast.accel: neither hmmlearn nor librosa was imported, so nothing was sped up in this process"
+        return "hmmfast.accel: none of hmmlearn, librosa and torchcrf was imported, so nothing was sped up in this process"
     used = [(name, tally) for name, tally in tallies.items() if tally.fast]
     used.sort(key=lambda entry: entry[1].seconds, reverse=True)
     if used:

@@ -7,6 +7,7 @@ import numpy as np
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, frozen
+from hmmfast._util.parameters import Group
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
 from hmmfast.emissions.learner import Learner, window_means
@@ -64,6 +65,10 @@ class VonMises(Elementwise):
         intercepts[:] = wrapped(intercepts)
         return super().with_table(table)
 
+    def parameter_groups(self) -> list[Group]:
+        means, *others = super().parameter_groups()
+        return [means._replace(is_angle=True), *others]
+
     @classmethod
     def is_outside_support(cls, values: Floats) -> Mask:
         return np.abs(values) >= _LARGEST_ANGLE
@@ -93,6 +98,12 @@ class VonMises(Elementwise):
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         return circular_tails(values, *parameters)
+
+    def forecast_tails(self, values: Floats, laws: Floats) -> tuple[Floats, Floats]:
+        """They count from the angle opposite the forecast's mean, so they do not depend on where zero is."""
+        means, concentrations = self.parameters_by_column(values[:, 0])
+        centres = self.mixed(laws, *self.moments_of(means, concentrations))[0][:, None]
+        return circular_tails(values[:, :, : self.width()] - centres, means - centres, concentrations)
 
 
 class VonMisesLearner(Learner, family=VonMises):

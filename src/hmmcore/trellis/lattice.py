@@ -57,13 +57,13 @@ class Lattice:
         self.batch = batch
         self.length = len(batch.values) if batch.offsets is None else int(batch.offsets[-1])
         self._takes_missing = takes_missing
-        self._scores = scores_for(graph, batch, takes_missing)
-        self._scores.add_ends(graph.initial, graph.final)
+        self.scores = scores_for(graph, batch, takes_missing)
+        self.scores.add_ends(graph.initial, graph.final)
         self._known_states: NDArray[np.int32] | None = None
         if known_states is not None:
             labels = batch.joined(batch.beside("known_states", known_states, ()))
             self._known_states = states_or_unknown(labels, graph.n_states)
-            self._scores.keep_to(self._known_states)
+            self.scores.keep_to(self._known_states)
         self._steps: Chain | None = None
         if transitions is None:
             lengths = self.length if batch.offsets is None else batch.offsets[1:] - batch.offsets[:-1]
@@ -87,7 +87,7 @@ class Lattice:
         self._taken_out[has_steps] = np.add.reduceat(tops, bounds[:-1][has_steps])
 
     def _arguments(self) -> tuple[Chain, Any, Observations]:
-        return self._steps or self.graph.chain, self.graph.emission, cast(Observations, self._scores)
+        return self._steps or self.graph.chain, self.graph.emission, cast(Observations, self.scores)
 
     def _restored(self, log_probs: LogProbs) -> Floats:
         """With the largest weights put back."""
@@ -99,7 +99,7 @@ class Lattice:
     def viterbi(self, workers: int) -> tuple[NDArray[np.int32], Floats]:
         """An impossible sequence gets states of -1."""
         decoder = self.graph.sparse_decoder if self._steps is None and self._known_states is None else None
-        found = None if decoder is None else decoder.best_paths(self._scores, workers)
+        found = None if decoder is None else decoder.best_paths(self.scores, workers)
         if found is not None and found[1].min(initial=0) > -np.inf:
             return found[0], self._restored(found[1])
         states = np.empty(self.length, np.int32)
@@ -110,11 +110,11 @@ class Lattice:
     def smooth(self, workers: int, shares: Floats | None = None) -> Smoothed:
         """Each sequence's expected transitions are multiplied by its share, if there are any."""
         posterior = np.empty((self.length, self.graph.n_states))
-        self._scores.share_out(shares)
+        self.scores.share_out(shares)
         found, statistics, *_ = smoother.expect(*self._arguments(), self.batch.offsets, workers, posterior)
         log_probs = self._restored(found)
         if self._blank_out(posterior, log_probs, np.nan):
-            self._scores.share_out(np.where(log_probs > -np.inf, 1.0 if shares is None else shares, 0.0))
+            self.scores.share_out(np.where(log_probs > -np.inf, 1.0 if shares is None else shares, 0.0))
             statistics = smoother.expect(*self._arguments(), self.batch.offsets, workers)[1]
         graph = self.graph if self._steps is None else None
         return Smoothed(posterior, _Counts(graph, statistics), log_probs)
@@ -145,11 +145,11 @@ class Lattice:
     def dead_end(self, sequence: int) -> int | None:
         """The first step of an impossible sequence that no path reaches; or None if only the final weights forbid it."""
         first, end = self.batch.bounds[sequence : sequence + 2].tolist()
-        self._scores.add_ends(self.graph.initial, None)
+        self.scores.add_ends(self.graph.initial, None)
         try:
             time = first_dead_end(*self._arguments(), first, end)
         finally:
-            self._scores.add_ends(self.graph.initial, self.graph.final)
+            self.scores.add_ends(self.graph.initial, self.graph.final)
         return time - first if time < end else None
 
 

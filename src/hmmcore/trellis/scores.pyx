@@ -96,6 +96,14 @@ cdef class Scores(Series):
         self.n_columns = columns.shape[0]
         self.contiguous = False
 
+    def reverse(self):
+        """Read each sequence from its last row to its first."""
+        cdef Py_ssize_t sequence
+        for sequence in range(self.n_sequences):
+            self.first_rows[sequence] = row_at(self, sequence, max(length_of(self, sequence) - 1, 0))
+        self.row_stride = -self.row_stride
+        self.contiguous = False
+
     def add_ends(self, const double[::1] initial, const double[::1] final):
         """Add these log-weights, either of which may be None, to the first and the last row of each sequence."""
         self.owners += initial, final
@@ -182,31 +190,3 @@ cdef class ScoresEmission(Precomputed):
             top = on_grid(largest(layout, log_density + t * layout.stride))
             for k in range(t * layout.stride, t * layout.stride + layout.n_vectors):
                 out[k] = on_grid(log_density[k]) - top
-
-
-def spread_rows(const double[:, ::1] rows not None, const int64_t[::1] offsets not None,
-                const double[::1] shares not None, out):
-    """Fill `out`, (B, T, N), with each sequence's concatenated `rows` times its share, and then with zeros."""
-    if out.itemsize == 4:
-        spread_into[float](rows, offsets, shares, out)
-    else:
-        spread_into[double](rows, offsets, shares, out)
-
-
-cdef int spread_into(const double[:, ::1] rows, const int64_t[::1] offsets, const double[::1] shares,
-                     floating[:, :, ::1] out) except -1:
-    cdef Py_ssize_t sequence, i, count
-    cdef const double* source
-    cdef floating* target
-    cdef double share
-    with nogil:
-        for sequence in range(out.shape[0]):
-            share = shares[sequence]
-            count = (offsets[sequence + 1] - offsets[sequence]) * out.shape[2]
-            source = &rows[offsets[sequence], 0]
-            target = &out[sequence, 0, 0]
-            for i in range(count):
-                target[i] = source[i] * share
-            for i in range(count, out.shape[1] * out.shape[2]):
-                target[i] = 0
-    return 0

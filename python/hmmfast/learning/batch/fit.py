@@ -1,6 +1,7 @@
 """Maximum likelihood on a batch of data."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -21,12 +22,13 @@ from hmmfast._util.progress import progress_bar
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.learner import learner_of
 from hmmfast.learning.batch.candidates import SEARCH_STEPS, candidates
-from hmmfast.learning.batch.constraints import Fixed, check_initial, with_shared_variance
+from hmmfast.learning.batch.constraints import Fixed, checked_initial, with_shared_variance
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import known_labels
+from hmmfast.learning.batch.prior import Prior, checked_prior
 from hmmfast.learning.batch.quasi_newton import fit_parametric
 from hmmfast.learning.batch.request import Families, On, Request
-from hmmfast.learning.batch.result import FitResult
+from hmmfast.learning.batch.result import FitResult, Recipe
 from hmmfast.learning.batch.search import Search
 from hmmfast.learning.batch.sources import LocalData, Source
 from hmmfast.learning.batch.stand_ins import starts_from_stand_ins
@@ -53,7 +55,9 @@ def fit(
     fixed: Fixed = None,
     shared_variance: bool = False,
     known_states: Any = None,
+    prior: float = 0.0,
     symbols: Symbols | Mapping[Any, Symbols] = None,
+    unknown: str = "error",
     components: int | None = None,
     covariance_type: str | None = None,
     order: int | None = None,
@@ -88,7 +92,8 @@ def fit(
     initial : "free" or "stationary", optional
         The law of the first state. By default it is estimated, but with S sequences no state gets less than
         1 / (N (S + 1)), so that the model can read data that begins in any state. "free" has no such floor, and
-        "stationary" is the chain's stationary law.
+        "stationary" is the chain's stationary law. That is the default with durations or min_duration, unless a start
+        model has an initial law: under any other, each sequence begins with the first step of a stay.
     fixed
         What keeps its value in `start`: names such as "transition", "initial", "emission", "means" or "means[0]", or
         positions in `start.parameters`, or a boolean mask over them.
@@ -96,8 +101,13 @@ def fit(
         One variance in each column, or one covariance, for all states.
     known_states : (T,)
         The state at each step where it is known, and -1 or NaN elsewhere.
+    prior : float
+        Each state is drawn to the pooled fit by this many observations, and each row of transitions to equal odds by
+        this many moves.
     symbols
         The alphabet of a categorical family. By default it is what occurs in `y`. A dict gives several by column.
+    unknown : "error" or "missing"
+        What a symbol outside that alphabet is, in `y` and to the fitted model.
     components, covariance_type
         For "gaussian_mixture": how many in each state (2), and "spherical", "diag" (the default), "full" or "tied".
     order : int
@@ -111,23 +121,29 @@ def fit(
     progress : bool
         Whether to show a progress bar. By default one appears on a terminal after two seconds.
     """
-    check_initial(initial, start)
+    if isinstance(start, ParametricHMM) and (
+        initial == "stationary" or shared_variance or known_states is not None or restarts
+    ):
+        raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
+    start = start if isinstance(start, HMM) else checked_n_states(start, fixed)
+    stays = None if isinstance(start, HMM) else example_of(durations, min_duration, start)
+    initial = checked_initial(initial, start, stays)
     effort = checked_effort(restarts, rng, max_iter, tol, progress, workers)
     given = Given(lengths, inputs, by)
     options = Options(shared_variance, components, covariance_type, order)
     if isinstance(start, HMM):
-        if isinstance(start, ParametricHMM) and (
-            initial == "stationary" or shared_variance or known_states is not None or restarts
-        ):
-            raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
+        if unknown != "error":
+            raise ValueError("unknown goes with a number of states: give it to the start model's Categorical")
         start = checked_start(start, family, symbols, options, on, time, min_duration, durations)
         is_stationary = start.core.is_stationary if isinstance(start, ParametricHMM) else initial == "stationary"
         training = training_for(start, y, given, is_stationary)
     else:
-        start = checked_n_states(start, fixed)
-        request = Request(family, symbols, options, on, time, example_of(durations, min_duration, start))
+        request = Request(family, symbols, options, on, time, stays, unknown)
         training = read_training(y, given, request, initial == "stationary")
-    return fit_training(training, start, effort, initial, fixed, known_states)
+    refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
+    result = refit(training, known_states=known_states)
+    result._recipe = Recipe(training, refit)
+    return result
 
 
 def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, *of_chain: Any) -> HMM:
@@ -187,6 +203,7 @@ def fit_training(
     fixed: Fixed = None,
     known_states: Any = None,
     elsewhere: Elsewhere | None = None,
+    prior: float = 0.0,
 ) -> FitResult:
     """`fit`, once its data has been read. If that is `elsewhere`, `training` has only the excerpt for the search."""
     data, example, chain, names = training
@@ -196,11 +213,12 @@ def fit_training(
     if example.n_states is not None:
         check_magnitude(data)
     if not (isinstance(start, HMM) or example.is_compiled):
-        return _fit_by_stand_ins(training, start, effort, initial, known_states)
+        return _fit_by_stand_ins(training, start, effort, initial, known_states, prior)
     limits = effort.max_iter, effort.tol
+    pull = Prior(prior, data, n_observed, chain) if prior else None
     with progress_bar(effort.progress, "fit") as tick:
         if isinstance(start, ParametricHMM):
-            local = LocalData(data, effort.workers)
+            local = LocalData(data, effort.workers).with_prior(pull)
             return fit_parametric(start.with_columns(names), local, fixed, n_observed, *limits, tick)
         part = data if elsewhere else varied_excerpt(data, SEARCH_STEPS)
         part = part if training.count_terms(part) else data
@@ -210,7 +228,7 @@ def fit_training(
         form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).whole
         labels = None if known_states is None else known_labels(known_states, data, n)
         kind = LocalData if example.is_compiled else TabulatedData
-        source = elsewhere.source if elsewhere else kind(data, effort.workers, labels)
+        source = elsewhere.source if elsewhere else kind(data, effort.workers, labels).with_prior(pull)
         stage = FinalStage(search.learner, source, form, initial, fixed, tick, search.chain, sample)
         result = stage.result(candidates(stage, data, search, effort.restarts, effort.max_iter), n_observed, *limits)
     if names is not None:
@@ -218,15 +236,17 @@ def fit_training(
     return result
 
 
-def _fit_by_stand_ins(training: Training, n: int, effort: Effort, initial: str | None, known_states: Any) -> FitResult:
+def _fit_by_stand_ins(
+    training: Training, n: int, effort: Effort, initial: str | None, known_states: Any, prior: float
+) -> FitResult:
     """From a number of states, with a family of scipy.stats."""
 
     def fitted(training: Training, start: int | HMM, effort: Effort) -> FitResult:
-        return fit_training(training, start, effort, initial, None, known_states)
+        return fit_training(training, start, effort, initial, None, known_states, prior=prior)
 
     starts = starts_from_stand_ins(training, lambda simpler: fitted(simpler, n, effort).model, effort.workers)
     results = [
         fitted(training._replace(example=start.core.family, chain=start.core.form), start, effort._replace(restarts=0))
         for start in starts
     ]
-    return max(results, key=lambda own: (-own._soundness.n_flawed_states, own.log_likelihood - own._soundness.unearned))
+    return max(results, key=lambda own: (-own._soundness.n_flawed_states, own.history[-1] - own._soundness.unearned))
