@@ -17,7 +17,8 @@ from hmmcore.trellis.crf import Field
 from hmmcore.trellis.crf_terms import joined_paths, offsets_of_mask, reversed_lists
 from hmmcore.trellis.graph import Graph
 from hmmcore.trellis.lattice import Lattice
-from hmmfast.accel._arrays import WORKERS, total_of
+from hmmcore.trellis.levels import extremes
+from hmmfast.accel._arrays import WORKERS
 from hmmfast.accel._patches import Declined, Patches, original_of, require
 from hmmfast.torch import plain
 from hmmfast.torch.autograd import Evaluation, Weights, array_of, is_transformed
@@ -88,11 +89,12 @@ def _graph_of(transition: Any, initial: Any, final: Any) -> Graph:
 
 
 def _check_finite(values: Floats) -> None:
-    total_of(values)
+    least, largest = extremes(values)
+    require(-np.inf < least <= largest < np.inf)
 
 
-def _evaluated(weights: Weights, batch: Batch, tags: Tensor | None, is_time_major: bool) -> Tensor:
-    """Each sequence's log-likelihood; or without `tags`, its log Z."""
+def _evaluated(weights: Weights, batch: Batch, tags: Tensor | None, is_time_major: bool, reduction: str) -> Tensor:
+    """The log-likelihoods; or without `tags`, log Z."""
     emissions, transition, *_ = weights
     states = None
     if tags is not None:
@@ -103,8 +105,10 @@ def _evaluated(weights: Weights, batch: Batch, tags: Tensor | None, is_time_majo
     field = Field(_graph_of(*map(array_of, arrays)), batch, states)
     dtype = torch.float64 if emissions.dtype is torch.float64 else transition.dtype
     in_plain_operations = partial(_in_plain_operations, batch.bounds, tags, is_time_major, dtype)
-    sign = 1.0 if tags is None else -1.0
-    return Evaluation(field, _check_finite, in_plain_operations, dtype, sign, is_time_major).result(weights)
+    divisor = {"mean": len(batch.values), "token_mean": field.lattice.length}.get(reduction, 1)
+    factor = 1.0 if tags is None else -1 / divisor
+    is_summed = reduction != "none"
+    return Evaluation(field, _check_finite, in_plain_operations, dtype, factor, is_summed, is_time_major).result(weights)
 
 
 def _in_plain_operations(
@@ -118,7 +122,7 @@ def _in_plain_operations(
         return log_zs
     is_counted = torch.arange(scores.shape[1]) < lengths[:, None]
     paths = (tags.T if is_time_major else tags).long()
-    return plain.path_weights(scores, transition, initial, final, paths, is_counted) - log_zs
+    return log_zs - plain.path_weights(scores, transition, initial, final, paths, is_counted)
 
 
 def _best_tags(weights: Any, batch: Batch) -> list[list[int]]:
@@ -127,7 +131,7 @@ def _best_tags(weights: Any, batch: Batch) -> list[list[int]]:
     lattice = Lattice(_graph_of(transition.T, final, initial), batch, takes_missing=False)
     lattice.scores.reverse()
     states, log_probs = lattice.viterbi(WORKERS)
-    total_of(log_probs)
+    _check_finite(log_probs)
     return reversed_lists(states, batch.bounds)
 
 
@@ -136,12 +140,7 @@ def forward(self: Any, emissions: Any, tags: Any, mask: Any = None, reduction: A
     _require_stock(self, "_validate", "_compute_score", "_compute_normalizer")
     require(reduction in ("none", "sum", "mean", "token_mean") and _is_plain(tags, _TAG_TYPES, emissions.shape[:2]))
     batch = _batch_of(emissions, mask, not self.batch_first)
-    log_likelihoods = _evaluated(weights, batch, tags, not self.batch_first)
-    if reduction == "none":
-        return log_likelihoods
-    if reduction == "mean":
-        return log_likelihoods.mean()
-    return log_likelihoods.sum() if reduction == "sum" else log_likelihoods.sum() / int(batch.bounds[-1])
+    return _evaluated(weights, batch, tags, not self.batch_first, reduction)
 
 
 def decode(self: Any, emissions: Any, mask: Any = None) -> list[list[int]]:
@@ -165,7 +164,7 @@ def _compute_normalizer(self: Any, emissions: Any, mask: Any) -> Tensor:
     if offsets_of_mask(_batch_major(mask, True).view(np.uint8)) is None:
         mask, order = mask.bool().sort(dim=0, descending=True, stable=True)
         emissions = emissions.gather(0, order[:, :, None].expand_as(emissions))
-    return _evaluated((emissions, *weights[1:]), _batch_of(emissions, mask, True), None, True)
+    return _evaluated((emissions, *weights[1:]), _batch_of(emissions, mask, True), None, True, "none")
 
 
 def _viterbi_decode(self: Any, emissions: Any, mask: Any) -> list[list[int]]:

@@ -10,9 +10,12 @@ from torch import Tensor
 
 from hmmcore.base.types import Floats
 from hmmcore.trellis.crf import Field
+from hmmcore.trellis.levels import extremes
 
 Weights = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 """Scores, transition, initial and final."""
+
+_CPU = torch.device("cpu")
 
 
 def array_of(tensor: Tensor) -> NDArray[Any]:
@@ -21,8 +24,9 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
 
 
 def tensor_of(array: NDArray[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor if tensor.dtype is dtype and device.type == "cpu" else tensor.to(dtype).to(device)
+    """NumPy converts a small array several times as fast as PyTorch does."""
+    tensor = torch.from_numpy(array.astype(np.float64 if dtype is torch.float64 else np.float32, copy=False))
+    return tensor if tensor.dtype is dtype and device == _CPU else tensor.to(device, dtype)
 
 
 def is_transformed() -> bool:
@@ -37,9 +41,11 @@ class Evaluation(NamedTuple):
     check: Callable[[Floats], object]
     """Is given the values first, and may raise."""
     in_plain_operations: Callable[..., Tensor]
-    """The same result, from the tensors."""
+    """The same values, from the tensors."""
     dtype: torch.dtype
-    sign: float = 1.0
+    factor: float = 1.0
+    """Of each value."""
+    is_summed: bool = False
     is_time_major: bool = False
 
     def result(self, weights: Weights) -> Tensor:
@@ -49,7 +55,10 @@ class Evaluation(NamedTuple):
 
     def shown(self, values: Floats, device: torch.device) -> Tensor:
         self.check(values)
-        return tensor_of(values * self.sign, self.dtype, device)
+        return tensor_of(np.asarray(self.reduced(values)), self.dtype, device)
+
+    def reduced(self, values: Any) -> Any:
+        return (values.sum() if self.is_summed else values) * self.factor
 
 
 class _Values(torch.autograd.Function):
@@ -70,17 +79,19 @@ class _Values(torch.autograd.Function):
         is_wanted = context.needs_input_grad[1:]
         if torch.is_grad_enabled() or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(on_values):
             return None, *_plain_gradients(evaluation, context.saved_tensors, is_wanted, on_values)
-        shares = np.multiply(array_of(on_values), evaluation.sign, dtype=np.float64)
+        given: Any = on_values.item() if evaluation.is_summed else array_of(on_values).astype(np.float64)
+        shares = np.where(context.is_possible, given * evaluation.factor, 0)
+        least, largest = (given, given) if evaluation.is_summed else extremes(given)
         kept = None
-        if len(shares) and (shares == shares[0]).all():
-            kept = context.posterior, context.counts * shares[0]
+        if least == largest:
+            kept = context.posterior, context.counts * (least * evaluation.factor)
         else:
             _ = context.saved_tensors  # which raises if the scores have been overwritten since
         scores = evaluation.field.lattice.batch.values
         assert isinstance(scores, np.ndarray)
         on_scores = np.empty(scores.swapaxes(0, 1).shape if evaluation.is_time_major else scores.shape, scores.dtype)
         batch_major = on_scores.swapaxes(0, 1) if evaluation.is_time_major else on_scores
-        on_weights = evaluation.field.gradients(np.where(context.is_possible, shares, 0), batch_major, kept)
+        on_weights = evaluation.field.gradients(shares, batch_major, kept)
         arrays = on_scores, on_weights[:-2], on_weights[-2], on_weights[-1]
         return None, *(
             tensor_of(array, *form) if wanted else None
@@ -95,7 +106,7 @@ def _plain_gradients(
     with torch.enable_grad():
         # Views part the arguments, in case one tensor is given twice, or one was computed from another.
         views = [None if part is None else part.view_as(part) for part in weights]
-        values = evaluation.in_plain_operations(*views)
+        values = evaluation.reduced(evaluation.in_plain_operations(*views))
     wanted = [view for view, flag in zip(views, is_wanted, strict=True) if flag and view is not None]
     found = iter(torch.autograd.grad(values, wanted, on_values, create_graph=keeps_graph, materialize_grads=True))
     return [next(found) if flag else None for flag in is_wanted]

@@ -12,6 +12,7 @@ from hmmcore.engine.scheduler cimport PieceTasks
 
 cdef enum:
     WINDOW = 1 << 16  # sequences planned at a time
+    FEW = 128  # sequences, which are sorted sooner than NumPy can be called
 
 
 cdef class Batch(PieceTasks):
@@ -86,7 +87,23 @@ cdef class Batch(PieceTasks):
         return 0
 
 
+cdef object sorted_by_insertion(const int64_t[::1] offsets, Py_ssize_t first, Py_ssize_t end):
+    ranked = np.empty(end - first, np.int64)
+    cdef int64_t[::1] order = ranked
+    cdef Py_ssize_t sequence, rank, length
+    for sequence in range(first, end):
+        length = offsets[sequence + 1] - offsets[sequence]
+        rank = sequence - first
+        while rank > 0 and offsets[order[rank - 1] + 1] - offsets[order[rank - 1]] < length:
+            order[rank] = order[rank - 1]
+            rank -= 1
+        order[rank] = sequence
+    return ranked
+
+
 cdef object longest_first(const int64_t[::1] offsets, Py_ssize_t first, Py_ssize_t end):
+    if end - first <= FEW:
+        return sorted_by_insertion(offsets, first, end)
     lengths = np.diff(offsets[first:end + 1])
     longest = lengths.max()
     if longest == lengths.min():

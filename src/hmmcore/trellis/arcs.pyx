@@ -2,10 +2,11 @@
 
 From the last step to the first, s[i] = e[column of i] + max over the arcs i -> j of (w + s'[j]).
 
-Most arcs lie on a few diagonals, each of which is one shifted load for a vector of states. Every diagonal after the
-first leaves one bit for each state, so a plain ring leaves none. A state with an arc elsewhere is a *hub*. Hubs share
-vectors of their own, and each leaves its choice in two bytes. A step passes over the states that cannot be reached
-yet, or can no longer finish, as far as they lie at the two ends of the row.
+Most arcs lie on a few diagonals, each of which is one shifted load for a vector of states. In a graph without such
+order, "diagonal" d is each state's arc number d, and is gathered. Every diagonal after the first leaves one bit for each
+state, so a plain ring leaves none. A state with an arc elsewhere is a *hub*. Hubs share vectors of their own, and each
+leaves its choice in two bytes. A step passes over the states that cannot be reached yet, or can no longer finish, as far
+as they lie at the two ends of the row.
 """
 
 import numpy as np
@@ -30,7 +31,7 @@ from hmmcore.base.simd cimport (
 )
 from hmmcore.base.tables cimport INDEXER, on_grid
 from hmmcore.trellis.path_tasks cimport LEAST_EXACT_SCORE, PathTasks
-from hmmcore.trellis.scores cimport Columns, Scores, length_of, score_at
+from hmmcore.trellis.scores cimport Columns, Scores, length_of, memory_of, score_at
 
 from hmmcore.trellis.weights import rounded
 
@@ -38,6 +39,7 @@ from hmmcore.trellis.weights import rounded
 cdef enum:
     MOST_DIAGONALS = 4
     SPARSEST_DIAGONAL = 8  # it must have an arc for one state in this many
+    MOST_SMALL_HUBS = 4  # arcs are gathered if one state in this many would be a hub that has only a few
     MOST_BYTES = 1 << 30  # of one sequence's back-pointers
 
 cdef enum Reading:
@@ -52,53 +54,68 @@ cdef double STATE_COST = 0.3  # nanoseconds, at each step
 cdef struct Band:
     Py_ssize_t n_vectors
     Py_ssize_t shifts[MOST_DIAGONALS]  # from source to target, rising
-    const vd* weights  # for each vector, each diagonal's
+    const int32_t* targets  # or else, for each vector, each diagonal's
     const int32_t* slots  # in the table, for each state
-    const vd* slot_bits  # the same, plus INDEXER
+    # Vectors that are alike share one pattern, which stays in cache: each diagonal's weights, then slots plus INDEXER.
+    const vd* patterns
+    const int32_t* pattern_starts  # for each vector
 
 cdef struct Step:
     Py_ssize_t first, end  # vectors
     const double* table
     const double* later
     vd* scores
+    vd* hub_scores
     uint8_t* bits
 
 
-cdef inline vd emitted(Reading reading, const Band* band, const double* table, Py_ssize_t k) noexcept nogil:
-    if reading == IN_ORDER:
-        return (<const vd*>table)[k]
-    if reading == FROM_REGISTERS:
-        return lookup_by_low_bits(table, band.slot_bits[k])
-    return gathered(table, <const int*>band.slots + k * LANES)
+cdef inline vd onward(bint gathers, int n_diagonals, const Band* band, const double* later, Py_ssize_t k,
+                      int d) noexcept nogil:
+    if gathers:
+        return gathered(later, <const int*>band.targets + (k * n_diagonals + d) * LANES)
+    return (<const vd*>(later + band.shifts[d]))[k]
 
 
-cdef inline void step_diagonals(Reading reading, int n_diagonals, Band band, Step step) noexcept nogil:
+cdef inline void step_diagonals(Reading reading, bint gathers, int n_diagonals, Band band, Step step) noexcept nogil:
     cdef double table[2 * LANES]  # which the compiler can keep in registers
+    cdef const vd* pattern
     cdef vd best, candidate
     cdef Py_ssize_t k
     cdef int d
     if reading == FROM_REGISTERS:
         for d in range(2 * LANES):
             table[d] = step.table[d]
-        step.table = table
     for k in range(step.first, step.end):
-        best = (<const vd*>(step.later + band.shifts[0]))[k] + band.weights[k * n_diagonals]
+        pattern = band.patterns + band.pattern_starts[k]
+        best = onward(gathers, n_diagonals, &band, step.later, k, 0) + pattern[0]
         for d in range(1, n_diagonals):
-            candidate = (<const vd*>(step.later + band.shifts[d]))[k] + band.weights[k * n_diagonals + d]
+            candidate = onward(gathers, n_diagonals, &band, step.later, k, d) + pattern[d]
             step.bits[k * (n_diagonals - 1) + d - 1] = lanes_less(best, candidate)
             best = vmax(candidate, best)
-        step.scores[k] = best + emitted(reading, &band, step.table, k)
+        if reading == IN_ORDER:
+            step.scores[k] = best + (<const vd*>step.table)[k]
+        elif reading == FROM_REGISTERS:
+            step.scores[k] = best + lookup_by_low_bits(table, pattern[n_diagonals])
+        else:
+            step.scores[k] = best + gathered(step.table, <const int*>band.slots + k * LANES)
+
+
+cdef inline void step_of_size(Reading reading, bint gathers, int n_diagonals, Band band, Step step) noexcept nogil:
+    if n_diagonals == 1:
+        step_diagonals(reading, gathers, 1, band, step)
+    elif n_diagonals == 2:
+        step_diagonals(reading, gathers, 2, band, step)
+    elif n_diagonals == 3:
+        step_diagonals(reading, gathers, 3, band, step)
+    else:
+        step_diagonals(reading, gathers, MOST_DIAGONALS, band, step)
 
 
 cdef inline void step_band(Reading reading, int n_diagonals, Band band, Step step) noexcept nogil:
-    if n_diagonals == 1:
-        step_diagonals(reading, 1, band, step)
-    elif n_diagonals == 2:
-        step_diagonals(reading, 2, band, step)
-    elif n_diagonals == 3:
-        step_diagonals(reading, 3, band, step)
+    if band.targets == NULL:
+        step_of_size(reading, False, n_diagonals, band, step)
     else:
-        step_diagonals(reading, MOST_DIAGONALS, band, step)
+        step_of_size(reading, True, n_diagonals, band, step)
 
 
 cdef inline void offer(vd candidate, double target, vd* best, vd* chosen) noexcept nogil:
@@ -110,6 +127,12 @@ cdef Buffer buffer_of(values):
     cdef Buffer buffer = zeros(values.size)
     buffer.array[:] = values.ravel()
     return buffer
+
+
+cdef object hubs_for(sources, is_in_band, Py_ssize_t n):
+    is_hub = np.zeros(n, bool)
+    is_hub[sources[~is_in_band]] = True
+    return is_hub
 
 
 cdef object spans_within(sources, targets, weights, Py_ssize_t n):
@@ -163,6 +186,7 @@ cdef class Arcs:
     cdef Band band
     cdef int n_diagonals
     cdef Py_ssize_t margin  # of -inf on either side of a row of scores, for the shifts
+    cdef bint works_in_place  # since no diagonal reads a state before its own
 
     cdef Py_ssize_t n_hubs
     cdef const int32_t[::1] hubs
@@ -187,10 +211,18 @@ cdef class Arcs:
         shifts, counts = np.unique(targets - sources, return_counts=True)
         fullest = np.argsort(-counts, kind="stable")[:MOST_DIAGONALS]
         shifts = np.sort(shifts[fullest[:max(np.count_nonzero(counts * SPARSEST_DIAGONAL >= n), 1)]])
-        is_hub = np.zeros(n, bool)
-        is_hub[sources[~np.isin(targets - sources, shifts)]] = True
+        is_hub = hubs_for(sources, np.isin(targets - sources, shifts), n)
+        degrees = np.diff(starts)
+        if np.count_nonzero(is_hub & (degrees <= MOST_DIAGONALS)) * MOST_SMALL_HUBS < n:
+            diagonals = np.searchsorted(shifts, targets - sources)
+            self.place_shifts(shifts)
+        else:
+            diagonals = np.arange(len(sources)) - starts[sources]
+            self.n_diagonals = np.count_nonzero(np.bincount(diagonals)[:MOST_DIAGONALS] * SPARSEST_DIAGONAL >= n)
+            is_hub = degrees > self.n_diagonals
+            self.place_targets(sources, diagonals, ~is_hub[sources])
         of_hubs = is_hub[sources]
-        self.place_band(shifts, sources[~of_hubs], targets[~of_hubs], rounded(weights[~of_hubs]))
+        self.place_patterns(sources[~of_hubs], diagonals[~of_hubs], rounded(weights[~of_hubs]))
         self.place_hubs(is_hub, sources[of_hubs], targets[of_hubs], rounded(weights[of_hubs]))
 
     cdef const vd* kept(self, values) except NULL:
@@ -208,19 +240,37 @@ cdef class Arcs:
         self.used = used.astype(np.int32)
         self.slots = slots.astype(np.int32)
         self.band.slots = &self.slots[0]
-        self.band.slot_bits = self.kept(slots + INDEXER)
+        self.band.n_vectors = len(slots) // LANES
         return 0
 
-    cdef int place_band(self, shifts, sources, targets, weights) except -1:
+    cdef int place_shifts(self, shifts) except -1:
         cdef int d
         self.n_diagonals = len(shifts)
         self.margin = padded(np.abs(shifts).max())
-        self.band.n_vectors = padded(self.n_states) // LANES
+        self.works_in_place = shifts[0] >= 0
         for d in range(self.n_diagonals):
             self.band.shifts[d] = shifts[d]
-        table = np.full((self.band.n_vectors, self.n_diagonals, LANES), -INFINITY)
-        table[sources // LANES, np.searchsorted(shifts, targets - sources), sources % LANES] = weights
-        self.band.weights = self.kept(table)
+        return 0
+
+    cdef int place_targets(self, sources, diagonals, is_in_band) except -1:
+        table = np.zeros((self.band.n_vectors, self.n_diagonals, LANES), np.int32)
+        sources = sources[is_in_band]
+        table[sources // LANES, diagonals[is_in_band], sources % LANES] = np.asarray(self.targets)[is_in_band]
+        self.owners.append(table)
+        self.band.targets = <const int32_t*>memory_of(table)
+        return 0
+
+    cdef int place_patterns(self, sources, diagonals, weights) except -1:
+        cdef Py_ssize_t size = self.n_diagonals + (self.reading == FROM_REGISTERS)
+        table = np.full((self.band.n_vectors, size, LANES), -INFINITY)
+        table[sources // LANES, diagonals, sources % LANES] = weights
+        if self.reading == FROM_REGISTERS:
+            table[:, self.n_diagonals] = np.reshape(self.slots, (-1, LANES)) + INDEXER
+        numbers = {}
+        starts = np.array([numbers.setdefault(pattern.tobytes(), len(numbers)) * size for pattern in table], np.int32)
+        self.owners.append(starts)
+        self.band.pattern_starts = <const int32_t*>memory_of(starts)
+        self.band.patterns = self.kept(np.frombuffer(b"".join(numbers)))
         return 0
 
     cdef int place_hubs(self, is_hub, sources, targets, weights) except -1:
@@ -245,6 +295,7 @@ cdef class Arcs:
         return self.band_bytes() + self.n_hubs * sizeof(uint16_t)
 
     cdef void step_hubs(self, Step step) noexcept nogil:
+        """Fill step.hub_scores, without the hubs' own columns."""
         cdef uint16_t* choices = <uint16_t*>(step.bits + self.band_bytes())
         cdef const int32_t* targets = &self.hub_targets[0]
         cdef const vd* weights = self.hub_weights
@@ -261,33 +312,38 @@ cdef class Arcs:
                 offer(splat(step.later[targets[entry + half]]) + weights[entry + half], targets[entry + half],
                       &other_best, &other_chosen)
             chosen = if_less(best, other_best, other_chosen, chosen)
-            best = vmax(other_best, best)
+            step.hub_scores[k] = vmax(other_best, best)
             for hub in range(k * LANES, min((k + 1) * LANES, self.n_hubs)):
                 choices[hub] = <uint16_t>lane(chosen, hub % LANES)
-                (<double*>step.scores)[self.hubs[hub]] = (lane(best, hub % LANES)
-                                                          + step.table[self.slots[self.hubs[hub]]])
 
     cdef void take_step(self, Step step) noexcept nogil:
+        cdef Py_ssize_t hub
+        if self.n_hubs > 0:
+            self.step_hubs(step)
         if self.reading == IN_ORDER:
             step_band(IN_ORDER, self.n_diagonals, self.band, step)
         elif self.reading == FROM_REGISTERS:
             step_band(FROM_REGISTERS, self.n_diagonals, self.band, step)
         else:
             step_band(ONE_BY_ONE, self.n_diagonals, self.band, step)
-        if self.n_hubs > 0:
-            self.step_hubs(step)
+        for hub in range(self.n_hubs):
+            (<double*>step.scores)[self.hubs[hub]] = ((<double*>step.hub_scores)[hub]
+                                                      + step.table[self.slots[self.hubs[hub]]])
 
     cdef Py_ssize_t arc_taken(self, Py_ssize_t state, const uint8_t* bits) noexcept nogil:
         """By a step's back-pointers."""
-        cdef Py_ssize_t d
-        cdef Py_ssize_t target = state + self.band.shifts[0]
+        cdef Py_ssize_t d, target
+        cdef Py_ssize_t diagonal = 0
         cdef Py_ssize_t arc = self.starts[state]
         if self.hub_numbers[state] >= 0:
             target = (<const uint16_t*>(bits + self.band_bytes()))[self.hub_numbers[state]]
         else:
             for d in range(1, self.n_diagonals):
                 if bits[state // LANES * (self.n_diagonals - 1) + d - 1] >> state % LANES & 1:
-                    target = state + self.band.shifts[d]
+                    diagonal = d
+            if self.band.targets != NULL:
+                return arc + diagonal
+            target = state + self.band.shifts[diagonal]
         while self.targets[arc] != target:
             arc += 1
         return arc
@@ -305,12 +361,13 @@ cdef class Arcs:
         tasks.scores = scores
         tasks.row_size = padded(self.n_states) + 2 * self.margin
         tasks.table_size = max(padded(self.used.shape[0]), 2 * LANES)
-        tasks.scratch_size = 2 * tasks.row_size + tasks.table_size + longest * self.step_bytes() // sizeof(double) + 1
+        tasks.scratch_size = (2 * tasks.row_size + tasks.table_size + padded(self.n_hubs)
+                              + longest * self.step_bytes() // sizeof(double) + 1)
         return tasks.decode_all(<double>scores.length * self.n_states * STATE_COST, workers)
 
 
 cdef class ArcTasks(PathTasks):
-    """The scratch holds two rows of scores, a step's table, and the back-pointers."""
+    """The scratch holds two rows of scores, a step's table, the hubs' scores, and the back-pointers."""
 
     cdef Arcs arcs
     cdef Py_ssize_t row_size, table_size
@@ -338,9 +395,10 @@ cdef class ArcTasks(PathTasks):
         cdef Py_ssize_t length = length_of(self.scores, sequence)
         cdef Py_ssize_t n = self.arcs.n_states
         cdef double* scores = scratch + self.arcs.margin
-        cdef double* later = scores + self.row_size
+        cdef double* later = scores if self.arcs.works_in_place else scores + self.row_size
         cdef double* table = scratch + 2 * self.row_size
-        cdef uint8_t* pointers = <uint8_t*>(table + self.table_size)
+        cdef double* hub_scores = table + self.table_size
+        cdef uint8_t* pointers = <uint8_t*>(hub_scores + padded(self.arcs.n_hubs))
         cdef double final_top = -INFINITY
         if length == 0:
             return 0
@@ -361,7 +419,7 @@ cdef class ArcTasks(PathTasks):
             left = min(length - 1 - t, self.arcs.finishing.shape[0] - 1)
             self.arcs.take_step(Step(first=max(self.arcs.reached[since, 0], self.arcs.finishing[left, 0]),
                                      end=min(self.arcs.reached[since, 1], self.arcs.finishing[left, 1]),
-                                     table=table, later=later, scores=<vd*>scores,
+                                     table=table, later=later, scores=<vd*>scores, hub_scores=<vd*>hub_scores,
                                      bits=pointers + t * self.arcs.step_bytes()))
         return self.backtrack(sequence, scores, pointers)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.base.types import Floats, Integers
+from hmmcore.trellis.levels import extremes
 
 A_LOG_WEIGHT = "a log-weight: finite, or -inf to forbid"
 
@@ -42,8 +43,9 @@ def shaped(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[An
 def log_weights(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Floats:
     """A private, read-only copy."""
     weights = shaped(name, numbers(name, value, "iuf"), shape).astype(np.float64, order="C")
-    require(weights < np.inf, name, weights, A_LOG_WEIGHT)
-    weights.flags.writeable = False
+    if not extremes(weights)[1] < np.inf:
+        require(weights < np.inf, name, weights, A_LOG_WEIGHT)
+    weights.setflags(write=False)
     return weights
 
 

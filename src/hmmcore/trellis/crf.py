@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hmmcore.base.types import Floats
 from hmmcore.trellis.batch import Batch
-from hmmcore.trellis.crf_terms import fill_gradients, path_weights
+from hmmcore.trellis.crf_terms import fill_gradients, less_path_weights
 from hmmcore.trellis.graph import Graph
 from hmmcore.trellis.lattice import Lattice
 
@@ -49,8 +49,7 @@ class Field:
     def _less_paths(self, log_zs: Floats) -> Floats:
         if self._states is None:
             return log_zs
-        with np.errstate(invalid="ignore"):
-            return log_zs - path_weights(self.lattice.scores, self.lattice.graph.matrix(), self._states)
+        return less_path_weights(log_zs, self.lattice.scores, self.lattice.graph.matrix(), self._states)
 
     def gradients(self, shares: Floats, on_scores: NDArray[Any], kept: tuple[Floats, Floats] | None = None) -> Floats:
         """Of the sum of the values times their shares, which must be zero for an impossible sequence.

@@ -42,10 +42,10 @@ def joined_paths(const int64_t[:, :] paths not None, const int64_t[::1] offsets 
     return joined
 
 
-def path_weights(Scores scores not None, const double[:, ::1] transition not None, const int32_t[::1] states not None):
-    """The log-weight of each of the concatenated paths."""
-    weights = np.zeros(scores.n_sequences)
-    cdef double[::1] totals = weights
+def less_path_weights(log_zs, Scores scores not None, const double[:, ::1] transition not None,
+                      const int32_t[::1] states not None):
+    """Take the log-weight of each of the concatenated paths off `log_zs`, which is returned."""
+    cdef double[::1] totals = log_zs
     cdef const int32_t* path
     cdef Py_ssize_t sequence, t, length
     cdef double total
@@ -58,8 +58,8 @@ def path_weights(Scores scores not None, const double[:, ::1] transition not Non
         for t in range(1, length):
             total += transition[path[t - 1], path[t]] + score_at(scores, sequence, t, path[t])
         total += 0 if scores.initial == NULL else scores.initial[path[0]]
-        totals[sequence] = total + (0 if scores.final == NULL else scores.final[path[length - 1]])
-    return weights
+        totals[sequence] -= total + (0 if scores.final == NULL else scores.final[path[length - 1]])
+    return log_zs
 
 
 def fill_gradients(const double[:, ::1] posterior not None, const int64_t[::1] offsets not None,

@@ -15,13 +15,14 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from hmmcore.base.layout cimport interleave, padded
-from hmmcore.base.simd cimport LANES, LOWEST, lane, lanes_less, next_lanes, splat, spread_lane, transpose, vd, vmax
+from hmmcore.base.simd cimport LANES, LOWEST, add_beside, lane, lanes_less, next_lanes, splat, transpose, vd, vmax
 from hmmcore.base.tables cimport on_grid
 from hmmcore.trellis.path_tasks cimport LEAST_EXACT_SCORE, PathTasks
 from hmmcore.trellis.scores cimport Columns, Scores, length_of, memory_of, score_at
 
 
 cdef enum:
+    ABREAST = 4  # vectors that go through a tile together, so that none waits for its own last frame
     COPIED_WHOLE = 64  # columns: up to here, a whole row is quicker copied than picked from
 
 cdef double MOST_BYTES = 2.0 ** 34  # of back-pointers
@@ -39,7 +40,7 @@ cdef struct Utterance:
     Py_ssize_t n_vectors  # of tokens, with a place for the last blank
     Py_ssize_t pitch  # Pointers from one tile to the next
     Columns copied  # of the scores. Each has a slot in `table`, and the slot after the last is -inf.
-    Py_ssize_t n_used
+    Py_ssize_t n_used, blank_slot
     int32_t* used  # the slots that the blank and the tokens read, each once, with the blank's first
     int32_t* slots  # for each token
     double* bars  # for each token: -inf if it repeats the one before, else zero
@@ -69,37 +70,52 @@ cdef inline bint level_table(const Utterance* job) noexcept nogil:
     return is_valid == (1 << LANES) - 1
 
 
+cdef inline void score_vectors(const Utterance* job, Py_ssize_t last, int count, int n_frames, Pointers* pointers,
+                               vd* above) noexcept nogil:
+    """`count` vectors of tokens, from the `last` down. `above` has X of the next vector, at each frame."""
+    cdef vd emitted[ABREAST][LANES]
+    cdef vd blanks[ABREAST]
+    cdef vd tokens[ABREAST]
+    cdef vd entered, onward, blank_score
+    cdef int frame, i
+    for i in range(count):
+        for frame in range(LANES):
+            emitted[i][frame] = job.table[job.slots[(last - i) * LANES + frame]]
+        transpose(emitted[i])
+        blanks[i] = job.blanks[last - i]
+        tokens[i] = job.tokens[last - i]
+    for frame in range(n_frames - 1, -1, -1):
+        blank_score = splat((<const double*>(job.table + job.blank_slot))[frame])
+        for i in range(count):
+            entered = vmax(blanks[i], tokens[i] + (<vd*>job.bars)[last - i])
+            onward = next_lanes(entered, above[frame])
+            above[frame] = entered
+            pointers[last - i].leaves_blank[frame] = lanes_less(blanks[i], tokens[i])
+            pointers[last - i].leaves_token[frame] = lanes_less(tokens[i], onward)
+            blanks[i] = add_beside(vmax(blanks[i], tokens[i]), blank_score)
+            tokens[i] = vmax(tokens[i], onward) + emitted[i][frame]
+    for i in range(count):
+        job.blanks[last - i] = blanks[i]
+        job.tokens[last - i] = tokens[i]
+
+
 cdef inline void score_tile(const Utterance* shared, Py_ssize_t tile, int n_frames) noexcept nogil:
     cdef Utterance job = shared[0]
-    cdef vd emitted[LANES]
-    cdef vd above[LANES]  # X of the next vector, at each frame
-    cdef vd blank_scores[LANES]
-    cdef vd blank, token, bar, entered, onward
-    cdef Py_ssize_t k
+    cdef vd above[LANES]
     cdef Py_ssize_t first = first_vector(&job, tile * LANES)
+    cdef Py_ssize_t last = min(tile + 1, job.n_vectors - 1)
     cdef Pointers* pointers = job.pointers + tile * job.pitch - first
     cdef int frame
     for frame in range(LANES):
         above[frame] = splat(-INFINITY)
-        blank_scores[frame] = spread_lane(job.table[job.used[0]], frame)
-    for k in range(min(tile + 1, job.n_vectors - 1), first - 1, -1):
-        for frame in range(LANES):
-            emitted[frame] = job.table[job.slots[k * LANES + frame]]
-        transpose(emitted)
-        blank = job.blanks[k]
-        token = job.tokens[k]
-        bar = (<vd*>job.bars)[k]
-        for frame in range(LANES - 1, -1, -1):
-            if frame < n_frames:
-                entered = vmax(blank, token + bar)
-                onward = next_lanes(entered, above[frame])
-                above[frame] = entered
-                pointers[k].leaves_blank[frame] = lanes_less(blank, token)
-                pointers[k].leaves_token[frame] = lanes_less(token, onward)
-                blank = vmax(blank, token) + blank_scores[frame]
-                token = vmax(token, onward) + emitted[frame]
-        job.blanks[k] = blank
-        job.tokens[k] = token
+    while last - first + 1 >= ABREAST:
+        score_vectors(&job, last, ABREAST, n_frames, pointers, above)
+        last -= ABREAST
+    if last - first >= 1:
+        score_vectors(&job, last, 2, n_frames, pointers, above)
+        last -= 2
+    if last == first:
+        score_vectors(&job, last, 1, n_frames, pointers, above)
 
 
 cdef inline void* carve(char* scratch, Py_ssize_t* used, Py_ssize_t n_bytes) noexcept nogil:
@@ -156,6 +172,7 @@ cdef class Aligner(PathTasks):
                 slot_of[column] = job.used[job.n_used] = column if is_whole else job.n_used
                 copied[job.n_used] = column
                 job.n_used += 1
+        job.blank_slot = job.used[0]
         job.copied = Columns(n_given, NULL) if is_whole else Columns(job.n_used, copied)
         cdef Py_ssize_t nothing = padded(job.copied.count)
         job.table[nothing] = splat(-INFINITY)

@@ -1,6 +1,6 @@
 """A trellis's weights, checked, and the kernels that are made from them when they are first needed."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from hmmcore.base.types import Floats, Integers
 from hmmcore.transitions.chain import Chain
 from hmmcore.trellis.arcs import Arcs
 from hmmcore.trellis.checks import indices, log_weights, numbers, shaped, whole
+from hmmcore.trellis.levels import extremes, levelled
 from hmmcore.trellis.scores import ScoresEmission
 from hmmcore.trellis.weights import chain_of_weights
 
@@ -24,6 +25,8 @@ _MOST_ARCS_FOR_POINTERS = 8  # for each state
 
 ArcList = tuple[Integers, Integers, Floats]
 """Sources, targets and log-weights."""
+
+_emission_of = lru_cache(16)(ScoresEmission)
 
 
 class Graph:
@@ -51,9 +54,10 @@ class Graph:
             )
             self.columns.flags.writeable = False
             self.n_columns = int(self.columns.max()) + 1
-        top = float((moves[2] if isinstance(moves, tuple) else moves).max(initial=-np.inf))
+        least, top = extremes(moves[2] if isinstance(moves, tuple) else moves)
+        self._is_full = least > -np.inf and not isinstance(moves, tuple)
         self.top = top if top > -np.inf else 0.0
-        self.emission = ScoresEmission(n_states)
+        self.emission = _emission_of(n_states)
 
     @classmethod
     def dense(
@@ -108,7 +112,7 @@ class Graph:
     def _few_arcs(self) -> ArcList | None:
         """Those that are allowed, less `top`; or None if the kernels should get the whole matrix."""
         n = self.n_states
-        if n <= _MOST_MADE_DENSE:
+        if n <= _MOST_MADE_DENSE or self._is_full:
             return None
         is_allowed = (self.moves[2] if isinstance(self.moves, tuple) else self.moves) > -np.inf
         if _SPARSITY * np.count_nonzero(is_allowed) >= n * n and n <= MAX_DENSE_STATES:
@@ -117,11 +121,7 @@ class Graph:
             sources, targets, weights = (part[is_allowed] for part in self.moves)
         else:
             sources, targets, weights = *np.nonzero(is_allowed), self.moves[is_allowed]
-        return sources, targets, self._levelled(weights)
-
-    def _levelled(self, weights: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return weights - self.top
+        return sources, targets, levelled(weights, self.top)
 
     def _by_rows(self, arcs: ArcList) -> tuple[Integers, NDArray[np.int32], Floats]:
         starts = np.searchsorted(arcs[0], np.arange(self.n_states + 1)).astype(np.int64)
@@ -130,7 +130,8 @@ class Graph:
     @cached_property
     def chain(self) -> Chain:
         arcs = self._few_arcs
-        return chain_of_weights(self._levelled(self.matrix()) if arcs is None else self._by_rows(arcs), self.n_states)
+        matrix = levelled(self.matrix(), self.top) if arcs is None else self._by_rows(arcs)
+        return chain_of_weights(matrix, self.n_states)
 
     @cached_property
     def sparse_decoder(self) -> Arcs | None:

@@ -15,6 +15,7 @@ from hmmcore.trellis.batch import Batch, Values, largest_of_steps, readable
 from hmmcore.trellis.checks import count_of_paths, states_or_unknown
 from hmmcore.trellis.dead_ends import first_dead_end
 from hmmcore.trellis.graph import Graph
+from hmmcore.trellis.levels import extremes, for_each_move
 from hmmcore.trellis.scores import Scores
 from hmmcore.trellis.step_weights import chain_of_steps
 
@@ -66,8 +67,7 @@ class Lattice:
             self.scores.keep_to(self._known_states)
         self._steps: Chain | None = None
         if transitions is None:
-            lengths = self.length if batch.offsets is None else batch.offsets[1:] - batch.offsets[:-1]
-            self._taken_out = graph.top * np.atleast_1d(lengths - (lengths > 0))
+            self._taken_out = for_each_move(self.scores, graph.top)
         else:
             self._take_steps(transitions)
 
@@ -100,7 +100,7 @@ class Lattice:
         """An impossible sequence gets states of -1."""
         decoder = self.graph.sparse_decoder if self._steps is None and self._known_states is None else None
         found = None if decoder is None else decoder.best_paths(self.scores, workers)
-        if found is not None and found[1].min(initial=0) > -np.inf:
+        if found is not None and extremes(found[1])[0] > -np.inf:
             return found[0], self._restored(found[1])
         states = np.empty(self.length, np.int32)
         log_probs = self._restored(viterbi.viterbi(*self._arguments(), self.batch.offsets, workers, states))
@@ -128,14 +128,14 @@ class Lattice:
 
     def _blank_out(self, rows: NDArray[Any], log_probs: Floats, blank: float) -> bool:
         """Fill the rows of the impossible sequences, and say whether there are any."""
-        if log_probs.min(initial=0) > -np.inf:
+        if extremes(log_probs)[0] > -np.inf:
             return False
         rows[np.repeat(log_probs == -np.inf, np.diff(self.batch.bounds))] = blank
         return True
 
     def failures(self, log_probs: Floats) -> list[int]:
         """The sequences that are impossible. One that is invalid raises."""
-        if log_probs.min(initial=0) > -np.inf:
+        if extremes(log_probs)[0] > -np.inf:
             return []
         failed = np.flatnonzero(log_probs == -np.inf).tolist()
         for sequence in failed:

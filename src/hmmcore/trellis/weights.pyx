@@ -22,6 +22,8 @@ from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
 from hmmcore.transitions.sparse cimport Entries, sparse_of
 from hmmcore.transitions.views cimport FORWARD, MAX_PLUS, Direction, Semiring
 
+from hmmcore.trellis.levels import extremes
+
 cdef double LOG_MIXING = -64
 
 
@@ -187,6 +189,6 @@ def chain_of_weights(matrix, Py_ssize_t n_states):
     weights.n_nonzero = weights.sparse.entries.starts[n_states]
     weights.n_listed = count_listed(weights.sparse)
     weights.n_statistics = 2 * ((weights.values.shape[0] + n_states - 1) // n_states)
-    weights.is_mixing = weights.is_whole and matrix.min() > LOG_MIXING
+    weights.is_mixing = weights.is_whole and extremes(matrix)[0] > LOG_MIXING
     weights.owners = []
     return chain_of(weights)
