@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from hmmcore.trellis.alignment import Transcripts
 from hmmcore.trellis.batch import batch_of
+from hmmcore.trellis.ctc import plain_alignment
 from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import OnImpossible, skips_impossible, worker_count
 from hmmfast.errors import ImpossibleSequenceError
@@ -35,6 +36,8 @@ def align(
     on_impossible : "raise" or "skip"
         With "skip", an utterance that is too short or has no path gets labels of -1, and is listed in `impossible`.
     """
+    if lengths is workers is None and on_impossible == "raise" and (found := plain_alignment(scores, tokens, blank)):
+        return Alignment.of_one(*found)
     skips = skips_impossible(on_impossible)
     transcripts = Transcripts(batch_of(scores, lengths), tokens, blank)
     labels, log_probs = transcripts.align(worker_count(workers))

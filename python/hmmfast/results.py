@@ -217,6 +217,14 @@ class Alignment(PathResult):
     log_prob: float
     """The sum of the scores of those labels."""
 
+    @classmethod
+    def of_one(cls, labels: NDArray[np.int32], log_prob: float) -> Self:
+        """For a single utterance, in a third of the constructor's time."""
+        result = cls.__new__(cls)
+        result.labels = labels
+        result.log_prob = result._log_probs = log_prob
+        return result
+
     def _columns(self) -> dict[str, NDArray[Any]]:
         return {"label": self.labels}
 

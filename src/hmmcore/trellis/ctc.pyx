@@ -10,12 +10,27 @@ A vector of tokens stays in registers for a tile of LANES frames, whose scores o
 cannot be reached yet, or leave too few frames for the rest, are passed over.
 """
 
+import numpy as np
+
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from hmmcore.base.layout cimport interleave, padded
-from hmmcore.base.simd cimport LANES, LOWEST, add_beside, lane, lanes_less, next_lanes, splat, transpose, vd, vmax
+from hmmcore.base.simd cimport (
+    LANES,
+    LOWEST,
+    add_beside,
+    all_less,
+    first_lane,
+    lane,
+    lanes_less,
+    next_lanes,
+    splat,
+    transpose,
+    vd,
+    vmax,
+)
 from hmmcore.base.tables cimport on_grid
 from hmmcore.trellis.path_tasks cimport LEAST_EXACT_SCORE, PathTasks
 from hmmcore.trellis.scores cimport Columns, Scores, length_of, memory_of, score_at
@@ -28,6 +43,12 @@ cdef enum:
 cdef double MOST_BYTES = 2.0 ** 34  # of back-pointers
 cdef double FRAME_COST = 10  # nanoseconds
 cdef double TOKEN_COST = 0.2  # at each frame
+
+cdef object ndarray = np.ndarray
+cdef object ascontiguousarray = np.ascontiguousarray
+cdef object INT64 = np.dtype(np.int64)
+cdef object FLOAT32 = np.dtype(np.float32)
+cdef object FLOAT64 = np.dtype(np.float64)
 
 
 cdef struct Pointers:
@@ -42,7 +63,8 @@ cdef struct Utterance:
     Columns copied  # of the scores. Each has a slot in `table`, and the slot after the last is -inf.
     Py_ssize_t n_used, blank_slot
     int32_t* used  # the slots that the blank and the tokens read, each once, with the blank's first
-    int32_t* slots  # for each token
+    int32_t* labels  # for each token
+    int32_t* slots  # likewise
     double* bars  # for each token: -inf if it repeats the one before, else zero
     vd* blanks
     vd* tokens
@@ -58,16 +80,22 @@ cdef inline Py_ssize_t first_vector(const Utterance* job, Py_ssize_t frame) noex
 
 cdef inline bint level_table(const Utterance* job) noexcept nogil:
     """Measure each frame's scores from its best, on the grid. False if one is NaN or +inf."""
+    cdef vd* table = job.table
+    cdef const int32_t* used = job.used
     cdef vd top = splat(LOWEST)
-    cdef unsigned is_valid = (1 << LANES) - 1
+    cdef vd other = top
+    cdef vd total = splat(0)
+    cdef vd score
     cdef Py_ssize_t i
-    for i in range(job.n_used):
-        top = vmax(job.table[job.used[i]], top)
-        is_valid &= lanes_less(job.table[job.used[i]], splat(INFINITY))
-    top = on_grid(top)
-    for i in range(job.n_used):
-        job.table[job.used[i]] = on_grid(job.table[job.used[i]]) - top
-    return is_valid == (1 << LANES) - 1
+    cdef Py_ssize_t count = job.n_used
+    for i in range((count + 1) // 2):
+        top = vmax(table[used[i]], top)
+        other = vmax(table[used[count - 1 - i]], other)
+    top = on_grid(vmax(top, other))
+    for i in range(count):
+        table[used[i]] = score = on_grid(table[used[i]]) - top
+        total += score
+    return all_less(total, splat(1))
 
 
 cdef inline void score_vectors(const Utterance* job, Py_ssize_t last, int count, int n_frames, Pointers* pointers,
@@ -108,14 +136,20 @@ cdef inline void score_tile(const Utterance* shared, Py_ssize_t tile, int n_fram
     cdef int frame
     for frame in range(LANES):
         above[frame] = splat(-INFINITY)
-    while last - first + 1 >= ABREAST:
-        score_vectors(&job, last, ABREAST, n_frames, pointers, above)
-        last -= ABREAST
-    if last - first >= 1:
-        score_vectors(&job, last, 2, n_frames, pointers, above)
-        last -= 2
-    if last == first:
-        score_vectors(&job, last, 1, n_frames, pointers, above)
+    cdef Py_ssize_t count
+    while last >= first:
+        count = last - first + 1
+        if count > ABREAST + 2 or count == ABREAST:
+            count = ABREAST
+            score_vectors(&job, last, ABREAST, n_frames, pointers, above)
+        elif count >= 3:
+            count = 3
+            score_vectors(&job, last, 3, n_frames, pointers, above)
+        elif count == 2:
+            score_vectors(&job, last, 2, n_frames, pointers, above)
+        else:
+            score_vectors(&job, last, 1, n_frames, pointers, above)
+        last -= count
 
 
 cdef inline void* carve(char* scratch, Py_ssize_t* used, Py_ssize_t n_bytes) noexcept nogil:
@@ -140,13 +174,14 @@ cdef class Aligner(PathTasks):
         cdef Py_ssize_t n_slots = padded(max(min(width, self.scores.n_given), <Py_ssize_t>COPIED_WHOLE)) + 1
         job.copied.indices = <int32_t*>carve(scratch, &used, (n_slots + self.scores.n_given) * sizeof(int32_t))
         job.used = <int32_t*>carve(scratch, &used, n_slots * sizeof(int32_t))
+        job.labels = <int32_t*>carve(scratch, &used, width * sizeof(int32_t))
         job.slots = <int32_t*>carve(scratch, &used, width * sizeof(int32_t))
-        job.bars = <double*>carve(scratch, &used, width * sizeof(double))
+        job.bars = <double*>carve(scratch, &used, (width + LANES) * sizeof(double))
         job.blanks = <vd*>carve(scratch, &used, width * sizeof(double))
         job.tokens = <vd*>carve(scratch, &used, width * sizeof(double))
         job.rows = <double*>carve(scratch, &used, n_slots * sizeof(vd))
         job.table = <vd*>carve(scratch, &used, n_slots * sizeof(vd))
-        job.pointers = <Pointers*>carve(scratch, &used, (job.n_frames // LANES + 1) * job.pitch * sizeof(Pointers))
+        job.pointers = <Pointers*>carve(scratch, &used, (job.n_frames // LANES + 2) * job.pitch * sizeof(Pointers))
         return used
 
     cdef bint may_fit(self, const int64_t* tokens, const Utterance* job) noexcept nogil:
@@ -177,6 +212,7 @@ cdef class Aligner(PathTasks):
         cdef Py_ssize_t nothing = padded(job.copied.count)
         job.table[nothing] = splat(-INFINITY)
         for j in range(job.n_vectors * LANES):
+            job.labels[j] = tokens[j] if j < job.n_tokens else self.blank
             job.slots[j] = slot_of[tokens[j]] if j < job.n_tokens else nothing
             job.bars[j] = -INFINITY if 0 < j < job.n_tokens and tokens[j] == tokens[j - 1] else 0
             (<double*>job.blanks)[j] = 0 if j == job.n_tokens else -INFINITY
@@ -209,31 +245,39 @@ cdef class Aligner(PathTasks):
                 return -INFINITY
         if not max(lane(job.blanks[0], 0), lane(job.tokens[0], 0)) > LEAST_EXACT_SCORE:
             return -INFINITY
-        return self.backtrack(sequence, tokens, &job)
+        return self.backtrack(sequence, &job)
 
-    cdef double backtrack(self, Py_ssize_t sequence, const int64_t* tokens, const Utterance* job) noexcept nogil:
+    cdef double backtrack(self, Py_ssize_t sequence, const Utterance* job) noexcept nogil:
+        """Within a tile the path keeps to two vectors. It is one bit among theirs, and moves without a branch."""
         cdef int32_t* labels = self.path + self.scores.bounds[sequence]
-        cdef const Pointers* pointers
-        cdef size_t t, frame, moves
-        cdef size_t j = 0
-        cdef size_t in_token = lane(job.blanks[0], 0) < lane(job.tokens[0], 0)
-        cdef size_t last = max(job.n_tokens - 1, 0)
-        cdef int64_t blank = self.blank
+        cdef const Pointers* pair
+        cdef unsigned in_token = lane(job.blanks[0], 0) < lane(job.tokens[0], 0)
+        cdef unsigned in_blank = not in_token
+        cdef unsigned may_skip, leaves_blank, leaves_token, moved, entered
+        cdef Py_ssize_t tile, frame, t
+        cdef Py_ssize_t k = 0
         cdef int32_t label
+        cdef int32_t blank = self.blank
         cdef double log_prob = 0
-        if job.n_tokens == 0:
-            tokens = &blank
-        for t in range(<size_t>job.n_frames):
-            label = tokens[min(j, last)]
-            labels[t] = self.blank + in_token * (label - self.blank)
-            log_prob += score_at(self.scores, sequence, t, labels[t])
-            # Without branches, which the processor could not foresee.
-            frame = t % LANES
-            pointers = job.pointers + t // LANES * job.pitch - first_vector(job, t - frame)
-            moves = pointers[j // LANES].leaves_token[frame] >> j % LANES & in_token
-            j += moves
-            in_token = (in_token ^ moves) | (pointers[j // LANES].leaves_blank[frame] >> j % LANES
-                                             & (moves ^ 1 | (job.bars[j] == 0)) & 1)
+        for tile in range((job.n_frames + LANES - 1) // LANES):
+            if (in_token | in_blank) >> LANES:
+                in_token >>= LANES
+                in_blank >>= LANES
+                k += 1
+            pair = job.pointers + tile * job.pitch - first_vector(job, tile * LANES) + k
+            may_skip = (lanes_less(splat(-1), (<vd*>job.bars)[k])
+                        | lanes_less(splat(-1), (<vd*>job.bars)[k + 1]) << LANES)
+            for frame in range(min(job.n_frames - tile * LANES, <Py_ssize_t>LANES)):
+                t = tile * LANES + frame
+                label = job.labels[k * LANES + first_lane(in_token | in_blank)]
+                labels[t] = label = blank ^ (blank ^ label) & -<int32_t>(in_token != 0)
+                log_prob += score_at(self.scores, sequence, t, label)
+                leaves_blank = pair[0].leaves_blank[frame] | pair[1].leaves_blank[frame] << LANES
+                leaves_token = pair[0].leaves_token[frame] | pair[1].leaves_token[frame] << LANES
+                moved = (in_token & leaves_token) << 1
+                entered = (in_blank | moved & may_skip) & leaves_blank
+                in_token = in_token & ~leaves_token | entered
+                in_blank = (in_blank | moved) ^ entered
         return log_prob
 
 
@@ -262,3 +306,23 @@ def best_labels(Scores scores not None, tokens, token_offsets, int blank, int wo
     aligner.scratch_size = n_bytes // sizeof(double)
     labels, log_probs = aligner.decode_all(work, workers)
     return labels, log_probs, [s for s in range(scores.n_sequences) if aligner.log_probs[s] == -INFINITY]
+
+
+def plain_alignment(scores, tokens, blank):
+    """The labels and the log-weight of one utterance that needs no conversion and has no fault; or else None.
+
+    For a few seconds of speech, the checks that can name a fault take half as long as the alignment.
+    """
+    if type(tokens) is list and all([type(token) is int for token in tokens]):
+        tokens = np.array(tokens)
+    if type(scores) is not ndarray or type(tokens) is not ndarray or type(blank) is not int:
+        return None
+    if scores.ndim != 2 or tokens.ndim != 1 or scores.dtype is not FLOAT32 and scores.dtype is not FLOAT64:
+        return None
+    if tokens.dtype is not INT64 and tokens.dtype.kind != "i" or not scores.flags.aligned:
+        return None
+    cdef Scores read = Scores(scores, None, False)
+    if not 0 <= blank < read.n_given:
+        return None
+    labels, log_probs, undone = best_labels(read, ascontiguousarray(tokens, INT64), None, blank, 1)
+    return None if undone else (labels, (<double*>memory_of(log_probs))[0])
