@@ -21,7 +21,7 @@ CORE_LAYERS = [
     "gaps",
     "engine",
     "filter",
-    "smoother viterbi tangent",
+    "smoother viterbi tangent ranking",
     "tangent_results streams stays best_paths",
     "trellis",
     "fitting",
@@ -109,10 +109,10 @@ def test_the_kernels_do_not_import_the_python_package():
 
 
 def test_no_package_reads_the_private_names_of_another():
-    """`accel` reads its hosts' private names, which is its job."""
+    """`accel` reads its hosts' private names, which is its job; and `torch` asks PyTorch how it is being called."""
     packages = {}
     for module, (file, *_) in MODULES.items():
-        if module.startswith("hmmfast.") and not module.startswith("hmmfast.accel"):
+        if module.startswith("hmmfast.") and not module.startswith(("hmmfast.accel", "hmmfast.torch")):
             packages.setdefault(module.split(".")[1], []).extend(ast.walk(ast.parse(file.read_text())))
     foreign = []
     for package, nodes in packages.items():

@@ -7,22 +7,13 @@ import trellis_reference as reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import logsumexp
+from trellis_reference import random_trellis
 
 import hmmfast as hf
 from hmmcore import api
 from hmmcore.engine import plans
 
 NO = -np.inf
-
-
-def random_trellis(rng, n, scale, forbidden=0.0, n_columns=None):
-    """A cycle and the diagonal are always allowed, and so are the two ends in state 0."""
-    transition = np.where(rng.random((n, n)) < forbidden, NO, rng.uniform(-scale, scale, (n, n)))
-    for shift in (0, 1):
-        transition[np.arange(n), (np.arange(n) + shift) % n] = rng.uniform(-scale, scale, n)
-    ends = rng.uniform(-scale, scale, (2, n))
-    ends[:, 1:][rng.random((2, n - 1)) < forbidden] = NO
-    return hf.Trellis(transition, *ends, None if n_columns is None else rng.integers(0, n_columns, n))
 
 
 def by_arcs(trellis, rng):

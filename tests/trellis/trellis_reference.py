@@ -5,6 +5,20 @@ from itertools import product
 import numpy as np
 from scipy.special import logsumexp
 
+import hmmfast as hf
+
+NO = -np.inf
+
+
+def random_trellis(rng, n, scale, forbidden=0.0, n_columns=None):
+    """A cycle and the diagonal are always allowed, and so are the two ends in state 0."""
+    transition = np.where(rng.random((n, n)) < forbidden, NO, rng.uniform(-scale, scale, (n, n)))
+    for shift in (0, 1):
+        transition[np.arange(n), (np.arange(n) + shift) % n] = rng.uniform(-scale, scale, n)
+    ends = rng.uniform(-scale, scale, (2, n))
+    ends[:, 1:][rng.random((2, n - 1)) < forbidden] = NO
+    return hf.Trellis(transition, *ends, None if n_columns is None else rng.integers(0, n_columns, n))
+
 
 def spelt_out(trellis, scores, transitions=None, known_states=None):
     """(T, N) log-weights of the states, with those of the two ends, and (T, N, N) of the moves into each step."""

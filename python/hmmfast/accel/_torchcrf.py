@@ -23,6 +23,7 @@ from hmmfast.accel._patches import Declined, Patches, original_of, require
 from hmmfast.torch import plain
 from hmmfast.torch.autograd import Evaluation, Weights, array_of, is_transformed
 
+_OLDEST_TORCH = "2.3"  # PyTorch's version compares as a version does
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
 _WEIGHT_TYPES = torch.float32, torch.float64
 _SCORE_TYPES = *_WEIGHT_TYPES, torch.float16, torch.bfloat16
@@ -31,6 +32,9 @@ _TAG_TYPES = torch.int64, torch.int32
 
 
 def patch(patches: Patches, module: ModuleType) -> None:
+    if torch.__version__ < _OLDEST_TORCH:
+        patches.skipped["torchcrf"] = f"hmmfast.accel leaves torchcrf alone under a PyTorch older than {_OLDEST_TORCH}"
+        return
     for function in (forward, decode, _compute_score, _compute_normalizer, _viterbi_decode):
         patches.accelerate(module.CRF, function.__name__, function)
 

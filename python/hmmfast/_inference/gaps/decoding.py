@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hmmcore import viterbi
 from hmmcore.base.types import LogProbs
+from hmmcore.best_paths import best_paths
 from hmmcore.emissions.autoregressive import Autoregressive
 from hmmcore.emissions.patches import Patches
 from hmmcore.gaps.backward import BackwardPass
@@ -26,6 +27,8 @@ from hmmfast.storage import stored_array
 
 REACH = 3
 """How many steps hindsight looks ahead."""
+_PROPOSED_FOR_EACH = 4
+_ALWAYS_PROPOSED = 32
 
 
 def decoding_table(bridge: Bridge, end: int, reach: int = REACH) -> tuple[Integers, Floats, Past]:
@@ -57,12 +60,29 @@ def decode(model: ModelParts, data: Sequences, workers: int, states: NDArray[Any
     )
     if np.min(log_probs) == -np.inf:
         return log_probs
+    changes = _corrections(bridge, steps, table, states)
+    sequences = data.bounds.searchsorted(steps, "right") - 1
+    totals = np.bincount(sequences, changes, len(data.bounds) - 1).astype(np.float64)
+    return log_probs + (float(totals[0]) if data.offsets is None else totals)
+
+
+def _corrections(bridge: Bridge, steps: Integers, table: Floats, states: NDArray[Any]) -> Floats:
+    """By how much each gap step's exact log-density on a path exceeds the table's."""
     # With every state known, the mixture has one component, and is Kalman's filter.
     exact = replace(bridge, known_states=states.astype(np.int32, copy=False)).filter(depth=1).log_densities()[0]
     on_path = np.arange(len(steps)), states[steps]
-    sequences = data.bounds.searchsorted(steps, "right") - 1
-    changes = np.bincount(sequences, exact[on_path] - table[on_path], len(data.bounds) - 1).astype(np.float64)
-    return log_probs + (float(changes[0]) if data.offsets is None else changes)
+    return exact[on_path] - table[on_path]
+
+
+def ranked_paths(model: ModelParts, data: Sequences, count: int) -> tuple[NDArray[np.int32], Floats]:
+    """As hmmcore.best_paths. The table proposes more than are wanted, and their exact log-probabilities decide."""
+    bridge = Bridge.of(model, data)
+    steps, table, _ = decoding_table(bridge, len(data.values))
+    n_proposed = min(_PROPOSED_FOR_EACH * count + _ALWAYS_PROPOSED, 2**62)
+    paths, log_probs = best_paths(model.chain, *patched(model, data.values, steps, Patches(table)), n_proposed)
+    log_probs += [_corrections(bridge, steps, table, path).sum() for path in paths]
+    order = np.argsort(-log_probs, kind="stable")[:count]
+    return paths[order], log_probs[order]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast._data.sequences import Sequences, gather
-from hmmfast._util.checks import Floats, require
+from hmmfast._data.sequences import Sequences
+from hmmfast._inference.known import known_states_of
+from hmmfast._util.checks import Floats
 from hmmfast.emissions.learner import Learner
 from hmmfast.model import model_of
 from hmmfast.transitions.form import ChainForm
@@ -13,13 +14,8 @@ from hmmfast.transitions.form import ChainForm
 
 def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
     """A state or NaN for each step."""
-    labels = gather(known_states, name="known_states").values.astype(np.float64)
-    if labels.shape != (len(data.values),):
-        raise ValueError(f"known_states has shape {labels.shape}, but y has {len(data.values)} observations")
-    labels[labels == -1] = np.nan
-    is_valid = np.isnan(labels) | np.isin(labels, np.arange(n_states))
-    require(is_valid, "known_states", labels, f"a state from 0 to {n_states - 1}, or -1 or NaN")
-    return data.arranged(labels)
+    states = known_states_of(known_states, data, n_states)
+    return np.where(states < 0, np.nan, states)
 
 
 def is_supervised(labels: Floats, n_states: int) -> bool:
