@@ -31,6 +31,7 @@ def test_against_the_reference(n, scale, shares, keeps_graph):
     assert_array_equal(decoded, paths)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from within PyTorch
 def test_gradcheck_on_a_ragged_batch():
     tensors = leaves(np.nan_to_num(part, nan=1, neginf=-2) for part in weights_for(3))
 

@@ -115,7 +115,7 @@ def test_forbidden_moves(weight):
     assert fast == {"forward", "decode"}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:The .grad attr")
 def test_second_derivatives_and_transforms():
     crf, emissions, tags, mask = batch(3, length=4)
 
@@ -129,6 +129,7 @@ def test_second_derivatives_and_transforms():
             torch.func.jvp(loss, (emissions,), (emissions,)),
             torch.jit.trace(crf, (emissions, tags, mask))(2 * emissions, tags, mask),
             torch.compile(crf, backend="eager")(emissions, tags, mask),
+            torch.compile(crf._compute_normalizer, backend="eager")(emissions, mask),
             torch.utils.checkpoint.checkpoint(loss, emissions, use_reentrant=False),
         )
 

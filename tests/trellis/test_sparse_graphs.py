@@ -55,7 +55,8 @@ def test_against_the_reference(graph, n_columns):
     for n, scale, has_ends in [(64, 1, False), (67, 700, True), (150, 0, True), (133, 1, True), (90, 0, False)]:
 
         def draw(shape, scale=scale):
-            return rng.uniform(-scale, scale, shape) if scale else rng.integers(-1, 1, shape).astype(float)
+            """Numbers whose sums are exact, so that the reference sees the same ties."""
+            return rng.integers(-4096, 4096, shape) * (scale / 4096) if scale else rng.integers(-1, 1, shape) * 1.0
 
         ends = np.where(rng.random((2, n)) < 0.4, NO, draw((2, n)))
         ends[0, n // 3 :] = ends[1, : n // 2] = NO

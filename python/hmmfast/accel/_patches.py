@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 Function = Callable[..., Any]
+Test = Callable[[], bool]
 
 
 class Usage(NamedTuple):
@@ -86,14 +87,17 @@ class Patches:
             if getattr(owner, name, None) is value:  # or else someone has replaced it since
                 setattr(owner, name, previous)
 
-    def dispatcher(self, label: str, original: Function, fast: Function) -> Function:
-        """It keeps the original's name, so that a pickle refers to the host, and it is inert after uninstall()."""
+    def dispatcher(self, label: str, original: Function, fast: Function, is_traced: Test = bool) -> Function:
+        """It keeps the original's name, so that a pickle refers to the host, and it is inert after uninstall().
+
+        It is also inert while `is_traced` says that a compiler is reading it.
+        """
         tally = self.tallies.setdefault(label, Tally())
 
         @functools.wraps(original, updated=())
         def dispatch(*arguments: Any, **options: Any) -> Any:
             instead = None
-            if self._is_active:
+            if self._is_active and not is_traced():
                 started = time.perf_counter()
                 try:
                     result = fast(*arguments, **options)
@@ -109,7 +113,8 @@ class Patches:
         _originals[dispatch] = original
         return dispatch
 
-    def accelerate(self, owner: Any, name: str, fast: Function) -> None:
+    def accelerate(self, owner: Any, name: str, fast: Function, is_traced: Test = bool) -> None:
         """Try `fast` before a function of a module or a class."""
         prefix = f"{owner.__module__}.{owner.__name__}" if isinstance(owner, type) else owner.__name__
-        self.replace(owner, name, self.dispatcher(f"{prefix}.{name}", original_of(getattr(owner, name)), fast))
+        original = original_of(getattr(owner, name))
+        self.replace(owner, name, self.dispatcher(f"{prefix}.{name}", original, fast, is_traced))

@@ -36,7 +36,7 @@ def patch(patches: Patches, module: ModuleType) -> None:
         patches.skipped["torchcrf"] = f"hmmfast.accel leaves torchcrf alone under a PyTorch older than {_OLDEST_TORCH}"
         return
     for function in (forward, decode, _compute_score, _compute_normalizer, _viterbi_decode):
-        patches.accelerate(module.CRF, function.__name__, function)
+        patches.accelerate(module.CRF, function.__name__, function, torch.compiler.is_compiling)
 
 
 def _is_plain(tensor: Any, dtypes: tuple[torch.dtype, ...], shape: tuple[int, ...]) -> bool:

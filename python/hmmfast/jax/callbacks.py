@@ -67,11 +67,19 @@ def best_paths(*arguments: Any) -> Arrays:
 
 def mapped(callback: Callable[..., Arrays], n_own_axes: int, *arguments: Any) -> Arrays:
     """Call it for each index of the axes that vmap has put first. The first argument has so many of its own."""
-    arrays = [np.asarray(argument) for argument in arguments]
+    arrays = [_from_words(np.asarray(argument)) for argument in arguments]
     n_mapped = arrays[0].ndim - n_own_axes
     if n_mapped == 0:
-        return callback(*arrays)
+        return tuple(map(_as_words, callback(*arrays)))
     shape = np.broadcast_shapes(*(array.shape[:n_mapped] for array in arrays))
     arrays = [np.broadcast_to(array, shape + array.shape[n_mapped:]) for array in arrays]
     results = [callback(*(array[index] for array in arrays)) for index in np.ndindex(shape)]
-    return tuple(np.reshape(parts, shape + parts[0].shape) for parts in zip(*results, strict=True))
+    return tuple(_as_words(np.reshape(parts, shape + parts[0].shape)) for parts in zip(*results, strict=True))
+
+
+def _from_words(array: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(array).view(np.float64)[..., 0] if array.dtype == np.uint32 else array
+
+
+def _as_words(array: NDArray[Any]) -> NDArray[Any]:
+    return array[..., None].view(np.uint32) if array.dtype == np.float64 else array

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import bitcast_convert_type
 from jax.typing import ArrayLike
 
 from hmmcore.trellis.checks import indices
@@ -16,6 +17,8 @@ from hmmfast.jax import callbacks
 
 Arguments = tuple[Array, Array, Array, Array, Array]
 """(B, T, N) scores, transition, initial and final, all of one type; and lengths."""
+
+_WORD = jnp.uint32
 
 
 def log_partition(
@@ -77,13 +80,17 @@ def _batched(scores: Any, transition: Any, initial: Any, final: Any, lengths: An
         indices("lengths", np.ravel(lengths), length + 1, "a length")
     initial, final = (jnp.zeros(n, dtype) if part is None else part.astype(dtype) for part in (initial, final))
     batch = (scores if leading else scores[None]).astype(dtype)
-    return (batch, transition.astype(dtype), initial, final, lengths.reshape(-1)), not leading
+    return (batch, transition.astype(dtype), initial, final, lengths.reshape(-1).astype(jnp.int32)), not leading
 
 
 def _called(callback: Callable[..., Any], shapes: list[tuple[int, ...]], dtype: Any, *arguments: Array) -> Any:
-    results = tuple(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+    """Doubles travel as pairs of words. The callback's thread may not have 64 bits enabled, and would round them."""
+    is_wide = dtype == jnp.float64
+    results = tuple(jax.ShapeDtypeStruct((*shape, 2) if is_wide else shape, _WORD if is_wide else dtype) for shape in shapes)
     on_host = partial(callbacks.mapped, callback, arguments[0].ndim)
-    return jax.pure_callback(on_host, results, *arguments, vmap_method="expand_dims")
+    sent = [bitcast_convert_type(part, _WORD) if part.dtype == jnp.float64 else part for part in arguments]
+    found = jax.pure_callback(on_host, results, *sent, vmap_method="expand_dims")
+    return [bitcast_convert_type(part, dtype) for part in found] if is_wide else found
 
 
 @jax.jit

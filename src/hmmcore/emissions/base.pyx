@@ -81,6 +81,7 @@ cdef class Emission(Estimable):
         self.n_statistics = inner.n_statistics
         self.parameters = inner.parameters
         self.padding = inner.padding
+        self.clip = inner.clip
 
     cdef Buffer padded_offsets(self, offsets):
         """`padding` plus a number for each state, or plus nothing for None."""

@@ -36,7 +36,6 @@ cdef class Adapter(Emission):
         self.stand_for(inner)
         self.n_columns = n_columns
         self.cost = inner.cost + 1
-        self.clip = INFINITY
         self.float_mode = flush_subnormals()
         restore_float_mode(self.float_mode)
         return 0

@@ -16,6 +16,11 @@ cdef class Labelled(Wrapper):
         self.n_columns = family.n_columns + 1
         self.cost = family.cost + 1
 
+    @property
+    def patches(self):
+        """The tangent takes the slopes of gap steps from these."""
+        return getattr(self.family, "patches", None)
+
     cdef void log_density(self, Block block, vd* out) noexcept nogil:
         cdef Py_ssize_t t, p, i
         cdef Py_ssize_t pieces = n_pieces(block.layout)
