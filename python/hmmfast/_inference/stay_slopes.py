@@ -57,7 +57,8 @@ def slopes_of(model: ModelParts, basis: Floats) -> tuple[tuple[Floats, Floats, F
         law = stationary_law(stays.matrix)
         of_first = stationary_sensitivity(stays.matrix, law).T @ np.einsum("i,ijr->jr", law, of_matrix) + of_leaving
         of_first -= model.initial @ (of_first + of_means / stays.mean_durations[:, None])
-    of_states = np.stack([of_ratios, of_first, of_first + ratio(of_ratios, leaving)])
+    of_older = ratio(of_ratios * np.exp(log_ratios), leaving) * model.is_stationary
+    of_states = np.stack([of_ratios, of_first, of_first + of_older])
     emitted = basis[first_emission_row * n : -n]
     slots, parameters = (np.ascontiguousarray(index, np.int64) for index in emitted.nonzero())
     return (of_laws, of_jumps, of_states), (slots, parameters, emitted[slots, parameters])

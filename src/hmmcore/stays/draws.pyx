@@ -2,23 +2,21 @@
 
 from libc.stdint cimport int32_t
 
+from hmmcore.base.simd cimport LANES
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.recursion cimport Work
 from hmmcore.smoother cimport Smoother
+from hmmcore.stays.cells cimport Window
 from hmmcore.stays.laws cimport Stay
-from hmmcore.stays.numbers cimport Wides, entry_of, later, plain, share_of, times
-from hmmcore.stays.smoothing cimport Posterior, Smoothing, sheet_of
-from hmmcore.stays.sums cimport Record, Step, as_wides, cells_at, step_at
+from hmmcore.stays.numbers cimport Wide, as_wides, entry_of, over, plain, share_of, times
+from hmmcore.stays.smoothing cimport Smoothing, sheet_of
+from hmmcore.stays.sums cimport Leap, Record, Step, frame_of, step_of, windows_of
 from hmmcore.stays.whole cimport run_whole
 from hmmcore.transitions.chain cimport Chain
 
 
-cdef enum:
-    IN_TAIL = -1
-
 cdef struct Place:
-    Py_ssize_t state
-    Py_ssize_t cell  # or IN_TAIL
+    Py_ssize_t state, cell
 
 cdef struct Lottery:
     # Outcomes are offered in turn, and the last that has any chance takes what rounding leaves.
@@ -37,26 +35,26 @@ cdef inline void offer(Lottery* lottery, double chance, Py_ssize_t state, Py_ssi
 
 
 cdef class Draws(Smoothing):
+    """Its leaps are single steps. work.own ends with a Place for each path."""
+
     cdef const double[:, ::1] uniforms
     cdef int32_t[:, ::1] paths
+
+    cdef Py_ssize_t scratch_size(self, Py_ssize_t n_saved) noexcept nogil:
+        return Smoothing.scratch_size(self, n_saved) + self.paths.shape[0] * sizeof(Place) // sizeof(double)
 
     cdef Place draw_last(self, const Work* work, double uniform) noexcept nogil:
         """From the posterior that the second pass has begun with."""
         cdef Lottery lottery = Lottery(uniform, False, Place(0, 0))
-        cdef const Posterior* posterior
         cdef Py_ssize_t j, k
         for j in range(self.n_states):
-            posterior = sheet_of(self, work).posteriors + j
-            offer(&lottery, posterior.tail, j, IN_TAIL)
-            for k in range(step_at(self, work, work.pieces.length - 1).records[j].n_live):
-                offer(&lottery, posterior.cells[k - work.pieces.length], j, k)
+            for k in range(windows_of(work)[j].n_live):
+                offer(&lottery, sheet_of(self, work).cells[j][k - work.pieces.length], j, k)
         return lottery.winner
 
-    cdef Place draw_exit(self, const Work* work, Py_ssize_t time, Py_ssize_t next_state,
-                         double* uniform) noexcept nogil:
-        """The stay that ends with this step."""
-        cdef Step step = step_at(self, work, time)
-        cdef Lottery lottery = Lottery(uniform[0], False, Place(0, 0))
+    cdef Place draw_exit(self, const Work* work, Step step, Py_ssize_t next_state, double uniform) noexcept nogil:
+        """The stay that ends with the step that the windows are about to take."""
+        cdef Lottery lottery = Lottery(uniform, False, Place(0, 0))
         cdef Py_ssize_t i, k
         for i in range(self.n_states):
             offer(&lottery, share_of(times(entry_of(as_wides(step.exits), i),
@@ -64,37 +62,42 @@ cdef class Draws(Smoothing):
                                      entry_of(as_wides(step.entries), next_state)), i, 0)
         i = lottery.winner.state
         cdef const Stay* stay = self.laws.stays + i
-        cdef const Record* record = step.records + i
-        cdef Wides mature = later(cells_at(self, work, i, time), stay.minimum - 1)
+        cdef const Window* window = windows_of(work) + i
+        cdef Wide factor = over(window.scale, entry_of(as_wides(step.earlier), i))
         lottery.is_drawn = False
-        offer(&lottery, record.tail_exit_share, i, IN_TAIL)
-        for k in range(record.n_exiting - (stay.minimum - 1)):
+        for k in range(stay.minimum - 1, window.n_live):
             if lottery.is_drawn:
                 break
-            offer(&lottery, plain(times(times(entry_of(mature, k), entry_of(stay.chances, k)), record.to_exit_share)),
-                  i, stay.minimum - 1 + k)
-        uniform[0] = lottery.uniform
+            offer(&lottery, plain(times(times(entry_of(window.cells, k), entry_of(stay.chances, k + 1 - stay.minimum)),
+                                        factor)), i, k)
         return lottery.winner
 
+    cdef Place step_back(self, const Work* work, const Leap* leap, Place place, double uniform) noexcept nogil:
+        cdef const Stay* stay = self.laws.stays + place.state
+        cdef const Record* record = leap.records + place.state
+        cdef Lottery lottery = Lottery(uniform, False, place)
+        cdef Py_ssize_t k
+        if place.cell == stay.n_cells - 1 and record.n_unfolded > stay.n_cells:
+            for k in range(2):
+                offer(&lottery, share_of(times(entry_of(windows_of(work)[place.state].cells, place.cell + k - 1),
+                                               entry_of(stay.powers, k)), record.displaced), place.state, place.cell + k)
+        if lottery.winner.cell > 0:
+            return Place(place.state, lottery.winner.cell - 1)
+        return self.draw_exit(work, step_of(leap, self.laws.width // LANES, 0), place.state, lottery.uniform)
+
     cdef void retreat(self, Work* work) noexcept nogil:
-        if work.step > 0:
-            return
+        cdef Place* places = <Place*>(work.own + Smoothing.scratch_size(self, work.saved.length))
         cdef Py_ssize_t path, time
         cdef Py_ssize_t first = work.pieces.start
-        cdef Py_ssize_t index = first + work.pieces.length
-        cdef double uniform
-        cdef Place place
-        for path in range(self.paths.shape[0]):
-            place = self.draw_last(work, self.uniforms[path, 2 * index - 1])
-            for time in reversed(range(work.pieces.length)):
-                uniform = self.uniforms[path, 2 * (first + time)]
-                if place.cell == 0:
-                    place = self.draw_exit(work, time, place.state, &uniform)
-                elif place.cell != IN_TAIL:
-                    place.cell -= 1
-                if place.cell == IN_TAIL and uniform < step_at(self, work, time).records[place.state].arrival_share:
-                    place.cell = self.laws.stays[place.state].n_cells - 1
-                self.paths[path, first + time] = place.state
+        if work.step + work.block.n_steps == work.pieces.length:
+            for path in range(self.paths.shape[0]):
+                places[path] = self.draw_last(work, self.uniforms[path, 2 * (first + work.pieces.length) - 1])
+        for time in reversed(range(work.step, work.step + work.block.n_steps)):
+            self.seek(work, time)
+            for path in range(self.paths.shape[0]):
+                places[path] = self.step_back(work, frame_of(work).next, places[path],
+                                              self.uniforms[path, 2 * (first + time)])
+                self.paths[path, first + time] = places[path].state
 
 
 def sample_paths(Chain chain, Emission emission, observations, offsets, int workers,
@@ -106,6 +109,7 @@ def sample_paths(Chain chain, Emission emission, observations, offsets, int work
     if not (uniforms.shape[0] == paths.shape[0]
             and uniforms.shape[1] == 2 * paths.shape[1] == 2 * recursion.observations.length):
         raise ValueError("the paths, the uniform numbers and the observations do not match")
+    draws.longest_leap = 1
     draws.uniforms = uniforms
     draws.paths = paths
     recursion.use_passes(draws)

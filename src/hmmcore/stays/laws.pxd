@@ -5,12 +5,17 @@ from hmmcore.stays.numbers cimport Wide, Wides
 from hmmcore.transitions.equilibrium cimport Equilibrium
 
 
+cdef enum:
+    LEAP = 8  # the most steps that the recursions take together
+
 cdef struct Stay:
     # The law of one state's stays. Its tables run over the extra d, from 0 to the window W.
     Py_ssize_t minimum
     Py_ssize_t n_cells  # the minimum plus the window
     double* logs  # of the chances
-    Wides chances  # p(d)
+    Wides chances  # p(d). It goes on for LEAP entries at each end, as do the next.
+    double* plain_chances
+    Wides powers  # of the ratio, from 0 to LEAP
     Wides survivals  # S(d), the chance of d or more
     Wide ratio  # p(d + 1) / p(d), from the window on
     double log_ratio
@@ -32,6 +37,8 @@ cdef class StayLaws(Estimable):
     cdef Py_ssize_t capacity, n_outcomes
     cdef Stay* stays
     cdef Wides jumps  # a padded row for each source; without `extra`, they are not divided by their sum
+    cdef Wides arrivals  # the same, with a row for each target
+    cdef Wides young_chances  # a padded row for each of a stay's first LEAP steps: of its ending there
     cdef double* matrix  # the same rows of the parameters as they are
     cdef Equilibrium equilibrium
     cdef readonly double lost_mass
@@ -41,6 +48,7 @@ cdef class StayLaws(Estimable):
     cdef void take_jumps(self) noexcept nogil
     cdef void find_logs(self) noexcept nogil
     cdef void tabulate(self, Stay* stay) noexcept nogil
+    cdef void extend(self, Py_ssize_t state) noexcept nogil
     cdef void find_flows(self) noexcept nogil
     cdef void add_counts(self, const double* counts, Py_ssize_t pitch, Py_ssize_t n_lengths, const Tally* tallies,
                          double* statistics) noexcept nogil

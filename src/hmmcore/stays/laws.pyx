@@ -17,10 +17,23 @@ from hmmcore.base.estimable cimport PROBABILITY, Kind, Span
 from hmmcore.base.laws cimport blend_counts
 from hmmcore.base.layout cimport BLOCK, layout_of, padded
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.simd cimport LANES, LOG2_E, vd, vexp
+from hmmcore.base.simd cimport LANES, LOG2_E, times_power_of_two, vd, vexp
 from hmmcore.base.wide cimport WideRow, wide_exp
 from hmmcore.emissions.base cimport Block
-from hmmcore.stays.numbers cimport entry_of, log_of, normal, plain, plus, set_entry, vector_at, wide, zero
+from hmmcore.stays.numbers cimport (
+    as_rows,
+    entry_of,
+    later,
+    log_of,
+    normal,
+    plain,
+    plus,
+    set_entry,
+    times,
+    vector_at,
+    wide,
+    zero,
+)
 from hmmcore.transitions.equilibrium cimport count_equilibrium_rows, find_pulls, solve_equilibrium
 
 
@@ -28,7 +41,7 @@ cdef enum:
     LONGEST_WINDOW = 1 << 16
     SHORTEST_WINDOW = 256
     MEANS_IN_A_WINDOW = 24
-    N_TABLES = 5
+    N_TABLES = 6
 
 cdef double NEGLIGIBLE_MASS = 1e-20  # beyond the window
 cdef double MOST_LOST_MASS = 1e-9  # or gained, by a window that is too short, before the law is normalised again
@@ -84,10 +97,18 @@ cdef class StayLaws(Estimable):
         self.is_stationary = is_stationary
         self.is_elastic = extra is not None and n_outcomes == 0 and window is None
         self.capacity = self.window = 0 if extra is None else n_outcomes or min(window or LONGEST_WINDOW, LONGEST_WINDOW)
-        self.storage = zeros((3 * n + count_equilibrium_rows(n)) * self.width + n * sizeof(Stay) // sizeof(double))
-        self.matrix = self.storage.data
-        self.jumps = Wides(self.matrix + n * self.width, self.matrix + 2 * n * self.width)
-        self.stays = <Stay*>(self.matrix + (3 * n + count_equilibrium_rows(n)) * self.width)
+        cdef Py_ssize_t square = n * self.width
+        cdef Py_ssize_t size = 5 * square + (2 * LEAP + count_equilibrium_rows(n)) * self.width
+        self.storage = zeros(size + n * sizeof(Stay) // sizeof(double))
+        self.jumps = Wides(self.storage.data, self.storage.data + square)
+        self.arrivals = later(self.jumps, 2 * square)
+        self.young_chances = Wides(self.storage.data + 4 * square, self.storage.data + 4 * square + LEAP * self.width)
+        self.matrix = self.young_chances.exponents + LEAP * self.width
+        self.stays = <Stay*>(self.storage.data + size)
+        for j in range(square):
+            set_entry(self.arrivals, j, zero())
+        for j in range(LEAP * self.width):
+            set_entry(self.young_chances, j, zero())
         for j in range(n):
             self.stays[j].minimum = minimums[j]
         self.allocate()
@@ -103,12 +124,15 @@ cdef class StayLaws(Estimable):
         cdef Py_ssize_t j
         cdef Py_ssize_t pitch = self.capacity + 2 * BLOCK
         cdef double* own
-        self.tables = zeros(self.n_states * N_TABLES * pitch)
+        cdef Py_ssize_t size = N_TABLES * pitch + 2 * BLOCK
+        self.tables = zeros(self.n_states * size)
         for j in range(self.n_states):
-            own = self.tables.data + j * N_TABLES * pitch
+            own = self.tables.data + j * size + LEAP
             self.stays[j].logs = own
             self.stays[j].chances = Wides(own + pitch, own + 2 * pitch)
             self.stays[j].survivals = Wides(own + 3 * pitch, own + 4 * pitch)
+            self.stays[j].plain_chances = own + 5 * pitch
+            self.stays[j].powers = Wides(own + 6 * pitch, own + 6 * pitch + BLOCK)
         return 0
 
     cdef void refresh(self) noexcept nogil:
@@ -124,6 +148,7 @@ cdef class StayLaws(Estimable):
             self.stays[j].n_cells = self.stays[j].minimum + self.window
             if self.extra is not None:
                 self.tabulate(self.stays + j)
+            self.extend(j)
         if self.is_stationary:
             self.find_flows()
 
@@ -139,6 +164,8 @@ cdef class StayLaws(Estimable):
                 at = i * self.width + j
                 self.matrix[at] = self.parameters.data[j * self.width + i] if j < self.n_states else 0
                 set_entry(self.jumps, at, zero() if is_geometric and i == j else wide(self.matrix[at]))
+                if j < self.n_states:
+                    set_entry(self.arrivals, j * self.width + i, entry_of(self.jumps, at))
                 stay.leaving += 0 if i == j else self.matrix[at]
             if is_geometric:
                 stay.ratio = wide(self.matrix[i * self.width + i])
@@ -183,7 +210,7 @@ cdef class StayLaws(Estimable):
         release(&scratch)
 
     cdef void tabulate(self, Stay* stay) noexcept nogil:
-        cdef WideRow chances = WideRow(<vd*>stay.chances.mantissas, <vd*>stay.chances.exponents)
+        cdef WideRow chances = as_rows(stay.chances)
         cdef Py_ssize_t window = self.window
         cdef Py_ssize_t d, k
         cdef Wide survival
@@ -209,11 +236,27 @@ cdef class StayLaws(Estimable):
                 stay.logs[d] -= log_total
             self.tabulate(stay)
 
+    cdef void extend(self, Py_ssize_t state) noexcept nogil:
+        """The tables that a leap reads, from the chances in the window."""
+        cdef Stay* stay = self.stays + state
+        cdef Wide power = wide(1)
+        cdef Py_ssize_t d
+        for d in range(LEAP + 1):
+            set_entry(stay.powers, d, power)
+            set_entry(stay.chances, self.window + d, normal(times(entry_of(stay.chances, self.window), power)))
+            power = normal(times(power, stay.ratio))
+        for d in range(LEAP):
+            set_entry(stay.chances, -1 - d, zero())
+            set_entry(self.young_chances, d * self.width + state, entry_of(stay.chances, max(d + 1 - stay.minimum, -1)))
+        for d in range(padded(self.window + LEAP + 1) // LANES):
+            (<vd*>stay.plain_chances)[d] = times_power_of_two(vector_at(stay.chances.mantissas, d * LANES),
+                                                              vector_at(stay.chances.exponents, d * LANES))
+
     cdef void find_flows(self) noexcept nogil:
         cdef Py_ssize_t j
         cdef Stay* stay
         cdef double total = 0
-        solve_equilibrium(self.n_states, self.matrix, self.matrix + 3 * self.n_states * self.width, &self.equilibrium)
+        solve_equilibrium(self.n_states, self.matrix, self.matrix + self.n_states * self.width, &self.equilibrium)
         for j in range(self.n_states):
             stay = self.stays + j
             stay.flow = self.equilibrium.law[j] * (stay.leaving if self.extra is None else 1)

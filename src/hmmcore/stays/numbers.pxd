@@ -13,7 +13,7 @@ from hmmcore.base.simd cimport (
     splat,
     vd,
 )
-from hmmcore.base.wide cimport split_number
+from hmmcore.base.wide cimport WideRow, split_number
 
 
 cdef extern from *:
@@ -87,6 +87,14 @@ cdef inline void set_entry(Wides row, Py_ssize_t index, Wide x) noexcept nogil:
 
 cdef inline Wides later(Wides row, Py_ssize_t count) noexcept nogil:
     return Wides(row.mantissas + count, row.exponents + count)
+
+
+cdef inline Wides as_wides(WideRow row) noexcept nogil:
+    return Wides(<double*>row.mantissa, <double*>row.exponent)
+
+
+cdef inline WideRow as_rows(Wides numbers) noexcept nogil:
+    return WideRow(<vd*>numbers.mantissas, <vd*>numbers.exponents)
 
 
 cdef inline vd vector_at(const double* values, Py_ssize_t index) noexcept nogil:

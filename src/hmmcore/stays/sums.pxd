@@ -1,39 +1,51 @@
-from hmmcore.base.simd cimport LANES, times_power_of_two, vd
+from hmmcore.base.simd cimport LANES, vd
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.recursion cimport Passes, Work
-from hmmcore.stays.laws cimport Stay, StayLaws
-from hmmcore.stays.numbers cimport Wide, Wides, first_lanes, later, vector_at
+from hmmcore.stays.cells cimport Window
+from hmmcore.stays.laws cimport LEAP, Stay, StayLaws
+from hmmcore.stays.numbers cimport Wide, Wides
 
 
-cdef struct Window:
-    # One state's stays that are under way. Cell k is the stay for which the coming step is number k + 1.
-    Wides cells  # they are written once, and the pointers move down by one at each step
-    Py_ssize_t n_live  # the older cells count as zero
-    Wide scale  # by which every cell is to be multiplied
-    Wide tail  # the stays that are older than any cell, each times the ratio for every step beyond
-    double* floor  # where the mantissas' memory begins
-    double* end  # of the exponents' memory
-    double* top  # where they lie when they have been moved up
+cdef enum:
+    N_STEP_ROWS = 8
+    FRAME_SIZE = 8  # doubles
+    LEAP_SIZE = 8
 
 cdef struct Record:
-    # One step of one state.
-    Py_ssize_t n_exiting  # the cells that were live at the exit
-    Wide to_exit_share  # a cell times its chance, times this, is its share of the exit
-    double tail_exit_share
-    double arrival_share, tail_share  # of the tail, from the oldest cell and from the tail before
-    Py_ssize_t n_live  # these three are the Window after the step
-    Wide scale, tail
+    # One leap of one state.
+    Py_ssize_t n_live  # this and the next are the Window's before it
+    Wide scale
+    Py_ssize_t n_unfolded  # the cells after it, until the last took in the older ones
+    Wide displaced  # what that one held
+    bint is_plain  # whether its convolution was in plain numbers
 
 cdef struct Step:
+    WideRow densities
+    WideRow earlier  # the part of `exits` from the cells before the leap, but for the leap's densities
     WideRow exits  # the weight of a stay's ending with this step
     WideRow entries  # and of one's beginning with the next
+
+cdef struct Leap:
+    # Its Steps follow it.
+    Py_ssize_t n_steps
+    Leap* previous
     Record* records
+
+cdef struct Frame:
+    # Each state's Window follows it.
+    Py_ssize_t time  # the saved steps that the windows have taken
+    Leap* last  # on either side of that time
+    Leap* next
+    WideRow young  # LEAP + 1 rows
+    double* flat  # for one state's cells in plain numbers, after LEAP zeros
 
 cdef class Sums(Passes):
     cdef StayLaws laws
-    cdef Py_ssize_t n_states, step_size
+    cdef Py_ssize_t n_states, longest_leap
 
+    cdef Py_ssize_t frame_size(self) noexcept nogil
+    cdef Py_ssize_t leap_size(self, Py_ssize_t n_steps) noexcept nogil
     cdef Py_ssize_t n_own(self, Py_ssize_t n_saved) noexcept nogil
     cdef Py_ssize_t first_size(self, Py_ssize_t n_saved) noexcept nogil
     cdef Py_ssize_t room_for(self, Py_ssize_t state, Py_ssize_t n_saved) noexcept nogil
@@ -41,47 +53,24 @@ cdef class Sums(Passes):
     cdef void compact(self, Work* work, Py_ssize_t state) noexcept nogil
     cdef Wide total_mass(self, const Work* work) noexcept nogil
     cdef void scale_by(self, Work* work, Wide divisor) noexcept nogil
-    cdef void find_densities(self, Work* work, int t) noexcept nogil
+    cdef bint find_densities(self, Work* work, int t, bint begins_a_leap) noexcept nogil
     cdef void write_laws(self, Work* work, int t) noexcept nogil
     cdef void note_prediction(self, Work* work, int t) noexcept nogil
-    cdef void note_step(self, Work* work, int t, Step step) noexcept nogil
-    cdef void jump(self, Step step) noexcept nogil
+    cdef void note_step(self, Work* work, int t, Leap* leap) noexcept nogil
+    cdef Leap* take_leap(self, Work* work, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil
+    cdef void move_on(self, Frame* frame) noexcept nogil
+    cdef void seek(self, Work* work, Py_ssize_t time) noexcept nogil
 
-cdef Wide mass_of(const Window* window, const Stay* stay) noexcept nogil
-cdef void write_masses(Wides cells, Py_ssize_t n_live, const Stay* stay, Wide factor, double* out) noexcept nogil
+
+cdef inline Frame* frame_of(const Work* work) noexcept nogil:
+    return <Frame*>work.own
 
 
 cdef inline Window* windows_of(const Work* work) noexcept nogil:
-    return <Window*>work.own
+    return <Window*>(work.own + FRAME_SIZE)
 
 
-cdef inline Step step_at(Sums sums, const Work* work, Py_ssize_t index) noexcept nogil:
-    cdef Py_ssize_t n_vectors = sums.laws.width // LANES
-    cdef vd* rows = <vd*>(work.own + header_size(sums) + index * sums.step_size)
+cdef inline Step step_of(const Leap* leap, Py_ssize_t n_vectors, Py_ssize_t index) noexcept nogil:
+    cdef vd* rows = <vd*>(<double*>leap + LEAP_SIZE) + index * N_STEP_ROWS * n_vectors
     return Step(WideRow(rows, rows + n_vectors), WideRow(rows + 2 * n_vectors, rows + 3 * n_vectors),
-                <Record*>(rows + 4 * n_vectors))
-
-
-cdef inline Py_ssize_t header_size(Sums sums) noexcept nogil:
-    return sums.laws.width * (sizeof(Window) // sizeof(double))
-
-
-cdef inline Wides as_wides(WideRow row) noexcept nogil:
-    return Wides(<double*>row.mantissa, <double*>row.exponent)
-
-
-cdef inline vd products_at(Wides cells, Wides table, Wide factor, Py_ssize_t index) noexcept nogil:
-    """A vector of cells times their entries of a table, times a factor that makes them at most about one."""
-    return times_power_of_two(vector_at(cells.mantissas, index) * vector_at(table.mantissas, index) * factor.mantissa,
-                              vector_at(cells.exponents, index) + vector_at(table.exponents, index) + factor.exponent)
-
-
-cdef inline vd last_products(Wides cells, Wides table, Wide factor, Py_ssize_t index, Py_ssize_t count) noexcept nogil:
-    """The same, with zeros from entry `count` on."""
-    return first_lanes(count - index, products_at(cells, table, factor, index), 0)
-
-
-cdef inline Wides cells_at(Sums sums, const Work* work, Py_ssize_t state, Py_ssize_t time) noexcept nogil:
-    """A state's cells as they were before this saved step."""
-    cdef const Window* window = windows_of(work) + state
-    return later(window.cells, window.top - time - window.cells.mantissas)
+                WideRow(rows + 4 * n_vectors, rows + 5 * n_vectors), WideRow(rows + 6 * n_vectors, rows + 7 * n_vectors))

@@ -1,28 +1,46 @@
 """The filter of a semi-Markov chain.
 
 A *cell* is the stay of one state that began at one step. It holds the weight with which that stay began, over the
-state's *scale* at the time; the scale is the running product of the state's densities. So a step changes no cell. It
-takes one dot product of the cells with the chances, which is the weight of an exit, and the jumps make new cells of
-those. All numbers are wide.
+state's *scale* at the time; the scale is the running product of the state's densities. So a step changes no cell. The
+weight of an exit is the dot product of the cells with the chances, and the jumps make new cells of the exits. The last
+cell that a state has room for takes in all older ones, since the law is geometric from there on. All numbers are wide.
 
-The oldest cell is dropped once it is under 2^-70 of a younger one, and the law's slack cannot make that up. So the cost
-of a step follows the stays that the data leaves possible, and not the window.
+Steps are taken a few at a time, as a *leap*. The cells from before it give their part of all its exits in one
+convolution. The few stays that begin within it are followed with the states in the lanes.
 
-A vector has, for each state, its live cells' number, its scale's mantissa, and its tail. Then come each state's live
-mantissas and exponents.
+The oldest cell is dropped once it is under 2^-70 of the younger ones, and the law's slack cannot make that up. So the
+cost of a step follows the stays that the data leaves possible, and not the window.
+
+A vector has each state's number of live cells and its scale's mantissa. Then come each state's live mantissas and
+exponents.
 """
 
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from hmmcore.base.layout cimport largest, padded
-from hmmcore.base.simd cimport LOWEST, lane, lanes_less, max_lanes, splat, sum_lanes, vmax, vmin
+from hmmcore.base.simd cimport (
+    LOWEST,
+    TINY,
+    exponent_of,
+    if_less,
+    lanes_less,
+    mantissa_of,
+    splat,
+    times_power_of_two,
+    vmax,
+    vmin,
+)
 from hmmcore.base.wide cimport normalise, row_of, wide_exp
 from hmmcore.engine.recursion cimport add_step
+from hmmcore.stays.cells cimport convolve, dot, first_to_exit, flatten, mass_of
 from hmmcore.stays.numbers cimport (
+    as_rows,
+    as_wides,
     entry_of,
+    later,
     normal,
     over,
     plain,
@@ -30,137 +48,150 @@ from hmmcore.stays.numbers cimport (
     set_entry,
     share_of,
     times,
-    whole_vectors,
     wide,
     zero,
 )
 
 
 cdef enum:
-    HEAD = 4  # doubles of a vector, for each state
+    HEAD = 2  # doubles of a vector, for each state
     LEAST_ROOM = 1024  # steps between moves of the cells
+    SHORTEST_CONVOLUTION = 3
 
 cdef double NEGLIGIBLE_BITS = 70
+cdef double NEGLIGIBLE_BITS_AT_A_SEAM = 56
 cdef double SEAM_TOLERANCE = 2.0 ** -43
+cdef double LEAST_PLAIN_SUM = 2.0 ** -900  # what has underflowed is then negligible
 # Under the likeliest state's. With 2^23 such steps, an exponent is still a whole number that a double holds.
 cdef double LEAST_LOG_DENSITY = -3.7e8
 
 
-cdef inline double top_exponent(Wides cells, Wides table, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t index
-    cdef Py_ssize_t last = whole_vectors(count)
-    cdef vd top = first_lanes(count - last, vector_at(cells.exponents, last) + vector_at(table.exponents, last), LOWEST)
-    cdef vd other = splat(LOWEST)
-    for index in range(last // LANES):
-        top, other = other, vmax(vector_at(cells.exponents, index * LANES) + vector_at(table.exponents, index * LANES),
-                                 top)
-    return lane(max_lanes(vmax(top, other)), 0)
-
-
-cdef inline Wide dot(Wides cells, Wides table, Py_ssize_t count) noexcept nogil:
-    """With the largest term's exponent, or LOWEST."""
-    if count <= 0:
-        return Wide(0, LOWEST)
-    cdef Py_ssize_t index
-    cdef Py_ssize_t last = whole_vectors(count)
-    cdef Wide factor = Wide(1, -top_exponent(cells, table, count))
-    cdef vd total = last_products(cells, table, factor, last, count)
-    cdef vd other = splat(0)
-    for index in range(last // LANES):
-        total, other = other, total + products_at(cells, table, factor, index * LANES)
-    return Wide(lane(sum_lanes(total + other), 0), -factor.exponent)
-
-
-cdef Wide sum_of(Wides cells, Py_ssize_t count) noexcept nogil:
-    if count <= 0:
-        return zero()
-    cdef Py_ssize_t index
-    cdef vd top = splat(LOWEST)
-    cdef vd total = splat(0)
-    for index in range(padded(count) // LANES):
-        top = vmax(first_lanes(count - index * LANES, vector_at(cells.exponents, index * LANES), LOWEST), top)
-    top = max_lanes(top)
-    for index in range(padded(count) // LANES):
-        total += first_lanes(count - index * LANES, times_power_of_two(
-            vector_at(cells.mantissas, index * LANES), vector_at(cells.exponents, index * LANES) - top), 0)
-    return normal(Wide(lane(sum_lanes(total), 0), lane(top, 0)))
-
-
-cdef Wide mass_of(const Window* window, const Stay* stay) noexcept nogil:
-    """The weight of being in the state at the coming step."""
-    cdef Py_ssize_t n_young = min(stay.minimum - 1, window.n_live)
-    cdef Wide mature = normal(dot(later(window.cells, n_young), stay.survivals, window.n_live - n_young))
-    return plus(times(plus(sum_of(window.cells, n_young), mature), window.scale),
-                times(window.tail, entry_of(stay.survivals, stay.n_cells - stay.minimum)))
-
-
-cdef void write_masses(Wides cells, Py_ssize_t n_live, const Stay* stay, Wide factor, double* out) noexcept nogil:
-    """Each cell's part of that, times a factor, in plain numbers. Zeros follow, up to a vector's length."""
-    cdef Py_ssize_t index
-    cdef Py_ssize_t n_young = min(stay.minimum - 1, n_live)
-    for index in range(padded(n_young) // LANES):
-        (<vd*>out)[index] = first_lanes(n_young - index * LANES, times_power_of_two(
-            vector_at(cells.mantissas, index * LANES) * factor.mantissa,
-            vector_at(cells.exponents, index * LANES) + factor.exponent), 0)
-    for index in range(padded(n_live - n_young) // LANES):
-        (<vd*>(out + n_young))[index] = last_products(later(cells, n_young), stay.survivals, factor, index * LANES,
-                                                      n_live - n_young)
-
-
-cdef inline Py_ssize_t count_worth_keeping(Wides mature, const Stay* stay, Py_ssize_t count, double top) noexcept nogil:
-    """Of the cells that may exit, whose largest term has the exponent `top`."""
-    cdef double least = top - NEGLIGIBLE_BITS - stay.slack
-    while count > 0 and mature.exponents[count - 1] + stay.chances.exponents[count - 1] < least:
+cdef inline Py_ssize_t count_worth_keeping(Wides cells, Wides table, Py_ssize_t count, double least) noexcept nogil:
+    """Without the oldest cells whose terms have an exponent under `least`, which some term must reach."""
+    while cells.exponents[count - 1] + table.exponents[count - 1] < least:
         count -= 1
     return count
 
 
-cdef inline Wide take_step(Window* window, const Stay* stay, Wide density, Record* record) noexcept nogil:
-    """Returns the weight of an exit."""
-    cdef Wide arrival, old_tail
-    cdef Wide from_tail = zero()
-    record.arrival_share = record.tail_share = record.tail_exit_share = 0
-    if window.n_live == stay.n_cells:
-        window.n_live -= 1
-        arrival = times(entry_of(window.cells, window.n_live), window.scale)
-        old_tail = window.tail
-        window.tail = plus(old_tail, arrival)
-        record.arrival_share = share_of(arrival, window.tail)
-        record.tail_share = share_of(old_tail, window.tail)
-    else:
-        record.tail_share = 1
-    if density.exponent > -INFINITY:
-        window.scale = normal(times(window.scale, density))
+cdef inline void sum_earlier_cells(Window* window, const Stay* stay, Py_ssize_t n_steps, double* flat, Record* record,
+                                   Wides out, Py_ssize_t pitch) noexcept nogil:
+    """One state's part of each exit of a leap, but for the leap's own densities. It also prunes the cells."""
+    cdef Py_ssize_t t
+    cdef Py_ssize_t first = first_to_exit(stay, n_steps)
+    cdef Py_ssize_t count = window.n_live - first
+    cdef Wides cells = later(window.cells, first)
+    cdef Wides chances = later(stay.chances, first + 1 - stay.minimum)
+    cdef double sums[LEAP]
+    cdef double top = LOWEST
+    cdef Wide total
+    record.n_live = window.n_live
+    record.scale = window.scale
+    record.is_plain = n_steps >= SHORTEST_CONVOLUTION and count > 0
+    if record.is_plain:
+        top = flatten(cells, count, flat)
+        convolve(flat, count, stay.plain_chances + first + 1 - stay.minimum, <vd*>sums)
+        for t in range(n_steps):
+            record.is_plain &= sums[t] > LEAST_PLAIN_SUM
+    for t in range(n_steps):
+        total = Wide(sums[t], top) if record.is_plain else dot(cells, later(chances, t), count)
+        set_entry(out, t * pitch, times(total, window.scale))
+    if total.mantissa > 0:
+        window.n_live = first + count_worth_keeping(cells, later(chances, n_steps - 1), count,
+                                                    normal(total).exponent - NEGLIGIBLE_BITS - stay.slack)
+
+
+cdef inline void normalise_at(WideRow row, Py_ssize_t k, vd mantissa, vd exponent) noexcept nogil:
+    row.mantissa[k] = if_less(mantissa, splat(TINY), splat(0), mantissa_of(mantissa))
+    row.exponent[k] = if_less(mantissa, splat(TINY), splat(-INFINITY), exponent + exponent_of(mantissa))
+
+
+cdef inline void jump(Py_ssize_t n_states, Py_ssize_t n_vectors, WideRow jumps, Step step) noexcept nogil:
+    cdef Wides exits = as_wides(step.exits)
+    cdef Py_ssize_t i, k
+    cdef vd top, total
+    for k in range(n_vectors):
+        top = splat(LOWEST)
+        total = splat(0)
+        for i in range(n_states):
+            top = vmax(jumps.exponent[i * n_vectors + k] + exits.exponents[i], top)
+        for i in range(n_states):
+            total += times_power_of_two(jumps.mantissa[i * n_vectors + k] * exits.mantissas[i],
+                                        jumps.exponent[i * n_vectors + k] + exits.exponents[i] - top)
+        normalise_at(step.entries, k, total, top)
+
+
+cdef inline void follow_young_stays(Sums sums, Py_ssize_t n_vectors, Leap* leap, WideRow young) noexcept nogil:
+    """The steps of a leap. Row 0 of `young` gets the product of its densities, and row t its stay from step t."""
+    cdef WideRow chances = as_rows(sums.laws.young_chances)
+    cdef Step step
+    cdef vd top, total
+    cdef Py_ssize_t t, k, i, at, age
+    for k in range(n_vectors):
+        young.mantissa[k] = splat(1)
+        young.exponent[k] = splat(0)
+    for t in range(leap.n_steps):
+        step = step_of(leap, n_vectors, t)
+        for k in range(n_vectors):
+            normalise_at(step.earlier, k, step.earlier.mantissa[k], step.earlier.exponent[k])
+            for i in range(t + 1):
+                young.mantissa[i * n_vectors + k] *= step.densities.mantissa[k]
+                young.exponent[i * n_vectors + k] += step.densities.exponent[k]
+            top = vmax(young.exponent[k] + step.earlier.exponent[k], splat(LOWEST))
+            for i in range(1, t + 1):
+                top = vmax(young.exponent[i * n_vectors + k] + chances.exponent[(t - i) * n_vectors + k], top)
+            total = times_power_of_two(young.mantissa[k] * step.earlier.mantissa[k],
+                                       young.exponent[k] + step.earlier.exponent[k] - top)
+            for i in range(1, t + 1):
+                at = i * n_vectors + k
+                age = (t - i) * n_vectors + k
+                total += times_power_of_two(young.mantissa[at] * chances.mantissa[age],
+                                            young.exponent[at] + chances.exponent[age] - top)
+            step.exits.mantissa[k] = total
+            step.exits.exponent[k] = top
+        jump(sums.n_states, n_vectors, as_rows(sums.laws.jumps), step)
+        for k in range(n_vectors):
+            young.mantissa[(t + 1) * n_vectors + k] = step.entries.mantissa[k]
+            young.exponent[(t + 1) * n_vectors + k] = step.entries.exponent[k]
+    for at in range((leap.n_steps + 1) * n_vectors):
+        normalise_at(young, at, young.mantissa[at], young.exponent[at])
+
+
+cdef inline void add_young_cells(Window* window, const Stay* stay, Py_ssize_t n_steps, Wides young, Py_ssize_t pitch,
+                                 Record* record) noexcept nogil:
+    """End one state's leap."""
+    cdef Py_ssize_t t
+    cdef Py_ssize_t last = stay.n_cells - 1
+    if young.exponents[0] > -INFINITY:
+        window.scale = normal(times(window.scale, entry_of(young, 0)))
     else:
         window.n_live = 0
-    record.n_exiting = window.n_live
-    cdef Py_ssize_t n_mature = window.n_live - (stay.minimum - 1)
-    cdef Wides mature = later(window.cells, stay.minimum - 1)
-    cdef Wide from_cells = dot(mature, stay.chances, n_mature)
-    cdef Wide exit = normal(times(from_cells, window.scale))
-    if from_cells.mantissa > 0:
-        window.n_live -= n_mature - count_worth_keeping(mature, stay, n_mature, from_cells.exponent)
-    if window.tail.exponent > -INFINITY:
-        window.tail = times(window.tail, density)
-        from_tail = times(window.tail, entry_of(stay.chances, stay.n_cells - stay.minimum))
-        window.tail = normal(times(window.tail, stay.ratio))
-        if from_tail.exponent < exit.exponent - NEGLIGIBLE_BITS - stay.slack:
-            window.tail = zero()
-        exit = plus(exit, from_tail)
-        record.tail_exit_share = share_of(from_tail, exit)
-    record.to_exit_share = over(window.scale, exit)
-    return exit
-
-
-cdef inline void push(Window* window, Wide entry) noexcept nogil:
-    window.cells = later(window.cells, -1)
-    set_entry(window.cells, 0, normal(over(entry, window.scale)))
-    window.n_live += 1
+    cdef Wide inverse = over(Wide(1, 0), window.scale)
+    cdef Wides cells = later(window.cells, -n_steps)
+    for t in range(n_steps):
+        set_entry(cells, t, times(entry_of(young, (n_steps - t) * pitch), inverse))
+    window.cells = cells
+    window.n_live = record.n_unfolded = window.n_live + n_steps
+    if window.n_live > stay.n_cells:
+        record.displaced = entry_of(cells, last)
+        set_entry(cells, last, normal(dot(later(cells, last), stay.powers, window.n_live - last)))
+        window.n_live = stay.n_cells
 
 
 cdef inline Py_ssize_t count_in(const double* head, const Stay* stay) noexcept nogil:
     """A vector may have come from a file."""
     return <Py_ssize_t>head[0] if 0 <= head[0] <= stay.n_cells else 0
+
+
+cdef Py_ssize_t count_worth_comparing(Wides cells, Py_ssize_t count, const Stay* stay) noexcept nogil:
+    """Two filters that agree may have been pruned at different times."""
+    cdef Wides chances = later(stay.chances, 1 - stay.minimum)
+    cdef double top = -INFINITY
+    cdef Py_ssize_t k
+    for k in range(stay.minimum - 1, count):
+        top = max(top, cells.exponents[k] + chances.exponents[k])
+    if top == -INFINITY:
+        return count
+    return count_worth_keeping(cells, chances, count, top - NEGLIGIBLE_BITS_AT_A_SEAM - stay.slack)
 
 
 cdef struct Spread:
@@ -177,20 +208,28 @@ cdef inline void compare(Wide left, Wide right, Spread* spread) noexcept nogil:
 
 
 cdef class Sums(Passes):
-    """Sums(laws). work.own has each state's Window, then the saved Steps, and then the cells."""
+    """Sums(laws). work.own has a Frame and its arrays, then the saved Leaps, and then the cells."""
 
     def __init__(self, StayLaws laws not None):
         cdef Py_ssize_t j
         self.laws = laws
         self.n_states = laws.n_states
-        self.step_size = 4 * laws.width + padded(laws.n_states * sizeof(Record) // sizeof(double))
-        self.saved_bytes = (self.step_size + 3 * self.n_states) * sizeof(double)
-        self.cost = 10 + 0.5 * self.n_states * laws.width / LANES
+        self.longest_leap = LEAP
+        self.saved_bytes = (N_STEP_ROWS * laws.width + 4 * self.n_states) * sizeof(double)
+        self.cost = 20 + 0.5 * self.n_states * laws.width / LANES
         for j in range(self.n_states):
-            self.cost += 10 + min(4 * laws.stays[j].mean, <double>laws.window) / LANES
+            self.cost += 2 + 0.3 * min(4 * laws.stays[j].mean, <double>laws.window) / LANES
+
+    cdef Py_ssize_t frame_size(self) noexcept nogil:
+        cdef Py_ssize_t n_rows = sizeof(Window) // sizeof(double) + 2 * (LEAP + 1)
+        return FRAME_SIZE + n_rows * self.laws.width + padded(self.laws.window) + 5 * LEAP
+
+    cdef Py_ssize_t leap_size(self, Py_ssize_t n_steps) noexcept nogil:
+        return LEAP_SIZE + (n_steps * N_STEP_ROWS + sizeof(Record) // sizeof(double)) * self.laws.width
 
     cdef Py_ssize_t n_own(self, Py_ssize_t n_saved) noexcept nogil:
-        return header_size(self) + n_saved * self.step_size
+        """A block may be one step long. Only what is written takes up memory."""
+        return self.frame_size() + self.leap_size(LEAP) + n_saved * self.leap_size(1)
 
     cdef Py_ssize_t room_for(self, Py_ssize_t state, Py_ssize_t n_saved) noexcept nogil:
         """The steps that the cells can move down by."""
@@ -211,12 +250,9 @@ cdef class Sums(Passes):
         cdef double* cells = vector + HEAD * self.n_states
         cdef const Stay* stay
         cdef double top
-        cdef Wide flow, tail
         cdef Py_ssize_t j, d, count
         for j in range(self.n_states):
             stay = self.laws.stays + j
-            flow = wide(flows[j])
-            tail = zero()
             count = 1
             if is_spread:
                 top = -INFINITY
@@ -224,14 +260,12 @@ cdef class Sums(Passes):
                     top = max(top, stay.chances.exponents[d])
                     if not stay.chances.exponents[d] < top - NEGLIGIBLE_BITS - stay.slack:
                         count = stay.minimum + d
-            if is_spread and count == stay.n_cells:
-                tail = normal(over(times(flow, stay.ratio), wide(stay.leaving if stay.leaving > 0 else 1)))
             vector[HEAD * j] = count
             vector[HEAD * j + 1] = 1
-            vector[HEAD * j + 2] = tail.mantissa
-            vector[HEAD * j + 3] = tail.exponent
             for d in range(count):
-                set_entry(Wides(cells, cells + count), d, flow)
+                set_entry(Wides(cells, cells + count), d, wide(flows[j]))
+            if is_spread and count == stay.n_cells and stay.leaving > 0:
+                set_entry(Wides(cells, cells + count), count - 1, normal(over(wide(flows[j]), wide(stay.leaving))))
             cells += 2 * count
 
     cdef void put_first(self, Work* work, const double* vector) noexcept nogil:
@@ -240,6 +274,11 @@ cdef class Sums(Passes):
         cdef const double* head
         cdef Window* window
         cdef Py_ssize_t j, room, size
+        cdef double* young = <double*>(windows_of(work) + self.laws.width)
+        cdef double* flat = young + 2 * (LEAP + 1) * self.laws.width
+        memset(flat, 0, LEAP * sizeof(double))
+        frame_of(work)[0] = Frame(time=0, last=NULL, next=<Leap*>(work.own + self.frame_size()), flat=flat + LEAP,
+                                  young=as_rows(Wides(young, young + (LEAP + 1) * self.laws.width)))
         for j in range(self.n_states):
             window = windows_of(work) + j
             head = vector + HEAD * j
@@ -247,7 +286,7 @@ cdef class Sums(Passes):
             size = room + self.laws.stays[j].n_cells + LANES
             window[0] = Window(cells=Wides(memory + room, memory + size + room), floor=memory, top=memory + room,
                                n_live=count_in(head, self.laws.stays + j), scale=Wide(head[1], 0),
-                               tail=Wide(head[2], head[3]), end=memory + 2 * size)
+                               end=memory + 2 * size)
             memcpy(window.cells.mantissas, cells, window.n_live * sizeof(double))
             memcpy(window.cells.exponents, cells + window.n_live, window.n_live * sizeof(double))
             cells += 2 * window.n_live
@@ -261,8 +300,6 @@ cdef class Sums(Passes):
             window = windows_of(work) + j
             vector[HEAD * j] = window.n_live
             vector[HEAD * j + 1] = window.scale.mantissa
-            vector[HEAD * j + 2] = window.tail.mantissa
-            vector[HEAD * j + 3] = window.tail.exponent
             for k in range(window.n_live):
                 cells[k] = window.cells.mantissas[k]
                 cells[window.n_live + k] = window.cells.exponents[k] + window.scale.exponent
@@ -271,18 +308,27 @@ cdef class Sums(Passes):
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         """In Hilbert's projective metric, as for any filter."""
         cdef Spread spread = Spread(INFINITY, 0)
-        cdef Py_ssize_t j, k, count, head
-        cdef Py_ssize_t at = HEAD * self.n_states
+        cdef const double* vectors[2]
+        cdef double* next_cells[2]
+        cdef Wides cells[2]
+        cdef Py_ssize_t j, k, side, count, fewest, n_compared
+        vectors[0], vectors[1] = left, right
+        for side in range(2):
+            next_cells[side] = <double*>vectors[side] + HEAD * self.n_states
         for j in range(self.n_states):
-            head = HEAD * j
-            count = count_in(left + head, self.laws.stays + j)
-            if left[head] != right[head]:
+            fewest = self.laws.stays[j].n_cells
+            n_compared = 0
+            for side in range(2):
+                count = count_in(vectors[side] + HEAD * j, self.laws.stays + j)
+                cells[side] = Wides(next_cells[side], next_cells[side] + count)
+                next_cells[side] += 2 * count
+                fewest = min(fewest, count)
+                n_compared = max(n_compared, count_worth_comparing(cells[side], count, self.laws.stays + j))
+            if n_compared > fewest:
                 return False
-            compare(Wide(left[head + 2], left[head + 3]), Wide(right[head + 2], right[head + 3]), &spread)
-            for k in range(at, at + count):
-                compare(Wide(left[k] * left[head + 1], left[k + count]),
-                        Wide(right[k] * right[head + 1], right[k + count]), &spread)
-            at += 2 * count
+            for k in range(n_compared):
+                compare(times(entry_of(cells[0], k), Wide(left[HEAD * j + 1], 0)),
+                        times(entry_of(cells[1], k), Wide(right[HEAD * j + 1], 0)), &spread)
         return spread.highest <= spread.lowest * (1 + SEAM_TOLERANCE) and spread.highest < INFINITY
 
     def mass(self, const double[::1] vector not None):
@@ -298,7 +344,6 @@ cdef class Sums(Passes):
                 return float("nan")
             window.cells = Wides(&copy[at], &copy[at + window.n_live])
             window.scale = Wide(copy[HEAD * j + 1], 0)
-            window.tail = Wide(copy[HEAD * j + 2], copy[HEAD * j + 3])
             total = plus(total, mass_of(&window, self.laws.stays + j))
             at += 2 * window.n_live
         return plain(total)
@@ -306,7 +351,7 @@ cdef class Sums(Passes):
     cdef void compact(self, Work* work, Py_ssize_t state) noexcept nogil:
         """Move the live cells back to the top of their room, and fold the scale's exponent into theirs."""
         cdef Window* window = windows_of(work) + state
-        cdef Wides top = cells_at(self, work, state, 0)
+        cdef Wides top = later(window.cells, window.top - window.cells.mantissas)
         cdef Py_ssize_t k
         memmove(top.mantissas, window.cells.mantissas, window.n_live * sizeof(double))
         for k in reversed(range(window.n_live)):
@@ -327,13 +372,12 @@ cdef class Sums(Passes):
         for j in range(self.n_states if divisor.exponent > -INFINITY else 0):
             window = windows_of(work) + j
             window.scale = normal(over(window.scale, divisor))
-            window.tail = normal(over(window.tail, divisor))
 
-    cdef void find_densities(self, Work* work, int t) noexcept nogil:
+    cdef bint find_densities(self, Work* work, int t, bint begins_a_leap) noexcept nogil:
         """Turn step t's logarithms into wide densities, as shares of the largest.
 
         If some are too far below that to keep their digits, they are measured from the largest among the states that
-        are possible.
+        are possible. Only the start of a leap knows those, so at any other step it then returns False.
         """
         cdef WideRow row = row_of(work.block.layout, work.wide_density, t)
         cdef vd top = largest(work.block.layout, row.exponent)
@@ -344,6 +388,8 @@ cdef class Sums(Passes):
         for k in range(work.block.layout.n_vectors):
             is_wild |= (lanes_less(row.exponent[k] - top, splat(LEAST_LOG_DENSITY))
                         & lanes_less(splat(-INFINITY), row.exponent[k]))
+        if is_wild and not begins_a_leap:
+            return False
         if is_wild:
             for j in range(self.n_states):
                 if mass_of(windows_of(work) + j, self.laws.stays + j).exponent > -INFINITY:
@@ -356,6 +402,7 @@ cdef class Sums(Passes):
         for k in range(work.block.layout.n_vectors):
             gap = vmin(row.exponent[k], splat(0)) if is_wild else row.exponent[k] - top
             wide_exp(gap, row, k)
+        return True
 
     cdef void write_laws(self, Work* work, int t) noexcept nogil:
         """Write the predicted and the filtered law of step t, and scale the windows so that the latter's mass is one.
@@ -388,57 +435,105 @@ cdef class Sums(Passes):
     cdef void note_prediction(self, Work* work, int t) noexcept nogil:
         """For a subclass: step t has its laws, and the windows have yet to take it."""
 
-    cdef void note_step(self, Work* work, int t, Step step) noexcept nogil:
-        """For a subclass: the windows have taken step t, whose laws were asked for."""
+    cdef void note_step(self, Work* work, int t, Leap* leap) noexcept nogil:
+        """For a subclass: the windows have taken step t, whose laws were asked for, as a leap of its own."""
 
-    cdef void jump(self, Step step) noexcept nogil:
-        cdef Wides exits = as_wides(step.exits)
-        cdef Wides row
-        cdef Py_ssize_t i, k
-        cdef vd top, total
-        for k in range(self.laws.width // LANES):
-            top = splat(LOWEST)
-            total = splat(0)
-            for i in range(self.n_states):
-                top = vmax(vector_at(self.laws.jumps.exponents, i * self.laws.width + k * LANES) + exits.exponents[i], top)
-            for i in range(self.n_states):
-                row = later(self.laws.jumps, i * self.laws.width + k * LANES)
-                total += times_power_of_two(vector_at(row.mantissas, 0) * exits.mantissas[i],
-                                            vector_at(row.exponents, 0) + exits.exponents[i] - top)
-            step.entries.mantissa[k] = total
-            step.entries.exponent[k] = top
+    cdef Leap* take_leap(self, Work* work, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
+        """From this step of the block."""
+        cdef Frame* frame = frame_of(work)
+        cdef Leap* leap = frame.next
+        cdef Window* windows = windows_of(work)
+        cdef Py_ssize_t width = self.laws.width
+        cdef Py_ssize_t n_vectors = width // LANES
+        cdef WideRow densities
+        cdef Step step
+        cdef Py_ssize_t t, j, k
+        leap[0] = Leap(n_steps=n_steps, previous=frame.last,
+                       records=<Record*>(<double*>leap + LEAP_SIZE + n_steps * N_STEP_ROWS * width))
+        for t in range(n_steps):
+            step = step_of(leap, n_vectors, t)
+            densities = row_of(work.block.layout, work.wide_density, first + t)
+            for k in range(n_vectors):
+                step.densities.mantissa[k] = densities.mantissa[k]
+                step.densities.exponent[k] = densities.exponent[k]
+                step.earlier.mantissa[k] = splat(0)
+        for j in range(self.n_states):
+            sum_earlier_cells(windows + j, self.laws.stays + j, n_steps, frame.flat, leap.records + j,
+                              later(as_wides(step_of(leap, n_vectors, 0).earlier), j), N_STEP_ROWS * width)
+        if n_vectors == 1:
+            follow_young_stays(self, 1, leap, frame.young)
+        else:
+            follow_young_stays(self, n_vectors, leap, frame.young)
+        for j in range(self.n_states):
+            add_young_cells(windows + j, self.laws.stays + j, n_steps, later(as_wides(frame.young), j), width,
+                            leap.records + j)
+        if work.saves_rows:
+            self.move_on(frame)
+        return leap
+
+    cdef void move_on(self, Frame* frame) noexcept nogil:
+        frame.last = frame.next
+        frame.time += frame.last.n_steps
+        frame.next = <Leap*>(<double*>frame.last + self.leap_size(frame.last.n_steps))
+
+    cdef void seek(self, Work* work, Py_ssize_t time) noexcept nogil:
+        """Make the windows what they were before this saved step, at which a leap begins or ends.
+
+        A Record holds whichever side of its leap the windows do not.
+        """
+        cdef Frame* frame = frame_of(work)
+        cdef Window* window
+        cdef Record* record
+        cdef Wides folded
+        cdef Wide displaced
+        cdef Leap* leap
+        cdef bint goes_back
+        cdef Py_ssize_t j
+        while frame.time != time:
+            goes_back = frame.time > time
+            leap = frame.last if goes_back else frame.next
+            for j in range(self.n_states):
+                window = windows_of(work) + j
+                record = leap.records + j
+                window.n_live, record.n_live = record.n_live, window.n_live
+                window.scale, record.scale = record.scale, window.scale
+                if record.n_unfolded > self.laws.stays[j].n_cells:
+                    folded = later(window.cells, self.laws.stays[j].n_cells - 1 - (0 if goes_back else leap.n_steps))
+                    displaced, record.displaced = record.displaced, entry_of(folded, 0)
+                    set_entry(folded, 0, displaced)
+                window.cells = later(window.cells, leap.n_steps if goes_back else -leap.n_steps)
+            if goes_back:
+                frame.time -= leap.n_steps
+                frame.last, frame.next = leap.previous, leap
+            else:
+                self.move_on(frame)
 
     cdef void advance(self, Emission emission, Work* work, bint gives_laws) noexcept nogil:
         cdef Window* windows = windows_of(work)
-        cdef const Stay* stays = self.laws.stays
         cdef Py_ssize_t end = work.step + work.block.n_steps
-        cdef Py_ssize_t j
-        cdef Wides density
+        cdef Py_ssize_t longest = 1 if gives_laws else self.longest_leap
+        cdef Py_ssize_t j, n_steps
         cdef Wide mass
-        cdef Step step
         cdef int t
+        cdef int first = 0
+        cdef Leap* leap
         for j in range(self.n_states):
             if work.step == 0 and work.saves_rows or windows[j].cells.mantissas - windows[j].floor < work.block.n_steps:
                 self.compact(work, j)
         emission.log_density(work.block, work.wide_density.exponent)
-        for t in range(work.block.n_steps):
-            self.find_densities(work, t)
+        while first < work.block.n_steps:
+            n_steps = min(longest, work.block.n_steps - first)
+            for t in range(first, first + n_steps):
+                if not self.find_densities(work, t, t == first):
+                    n_steps = t - first
+                    break
+                if gives_laws:
+                    self.write_laws(work, t)
+                add_step(work.log_prob, work.wide_log_scale[t], splat(1))
+            leap = self.take_leap(work, first, n_steps)
             if gives_laws:
-                self.write_laws(work, t)
-            add_step(work.log_prob, work.wide_log_scale[t], splat(1))
-            density = as_wides(row_of(work.block.layout, work.wide_density, t))
-            step = step_at(self, work, work.step + t if work.saves_rows else 0)
-            for j in range(self.n_states):
-                set_entry(as_wides(step.exits), j, take_step(windows + j, stays + j, entry_of(density, j),
-                                                             step.records + j))
-            self.jump(step)
-            for j in range(self.n_states):
-                push(windows + j, entry_of(as_wides(step.entries), j))
-                step.records[j].n_live = windows[j].n_live
-                step.records[j].scale = windows[j].scale
-                step.records[j].tail = windows[j].tail
-            if gives_laws:
-                self.note_step(work, t, step)
+                self.note_step(work, first, leap)
+            first += n_steps
         if not gives_laws and (end == 0 or end == work.pieces.length):
             mass = self.total_mass(work)
             self.scale_by(work, mass)

@@ -1,7 +1,7 @@
 """The derivative recursion of a semi-Markov chain, with the parameters in the lanes.
 
-As in hmmcore.tangent, it carries the slopes of logarithms: one row for each cell and each tail. The slope of a sum is
-then the mean of its terms' slopes, weighted by their shares.
+As in hmmcore.tangent, it carries the slopes of logarithms: one row for each cell. The slope of a sum is then
+the mean of its terms' slopes, weighted by their shares.
 """
 
 import numpy as np
@@ -15,9 +15,10 @@ from hmmcore.base.wide cimport row_of
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.recursion cimport Work
 from hmmcore.filter cimport Filter, rows_of
+from hmmcore.stays.cells cimport Window, dot, mass_of, write_masses, write_products
 from hmmcore.stays.laws cimport Stay
-from hmmcore.stays.numbers cimport Wide, Wides, entry_of, later, over, plain, share_of, times
-from hmmcore.stays.sums cimport Record, Step, Sums, Window, as_wides, mass_of, windows_of, write_masses
+from hmmcore.stays.numbers cimport Wide, Wides, as_wides, entry_of, later, normal, over, plain, share_of, times
+from hmmcore.stays.sums cimport Leap, Record, Step, Sums, step_of, windows_of
 from hmmcore.stays.whole cimport run_whole
 from hmmcore.transitions.chain cimport Chain
 
@@ -25,7 +26,6 @@ from hmmcore.transitions.chain cimport Chain
 cdef struct Slopes:
     # One state's, each a row of the parameters.
     vd* cells  # a ring of n_cells + 1 rows
-    vd* tail
     vd* own  # of its weight at the coming step, and later of its exit
     vd* emitted
 
@@ -44,7 +44,7 @@ cdef class StayTangent(Sums):
     cdef Py_ssize_t n_parameters, n_chunks
     cdef const double[:, :, :, ::1] of_laws  # (2, N, W + 1, parameters): of log p and log S
     cdef const double[:, :, ::1] of_jumps  # (N, N, parameters)
-    cdef const double[:, :, ::1] of_states  # (3, N, parameters): of the ratio, and of a first cell and a first tail
+    cdef const double[:, :, ::1] of_states  # (3, N, parameters): of the ratio, of a first cell, and of the last of those
     cdef const int64_t[::1] slots, parameters  # the emission's entries of the Jacobian
     cdef const double[::1] coefficients
     cdef double* derivatives
@@ -77,17 +77,16 @@ cdef class StayTangent(Sums):
         cdef Py_ssize_t size = self.n_chunks * sizeof(vd)
         for j in range(self.n_states):
             slopes[j].cells = rows
-            slopes[j].tail = rows + (self.laws.stays[j].n_cells + 1) * self.n_chunks
-            slopes[j].own = slopes[j].tail + self.n_chunks
+            slopes[j].own = rows + (self.laws.stays[j].n_cells + 1) * self.n_chunks
             slopes[j].emitted = slopes[j].own + self.n_chunks
             rows = slopes[j].emitted + self.n_chunks
-            memcpy(slopes[j].tail, <const vd*>&self.of_states[2, j, 0], size)
             for k in range(windows_of(work)[j].n_live):
-                memcpy(self.cell_of(work, j, 0, k), <const vd*>&self.of_states[1, j, 0], size)
+                memcpy(self.cell_of(work, j, 0, k),
+                       <const vd*>&self.of_states[1 + (k == self.laws.stays[j].n_cells - 1), j, 0], size)
 
     cdef void add_term(self, double share, const vd* slopes, int table, Py_ssize_t state, Py_ssize_t d,
                        vd* total) noexcept nogil:
-        """For a cell or a tail, times entry d of a table."""
+        """For a cell, times entry d of a table."""
         add_scaled(self.n_chunks, share, slopes, total)
         add_scaled(self.n_chunks, share, <const vd*>&self.of_laws[table, state, max(d, 0), 0], total)
 
@@ -110,12 +109,10 @@ cdef class StayTangent(Sums):
             stay = self.laws.stays + j
             mass = mass_of(window, stay)
             memset(slopes[j].own, 0, 2 * self.n_chunks * sizeof(vd))
-            write_masses(window.cells, window.n_live, stay, over(window.scale, mass), spare)
+            write_masses(window, stay, over(Wide(1, 0), mass), spare)
             for k in range(window.n_live):
                 self.add_term(spare[k], self.cell_of(work, j, work.step + t, k), 1, j, k + 1 - stay.minimum,
                               slopes[j].own)
-            self.add_term(share_of(times(window.tail, entry_of(stay.survivals, self.laws.window)), mass),
-                          slopes[j].tail, 1, j, self.laws.window, slopes[j].own)
             for k in range(r):
                 self.derivatives[(time * self.n_states + j) * r + k] = (plain(entry_of(predicted, j))
                                                                         * (<double*>slopes[j].own)[k])
@@ -139,34 +136,43 @@ cdef class StayTangent(Sums):
             add_scaled(self.n_chunks, -1, score, slopes[j].emitted)
         for k in range(r):
             self.scores[time * r + k] = (<double*>score)[k] + spare[k]
+        for j in range(self.n_states):
+            self.follow_exit(work, work.step + t, j, spare)
 
-    cdef void follow_exit(self, Work* work, Py_ssize_t time, Py_ssize_t j, const Record* record) noexcept nogil:
-        """Take one state's slopes through a step, and leave its exit's in `own`."""
+    cdef void follow_exit(self, Work* work, Py_ssize_t time, Py_ssize_t j, double* shares) noexcept nogil:
+        """Take one state's cells through the coming observation, and leave the slopes of its exit in `own`."""
         cdef Slopes slopes = self.slopes_of(work)[j]
         cdef const Stay* stay = self.laws.stays + j
-        cdef Wides cells = later(windows_of(work)[j].cells, 1)
-        cdef Py_ssize_t k, d
-        cdef Py_ssize_t size = self.n_chunks * sizeof(vd)
-        memcpy(slopes.own, slopes.emitted, size)
-        add_scaled(self.n_chunks, record.tail_share, slopes.tail, slopes.own)
-        add_scaled(self.n_chunks, record.arrival_share, self.cell_of(work, j, time, stay.n_cells - 1), slopes.own)
-        memcpy(slopes.tail, slopes.own, size)
-        memset(slopes.own, 0, size)
-        self.add_term(record.tail_exit_share, slopes.tail, 0, j, self.laws.window, slopes.own)
-        add_scaled(self.n_chunks, 1, <const vd*>&self.of_states[0, j, 0], slopes.tail)
-        for k in range(record.n_exiting):
+        cdef const Window* window = windows_of(work) + j
+        cdef Wides mature = later(window.cells, stay.minimum - 1)
+        cdef Py_ssize_t k
+        cdef Py_ssize_t n_mature = max(window.n_live - (stay.minimum - 1), 0)
+        for k in range(window.n_live):
             add_scaled(self.n_chunks, 1, slopes.emitted, self.cell_of(work, j, time, k))
-            d = k + 1 - stay.minimum
-            if d >= 0:
-                self.add_term(plain(times(times(entry_of(cells, k), entry_of(stay.chances, d)), record.to_exit_share)),
-                              self.cell_of(work, j, time, k), 0, j, d, slopes.own)
+        write_products(mature, stay.chances, over(Wide(1, 0), normal(dot(mature, stay.chances, n_mature))), n_mature,
+                       shares)
+        memset(slopes.own, 0, self.n_chunks * sizeof(vd))
+        for k in range(n_mature):
+            self.add_term(shares[k], self.cell_of(work, j, time, k + stay.minimum - 1), 0, j, k, slopes.own)
 
-    cdef void note_step(self, Work* work, int t, Step step) noexcept nogil:
+    cdef void follow_fold(self, Work* work, Py_ssize_t time, Py_ssize_t j, const Record* record) noexcept nogil:
+        """The last cell has taken in the one beyond it."""
+        cdef const Stay* stay = self.laws.stays + j
+        cdef Wides cells = later(windows_of(work)[j].cells, stay.n_cells - 1)
+        cdef vd* total = self.slopes_of(work)[j].emitted
+        cdef vd* last = self.cell_of(work, j, time, stay.n_cells - 1)
+        cdef double older = share_of(times(entry_of(cells, 1), stay.ratio), entry_of(cells, 0))
+        memset(total, 0, self.n_chunks * sizeof(vd))
+        add_scaled(self.n_chunks, share_of(record.displaced, entry_of(cells, 0)), last, total)
+        add_scaled(self.n_chunks, older, self.cell_of(work, j, time, stay.n_cells), total)
+        add_scaled(self.n_chunks, older, <const vd*>&self.of_states[0, j, 0], total)
+        memcpy(last, total, self.n_chunks * sizeof(vd))
+
+    cdef void note_step(self, Work* work, int t, Leap* leap) noexcept nogil:
+        cdef Step step = step_of(leap, self.laws.width // LANES, 0)
         cdef Py_ssize_t i, j
         cdef double share
         cdef vd* entry
-        for j in range(self.n_states):
-            self.follow_exit(work, work.step + t, j, step.records + j)
         for j in range(self.n_states):
             entry = self.cell_of(work, j, work.step + t + 1, 0)
             memset(entry, 0, self.n_chunks * sizeof(vd))
@@ -176,6 +182,8 @@ cdef class StayTangent(Sums):
                                  entry_of(as_wides(step.entries), j))
                 add_scaled(self.n_chunks, share, self.slopes_of(work)[i].own, entry)
                 add_scaled(self.n_chunks, share, <const vd*>&self.of_jumps[i, j, 0], entry)
+            if leap.records[j].n_unfolded > self.laws.stays[j].n_cells:
+                self.follow_fold(work, work.step + t + 1, j, leap.records + j)
 
 
 cdef object with_whole_chunks(slopes, tuple shape, Py_ssize_t r):
