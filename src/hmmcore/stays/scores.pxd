@@ -3,6 +3,7 @@ from libc.math cimport INFINITY, fabs
 from hmmcore.base.arrays cimport Buffer
 from hmmcore.base.simd cimport LANES, lane, max_lanes, splat, vd, vmax
 from hmmcore.base.tables cimport on_grid
+from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.recursion cimport Passes, Work
 from hmmcore.stays.laws cimport StayLaws
 from hmmcore.stays.numbers cimport first_lanes, vector_at, whole_vectors
@@ -47,10 +48,9 @@ cdef class Scores(Passes):
     cdef void begin_ladders(self, Work* work) noexcept nogil
     cdef void read_ladders(self, Work* work, const double* vector) noexcept nogil
     cdef double best_of_all(self, const Work* work) noexcept nogil
-    cdef void prepare_block(self, Work* work) noexcept nogil
+    cdef void prepare_block(self, Emission emission, Work* work, vd* log_density) noexcept nogil
 
 cdef void fold(Ladder* ladder, double score) noexcept nogil
-cdef double softened(double score) noexcept nogil
 cdef double censored(const Table* table, const double* scores, Py_ssize_t length) noexcept nogil
 cdef double twice_censored(const Table* table, Py_ssize_t length) noexcept nogil
 
@@ -73,28 +73,16 @@ cdef inline double* entries_of(Scores scores, const Work* work) noexcept nogil:
     return work.own + scores.laws.width * (sizeof(Ladder) // sizeof(double))
 
 
-cdef inline double push(Ladder* ladder, const Table* table, double entry) noexcept nogil:
-    """Begin a new stay. Returns the score of the cell that then goes to the tail, if any."""
-    ladder.cells -= 1
-    ladder.cells[0] = entry - ladder.offset
-    if ladder.n_live < table.n_cells - 1:
-        ladder.n_live += 1
-        return -INFINITY
-    return ladder.cells[ladder.n_live] + ladder.offset
-
-
-cdef inline void emit(Ladder* ladder, double tail, double score) noexcept nogil:
-    """Add a step's score to every stay. `tail` is the new tail before that."""
+cdef inline void add_score(Ladder* ladder, double score, Py_ssize_t n_steps) noexcept nogil:
+    """That of some steps, to the cells and to the outermost stay."""
     cdef double offset = ladder.offset + score
     if fabs(offset) < LARGEST_OFFSET:
         ladder.offset = offset
     else:
-        score = softened(score)
         fold(ladder, score)
-    ladder.tail = tail + score
     if ladder.outermost > -INFINITY:
         ladder.outermost += score
-        ladder.n_outermost += 1
+        ladder.n_outermost += n_steps
 
 
 cdef inline double best_cell(const double* cells, const double* chances, Py_ssize_t count) noexcept nogil:

@@ -15,7 +15,7 @@ from libc.string cimport memmove
 
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport padded
-from hmmcore.base.simd cimport LOG2_E
+from hmmcore.base.simd cimport LOG2_E, lanes_less
 from hmmcore.base.tables cimport path_scores
 
 
@@ -27,9 +27,16 @@ cdef double LEAST_LEVEL = -(2.0 ** 19)  # of the best score, before all are rais
 cdef double WILD_SCORE = -(2.0 ** 26)
 
 
-cdef double softened(double score) noexcept nogil:
+cdef void soften(vd* scores, Py_ssize_t count) noexcept nogil:
     """A wild score keeps its rank, but not a size that would wipe out the digits of all that it is added to."""
-    return WILD_SCORE * (1 + log2(score / WILD_SCORE)) if -INFINITY < score < WILD_SCORE else score
+    cdef double* each = <double*>scores
+    cdef Py_ssize_t k
+    cdef unsigned is_wild = 0
+    for k in range(count):
+        is_wild |= lanes_less(scores[k], splat(WILD_SCORE)) & lanes_less(splat(-INFINITY), scores[k])
+    for k in range(count * LANES if is_wild else 0):
+        if -INFINITY < each[k] < WILD_SCORE:
+            each[k] = WILD_SCORE * (1 + log2(each[k] / WILD_SCORE))
 
 
 cdef void fold(Ladder* ladder, double score) noexcept nogil:
@@ -92,13 +99,13 @@ cdef class Scores(Passes):
         self.jumps = np.ascontiguousarray(path_scores(jumps))
         self.storage = zeros(n * sizeof(Table) // sizeof(double))
         self.tables = <Table*>self.storage.data
-        self.cost = 4 + 0.25 * n * laws.width / LANES
+        self.cost = 10 + 0.25 * n * laws.width / LANES
         for j, ratio, opening in zip(range(n), path_scores(ratios), path_scores(openings), strict=True):
             self.tables[j] = Table(minimum=laws.stays[j].minimum, n_cells=laws.stays[j].n_cells, window=laws.window,
                                    chances=&self.scores[0, j, 0], survivals=&self.scores[1, j, 0],
                                    remainders=&self.scores[2, j, 0], ratio=ratio, slack=laws.stays[j].slack,
                                    opening=opening, unit=units[j])
-            self.cost += 2 + (4 + min(2 * laws.stays[j].mean, <double>laws.window) / LANES if laws.window else 0)
+            self.cost += 1 + (4 + min(laws.stays[j].mean, <double>laws.window) / LANES if laws.window else 0)
 
     cdef Py_ssize_t first_size(self) noexcept nogil:
         cdef Py_ssize_t j
@@ -181,8 +188,11 @@ cdef class Scores(Passes):
                 return False
         return True
 
-    cdef void prepare_block(self, Work* work) noexcept nogil:
-        """Make room for its cells, and keep the scores near zero, where their sums are exact."""
+    cdef void prepare_block(self, Emission emission, Work* work, vd* log_density) noexcept nogil:
+        """Find its scores, make room for its cells, and keep the sums near zero, where they are exact."""
+        emission.log_density(work.block, log_density)
+        emission.viterbi_weights(work.block, log_density, work.scores)
+        soften(work.scores, work.block.n_steps * work.block.layout.stride)
         cdef double* entries = entries_of(self, work)
         cdef double level = -INFINITY
         cdef Ladder* ladder

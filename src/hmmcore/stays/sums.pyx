@@ -216,7 +216,7 @@ cdef class Sums(Passes):
         self.n_states = laws.n_states
         self.longest_leap = LEAP
         self.saved_bytes = (N_STEP_ROWS * laws.width + 4 * self.n_states) * sizeof(double)
-        self.cost = 20 + 0.5 * self.n_states * laws.width / LANES
+        self.cost = 45 + 0.5 * self.n_states * laws.width / LANES
         for j in range(self.n_states):
             self.cost += 2 + 0.3 * min(4 * laws.stays[j].mean, <double>laws.window) / LANES
 

@@ -18,14 +18,13 @@ from hmmcore.stays.scores cimport (
     Ladder,
     Scores,
     Table,
+    add_score,
     best_cell,
     censored,
-    emit,
     entries_of,
     ladders_of,
     outermost_exit,
     prune_cells,
-    push,
     twice_censored,
 )
 from hmmcore.transitions.chain cimport Chain
@@ -82,13 +81,24 @@ cdef inline void consider(const Tree* tree, Best* best, double score, int64_t no
         best[0] = Best(score, node)
 
 
+cdef inline double push(Ladder* ladder, const Table* table, double entry) noexcept nogil:
+    """Begin a new stay. Returns the score of the cell that then goes to the tail, if any."""
+    ladder.cells -= 1
+    ladder.cells[0] = entry - ladder.offset
+    if ladder.n_live < table.n_cells - 1:
+        ladder.n_live += 1
+        return -INFINITY
+    return ladder.cells[ladder.n_live] + ladder.offset
+
+
 cdef inline Best climb(Tree* tree, Ladder* ladder, const Table* table, int64_t time, int64_t state, double entry,
                        double score) noexcept nogil:
     """One step of one state. Returns the best stay that ends with it."""
     cdef Best best = Best(ladder.tail + table.ratio, tree.tails[state])
     consider(tree, &best, push(ladder, table, entry), node_of(time + 1 - table.n_cells, state))
     tree.tails[state] = best.node
-    emit(ladder, best.score, score)
+    add_score(ladder, score, 1)
+    ladder.tail = best.score + score
     best.score = ladder.tail + table.chances[table.window]
     cdef const double* mature = ladder.cells + table.minimum - 1
     cdef double top
@@ -130,9 +140,7 @@ cdef class Survivors(Scores):
         cdef const double* scores
         cdef Best best
         cdef int64_t t, time, i, j
-        emission.log_density(work.block, work.log_density)
-        emission.viterbi_weights(work.block, work.log_density, work.scores)
-        self.prepare_block(work)
+        self.prepare_block(emission, work, work.log_density)
         for t in range(work.block.n_steps):
             time = self.n_before + work.step + t
             scores = <const double*>(work.scores + t * work.block.layout.stride)
