@@ -21,6 +21,8 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
+    for package in re.findall(r"^(?:import|from) (torch|torchcrf|jax|numpyro)\b", "\n".join(blocks), re.MULTILINE):
+        pytest.importorskip(package)
     exec(compile("\n".join(blocks), page, "exec"), {})
 
 

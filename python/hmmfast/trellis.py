@@ -33,8 +33,8 @@ class Trellis(Immutable):
     Notes
     -----
     Each call takes `scores` of shape (T, V), in which a row of NaN is missing. Many sequences are padded to (B, T, V)
-    or concatenated, with `lengths`; or they are a list. Floats of 32 or 64 bits are read in place. Results for each step
-    are concatenated, and `split` parts them. `transitions` replaces the log-weights of the moves with an (N, N) matrix
+    or concatenated, with `lengths`; or they are a list. Floats of 32 or 64 bits are read in place. Results for each
+    step are concatenated, and `split` parts them. `transitions` replaces the moves' log-weights with an (N, N) matrix
     for each step, of which entry t leads into step t. `known_states` has a state for each step, or -1.
     """
 
@@ -123,7 +123,7 @@ class Trellis(Immutable):
         known_states: ArrayLike | None = None,
         workers: int | None = None,
     ) -> float | Floats:
-        """log Z, the logarithm of the summed weight of all paths; -inf if there is none. In total, or for each sequence."""
+        """log Z, the logarithm of the summed weight of all paths, or -inf: in total, or for each sequence."""
         lattice = Lattice(self.graph, batch_of(scores, lengths), transitions, known_states)
         log_probs = lattice.log_likelihoods(worker_count(workers))
         lattice.failures(log_probs)

@@ -83,7 +83,9 @@ def test_under_transforms():
     lengths = torch.tensor(LENGTHS)
     each = torch.func.vmap(torch.func.grad(lambda rows, length: log_partition(rows, *others, length)))
     assert_allclose(each(scores, lengths), gradients[0], atol=1e-12)
-    compiled = torch.compile(lambda x: (2 * log_partition(x, *others, lengths), viterbi(x, *others, lengths)), backend="eager")
+    compiled = torch.compile(
+        lambda x: (2 * log_partition(x, *others, lengths), viterbi(x, *others, lengths)), backend="eager"
+    )
     doubled, decoded = compiled(scores)
     assert_allclose(doubled, 2 * log_zs)
     assert_array_equal(decoded, paths)

@@ -45,6 +45,8 @@ LAWS = hf.Independent(
     hf.VonMises([0, 1], 2),
 )
 STAYING = hf.HMM([[0, 1], [1, 0]], NORMAL.emission, min_duration=2, durations=hf.NegativeBinomial([2, 4], 3))
+WEIGHTED = hf.Trellis([[0.5, -np.inf], [-1, 700]], [0, 1], [2, 0])
+RING = hf.Trellis.from_arcs([0, 1, 2, 2], [1, 2, 0, 2], [0, 1, -2, 0.5], 3, final=[0, 1, 0], columns=[0, 1, 0])
 RIGID = ct.Laplace(0.1)
 
 SUBJECTS = {
@@ -75,6 +77,10 @@ SUBJECTS = {
     "decoder with durations": (lambda: hf.Decoder(STAYING), Y),
     "blocks with durations": (lambda: hf.RecursiveEstimator(STAYING), Y[:70]),
     "warming up with durations": (lambda: hf.RecursiveEstimator(2, min_duration=3), Y[:70]),
+    "trellis": (lambda: WEIGHTED, Y.reshape(-1, 2)),
+    "trellis of arcs": (lambda: RING, Y.reshape(-1, 2)),
+    "trellis filter": (lambda: hf.Filter(WEIGHTED), Y.reshape(-1, 2)),
+    "trellis decoder": (lambda: hf.Decoder(RING), Y.reshape(-1, 2)),
     "linear": (lambda: ct.LinearModel(0.9, 1, ct.PowerExponential(3), ct.LightTailedNormal(1, 1), ct.Normal(1)), Y[:9]),
     "filter": (lambda: hf.Filter(NORMAL), Y),
     "filter with lags": (lambda: hf.Filter(LAGGED), Y),
@@ -139,6 +145,8 @@ def used(subject, y):
     repr(subject)
     if isinstance(subject, hf.HMM):
         return [subject.smooth(y).posterior, subject.viterbi(y).log_prob, subject.parameters]
+    if isinstance(subject, hf.Trellis):
+        return [subject.smooth(y).posterior, subject.viterbi(y).log_prob]
     if isinstance(subject, ct.LinearModel | ct.LogConcaveModel | ct.GridModel):
         return [subject.viterbi(y).states]
     if isinstance(subject, hf.Filter):

@@ -79,7 +79,9 @@ def test_every_form_of_a_batch():
 
 
 def test_audio_that_is_too_short():
-    with pytest.raises(hf.ImpossibleSequenceError, match="too short: it has 4 frames, but its 4 tokens need at least 5"):
+    with pytest.raises(
+        hf.ImpossibleSequenceError, match="too short: it has 4 frames, but its 4 tokens need at least 5"
+    ):
         hf.align(np.zeros((4, 3)), [1, 1, 2, 1])
     batch = [np.zeros((3, 3)), np.zeros((1, 3)), np.zeros((0, 3))], [[1], [1, 2], [1]]
     with pytest.raises(ValueError, match="audio of utterance 1 is too short"):

@@ -24,7 +24,8 @@ def check(found, weight_of, best_weights):
 
 @pytest.mark.parametrize("scale", [1, 700])
 @pytest.mark.parametrize(
-    ("n", "length", "forbidden"), [(1, 4, 0), (2, 9, 0), (3, 1, 0), (3, 7, 0.4), (5, 5, 0), (12, 4, 0.9), (140, 2, 0.99)]
+    ("n", "length", "forbidden"),
+    [(1, 4, 0), (2, 9, 0), (3, 1, 0), (3, 7, 0.4), (5, 5, 0), (12, 4, 0.9), (140, 2, 0.99)],
 )
 def test_a_trellis_against_enumeration(n, length, forbidden, scale):
     rng = np.random.default_rng(n)

@@ -109,7 +109,11 @@ def test_every_form_of_the_states():
     expected = PLAIN.viterbi(parts, known_states=labels).states
     joined = np.concatenate(labels)
     assert (expected == joined)[joined >= 0].all()
-    for form in (joined.tolist(), np.where(joined < 0, np.nan, joined), pd.Series(joined, dtype="Int8").mask(joined < 0)):
+    for form in (
+        joined.tolist(),
+        np.where(joined < 0, np.nan, joined),
+        pd.Series(joined, dtype="Int8").mask(joined < 0),
+    ):
         assert_array_equal(PLAIN.viterbi(np.concatenate(parts), [2500, 2500], known_states=form).states, expected)
     mingled = PLAIN.viterbi(pd.DataFrame({"y": y, "id": groups}), by="id", known_states=known).states
     assert_array_equal(mingled, expected.reshape(2, -1).T.ravel())

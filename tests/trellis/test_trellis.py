@@ -218,6 +218,8 @@ ZEROS = np.zeros((5, 3))
         (lambda: hf.Trellis([[0, 1]]), "must be square"),
         (lambda: hf.Trellis([[0, np.nan], [0, 0]]), r"transition\[0, 1\] is nan"),
         (lambda: hf.Trellis([[0]], final=[np.inf]), r"final\[0\] is inf"),
+        (lambda: hf.Trellis([[0, 1e20], [0, 0]]), "lose their digits"),
+        (lambda: ONE_WAY.viterbi(ZEROS, transitions=np.tile(1e20 * np.eye(3), (5, 1, 1))), r"transitions\[1\] has a"),
         (lambda: hf.Trellis([[0]], [0, 0]), r"initial has shape \(2,\)"),
         (lambda: hf.Trellis([[0]], columns=[-1]), r"columns\[0\] is -1"),
         (lambda: hf.Trellis([[0]], columns=[0.5]), "whole numbers"),

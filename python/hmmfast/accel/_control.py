@@ -78,7 +78,9 @@ def report() -> str:
         tallies, skipped = dict(_patches.tallies), dict(_patches.skipped)
     hosts = [name for name in RECOGNISED if name in sys.modules]
     if not hosts:
-        return "hmmfast.accel: none of hmmlearn, librosa and torchcrf was imported, so nothing was sped up in this process"
+        return (
+            "hmmfast.accel: none of hmmlearn, librosa and torchcrf was imported, so nothing was sped up in this process"
+        )
     used = [(name, tally) for name, tally in tallies.items() if tally.fast]
     used.sort(key=lambda entry: entry[1].seconds, reverse=True)
     if used:

@@ -112,7 +112,9 @@ def _evaluated(weights: Weights, batch: Batch, tags: Tensor | None, is_time_majo
     divisor = {"mean": len(batch.values), "token_mean": field.lattice.length}.get(reduction, 1)
     factor = 1.0 if tags is None else -1 / divisor
     is_summed = reduction != "none"
-    return Evaluation(field, _check_finite, in_plain_operations, dtype, factor, is_summed, is_time_major).result(weights)
+    return Evaluation(field, _check_finite, in_plain_operations, dtype, factor, is_summed, is_time_major).result(
+        weights
+    )
 
 
 def _in_plain_operations(

@@ -86,7 +86,9 @@ def _batched(scores: Any, transition: Any, initial: Any, final: Any, lengths: An
 def _called(callback: Callable[..., Any], shapes: list[tuple[int, ...]], dtype: Any, *arguments: Array) -> Any:
     """Doubles travel as pairs of words. The callback's thread may not have 64 bits enabled, and would round them."""
     is_wide = dtype == jnp.float64
-    results = tuple(jax.ShapeDtypeStruct((*shape, 2) if is_wide else shape, _WORD if is_wide else dtype) for shape in shapes)
+    results = tuple(
+        jax.ShapeDtypeStruct((*shape, 2) if is_wide else shape, _WORD if is_wide else dtype) for shape in shapes
+    )
     on_host = partial(callbacks.mapped, callback, arguments[0].ndim)
     sent = [bitcast_convert_type(part, _WORD) if part.dtype == jnp.float64 else part for part in arguments]
     found = jax.pure_callback(on_host, results, *sent, vmap_method="expand_dims")

@@ -16,6 +16,7 @@ from libc.math cimport INFINITY, exp, log
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.layout cimport padded
 from hmmcore.base.simd cimport LANES, LOWEST, splat, vd, vmax
+from hmmcore.base.tables cimport GRID_ROUNDER
 from hmmcore.ranking cimport Junction, Ranking, Row, check_size, no_paths
 from hmmcore.stays.laws cimport Stay, StayLaws
 from hmmcore.stays.numbers cimport entry_of, log_of
@@ -41,7 +42,7 @@ cdef class StayRanking(Ranking):
     cdef Py_ssize_t n_ages  # of which the last stands for all beyond it. Entry a of a table is for age a + 1.
     cdef double[:, :, ::1] hazards  # state, table, age
     cdef double[:, :, ::1] kept  # step, which, state
-    cdef const double[:, ::1] log_jumps  # with a last row for the first state
+    cdef const double[:, ::1] jumps, log_jumps  # with a last row for the first state
     cdef const double[:, ::1] log_densities
     cdef double[:, ::1] spelt  # one Row's moves, future and logs
     cdef double[::1] along  # V at each age of one stay
@@ -118,7 +119,7 @@ cdef class StayRanking(Ranking):
             for j in range(n):
                 best = -INFINITY
                 for k in range(n):
-                    best = max(best, rounded(self.log_jumps[j, k]) + self.kept[t, BEGUN, k])
+                    best = max(best, self.jumps[j, k] + self.kept[t, BEGUN, k])
                 self.kept[t, ENDED, j] = best
                 ages = futures.data + j * pitch
                 ages[last + 1] = ages[last]
@@ -163,14 +164,14 @@ cdef class StayRanking(Ranking):
         if t == 0:
             for k in range(self.n_states):
                 logs[k] = self.log_jumps[j, k]
-                moves[k] = rounded(logs[k])
+                moves[k] = self.jumps[j, k]
                 future[k] = self.kept[0, EMITTED, k] + self.future_of(k, 0, 1)
         else:
             age = min(t - before.since, self.n_ages) - 1
             table = FIRST if before.since == 0 else 0
             for k in range(self.n_states):
                 logs[k] = self.hazards[j, table + LOGS + LEAVE, age] + self.log_jumps[j, k]
-                moves[k] = self.hazards[j, table + LEAVE, age] + rounded(self.log_jumps[j, k])
+                moves[k] = self.hazards[j, table + LEAVE, age] + self.jumps[j, k]
                 future[k] = self.kept[t, BEGUN, k]
             logs[j] = self.hazards[j, table + LOGS + KEEP, age]
             moves[j] = self.hazards[j, table + KEEP, age]
@@ -179,7 +180,7 @@ cdef class StayRanking(Ranking):
 
 
 def best_segmentations(StayLaws laws not None, matrix, initial, log_densities, Py_ssize_t count):
-    """As hmmcore.best_paths, given the matrix whose other entries than the diagonal are the jumps, and (T, N) floats."""
+    """As hmmcore.best_paths, from (T, N) log-densities. The jumps are what `matrix` has off its diagonal."""
     cdef StayRanking ranking = StayRanking.__new__(StayRanking)
     cdef Py_ssize_t j
     cdef Py_ssize_t n = laws.n_states
@@ -190,7 +191,9 @@ def best_segmentations(StayLaws laws not None, matrix, initial, log_densities, P
     jumps = matrix * (1 - np.eye(n))
     leaving = jumps.sum(axis=1, keepdims=True)
     with np.errstate(divide="ignore"):
-        ranking.log_jumps = np.log(np.vstack([jumps / np.where(leaving > 0, leaving, 1), initial]))
+        log_jumps = np.log(np.vstack([jumps / np.where(leaving > 0, leaving, 1), initial]))
+    ranking.log_jumps = log_jumps
+    ranking.jumps = (log_jumps + GRID_ROUNDER) - GRID_ROUNDER
     ranking.n_states = n
     ranking.length = length
     ranking.heeds_stays = True

@@ -3,10 +3,10 @@
 From the last step to the first, s[i] = e[column of i] + max over the arcs i -> j of (w + s'[j]).
 
 Most arcs lie on a few diagonals, each of which is one shifted load for a vector of states. In a graph without such
-order, "diagonal" d is each state's arc number d, and is gathered. Every diagonal after the first leaves one bit for each
-state, so a plain ring leaves none. A state with an arc elsewhere is a *hub*. Hubs share vectors of their own, and each
-leaves its choice in two bytes. A step passes over the states that cannot be reached yet, or can no longer finish, as far
-as they lie at the two ends of the row.
+order, "diagonal" d is each state's arc number d, and is gathered. Every diagonal after the first leaves one bit for
+each state, so a plain ring leaves none. A state with an arc elsewhere is a *hub*. Hubs share vectors of their own, and
+each leaves its choice in two bytes. A step passes over the states that cannot be reached yet, or can no longer finish,
+as far as they lie at the two ends of the row.
 """
 
 import numpy as np
@@ -136,7 +136,7 @@ cdef object hubs_for(sources, is_in_band, Py_ssize_t n):
 
 
 cdef object spans_within(sources, targets, weights, Py_ssize_t n):
-    """Row d bounds the vectors of the states that lie within d arcs of one whose weight, if there are any, is finite."""
+    """Row d bounds the vectors of the states that lie within d arcs of one whose weight, if it has any, is finite."""
     order = np.argsort(sources, kind="stable")
     cdef const int64_t[::1] starts = np.searchsorted(sources[order], np.arange(n + 1)).astype(np.int64)
     cdef const int64_t[::1] ends = targets[order].astype(np.int64)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.base.types import Integers
-from hmmcore.trellis.checks import A_LOG_WEIGHT, indices, numbers, require, shaped
+from hmmcore.trellis.checks import A_LOG_WEIGHT, TOWERING, check_none_towers, indices, numbers, require, shaped
 
 Values = NDArray[Any] | list[NDArray[Any]]
 
@@ -131,5 +131,8 @@ def largest_of_steps(batch: Batch, rows: Values) -> NDArray[np.float64]:
     bounds = batch.bounds
     tops[bounds[bounds < len(tops)]] = 0
     require(tops < np.inf, "the largest of transitions", tops, A_LOG_WEIGHT)
+    for time in np.flatnonzero(tops > TOWERING).tolist():
+        sequence = int(bounds.searchsorted(time, "right")) - 1
+        check_none_towers(f"transitions[{time}]", batch._replace(values=rows).sequence(sequence)[time - bounds[sequence]])
     tops[tops == -np.inf] = 0
     return tops

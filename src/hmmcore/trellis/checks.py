@@ -10,6 +10,7 @@ from hmmcore.base.types import Floats, Integers
 from hmmcore.trellis.levels import extremes
 
 A_LOG_WEIGHT = "a log-weight: finite, or -inf to forbid"
+TOWERING = 1e9  # times the least log-weight in size, or times one
 
 
 def require(is_valid: NDArray[np.bool_], name: str, values: NDArray[Any], need: str) -> None:
@@ -40,11 +41,22 @@ def shaped(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[An
     return array
 
 
+def check_none_towers(name: str, weights: NDArray[Any]) -> None:
+    """Weights are measured from their largest, which must leave the others some digits."""
+    top = float(weights.max())
+    if top > TOWERING * max(float(np.abs(weights).min()), 1):
+        raise ValueError(
+            f"{name} has a log-weight of {top:g}, beside which its smaller ones would lose their digits: "
+            "to force a choice, forbid the others with -inf"
+        )
+
+
 def log_weights(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Floats:
     """A private, read-only copy."""
     weights = shaped(name, numbers(name, value, "iuf"), shape).astype(np.float64, order="C")
-    if not extremes(weights)[1] < np.inf:
+    if not extremes(weights)[1] <= TOWERING:
         require(weights < np.inf, name, weights, A_LOG_WEIGHT)
+        check_none_towers(name, weights)
     weights.setflags(write=False)
     return weights
 

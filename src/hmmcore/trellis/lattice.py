@@ -1,4 +1,4 @@
-"""A trellis laid over one call's scores, and the recursions on it. Each gives -inf for a sequence that is impossible."""
+"""A trellis laid over one call's scores, and the recursions on it. Each gives -inf for an impossible sequence."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -143,7 +143,7 @@ class Lattice:
         return failed
 
     def dead_end(self, sequence: int) -> int | None:
-        """The first step of an impossible sequence that no path reaches; or None if only the final weights forbid it."""
+        """The first step of an impossible sequence that no path reaches, or None if only its end is forbidden."""
         first, end = self.batch.bounds[sequence : sequence + 2].tolist()
         self.scores.add_ends(self.graph.initial, None)
         try:

@@ -19,7 +19,7 @@ class Trellis:
     """Log-weights of any size: `transition` (N, N), `initial` and `final` (N,). State i reads column `columns[i]`.
 
     Each call takes `scores` of shape (T, V), or padded and of shape (B, T, V), or a list of sequences. Results for each
-    step are concatenated. An impossible sequence gets -inf, states of -1 and a posterior of NaN, and counts for nothing.
+    step are concatenated. An impossible sequence gets -inf, states of -1 and a posterior of NaN, and adds no counts.
     """
 
     def __init__(

@@ -16,7 +16,7 @@ from hmmcore.trellis.weights cimport count_wide_row, shared, shares_of, widen_we
 
 
 cdef class StepWeights(Transition):
-    """Its statistics are the expected counts, over all steps. The scratch holds one matrix as given after the 2 N rows."""
+    """Its statistics are the expected counts. The scratch holds one matrix as given after the 2 N rows."""
 
     cdef Scores matrices  # a row of N * N for each step
     cdef const double[::1] tops  # each step's largest weight
@@ -113,15 +113,15 @@ cdef class StepWeights(Transition):
                          double* statistics) noexcept nogil:
         cdef Layout layout = block.layout
         cdef vd shares = shares_of(block)
-        cdef vd source
+        cdef vd source, count
         cdef Py_ssize_t t, i, k
         for t in range(block.n_steps):
             self.fill_matrix(block, t, FORWARD)
             for i in range(self.n_states):
                 source = per_piece(layout, <const double*>(filtered + t * layout.stride), i)
                 for k in range(layout.n_vectors):
-                    deposit(layout, statistics + i * self.width, k,
-                            shared(shares, source * block.rows[i * layout.n_vectors + k] * ratios[t * layout.stride + k]))
+                    count = source * block.rows[i * layout.n_vectors + k] * ratios[t * layout.stride + k]
+                    deposit(layout, statistics + i * self.width, k, shared(shares, count))
 
     cdef void accumulate_wide(self, const TransitionBlock* block, int t, WideRow filtered, WideRow ratio,
                               double* statistics) noexcept nogil:
