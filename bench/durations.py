@@ -79,7 +79,7 @@ def against_mhsmm(run: Run) -> None:
 
 
 def minimum_stays(run: Run) -> None:
-    minimums = 10, 300, 10_000
+    minimums = 10, 100, 300, 900, 10_000
     table = Table("viterbi, in plain calls", "States, steps", "Plain", *(f"Minimum {own:,}" for own in minimums))
     for n, length in ((2, 10_000), (2, 1_000_000), (3, 100_000), (5, 20_000), (5, 1_000_000), (20, 100_000)):
         name = f"{n}, {length:,}"

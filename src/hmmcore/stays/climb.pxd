@@ -9,7 +9,7 @@ cdef enum:
     TO_THE_END = -1
 
 cdef struct Choices:
-    # Padded rows, one for each step in order of time, about the best stay that begins there.
+    # For one step, and in each state, about the best stay that begins there.
     double* scores  # of the rest of the sequence
     double* lengths  # plus a half if a stay that is in the tail here has as many steps left as the longest cell
     double* log_densities
@@ -22,5 +22,10 @@ cdef class Climb(Scores):
     cdef Py_ssize_t youngest_exit, youngest_arrival  # the first such rows that are not all -inf
     cdef Py_ssize_t rows_at, choices_at  # in work.own
 
-    cdef Choices choices_of(self, const Work* work) noexcept nogil
-    cdef void take_leap(self, Work* work, Choices choices, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil
+    cdef Py_ssize_t take_leap(self, Work* work, Py_ssize_t n_left) noexcept nogil
+
+
+cdef inline Choices choices_of(Climb climb, const Work* work, Py_ssize_t step) noexcept nogil:
+    """Saved at this step of the first pass. They are not padded, so that long sequences of few states stay in cache."""
+    cdef double* first = work.own + climb.choices_at + 3 * climb.n_states * step
+    return Choices(first, first + climb.n_states, first + 2 * climb.n_states)

@@ -9,7 +9,7 @@ import numpy as np
 
 from libc.math cimport INFINITY
 
-from hmmcore.base.layout cimport BLOCK
+from hmmcore.base.layout cimport BLOCK, Layout, copy_row
 from hmmcore.base.simd cimport LANES, if_less, splat, vmax
 from hmmcore.base.tables cimport on_grid
 from hmmcore.emissions.base cimport Emission
@@ -30,7 +30,8 @@ from hmmcore.stays.scores cimport (
 
 
 cdef enum:
-    N_ROWS = 5 * LEAP + 2
+    SHORTEST_AT_ONCE = 4  # steps
+    N_ROWS = 2 * LEAP + 5 * BLOCK + 2
 
 cdef struct Best:
     vd score
@@ -45,6 +46,10 @@ cdef struct Rows:
     vd* young  # the stays that begin at each step
     vd* gain  # the sum of its scores
     vd* tails
+    vd* entries
+    const vd* scores  # these are the block's, and go back from its first step
+    vd* best_scores
+    vd* lengths
 
 
 cdef inline vd without_flag(vd score) noexcept nogil:
@@ -55,6 +60,35 @@ cdef inline void consider(Best* best, vd score, vd length) noexcept nogil:
     """Stays must come from the longest to the shortest."""
     best.length = if_less(without_flag(best.score), score, length, best.length)
     best.score = vmax(score, best.score)
+
+
+cdef inline Best longest_stay(bint has_outermost, vd outermost, vd tail) noexcept nogil:
+    """The better of those two."""
+    cdef Best best = Best(outermost, splat(TO_THE_END))
+    if not has_outermost:
+        return Best(tail, splat(IN_TAIL))
+    consider(&best, tail, splat(IN_TAIL))
+    return best
+
+
+cdef inline void find_arrivals(const Ladder* ladder, const Table* table, Py_ssize_t n_steps, double* scores,
+                               Py_ssize_t pitch) noexcept nogil:
+    cdef const double* oldest = ladder.cells + table.n_cells - 2
+    cdef double offset = ladder.offset
+    cdef Py_ssize_t t
+    cdef Py_ssize_t first = min(table.n_cells - 1 - ladder.n_live, n_steps)
+    cdef Py_ssize_t end = min(table.n_cells - 1, n_steps)
+    for t in range(n_steps if first > 0 or end < n_steps else 0):
+        scores[t * pitch] = -INFINITY
+    for t in range(first, end):
+        scores[t * pitch] = oldest[-t] + offset
+
+
+cdef inline void find_outermost(const Ladder* ladder, const Table* table, Py_ssize_t n_steps, double* scores,
+                                Py_ssize_t pitch) noexcept nogil:
+    cdef Py_ssize_t t
+    for t in range(n_steps):
+        scores[t * pitch] = ladder.outermost + censored(table, table.survivals, ladder.n_outermost + t + 1)
 
 
 cdef inline void find_best_cells(const Ladder* ladder, const Table* table, const double* exits, double* scores,
@@ -75,57 +109,93 @@ cdef inline void find_best_cells(const Ladder* ladder, const Table* table, const
             lengths[(part * LANES + t) * pitch] = (<double*>&best.length)[t]
 
 
-cdef inline void take_steps(Climb climb, Py_ssize_t n_vectors, bint has_window, bint has_outermost, Rows rows,
-                            const vd* scores, vd* entries, vd* best_scores, vd* lengths,
+cdef inline void jump(const vd* arrivals, Py_ssize_t n_states, Py_ssize_t n_vectors, const vd* best_scores,
+                      vd* entries) noexcept nogil:
+    cdef Py_ssize_t j, k
+    cdef vd entry
+    for k in range(n_vectors):
+        entry = arrivals[k] + (<const double*>best_scores)[0]
+        for j in range(1, n_states):
+            entry = vmax(arrivals[j * n_vectors + k] + (<const double*>best_scores)[j], entry)
+        entries[k] = entry
+
+
+cdef inline vd prolong(vd* tail, vd ratio, vd arriving, vd score) noexcept nogil:
+    """One step of the tails. Returns a half where the stay that arrives is the best."""
+    cdef vd prolonged = tail[0] + ratio
+    tail[0] = vmax(arriving, prolonged) + score
+    return if_less(without_flag(prolonged), arriving, splat(0.5), splat(0))
+
+
+cdef inline void take_steps(Climb climb, Py_ssize_t n_vectors, bint has_outermost, Rows rows,
                             Py_ssize_t n_steps) noexcept nogil:
-    """Those of a leap, with the states in the lanes. The rows that are not the leap's own go back from these."""
-    cdef const vd* arrivals = <const vd*>&climb.arrivals[0, 0]
+    """Those of a leap, with the states in the lanes."""
     cdef const vd* young_exits = <const vd*>&climb.young_exits[0, 0]
     cdef const vd* young_arrivals = <const vd*>&climb.young_arrivals[0, 0]
     cdef const vd* of_tails = <const vd*>&climb.of_tails[0, 0]
-    cdef Py_ssize_t t, k, i, j, at
-    cdef vd arriving, prolonged, gain, tail, entry
+    cdef Py_ssize_t t, k, i, at, back
+    cdef vd arriving, gain, half
     cdef Best best
     for t in range(n_steps):
         for k in range(n_vectors):
             at = t * n_vectors + k
+            back = k - t * n_vectors
             arriving = rows.arriving[at] + rows.gain[k]
-            rows.young[at] = entries[k]
+            rows.young[at] = rows.entries[k]
             for i in range(t + 1 - climb.youngest_arrival):
                 arriving = vmax(rows.young[i * n_vectors + k] + young_arrivals[(t - i) * n_vectors + k], arriving)
-            prolonged = rows.tails[k] + of_tails[k]
-            rows.tails[k] = tail = vmax(arriving, prolonged) + scores[k]
-            rows.gain[k] = gain = rows.gain[k] + scores[k]
+            half = prolong(rows.tails + k, of_tails[k], arriving, rows.scores[back])
+            rows.gain[k] = gain = rows.gain[k] + rows.scores[back]
             for i in range(t + 1):
-                rows.young[i * n_vectors + k] += scores[k]
-            best = Best(tail + of_tails[n_vectors + k], splat(IN_TAIL))
-            if has_outermost:
-                best = Best(rows.outermost[at] + gain, splat(TO_THE_END))
-                consider(&best, tail + of_tails[n_vectors + k], splat(IN_TAIL))
-            if has_window:
+                rows.young[i * n_vectors + k] += rows.scores[back]
+            best = longest_stay(has_outermost, rows.outermost[at] + gain, rows.tails[k] + of_tails[n_vectors + k])
+            if climb.laws.window:
                 consider(&best, rows.best_cells[at] + gain, rows.best_lengths[at])
                 for i in range(t + 1 - climb.youngest_exit):
                     consider(&best, rows.young[i * n_vectors + k] + young_exits[(t - i) * n_vectors + k],
                              splat(t - i + 1))
-            best_scores[k] = without_flag(best.score)
-            lengths[k] = best.length + if_less(without_flag(prolonged), arriving, splat(0.5), splat(0))
-        for k in range(n_vectors):
-            entry = arrivals[k] + (<double*>best_scores)[0]
-            for j in range(1, climb.n_states):
-                entry = vmax(arrivals[j * n_vectors + k] + (<double*>best_scores)[j], entry)
-            entries[k] = entry
-        scores -= n_vectors
-        best_scores -= n_vectors
-        lengths -= n_vectors
+            rows.best_scores[back] = without_flag(best.score)
+            rows.lengths[back] = best.length + half
+        jump(<const vd*>&climb.arrivals[0, 0], climb.n_states, n_vectors, rows.best_scores - t * n_vectors, rows.entries)
+
+
+cdef inline void take_steps_at_once(Climb climb, Py_ssize_t n_vectors, bint has_outermost, Rows rows,
+                                    Py_ssize_t n_steps) noexcept nogil:
+    """The same where there is no window, and no stay of the leap reaches the tail: no step waits for a jump."""
+    cdef const vd* arrivals = <const vd*>&climb.arrivals[0, 0]
+    cdef Py_ssize_t n_states = climb.n_states
+    cdef Py_ssize_t t, k, back
+    cdef vd tail, gain, ratio, half
+    cdef Best best
+    for k in range(n_vectors):
+        tail, gain, ratio = rows.tails[k], splat(0), vector_at(&climb.of_tails[0, 0], k * LANES)
+        for t in range(n_steps):
+            back = k - t * n_vectors
+            half = prolong(&tail, ratio, rows.arriving[t * n_vectors + k] + gain, rows.scores[back])
+            gain += rows.scores[back]
+            best = longest_stay(has_outermost, rows.outermost[t * n_vectors + k] + gain, tail)
+            rows.best_scores[back] = without_flag(best.score)
+            rows.lengths[back] = best.length + half
+        rows.tails[k], rows.gain[k], rows.young[k] = tail, gain, rows.entries[k]
+    for t in range(1, n_steps):
+        jump(arrivals, n_states, n_vectors, rows.best_scores - (t - 1) * n_vectors, rows.young + t * n_vectors)
+    jump(arrivals, n_states, n_vectors, rows.best_scores - (n_steps - 1) * n_vectors, rows.entries)
+    for k in range(n_vectors):
+        gain = splat(0)
+        for t in reversed(range(n_steps)):
+            gain += rows.scores[k - t * n_vectors]
+            rows.young[t * n_vectors + k] += gain
 
 
 cdef inline void add_young_cells(Ladder* ladder, const Table* table, const double* young, Py_ssize_t pitch,
                                  Py_ssize_t n_steps, double best) noexcept nogil:
     """End one state's leap, at whose last step this was the best score."""
     cdef Py_ssize_t t
-    ladder.cells -= n_steps
+    cdef double offset = ladder.offset
+    cdef double* cells = ladder.cells - 1
     for t in range(n_steps):
-        ladder.cells[t] = young[(n_steps - 1 - t) * pitch] - ladder.offset
+        cells[-t] = young[t * pitch] - offset
+    ladder.cells -= n_steps
     ladder.n_live = min(ladder.n_live + n_steps, table.n_cells - 1)
     if ladder.n_live >= table.minimum:
         prune_cells(ladder, table,
@@ -154,19 +224,12 @@ cdef class Climb(Scores):
         self.of_tails = as_rows([[self.tables[j].ratio for j in range(n)], chances[:, window]])
         self.youngest_exit = minimums.min() - 1
         self.youngest_arrival = self.youngest_exit + window
-        self.saved_bytes = 3 * laws.width * sizeof(double)
+        self.saved_bytes = 3 * n * sizeof(double)
         self.rows_at = self.first_size()
         self.choices_at = self.rows_at + N_ROWS * laws.width
 
     cdef Py_ssize_t scratch_size(self, Py_ssize_t n_saved) noexcept nogil:
-        return self.choices_at + 3 * self.laws.width * max(n_saved, <Py_ssize_t>BLOCK)
-
-    cdef Choices choices_of(self, const Work* work) noexcept nogil:
-        """The block's."""
-        cdef Py_ssize_t slot = work.saved.length - work.step - work.block.n_steps if work.saves_rows else 0
-        cdef Py_ssize_t size = self.laws.width * max(work.saved.length, <Py_ssize_t>BLOCK)
-        cdef double* first = work.own + self.choices_at + slot * self.laws.width
-        return Choices(first, first + size, first + 2 * size)
+        return self.choices_at + 3 * self.n_states * n_saved + self.laws.width
 
     cdef void put_first(self, Work* work, const double* vector) noexcept nogil:
         cdef Py_ssize_t j
@@ -182,60 +245,65 @@ cdef class Climb(Scores):
             else:
                 entries_of(self, work)[j] = ladders_of(work)[j].tail = 0
 
-    cdef void take_leap(self, Work* work, Choices choices, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
-        """Back from this step of the block."""
+    cdef Py_ssize_t take_leap(self, Work* work, Py_ssize_t n_left) noexcept nogil:
+        """Over the last of so many steps of the block. Returns how many it took."""
         cdef Py_ssize_t width = self.laws.width
         cdef Py_ssize_t n_vectors = width // LANES
-        cdef Py_ssize_t size = LEAP * n_vectors
+        cdef Py_ssize_t size = BLOCK * n_vectors
+        cdef Py_ssize_t first = (n_left - 1) * n_vectors
         cdef vd* own = <vd*>(work.own + self.rows_at)
-        cdef Rows rows = Rows(own, own + size, own + 2 * size, own + 3 * size, own + 4 * size, own + 5 * size,
-                              own + 5 * size + n_vectors)
-        cdef Ladder* ladder
-        cdef const Table* table
-        cdef Py_ssize_t j, t, k
+        cdef Rows rows = Rows(best_scores=own + first, lengths=own + size + first, outermost=own + 2 * size,
+                              arriving=own + 3 * size, young=own + 4 * size, gain=own + 5 * size,
+                              tails=own + 5 * size + n_vectors, best_cells=own + 5 * size + 2 * n_vectors,
+                              best_lengths=own + 5 * size + (2 + LEAP) * n_vectors,
+                              entries=<vd*>entries_of(self, work), scores=work.scores + first)
+        cdef Ladder* ladders = ladders_of(work)
+        cdef Py_ssize_t j, k
         cdef bint has_outermost = False
+        for j in range(self.n_states):
+            has_outermost |= ladders[j].outermost > -INFINITY
+        cdef bint is_at_once = self.laws.window == 0 and self.youngest_arrival >= SHORTEST_AT_ONCE
+        cdef Py_ssize_t n_steps = min(n_left, self.youngest_arrival if is_at_once else <Py_ssize_t>LEAP)
         for k in range(n_vectors):
             rows.gain[k] = splat(0)
         for j in range(self.n_states):
-            ladder = ladders_of(work) + j
-            table = self.tables + j
-            has_outermost |= ladder.outermost > -INFINITY
-            (<double*>rows.tails)[j] = ladder.tail
-            for t in range(n_steps):
-                k = table.n_cells - 2 - t
-                (<double*>rows.arriving)[t * width + j] = (ladder.cells[k] + ladder.offset if 0 <= k < ladder.n_live
-                                                           else -INFINITY)
-            if table.window:
-                find_best_cells(ladder, table, &self.exits[j, LEAP], <double*>rows.best_cells + j,
+            (<double*>rows.tails)[j] = ladders[j].tail
+            find_arrivals(ladders + j, self.tables + j, n_steps, <double*>rows.arriving + j, width)
+            if has_outermost:
+                find_outermost(ladders + j, self.tables + j, n_steps, <double*>rows.outermost + j, width)
+            if self.laws.window:
+                find_best_cells(ladders + j, self.tables + j, &self.exits[j, LEAP], <double*>rows.best_cells + j,
                                 <double*>rows.best_lengths + j, width)
-        for j in range(self.n_states if has_outermost else 0):
-            ladder = ladders_of(work) + j
-            table = self.tables + j
-            for t in range(n_steps):
-                (<double*>rows.outermost)[t * width + j] = (
-                    ladder.outermost + censored(table, table.survivals, ladder.n_outermost + t + 1))
 
-        cdef const vd* scores = work.scores + first * n_vectors
-        cdef vd* entries = <vd*>entries_of(self, work)
-        cdef vd* best_scores = <vd*>choices.scores + first * n_vectors
-        cdef vd* lengths = <vd*>choices.lengths + first * n_vectors
-        if n_vectors == 1 and n_steps == LEAP and not has_outermost:
-            take_steps(self, 1, self.laws.window, False, rows, scores, entries, best_scores, lengths, LEAP)
+        if is_at_once and n_vectors == 1:
+            take_steps_at_once(self, 1, has_outermost, rows, n_steps)
+        elif is_at_once:
+            take_steps_at_once(self, n_vectors, has_outermost, rows, n_steps)
+        elif n_vectors == 1 and n_steps == LEAP and not has_outermost:
+            take_steps(self, 1, False, rows, LEAP)
         else:
-            take_steps(self, n_vectors, self.laws.window, has_outermost, rows, scores, entries, best_scores, lengths,
-                       n_steps)
+            take_steps(self, n_vectors, has_outermost, rows, n_steps)
 
         for j in range(self.n_states):
-            ladder = ladders_of(work) + j
-            ladder.tail = (<double*>rows.tails)[j]
-            add_score(ladder, (<double*>rows.gain)[j], n_steps)
-            add_young_cells(ladder, self.tables + j, <double*>rows.young + j, width, n_steps,
-                            choices.scores[(first + 1 - n_steps) * width + j])
+            ladders[j].tail = (<double*>rows.tails)[j]
+            add_score(ladders + j, (<double*>rows.gain)[j], n_steps)
+            add_young_cells(ladders + j, self.tables + j, <double*>rows.young + j, width, n_steps,
+                            (<double*>rows.best_scores)[(1 - n_steps) * width + j])
+        return n_steps
 
     cdef void advance(self, Emission emission, Work* work, bint gives_laws) noexcept nogil:
-        cdef Choices choices = self.choices_of(work)
+        cdef const vd* best_scores = <vd*>(work.own + self.rows_at)
+        cdef Layout layout = work.block.layout
+        cdef Choices saved
+        cdef Py_ssize_t t, at
         cdef Py_ssize_t n_left = work.block.n_steps
-        self.prepare_block(emission, work, <vd*>choices.log_densities)
+        self.prepare_block(emission, work)
         while n_left > 0:
-            self.take_leap(work, choices, n_left - 1, min(n_left, <Py_ssize_t>LEAP))
-            n_left -= LEAP
+            n_left -= self.take_leap(work, n_left)
+        for t in range(work.block.n_steps if work.saves_rows else 0):
+            # Each row's padding is overwritten by the next.
+            saved = choices_of(self, work, work.step + t)
+            at = (work.block.n_steps - 1 - t) * layout.n_vectors
+            copy_row(layout, best_scores + at, <vd*>saved.scores)
+            copy_row(layout, best_scores + BLOCK * layout.n_vectors + at, <vd*>saved.lengths)
+            copy_row(layout, work.log_density + at, <vd*>saved.log_densities)

@@ -48,10 +48,9 @@ cdef class Scores(Passes):
     cdef void begin_ladders(self, Work* work) noexcept nogil
     cdef void read_ladders(self, Work* work, const double* vector) noexcept nogil
     cdef double best_of_all(self, const Work* work) noexcept nogil
-    cdef void prepare_block(self, Emission emission, Work* work, vd* log_density) noexcept nogil
+    cdef void prepare_block(self, Emission emission, Work* work) noexcept nogil
 
 cdef void fold(Ladder* ladder, double score) noexcept nogil
-cdef double censored(const Table* table, const double* scores, Py_ssize_t length) noexcept nogil
 cdef double twice_censored(const Table* table, Py_ssize_t length) noexcept nogil
 
 
@@ -62,6 +61,14 @@ cdef inline double rounded(double bits) noexcept nogil:
 cdef inline double rounded_down(double bits) noexcept nogil:
     """To the grid, from a multiple of half of it."""
     return rounded(bits - HALF_GRID / 2)
+
+
+cdef inline double censored(const Table* table, const double* scores, Py_ssize_t length) noexcept nogil:
+    """The entry of a table for a stay of this many steps, continued beyond the window; 0 short of the minimum."""
+    cdef Py_ssize_t d = length - table.minimum
+    if d > table.window:
+        return scores[table.window] + (d - table.window) * table.ratio
+    return scores[d] if d >= 0 else 0
 
 
 cdef inline Ladder* ladders_of(const Work* work) noexcept nogil:

@@ -49,14 +49,6 @@ cdef void fold(Ladder* ladder, double score) noexcept nogil:
     ladder.offset = 0
 
 
-cdef double censored(const Table* table, const double* scores, Py_ssize_t length) noexcept nogil:
-    """The entry of a table for a stay of this many steps, continued beyond the window; 0 short of the minimum."""
-    cdef Py_ssize_t d = length - table.minimum
-    if d > table.window:
-        return scores[table.window] + (d - table.window) * table.ratio
-    return scores[d] if d >= 0 else 0
-
-
 cdef double twice_censored(const Table* table, Py_ssize_t length) noexcept nogil:
     """For a stay that is the whole of a sequence in equilibrium."""
     if length >= table.minimum:
@@ -188,10 +180,10 @@ cdef class Scores(Passes):
                 return False
         return True
 
-    cdef void prepare_block(self, Emission emission, Work* work, vd* log_density) noexcept nogil:
+    cdef void prepare_block(self, Emission emission, Work* work) noexcept nogil:
         """Find its scores, make room for its cells, and keep the sums near zero, where they are exact."""
-        emission.log_density(work.block, log_density)
-        emission.viterbi_weights(work.block, log_density, work.scores)
+        emission.log_density(work.block, work.log_density)
+        emission.viterbi_weights(work.block, work.log_density, work.scores)
         soften(work.scores, work.block.n_steps * work.block.layout.stride)
         cdef double* entries = entries_of(self, work)
         cdef double level = -INFINITY

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, exp, floor, log
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.pieces cimport add_log
 from hmmcore.engine.recursion cimport Work, in_body
-from hmmcore.stays.climb cimport IN_TAIL, TO_THE_END, Choices, Climb
+from hmmcore.stays.climb cimport IN_TAIL, TO_THE_END, Choices, Climb, choices_of
 from hmmcore.stays.laws cimport StayLaws
 from hmmcore.stays.scores cimport Ladder, Table, censored, ladders_of, rounded_down, twice_censored
 
@@ -119,25 +119,38 @@ cdef class Segmentation(Climb):
 
     cdef void retreat(self, Work* work) noexcept nogil:
         cdef Cursor cursor = self.cursor_of(work)[0]
-        cdef Choices choices = self.choices_of(work)
+        cdef Choices choices = choices_of(self, work, work.step + work.block.n_steps - 1)
         cdef double* path = <double*>work.path
-        cdef double length
-        cdef Py_ssize_t t, row
-        for t in range(work.block.n_steps):
-            row = t * self.laws.width
+        cdef const double* lengths
+        cdef const double* log_densities
+        cdef Py_ssize_t pitch = -3 * self.n_states
+        cdef Py_ssize_t n_steps = work.block.n_steps
+        cdef Py_ssize_t t, end
+        cdef Py_ssize_t first = 0
+        cdef double total
+        while first < n_steps:
             if cursor.n_left == 0:
-                self.begin_stay(&cursor, choices.scores + row, choices.lengths + row,
-                                cursor.n_beyond + work.step + work.block.n_steps - t)
-            length = choices.lengths[row + cursor.state]
-            if cursor.n_left == UNKNOWN and length != <int>length:
-                cursor.n_left = self.tables[cursor.state].n_cells
+                self.begin_stay(&cursor, choices.scores + first * pitch, choices.lengths + first * pitch,
+                                cursor.n_beyond + work.step + n_steps - first)
+            lengths = choices.lengths + cursor.state
+            log_densities = choices.log_densities + cursor.state
+            end = first
             if cursor.n_left == UNKNOWN:
-                cursor.log_prob += self.laws.stays[cursor.state].log_ratio
-            else:
-                cursor.n_left -= 1
-            cursor.log_prob += choices.log_densities[row + cursor.state]
-            path[t] = cursor.state
+                while end < n_steps and lengths[end * pitch] == <int>lengths[end * pitch]:
+                    end += 1
+                cursor.log_prob += (end - first) * self.laws.stays[cursor.state].log_ratio if end > first else 0
+                cursor.n_left = self.tables[cursor.state].n_cells if end < n_steps else UNKNOWN
+            if cursor.n_left != UNKNOWN:
+                t = min(cursor.n_left, n_steps - end)
+                cursor.n_left -= t
+                end += t
+            total = 0
+            for t in range(first, end):
+                total += log_densities[t * pitch]
+                path[t] = cursor.state
+            cursor.log_prob += total
+            first = end
+        self.cursor_of(work)[0] = cursor
+        self.cursor_of(work).log_prob = 0
         if in_body(work, 0):
             add_log(&work.pieces.log_prob, cursor.log_prob)
-        cursor.log_prob = 0
-        self.cursor_of(work)[0] = cursor

@@ -140,7 +140,7 @@ cdef class Survivors(Scores):
         cdef const double* scores
         cdef Best best
         cdef int64_t t, time, i, j
-        self.prepare_block(emission, work, work.log_density)
+        self.prepare_block(emission, work)
         for t in range(work.block.n_steps):
             time = self.n_before + work.step + t
             scores = <const double*>(work.scores + t * work.block.layout.stride)
