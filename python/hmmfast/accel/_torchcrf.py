@@ -75,7 +75,7 @@ def _batch_major(tensor: Tensor, is_time_major: bool) -> Any:
 def _batch_of(emissions: Tensor, mask: Tensor | None, is_time_major: bool) -> Batch:
     scores = _batch_major(emissions, is_time_major)
     if mask is None:
-        offsets = np.arange(0, scores.shape[0] * scores.shape[1] + 1, scores.shape[1], np.int64)
+        offsets = np.arange(0, scores.shape[0] * scores.shape[1] + 1, scores.shape[1], dtype=np.int64)
     else:
         flags = _batch_major(mask, is_time_major).view(np.uint8)
         found = offsets_of_mask(flags)
@@ -159,7 +159,8 @@ def _compute_score(self: Any, emissions: Any, tags: Any, mask: Any) -> Tensor:
     weights: Any = _weights_of(self, emissions, mask)
     require(mask is not None and _is_plain(tags, _TAG_TYPES, mask.shape))
     require(mask[0].all() and mask.max() <= 1 and tags.min() >= -self.num_tags and tags.max() < self.num_tags)
-    scores, transition, initial, final = emissions.transpose(0, 1), *weights[1:]
+    _, transition, initial, final = weights
+    scores = emissions.transpose(0, 1)
     return plain.path_weights(scores, transition, initial, final, tags.T.long(), mask.T.bool()).to(transition.dtype)
 
 

@@ -172,7 +172,7 @@ class ScoresDecoder(_ScoresStream):
         stream = cls(fields["model"], fields["max_lag"])
         decoding = stream._moment.decoding.restored(**fields["state"])
         held = stored_array("held", fields["held"], (-1, stream._graph.n_columns))
-        if not min(decoding.n_seen, stream._n_held) <= len(held) <= stream._n_held or not stream._advance(
+        if not min(decoding.n_seen, stream._n_held) <= len(held) <= stream._n_held or not stream._attempt(
             decoding, held
         ):
             raise ValueError("held is not the last row of a sequence that the decoder could have seen")
@@ -207,9 +207,9 @@ class ScoresDecoder(_ScoresStream):
             if len(rows) == 0:
                 return np.empty(0, np.int32)
             end = len(rows) - self._n_held
-            decoding, earlier = self._taken(decoding, held, n_workers, rows)
-            decoding, later = self._taken(decoding, rows[:end], n_workers, rows)
-            self._taken(decoding, rows[end:], n_workers, rows)  # a row that cannot be is refused when it comes
+            decoding, earlier = self._fed(decoding, held, n_workers, rows)
+            decoding, later = self._fed(decoding, rows[:end], n_workers, rows)
+            self._fed(decoding, rows[end:], n_workers, rows)  # a row that cannot be is refused when it comes
             self._moment = _Moment(decoding, rows[end:, : self._graph.n_columns].astype(np.float64))
         return np.concatenate([earlier, later])
 
@@ -235,7 +235,7 @@ class ScoresDecoder(_ScoresStream):
         advanced = decoding.advanced(self._observations(held, decoding.n_seen == 0, closes), 1)
         return None if advanced is None else np.concatenate([advanced[1], advanced[0].provisional()])
 
-    def _taken(
+    def _fed(
         self, decoding: Decoding, rows: NDArray[Any], workers: int, chunk: NDArray[Any]
     ) -> tuple[Decoding, States]:
         if len(rows) == 0:
@@ -243,10 +243,10 @@ class ScoresDecoder(_ScoresStream):
         advanced = decoding.advanced(self._observations(rows, decoding.n_seen == 0), workers)
         if advanced is None:
             self._check(chunk)
-            raise self._noted(dead_end(0, decoding.n_seen + first_impossible(self._advance, decoding, rows)))
+            raise self._noted(dead_end(0, decoding.n_seen + first_impossible(self._attempt, decoding, rows)))
         return advanced
 
-    def _advance(self, decoding: Decoding, rows: NDArray[Any]) -> Decoding | None:
+    def _attempt(self, decoding: Decoding, rows: NDArray[Any]) -> Decoding | None:
         advanced = decoding.advanced(self._observations(rows, decoding.n_seen == 0), 1)
         return None if advanced is None else advanced[0]
 

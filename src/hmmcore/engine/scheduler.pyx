@@ -19,7 +19,30 @@ cdef void add_to(double* totals, const double* amounts, Py_ssize_t count) noexce
         totals[i] += amounts[i]
 
 
-cdef class PieceTasks(Tasks):
+cdef class ScratchTasks(Tasks):
+    """Each worker borrows scratch for as long as they run."""
+
+    cdef int launch(self, double work, int workers) except -1:
+        """Run the tasks, which should take about `work` nanoseconds in all."""
+        self.buffers = []
+        try:
+            self.run(self.n_tasks, work, workers)
+        finally:
+            for buffer in self.buffers:
+                give_back(buffer)
+        return 0
+
+    cdef int reserve(self, int n_workers) except -1:
+        cdef Buffer buffer
+        cdef int worker
+        for worker in range(n_workers):
+            buffer = borrow(self.scratch_size)
+            self.buffers.append(buffer)
+            self.scratch[worker] = buffer.data
+        return 0
+
+
+cdef class PieceTasks(ScratchTasks):
     """A task is a run of groups with statistics of its own, so that they can be added up in a fixed order.
 
     If `selected` is set, only the tasks that hold a piece flagged there are run.
@@ -41,25 +64,6 @@ cdef class PieceTasks(Tasks):
         if statistics != NULL:
             self.n_tasks = min(self.n_tasks, max(4, MAX_STATISTICS // size))
             self.statistics = zeros(self.n_tasks * size)
-        return 0
-
-    cdef int launch(self, double work, int workers) except -1:
-        """Run the tasks, which should take about `work` nanoseconds in all."""
-        self.buffers = []
-        try:
-            self.run(self.n_tasks, work, workers)
-        finally:
-            for buffer in self.buffers:
-                give_back(buffer)
-        return 0
-
-    cdef int reserve(self, int n_workers) except -1:
-        cdef Buffer buffer
-        cdef int worker
-        for worker in range(n_workers):
-            buffer = borrow(self.scratch_size)
-            self.buffers.append(buffer)
-            self.scratch[worker] = buffer.data
         return 0
 
     cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:

@@ -133,6 +133,8 @@ def largest_of_steps(batch: Batch, rows: Values) -> NDArray[np.float64]:
     require(tops < np.inf, "the largest of transitions", tops, A_LOG_WEIGHT)
     for time in np.flatnonzero(tops > TOWERING).tolist():
         sequence = int(bounds.searchsorted(time, "right")) - 1
-        check_none_towers(f"transitions[{time}]", batch._replace(values=rows).sequence(sequence)[time - bounds[sequence]])
+        check_none_towers(
+            f"transitions[{time}]", batch._replace(values=rows).sequence(sequence)[time - bounds[sequence]]
+        )
     tops[tops == -np.inf] = 0
     return tops

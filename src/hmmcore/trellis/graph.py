@@ -118,10 +118,10 @@ class Graph:
         if _SPARSITY * np.count_nonzero(is_allowed) >= n * n and n <= MAX_DENSE_STATES:
             return None
         if isinstance(self.moves, tuple):
-            sources, targets, weights = (part[is_allowed] for part in self.moves)
-        else:
-            sources, targets, weights = *np.nonzero(is_allowed), self.moves[is_allowed]
-        return sources, targets, levelled(weights, self.top)
+            sources, targets, weights = self.moves
+            return sources[is_allowed], targets[is_allowed], levelled(weights[is_allowed], self.top)
+        sources, targets = np.nonzero(is_allowed)
+        return sources, targets, levelled(self.moves[is_allowed], self.top)
 
     def _by_rows(self, arcs: ArcList) -> tuple[Integers, NDArray[np.int32], Floats]:
         starts = np.searchsorted(arcs[0], np.arange(self.n_states + 1)).astype(np.int64)

@@ -1,6 +1,7 @@
 """A trellis laid over one call's scores, and the recursions on it. Each gives -inf for an impossible sequence."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -116,8 +117,9 @@ class Lattice:
         if self._blank_out(posterior, log_probs, np.nan):
             self.scores.share_out(np.where(log_probs > -np.inf, 1.0 if shares is None else shares, 0.0))
             statistics = smoother.expect(*self._arguments(), self.batch.offsets, workers)[1]
-        graph = self.graph if self._steps is None else None
-        return Smoothed(posterior, _Counts(graph, statistics), log_probs)
+        # Unlike a closure, it keeps no scores alive.
+        counts = partial(self.graph.counts_of, statistics) if self._steps is None else statistics.view
+        return Smoothed(posterior, counts, log_probs)
 
     def best_paths(self, n: int) -> tuple[NDArray[np.int32], Floats]:
         """Of one sequence. There are none if it is impossible."""
@@ -151,13 +153,3 @@ class Lattice:
         finally:
             self.scores.add_ends(self.graph.initial, self.graph.final)
         return time - first if time < end else None
-
-
-class _Counts(NamedTuple):
-    """Unlike a closure, it keeps no scores alive."""
-
-    graph: Graph | None
-    statistics: Floats
-
-    def __call__(self) -> Floats:
-        return self.statistics if self.graph is None else self.graph.counts_of(self.statistics)

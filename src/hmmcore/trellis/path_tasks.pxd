@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from hmmcore.base.threads cimport MAX_WORKERS, Tasks
+from hmmcore.engine.scheduler cimport ScratchTasks
 from hmmcore.trellis.scores cimport Scores
 
 
@@ -8,13 +8,10 @@ cdef extern from *:
     const double LEAST_EXACT_SCORE "(-0x1p23)"  # sums on Viterbi's grid are exact down to here
 
 
-cdef class PathTasks(Tasks):
+cdef class PathTasks(ScratchTasks):
     cdef Scores scores
     cdef int32_t* path  # for each of the concatenated steps
     cdef double* log_probs
-    cdef list buffers
-    cdef Py_ssize_t scratch_size
-    cdef double* scratch[MAX_WORKERS]
 
     cdef double decode(self, Py_ssize_t sequence, double* scratch, int worker) noexcept nogil
     cdef tuple decode_all(self, double work, int workers)
