@@ -12,11 +12,11 @@ cannot be reached yet, or leave too few frames for the rest, are passed over.
 
 import numpy as np
 
+from cython cimport floating
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from hmmcore.base.layout cimport interleave, padded
 from hmmcore.base.simd cimport (
     LANES,
     LOWEST,
@@ -33,12 +33,11 @@ from hmmcore.base.simd cimport (
 )
 from hmmcore.base.tables cimport on_grid
 from hmmcore.trellis.path_tasks cimport LEAST_EXACT_SCORE, PathTasks
-from hmmcore.trellis.scores cimport Columns, Scores, length_of, memory_of, score_at
+from hmmcore.trellis.scores cimport Scores, length_of, memory_of, row_at, score_at
 
 
 cdef enum:
     ABREAST = 4  # vectors that go through a tile together, so that none waits for its own last frame
-    COPIED_WHOLE = 64  # columns: up to here, a whole row is quicker copied than picked from
 
 cdef double MOST_BYTES = 2.0 ** 34  # of back-pointers
 cdef double FRAME_COST = 10  # nanoseconds
@@ -60,16 +59,15 @@ cdef struct Utterance:
     Py_ssize_t n_frames, n_tokens
     Py_ssize_t n_vectors  # of tokens, with a place for the last blank
     Py_ssize_t pitch  # Pointers from one tile to the next
-    Columns copied  # of the scores. Each has a slot in `table`, and the slot after the last is -inf.
-    Py_ssize_t n_used, blank_slot
-    int32_t* used  # the slots that the blank and the tokens read, each once, with the blank's first
+    Py_ssize_t n_columns
+    int32_t* columns  # that are read, with the blank first. Each has a slot in `table`, and the one after is -inf.
+    int32_t* slot_of  # for each of the scores' columns, or -1
     int32_t* labels  # for each token
     int32_t* slots  # likewise
     double* bars  # for each token: -inf if it repeats the one before, else zero
     vd* blanks
     vd* tokens
-    double* rows  # the copied scores of a tile
-    vd* table  # the same, with a frame in each lane
+    vd* table  # the scores of a tile, with a frame in each lane
     Pointers* pointers
 
 
@@ -78,22 +76,34 @@ cdef inline Py_ssize_t first_vector(const Utterance* job, Py_ssize_t frame) noex
     return max(job.n_tokens - (job.n_frames - frame), 0) // LANES
 
 
-cdef inline bint level_table(const Utterance* job) noexcept nogil:
-    """Measure each frame's scores from its best, on the grid. False if one is NaN or +inf."""
+cdef inline bint fill_table(const floating* first_row, Py_ssize_t row_stride, Py_ssize_t column_stride, int n_frames,
+                            const Utterance* job) noexcept nogil:
+    """With a tile's scores, each measured from its frame's best, on the grid. False if one is NaN or +inf."""
+    cdef floating picked[LANES]
+    cdef double widened[LANES]
+    cdef Py_ssize_t offsets[LANES]
+    cdef const floating* column
+    cdef const int32_t* columns = job.columns
     cdef vd* table = job.table
-    cdef const int32_t* used = job.used
     cdef vd top = splat(LOWEST)
-    cdef vd other = top
     cdef vd total = splat(0)
     cdef vd score
-    cdef Py_ssize_t i
-    cdef Py_ssize_t count = job.n_used
-    for i in range((count + 1) // 2):
-        top = vmax(table[used[i]], top)
-        other = vmax(table[used[count - 1 - i]], other)
-    top = on_grid(vmax(top, other))
-    for i in range(count):
-        table[used[i]] = score = on_grid(table[used[i]]) - top
+    cdef Py_ssize_t slot
+    cdef Py_ssize_t count = job.n_columns
+    cdef int frame
+    for frame in range(LANES):
+        offsets[frame] = min(frame, n_frames - 1) * row_stride
+    for slot in range(count):
+        column = first_row + columns[slot] * column_stride
+        for frame in range(LANES):
+            picked[frame] = column[offsets[frame]]
+        for frame in range(LANES):
+            widened[frame] = picked[frame]
+        table[slot] = score = (<vd*>widened)[0]
+        top = vmax(score, top)
+    top = on_grid(top)
+    for slot in range(count):
+        table[slot] = score = on_grid(table[slot]) - top
         total += score
     return all_less(total, splat(1))
 
@@ -113,7 +123,7 @@ cdef inline void score_vectors(const Utterance* job, Py_ssize_t last, int count,
         blanks[i] = job.blanks[last - i]
         tokens[i] = job.tokens[last - i]
     for frame in range(n_frames - 1, -1, -1):
-        blank_score = splat((<const double*>(job.table + job.blank_slot))[frame])
+        blank_score = splat((<const double*>job.table)[frame])
         for i in range(count):
             entered = vmax(blanks[i], tokens[i] + (<vd*>job.bars)[last - i])
             onward = next_lanes(entered, above[frame])
@@ -171,15 +181,14 @@ cdef class Aligner(PathTasks):
         job.n_vectors = job.n_tokens // LANES + 1
         job.pitch = min(job.n_vectors, max(job.n_frames - job.n_tokens, 0) // LANES + 4)
         cdef Py_ssize_t width = job.n_vectors * LANES
-        cdef Py_ssize_t n_slots = padded(max(min(width, self.scores.n_given), <Py_ssize_t>COPIED_WHOLE)) + 1
-        job.copied.indices = <int32_t*>carve(scratch, &used, (n_slots + self.scores.n_given) * sizeof(int32_t))
-        job.used = <int32_t*>carve(scratch, &used, n_slots * sizeof(int32_t))
+        cdef Py_ssize_t n_slots = min(width, self.scores.n_given) + 1
+        job.columns = <int32_t*>carve(scratch, &used, n_slots * sizeof(int32_t))
+        job.slot_of = <int32_t*>carve(scratch, &used, self.scores.n_given * sizeof(int32_t))
         job.labels = <int32_t*>carve(scratch, &used, width * sizeof(int32_t))
         job.slots = <int32_t*>carve(scratch, &used, width * sizeof(int32_t))
         job.bars = <double*>carve(scratch, &used, (width + LANES) * sizeof(double))
         job.blanks = <vd*>carve(scratch, &used, width * sizeof(double))
         job.tokens = <vd*>carve(scratch, &used, width * sizeof(double))
-        job.rows = <double*>carve(scratch, &used, n_slots * sizeof(vd))
         job.table = <vd*>carve(scratch, &used, n_slots * sizeof(vd))
         job.pointers = <Pointers*>carve(scratch, &used, (job.n_frames // LANES + 2) * job.pitch * sizeof(Pointers))
         return used
@@ -195,47 +204,41 @@ cdef class Aligner(PathTasks):
     cdef void spell(self, const int64_t* tokens, Utterance* job) noexcept nogil:
         """Give the tokens their slots, and set the scores that follow the last frame."""
         cdef Py_ssize_t j, column
-        cdef Py_ssize_t n_given = self.scores.n_given
-        cdef bint is_whole = n_given <= COPIED_WHOLE
-        cdef int32_t* slot_of = <int32_t*>job.copied.indices  # for each column, or -1
-        cdef int32_t* copied = slot_of + n_given
-        memset(slot_of, -1, n_given * sizeof(int32_t))
-        job.n_used = 0
+        memset(job.slot_of, -1, self.scores.n_given * sizeof(int32_t))
+        job.n_columns = 0
         for j in range(-1, job.n_tokens):
             column = self.blank if j < 0 else tokens[j]
-            if slot_of[column] < 0:
-                slot_of[column] = job.used[job.n_used] = column if is_whole else job.n_used
-                copied[job.n_used] = column
-                job.n_used += 1
-        job.blank_slot = job.used[0]
-        job.copied = Columns(n_given, NULL) if is_whole else Columns(job.n_used, copied)
-        cdef Py_ssize_t nothing = padded(job.copied.count)
-        job.table[nothing] = splat(-INFINITY)
+            if job.slot_of[column] < 0:
+                job.slot_of[column] = job.n_columns
+                job.columns[job.n_columns] = column
+                job.n_columns += 1
+        job.table[job.n_columns] = splat(-INFINITY)
         for j in range(job.n_vectors * LANES):
             job.labels[j] = tokens[j] if j < job.n_tokens else self.blank
-            job.slots[j] = slot_of[tokens[j]] if j < job.n_tokens else nothing
+            job.slots[j] = job.slot_of[tokens[j]] if j < job.n_tokens else job.n_columns
             job.bars[j] = -INFINITY if 0 < j < job.n_tokens and tokens[j] == tokens[j - 1] else 0
             (<double*>job.blanks)[j] = 0 if j == job.n_tokens else -INFINITY
             (<double*>job.tokens)[j] = -INFINITY
 
+    cdef bint read_tile(self, const char* row, int n_frames, const Utterance* job) noexcept nogil:
+        cdef Py_ssize_t row_stride = self.scores.row_stride
+        cdef Py_ssize_t column_stride = self.scores.column_stride
+        if self.scores.view.itemsize == 4:
+            return fill_table(<const float*>row, row_stride // 4, column_stride // 4, n_frames, job)
+        return fill_table(<const double*>row, row_stride // 8, column_stride // 8, n_frames, job)
+
     cdef double decode(self, Py_ssize_t sequence, double* scratch, int worker) noexcept nogil:
         cdef Utterance job
         cdef const int64_t* tokens = self.tokens + self.token_bounds[sequence]
-        cdef const double* rows[LANES]
         cdef Py_ssize_t tile
-        cdef int frame, n_frames
+        cdef int n_frames
         self.arrange(sequence, &job, <char*>scratch)
         if not self.may_fit(tokens, &job):
             return -INFINITY
         self.spell(tokens, &job)
-        cdef Py_ssize_t pitch = padded(job.copied.count)
         for tile in range((job.n_frames + LANES - 1) // LANES - 1, -1, -1):
             n_frames = min(job.n_frames - tile * LANES, <Py_ssize_t>LANES)
-            self.scores.copy_rows(sequence, tile * LANES, n_frames, job.copied, job.rows, pitch)
-            for frame in range(LANES):
-                rows[frame] = job.rows + min(frame, n_frames - 1) * pitch
-            interleave(rows, pitch, job.table)
-            if not level_table(&job):
+            if not self.read_tile(row_at(self.scores, sequence, tile * LANES), n_frames, &job):
                 return -INFINITY
             if n_frames == LANES:
                 score_tile(&job, tile, LANES)
