@@ -16,7 +16,7 @@ class Reference:
 
     def __init__(self, model, y):
         n = model.n_states
-        self.densities = model.emission.log_density(y) if hasattr(model.emission, "log_density") else y
+        self.densities = y if isinstance(model.emission, hf.Precomputed) else model.emission.log_density(y)
         self.length = len(self.densities)
         leaving = (model.transition * (1 - np.eye(n))).sum(axis=1)
         jumps = model.transition * (1 - np.eye(n)) / np.where(leaving > 0, leaving, 1)[:, None]

@@ -95,7 +95,7 @@ cdef class Segmentation(Climb):
 
     cdef void begin_stay(self, Cursor* cursor, const double* scores, const double* lengths,
                          Py_ssize_t n_to_end) noexcept nogil:
-        """After the cursor's state, or at the start of the sequence, or from a guess."""
+        """After the cursor's state, or at the start of the sequence, or from a guess, which waits until one can."""
         cdef Py_ssize_t j
         cdef Py_ssize_t n = self.n_states
         cdef Py_ssize_t before = cursor.state
@@ -108,6 +108,9 @@ cdef class Segmentation(Climb):
                 best = score
                 cursor.state = j
         j = cursor.state
+        if best == -INFINITY and before > n:
+            cursor.state = before
+            return
         if best == -INFINITY:
             cursor.log_prob = -INFINITY
         elif before <= n:
@@ -132,6 +135,10 @@ cdef class Segmentation(Climb):
             if cursor.n_left == 0:
                 self.begin_stay(&cursor, choices.scores + first * pitch, choices.lengths + first * pitch,
                                 cursor.n_beyond + work.step + n_steps - first)
+            if cursor.state > self.n_states:
+                path[first] = 0
+                first += 1
+                continue
             lengths = choices.lengths + cursor.state
             log_densities = choices.log_densities + cursor.state
             end = first
