@@ -1,4 +1,4 @@
-"""Alignment and a beat tracker against scalar loops, the best paths against Viterbi, and pytorch-crf on the backend."""
+"""Alignment and a beat tracker against scalar loops, the best paths against Viterbi, pytorch-crf, and JAX."""
 
 import importlib.util
 import subprocess
@@ -122,6 +122,13 @@ def decoders(run: Run) -> None:
 
 def best_paths(run: Run) -> None:
     table = Table("The 10 best paths of 500 steps", "Row", "best_paths", "viterbi", "Calls of viterbi")
+
+    def compare(name: str, subject: Any, y: Any) -> None:
+        if run.wants(name):
+            np.testing.assert_allclose(subject.best_paths(y, 10).log_probs[0], subject.viterbi(y).log_prob)
+            times = run.race({"ten": partial(subject.best_paths, y, 10), "one": partial(subject.viterbi, y)})
+            table.add(name, duration(times["ten"]), duration(times["one"]), f"{times['ten'] / times['one']:.1f}")
+
     for n in (2, 5, 20, 100):
         rng = run.rng(f"paths {n}")
         model = gaussian_model(n, rng)
@@ -135,10 +142,11 @@ def best_paths(run: Run) -> None:
                 semi_markov = hf.HMM(matrix, model.emission, **options)
                 subjects[next(iter(options))] = semi_markov, semi_markov.sample(500, rng).observations
         for kind, (subject, y) in subjects.items():
-            if run.wants(name := f"paths, {kind}, {n} states"):
-                np.testing.assert_allclose(subject.best_paths(y, 10).log_probs[0], subject.viterbi(y).log_prob)
-                times = run.race({"ten": partial(subject.best_paths, y, 10), "one": partial(subject.viterbi, y)})
-                table.add(name, duration(times["ten"]), duration(times["one"]), f"{times['ten'] / times['one']:.1f}")
+            compare(f"paths, {kind}, {n} states", subject, y)
+    rng = run.rng("paths, left to right")
+    arcs = np.r_[:6000, :5999], np.r_[:6000, 1:6000], rng.normal(size=11_999)
+    trellis = hf.Trellis.from_arcs(*arcs, 6000, columns=rng.integers(0, 30, 6000))
+    compare("paths, left to right, 6,000 states", trellis, rng.normal(size=(500, 30)))
 
 
 def on_backend(call: Callable[[], Any], run: Run) -> tuple[Any, Any, float, float]:
@@ -184,14 +192,39 @@ def crf(run: Run) -> None:
         table.add(name, *(f"{duration(a)} / {duration(b)} = {a / b:.0f}x" for a, b in pairs))
 
 
+def under_jax(run: Run) -> None:
+    import jax
+
+    from hmmfast.jax import log_partition
+
+    def scanned(scores: Any, transition: Any) -> Any:
+        def step(forward: Any, row: Any) -> tuple[Any, None]:
+            return jax.nn.logsumexp(forward[:, None] + transition, 0) + row, None
+
+        return jax.nn.logsumexp(jax.lax.scan(step, scores[0], scores[1:])[0])
+
+    table = Table("log Z of one float32 sequence and its gradient, under jit", "Row", "hmmfast.jax", "lax.scan")
+    for length, n in (200, 2), (2000, 3), (20_000, 8):
+        if not run.wants(name := f"jax, {length:,} steps, {n} states"):
+            continue
+        given = [jax.numpy.asarray(run.rng(name).normal(size=(rows, n))) for rows in (length, n)]
+        ours, theirs = (jax.jit(jax.value_and_grad(function, (0, 1))) for function in (log_partition, scanned))
+        np.testing.assert_allclose(ours(*given)[0], theirs(*given)[0], rtol=1e-4)
+        calls = {"ours": ours, "theirs": theirs}
+        times = run.race({key: lambda f=f, x=given: jax.block_until_ready(f(*x)) for key, f in calls.items()})
+        table.add(name, duration(times["ours"]), duration(times["theirs"]))
+
+
 def main() -> None:
     run = Run.parser(__doc__).parse_args(namespace=Run())
-    has_host = importlib.util.find_spec("torchcrf") is not None
-    run.describe(["torch", "pytorch-crf"] if has_host else [])
+    has_host, has_jax = (importlib.util.find_spec(name) is not None for name in ("torchcrf", "jax"))
+    run.describe(["torch", "pytorch-crf"] * has_host + ["jax"] * has_jax)
     decoders(run)
     best_paths(run)
     if has_host:
         crf(run)
+    if has_jax:
+        under_jax(run)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport zeros
+from hmmcore.base.simd cimport LANES, lanes_less, splat, vd
 
 cdef double MOST_ENTRIES = 2.0 ** 28  # of the paths, and of the kept scores
 
@@ -40,16 +41,20 @@ cdef class Ranking:
         cdef double score
         cdef double best = -INFINITY
         cdef double second = -INFINITY
-        cdef int state
+        cdef int k, state
         cdef int chosen = 0
         cdef int detour = 0
-        for state in range(self.n_states):
-            score = row.moves[state] + row.future[state]
-            if score > best:
-                second, detour = best, chosen
-                best, chosen = score, state
-            elif score > second:
-                second, detour = score, state
+        for k in range((self.n_states + LANES - 1) // LANES):
+            if k < self.n_states // LANES and not lanes_less(splat(second),
+                                                             (<const vd*>row.moves)[k] + (<const vd*>row.future)[k]):
+                continue
+            for state in range(k * LANES, min((k + 1) * LANES, self.n_states)):
+                score = row.moves[state] + row.future[state]
+                if score > best:
+                    second, detour = best, chosen
+                    best, chosen = score, state
+                elif score > second:
+                    second, detour = score, state
         return Junction(state=chosen, detour=detour, since=since_of(t, before, chosen), loss=best - second,
                         log_prob=row.logs[chosen] + row.log_density[chosen])
 

@@ -199,7 +199,7 @@ def best_segmentations(StayLaws laws not None, matrix, initial, log_densities, P
     ranking.heeds_stays = True
     ranking.log_densities = log_densities
     ranking.n_ages = min(max([laws.stays[j].n_cells for j in range(n)]), length)
-    ranking.hazards = np.zeros((n, 2 * FIRST, padded(ranking.n_ages)))
+    ranking.hazards = zeros(n * 2 * FIRST * padded(ranking.n_ages)).array.reshape(n, 2 * FIRST, -1)
     ranking.kept = np.empty((length, OLDEST + 1, n))
     ranking.spelt = np.empty((3, n))
     ranking.along = np.empty(ranking.n_ages)
