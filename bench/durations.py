@@ -53,7 +53,12 @@ def jumps_among(n: int, rng: np.random.Generator) -> np.ndarray:
 
 def mhsmm_times(rscript: str, model: hf.HMM, table: np.ndarray, y: np.ndarray) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        arrays = {"y": y, "means": model.emission.means, "jumps": model.transition, "table": table.T / table.sum(axis=1)}
+        arrays = {
+            "y": y,
+            "means": model.emission.means,
+            "jumps": model.transition,
+            "table": table.T / table.sum(axis=1),
+        }
         for name, array in arrays.items():
             np.savetxt(Path(folder, name), array)
         printed = subprocess.run([rscript, "-e", MHSMM], cwd=folder, capture_output=True, text=True, check=True).stdout
@@ -72,7 +77,9 @@ def against_mhsmm(run: Run) -> None:
                 emission = hf.Gaussian(spacing * np.arange(N_STATES), 1)
                 model = hf.HMM(jumps_among(N_STATES, rng), emission, np.full(N_STATES, 1 / N_STATES), durations=law)
                 y = model.sample(LENGTH, rng).observations
-                for call, theirs in zip(("smooth", "viterbi"), mhsmm_times(run.rscript, model, chances, y), strict=True):
+                for call, theirs in zip(
+                    ("smooth", "viterbi"), mhsmm_times(run.rscript, model, chances, y), strict=True
+                ):
                     ours = run.race({str(own): partial(getattr(model, call), y, workers=own) for own in (1, None)})
                     cells = [f"{duration(seconds)} ({theirs / seconds:.0f}x)" for seconds in ours.values()]
                     table.add(name, call, duration(theirs), *cells)

@@ -40,7 +40,7 @@ PYTHON_LAYERS = [
     "parametric regeneration streams",
     "learning continuous",
     "diagnostics loading",
-    "accel distributed plot",
+    "accel distributed plot sklearn",
     "cli",
     "__main__",
 ]

@@ -40,7 +40,9 @@ def test_results_match_the_library(run, batching, flags, request_):
 
 
 def test_letters(run, batching):
-    truth = hf.HMM(SWAP, hf.Categorical([[0.4, 0.1, 0.1, 0.4], [0.1, 0.4, 0.4, 0.1]], "ACGT"), durations=TRUTH.durations)
+    truth = hf.HMM(
+        SWAP, hf.Categorical([[0.4, 0.1, 0.1, 0.4], [0.1, 0.4, 0.4, 0.1]], "ACGT"), durations=TRUTH.durations
+    )
     letters = "".join(truth.sample(1500, 0).observations)
     Path("dna.fa").write_text(f">one\n{letters}\n")
     run("segment dna.fa -k 2 --min-duration 8 -o path.npy --save-model model.json")

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import logsumexp
-from stay_reference import JUMPS, LAWS, NORMAL, STICKY, Reference, model_of
 
 import hmmfast as hf
 from hmmcore.engine import plans
+from stay_reference import JUMPS, LAWS, NORMAL, STICKY, Reference, model_of
 
 every_model = pytest.mark.parametrize(
     "model", [pytest.param(model_of(law, start), id=f"{law}, {start}") for law in LAWS for start in (True, False)]

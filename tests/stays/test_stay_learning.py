@@ -158,6 +158,24 @@ def test_a_minimum_that_the_data_breaks_still_gives_the_best_such_model():
     assert (segments.end - segments.start)[1:-1].min() >= 20
 
 
+def test_a_minimum_longer_than_the_data_has_errors():
+    y = np.repeat([5, 0], [30, 70]) + np.random.default_rng(0).normal(size=100)
+    result = hf.fit(y, 2, min_duration=500)
+    assert_allclose(result.to_frame().loc[["means[0]", "means[1]"], "std_error"], [70**-0.5, 30**-0.5], rtol=0.25)
+
+
+def test_long_rigid_stays_are_found():
+    states = np.repeat([0, 1, 0, 1, 0], [1500, 3000, 2950, 3050, 900])
+    y = 4 * states + np.random.default_rng(0).normal(size=len(states))
+    assert_allclose(hf.fit(y, 2, durations="poisson").model.mean_durations, [2950, 3025], rtol=2e-3)
+
+
+def test_stays_past_the_limit_are_refused():
+    y = np.repeat([0, 5], 80_000) + np.random.default_rng(0).normal(size=160_000)
+    with pytest.raises(ValueError, match="y has stays of more than 65,536 steps"):
+        hf.fit(y, 2, durations="poisson")
+
+
 def advanced(estimator, y, cuts):
     for first, end in itertools.pairwise(cuts):
         estimator.update(y[first:end])
@@ -208,7 +226,9 @@ def test_a_recording_that_begins_late_in_a_stay():
 
 
 def test_a_stream_of_symbols():
-    truth = hf.HMM([[0, 1], [1, 0]], hf.Categorical([[0.8, 0.1, 0.1], [0.1, 0.3, 0.6]], "abc"), durations=hf.Poisson([9, 4]))
+    truth = hf.HMM(
+        [[0, 1], [1, 0]], hf.Categorical([[0.8, 0.1, 0.1], [0.1, 0.3, 0.6]], "abc"), durations=hf.Poisson([9, 4])
+    )
     estimator = hf.RecursiveEstimator(2, "categorical", durations="poisson")
     estimator.update(truth.sample(30_000, 0).observations)
     assert_allclose(np.sort(estimator.model.mean_durations), [5, 10], rtol=0.05)

@@ -162,7 +162,9 @@ def _add_model_form(parser: ArgumentParser) -> Any:
     add("--family", type=_family, action="append", metavar="F", help=_FAMILIES)
     add("--on", type=_dependence, action="append", metavar="P=C[,C]", help=_ON)
     add("--rates", action="store_true", help="for uneven times: fit rates of transition for a unit of --time")
-    add("--min-duration", type=_minimums, metavar="D[,D]", help="the fewest steps in a stay: one, or one for each state")
+    add(
+        "--min-duration", type=_minimums, metavar="D[,D]", help="the fewest steps in a stay: one, or one for each state"
+    )
     add("--durations", type=_plain_name, choices=DURATION_FAMILIES, help="of its further steps (default: geometric)")
     add("--shared-variance", action="store_true", help="one variance or covariance for all states")
     add("--components", type=_whole_number(1), metavar="K", help="in each state's gaussian_mixture (default: 2)")
@@ -217,7 +219,9 @@ def _check_model_form(parser: ArgumentParser, options: Namespace) -> None:
     if options.rates and "transition" in parameters:
         parser.error("--rates and --on transition cannot be combined: rates take no inputs but the time")
     if isinstance(options.min_duration, list) and len(options.min_duration) != options.states:
-        parser.error(f"--min-duration needs one number, or {options.states}: one for each state, in order of their means")
+        parser.error(
+            f"--min-duration needs one number, or {options.states}: one for each state, in order of their means"
+        )
     if (options.min_duration or options.durations) and (options.rates or parameters & {"transition", "initial"}):
         parser.error("--min-duration and --durations cannot be combined with --rates, --on transition or --on initial")
     if "initial" in parameters and getattr(options, "initial", None) == "stationary":

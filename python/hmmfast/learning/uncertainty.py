@@ -132,7 +132,7 @@ def boundary_errors(
         cost = max(slopes[falling].sum() - slopes[rising].sum(), 0) + chances[slot]
         bend = 0.0
         if all_chances[slot] > _WEAK_SLOPE * cost:
-            step = table[falling].min(initial=1) / all_chances[slot]
+            step = table[falling].min(initial=1) / max(all_chances[slot], _WEAK_SLOPE)
             move = _as_columns([(rising, falling)], len(table))[:, 0]
             change = (slopes - gradient_after(step * move)) / step
             bend = max(change @ move - np.square(change @ root).sum(), 0)

@@ -145,7 +145,8 @@ def _smoothed_stays(model: HMM, rows: Floats, entry: Floats, lag: int, count: in
     chain = model.core.chain
     kernel, values = model.core.densities.readable(Sequences(rows))
     posterior, *laws = np.empty((3, len(rows), model.n_states))
-    smooth_at_lag(chain, kernel, values, None, 1, lag, posterior, entry, count)
+    if not smooth_at_lag(chain, kernel, values, None, 1, lag, posterior, entry, count) > -np.inf:
+        raise ValueError("the smoother's saved observations are impossible under its model")
     return posterior[:count], filtering.resume(chain, kernel, values[:count], entry, *(law[:count] for law in laws))[0]
 
 

@@ -52,7 +52,7 @@ class Transition:
 
     def mean_stays(self) -> Floats:
         raise ValueError(
-            "the transitions depend on inputs, so the chain has no one mean stay or stationary law: build an HMM on one "
+            "the transitions depend on inputs, so there is no one mean stay or stationary law: build an HMM on one "
             "of the matrices from model.transition_at"
         )
 

@@ -68,12 +68,13 @@ class ChainForm(NamedTuple):
         return of_transition + (() if self.opening is None else self.opening.wanted.sources("at starts"))
 
     def transition_inputs(self, rows: Floats) -> Floats:
+        rows = rows[:, None] if rows.ndim == 1 else rows
         first = rows.shape[1] - len(self.sources(False))
         return rows[:, first : first + (0 if self.transition is None else len(self.transition.sources(False)))]
 
     def scaled_for(self, rows: Floats) -> Self:
         """For starts that suit these rows of the data."""
-        if self.transition is None or self.stays is not None:
+        if self.transition is None:
             return self
         return self._replace(transition=self.transition.scaled_for(self.transition_inputs(rows)))
 
@@ -125,17 +126,18 @@ class ChainForm(NamedTuple):
         transition = self.transition and self.transition.with_coefficients(layout.coefficients(table))
         return ChainForm(transition, self.opening and self.opening.with_table(layout.opening(table)))
 
-    def mutable_chain(self, table: Floats, is_stationary: bool, is_elastic: bool = False) -> Chain | None:
+    def mutable_chain(self, table: Floats, is_stationary: bool, longest_window: int | None = None) -> Chain | None:
         """A kernel that an estimator may change; or None for the constant one that it would make itself.
 
-        Unless it `is_elastic`, its vectors keep their size, and so a window of durations has some room to spare.
+        A window of durations follows their law up to `longest_window`. Without that it is fixed, so that the vectors
+        keep their size, and has some room to spare.
         """
         if self.is_plain:
             return None
         own = self.at(table)
         if (stays := own.stays) is not None:
-            window = None if is_elastic else SPARE_WINDOWS * stays.laws(False).window
-            return stays.chain(initial_part(table).copy(), stays.laws(is_stationary, window, is_elastic))
+            window = longest_window or SPARE_WINDOWS * stays.laws(False).window
+            return stays.chain(initial_part(table).copy(), stays.laws(is_stationary, window, bool(longest_window)))
         transition = own.transition or ConstantTransition(transition_part(table), changes=True)
         return chain_of(transition, initial_part(table).copy(), own.opening, is_stationary)
 

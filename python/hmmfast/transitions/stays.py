@@ -4,8 +4,9 @@ Without `durations` that law is geometric, by the diagonal of the matrix. The co
 matrix, and then the table of the durations' family.
 """
 
+import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from hmmcore.stays.laws import StayLaws
 
 MAX_STATES = 256
+LONGEST_WINDOW = 1 << 16
 MAX_MINIMUM = 1 << 20
 MAX_MINIMUMS = 1 << 24
 """Of all states together."""
@@ -43,13 +45,13 @@ DURATION_FAMILIES: dict[str, Family] = {
 """An example of each that a fit can start by itself."""
 
 _LEAST_EXTRA = 0.05  # the mean of a start
-_LONGEST_START = 1000.0
 
 
 class StayTransition(DrivenTransition):
     """`minimum` is one number, or one for each state."""
 
     least_coefficient = LEAST_PROBABILITY
+    _longest_start = 0.9 * LONGEST_WINDOW
 
     def __init__(self, matrix: Floats, durations: Family | None, minimum: int | Integers) -> None:
         self.matrix = matrix
@@ -132,6 +134,12 @@ class StayTransition(DrivenTransition):
         """A search tries other numbers of states."""
         return self.minimum if np.size(self.minimum) in (1, n_states) else int(self.minimums.min())
 
+    def scaled_for(self, inputs: Floats) -> Self:
+        """A plain chain's last state may never be left."""
+        scaled = copy.copy(self)
+        scaled._longest_start = min(len(inputs) / 2, StayTransition._longest_start)
+        return scaled
+
     def coefficients_for(self, matrix: Floats) -> Floats:
         """With the plain chain's mean stays, as far as the minimums allow."""
         n = len(matrix)
@@ -142,10 +150,11 @@ class StayTransition(DrivenTransition):
         extra = np.maximum(1 / leaving - minimum, _LEAST_EXTRA + (minimum - 1) / 2)
         if self.durations is None:
             return (jumps / (1 + extra)[:, None] + np.diag(extra / (1 + extra))).T
-        table = np.repeat(self.durations.table().mean(axis=1, keepdims=True), n, axis=1)
-        if not isinstance(self.durations, Categorical):
-            table[0] = np.minimum(extra, _LONGEST_START)
-            table[1:] = 1  # the size of a geometric law
+        table = np.ones((len(self.durations.table()), n))  # a size of one makes a geometric law
+        if isinstance(self.durations, Categorical):
+            table *= self.durations.table().mean(axis=1, keepdims=True)
+        else:
+            table[0] = np.minimum(extra, self._longest_start)
         return np.vstack([jumps.T, self.durations.tied(table)])
 
     def renumbered(self, coefficients: Floats, order: Integers) -> Floats:
@@ -203,7 +212,7 @@ class StayTransition(DrivenTransition):
 def _mean_of(durations: Family) -> Floats:
     if isinstance(durations, Categorical):
         return durations.probs @ np.arange(durations.n_symbols)
-    return np.ravel(durations.moments()[0])
+    return np.ravel(durations.rates if isinstance(durations, Poisson) else cast(NegativeBinomial, durations).means)
 
 
 def checked_minimum(min_duration: ArrayLike | None, n_states: int) -> int | Integers:
@@ -220,16 +229,14 @@ def checked_minimum(min_duration: ArrayLike | None, n_states: int) -> int | Inte
 
 
 def _check_durations(durations: Any, matrix: Floats) -> None:
-    from hmmcore.stays.laws import MOST_WINDOW
-
     if not isinstance(durations, NegativeBinomial | Poisson | Categorical):
         raise TypeError(f"durations must be a NegativeBinomial, a Poisson or a Categorical, not {durations!r:.60}")
     if durations.inputs.n_columns or durations.width() != 1 or getattr(durations, "symbols", None) is not None:
         raise ValueError("durations must be one column of counts from 0, with no symbols and no Linear")
     if durations.n_states != len(matrix):
         raise ValueError(f"durations has {durations.n_states} states, but transition has {len(matrix)}")
-    if isinstance(durations, Categorical) and durations.n_symbols > MOST_WINDOW:
-        raise ValueError(f"durations has {durations.n_symbols:,} lengths, but the limit is {MOST_WINDOW:,}")
+    if isinstance(durations, Categorical) and durations.n_symbols > LONGEST_WINDOW:
+        raise ValueError(f"durations has {durations.n_symbols:,} lengths, but the limit is {LONGEST_WINDOW:,}")
     if len(matrix) == 1:
         raise ValueError("durations needs two states or more, since a stay ends with a jump to another")
     if matrix.diagonal().any():
@@ -263,14 +270,16 @@ def check_combination(family: Family, has_linear_initial: bool) -> None:
         raise ValueError(f"durations and min_duration cannot be combined with {other}")
 
 
-def check_window(laws: "StayLaws") -> None:
-    from hmmcore.stays.laws import MOST_WINDOW
+def too_long(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} stays of more than {LONGEST_WINDOW:,} steps beyond the minimum, which is the limit of durations: "
+        "use longer steps, or min_duration with geometric stays"
+    )
 
+
+def check_window(laws: "StayLaws") -> None:
     if laws.lost_mass > 0:
-        raise ValueError(
-            f"durations gives too much chance to stays of more than {MOST_WINDOW:,} steps beyond the minimum, which is "
-            "the limit: use longer steps, or min_duration with geometric stays"
-        )
+        raise too_long("durations gives too much chance to")
 
 
 def example_of(durations: Any, min_duration: ArrayLike | None, n_states: int) -> StayTransition | None:

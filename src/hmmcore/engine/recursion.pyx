@@ -110,14 +110,14 @@ cdef inline int block_length(Layout layout) noexcept nogil:
     return min(<int>BLOCK, max(<int>SHORTEST_BLOCK, CACHED_VECTORS // layout.stride // 8 * 8))
 
 
-cdef inline void put_first(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
+cdef inline void begin_first(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
     if recursion.passes is None:
         put_vector(work.block.layout, work.first_vector, piece, vector)
     else:
         recursion.passes.put_first(work, vector)
 
 
-cdef inline void put_second(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
+cdef inline void begin_second(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
     if recursion.passes is None:
         put_vector(work.block.layout, work.second_vector, piece, vector)
     else:
@@ -185,8 +185,8 @@ cdef inline WideRow carve_wide_row(Carver* carver, Py_ssize_t n_vectors) noexcep
 cdef class Passes:
     """The steps of a recursion, for a chain whose memory is more than a number for each state.
 
-    Its vectors have 2 Chain.n_carried doubles, in any form. A group is one piece, with its rows by state. Pieces, seams,
-    threads and streams work as for any other chain, but no plan computes a seam.
+    Its vectors have 2 Chain.n_carried doubles, in any form. A group is one piece, with its rows by state. Pieces,
+    seams, threads and streams work as for any other chain, but no plan computes a seam.
     """
 
     cdef Py_ssize_t scratch_size(self, Py_ssize_t n_saved) noexcept nogil:
@@ -449,7 +449,7 @@ cdef class Recursion:
 
         if burn_in > 0 or work.n_pieces < n_pieces(layout):
             for p in range(n_pieces(layout)):
-                put_first(self, work, p, self.guessed_entry.vector)
+                begin_first(self, work, p, self.guessed_entry.vector)
         work.step = -burn_in
         work.saves_rows = False
         work.first_is_wide = True
@@ -461,9 +461,9 @@ cdef class Recursion:
             piece = work.pieces + p
             if self.has_opening and piece.entry.mark == OUTERMOST:
                 self.chain.open_at(self.observations, piece.start, <double*>work.spare)
-                put_first(self, work, p, <double*>work.spare)
+                begin_first(self, work, p, <double*>work.spare)
             elif piece.burn_in == 0:
-                put_first(self, work, p, piece.entry.vector)
+                begin_first(self, work, p, piece.entry.vector)
             record_seam(self, work, p, FIRST_IN)
             put_log_prob(work.log_prob, p, piece.log_prob)
         work.saves_rows = has_second_pass(work.pieces)
@@ -510,7 +510,7 @@ cdef class Recursion:
         cdef int p
         for p in range(n_pieces(layout)):
             if p >= work.n_pieces or work.pieces[p].length + work.pieces[p].look_ahead < work.step:
-                put_second(self, work, p, self.guessed_closing.vector)
+                begin_second(self, work, p, self.guessed_closing.vector)
         work.is_returning = True
         while work.step > 0:
             stop = max(work.step - block, 0)
@@ -518,7 +518,7 @@ cdef class Recursion:
                 piece = work.pieces + p
                 end = piece.length + piece.look_ahead
                 if end == work.step:
-                    put_second(self, work, p, piece.closing.vector)
+                    begin_second(self, work, p, piece.closing.vector)
                     work.second_is_wide = True
                 if piece.length == work.step:
                     record_seam(self, work, p, SECOND_IN)

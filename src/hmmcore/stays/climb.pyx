@@ -156,7 +156,8 @@ cdef inline void take_steps(Climb climb, Py_ssize_t n_vectors, bint has_outermos
                              splat(t - i + 1))
             rows.best_scores[back] = without_flag(best.score)
             rows.lengths[back] = best.length + half
-        jump(<const vd*>&climb.arrivals[0, 0], climb.n_states, n_vectors, rows.best_scores - t * n_vectors, rows.entries)
+        jump(<const vd*>&climb.arrivals[0, 0], climb.n_states, n_vectors, rows.best_scores - t * n_vectors,
+             rows.entries)
 
 
 cdef inline void take_steps_at_once(Climb climb, Py_ssize_t n_vectors, bint has_outermost, Rows rows,

@@ -80,7 +80,8 @@ cdef class Draws(Smoothing):
         if place.cell == stay.n_cells - 1 and record.n_unfolded > stay.n_cells:
             for k in range(2):
                 offer(&lottery, share_of(times(entry_of(windows_of(work)[place.state].cells, place.cell + k - 1),
-                                               entry_of(stay.powers, k)), record.displaced), place.state, place.cell + k)
+                                               entry_of(stay.powers, k)), record.displaced),
+                      place.state, place.cell + k)
         if lottery.winner.cell > 0:
             return Place(place.state, lottery.winner.cell - 1)
         return self.draw_exit(work, step_of(leap, self.laws.width // LANES, 0), place.state, lottery.uniform)

@@ -4,8 +4,6 @@ from hmmcore.base.estimable import Estimable
 from hmmcore.base.types import Floats
 from hmmcore.emissions.base import Emission
 
-MOST_WINDOW: int
-
 class StayLaws(Estimable):
     window: int
     lost_mass: float

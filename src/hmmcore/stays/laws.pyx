@@ -46,8 +46,6 @@ cdef enum:
 cdef double NEGLIGIBLE_MASS = 1e-20  # beyond the window
 cdef double MOST_LOST_MASS = 1e-9  # or gained, by a window that is too short, before the law is normalised again
 
-MOST_WINDOW = LONGEST_WINDOW
-
 
 cdef inline Block block_of(int n_states, int n_steps, const double* lengths) noexcept nogil:
     cdef Block block = Block(layout_of(n_states, False), n_steps, 1, lengths)
@@ -78,7 +76,8 @@ cdef class StayLaws(Estimable):
     """StayLaws(table, minimums, extra, n_outcomes, is_stationary, window=None, is_elastic=False).
 
     `extra` is the kernel of a family of one column of counts, or None; `n_outcomes` is how many it has, or 0 for no
-    end. By default the window suits the law. If it `is_elastic`, it is chosen again whenever that changes.
+    end. By default the window suits the law. If it `is_elastic`, it is chosen again whenever that changes,
+    and `window` is its limit.
     """
 
     def __init__(self, table, minimums, Emission extra, Py_ssize_t n_outcomes, bint is_stationary, window=None,
@@ -95,8 +94,9 @@ cdef class StayLaws(Estimable):
         self.extra = extra
         self.n_outcomes = n_outcomes
         self.is_stationary = is_stationary
-        self.is_elastic = extra is not None and n_outcomes == 0 and window is None
-        self.capacity = self.window = 0 if extra is None else n_outcomes or min(window or LONGEST_WINDOW, LONGEST_WINDOW)
+        self.is_elastic = extra is not None and n_outcomes == 0 and (window is None or is_elastic)
+        self.window = 0 if extra is None else n_outcomes or min(window or LONGEST_WINDOW, LONGEST_WINDOW)
+        self.capacity = self.window
         cdef Py_ssize_t square = n * self.width
         cdef Py_ssize_t size = 5 * square + (2 * LEAP + count_equilibrium_rows(n)) * self.width
         self.storage = zeros(size + n * sizeof(Stay) // sizeof(double))
@@ -202,7 +202,8 @@ cdef class StayLaws(Estimable):
             is_enough = self.is_elastic and first >= SHORTEST_WINDOW
             for j in range(self.n_states if is_enough else 0):
                 ratio = exp(log_ratio_at(self.stays[j].logs, first))
-                is_enough &= ((<double*>masses)[j] > 0.5 and exp(self.stays[j].logs[first]) < NEGLIGIBLE_MASS * (1 - ratio)
+                is_enough &= ((<double*>masses)[j] > 0.5
+                              and exp(self.stays[j].logs[first]) < NEGLIGIBLE_MASS * (1 - ratio)
                               and first >= MEANS_IN_A_WINDOW * (self.stays[j].minimum + (<double*>means)[j]))
             if self.is_elastic:
                 self.window = first
@@ -332,6 +333,7 @@ cdef class StayLaws(Estimable):
         cdef Py_ssize_t i, j
         cdef Py_ssize_t n = self.n_states
         cdef double n_sequences = 0
+        cdef const double* row
         cdef double ratio
         cdef const Stay* stay
         for j in range(n):
@@ -348,15 +350,16 @@ cdef class StayLaws(Estimable):
         find_pulls(&chain, weights, pulls)
         for i in range(n):
             stay = self.stays + i
+            row = self.matrix + i * self.width
             for j in range(n):
-                statistics[j * self.width + i] += n_sequences * chain.law[i] * self.matrix[i * self.width + j] * pulls[j]
+                statistics[j * self.width + i] += n_sequences * chain.law[i] * row[j] * pulls[j]
             if self.extra is None:
                 # Here a flow has the chance of leaving as a factor, whose slope is that of staying, turned round.
                 ratio = plain(stay.ratio)
                 statistics[i * self.width + i] += n_sequences * stay.flow * (stay.minimum - 1) * ratio / stay.leaving
                 for j in range(n):
                     if j != i:
-                        statistics[j * self.width + i] += first_states[i] * self.matrix[i * self.width + j] / stay.leaving
+                        statistics[j * self.width + i] += first_states[i] * row[j] / stay.leaving
         release(&scratch)
         if self.extra is not None:
             self.add_longer_start(n_sequences, statistics)
@@ -367,11 +370,16 @@ cdef class StayLaws(Estimable):
         cdef double* weights = <double*>claim(&scratch, BLOCK * self.width // LANES)
         cdef const Stay* stay
         cdef double ballast
+        cdef bint is_spent = False
         cdef Py_ssize_t index, t, j, d
         memset(weights, 0, BLOCK * self.width * sizeof(double))
         for index in range((self.window + BLOCK - 1) // BLOCK):
+            if is_spent:
+                break
+            is_spent = True
             for j in range(self.n_states):
                 stay = self.stays + j
+                is_spent &= plain(entry_of(stay.survivals, index * BLOCK)) < NEGLIGIBLE_MASS
                 ballast = stay.n_cells if self.n_outcomes else 2 * stay.mean
                 for t in range(min(<Py_ssize_t>BLOCK, self.window - index * BLOCK)):
                     d = index * BLOCK + t

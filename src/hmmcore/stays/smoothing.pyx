@@ -1,7 +1,7 @@
 """The smoother of a semi-Markov chain. It carries the posterior of the cells back, in plain numbers.
 
-The chance that a stay ends at a step is shared among the cells as they made up that exit, and the chance that one begins
-among the exits as they made up that entry. Nothing is subtracted, and no number exceeds one.
+The chance that a stay ends at a step is shared among the cells as they made up that exit, and the chance that one
+begins among the exits as they made up that entry. Nothing is subtracted, and no number exceeds one.
 
 A vector is -1, for the filter's own law; or else a zero, each state's number of cells, and then the cells.
 """
@@ -136,8 +136,8 @@ cdef inline void undo_steps(Smoothing smoothing, Py_ssize_t n_vectors, const Lea
         is_last = False
 
 
-cdef inline void add_convolution(const double* factors, const double* values, Py_ssize_t direction, const double* weights,
-                                 Py_ssize_t count, double* totals) noexcept nogil:
+cdef inline void add_convolution(const double* factors, const double* values, Py_ssize_t direction,
+                                 const double* weights, Py_ssize_t count, double* totals) noexcept nogil:
     """totals[k] += weights[k] times the sum, over t under LEAP, of factors[t] values[k + direction t]."""
     cdef Py_ssize_t index, t
     cdef vd even, odd

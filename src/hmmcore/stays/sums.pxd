@@ -73,4 +73,5 @@ cdef inline Window* windows_of(const Work* work) noexcept nogil:
 cdef inline Step step_of(const Leap* leap, Py_ssize_t n_vectors, Py_ssize_t index) noexcept nogil:
     cdef vd* rows = <vd*>(<double*>leap + LEAP_SIZE) + index * N_STEP_ROWS * n_vectors
     return Step(WideRow(rows, rows + n_vectors), WideRow(rows + 2 * n_vectors, rows + 3 * n_vectors),
-                WideRow(rows + 4 * n_vectors, rows + 5 * n_vectors), WideRow(rows + 6 * n_vectors, rows + 7 * n_vectors))
+                WideRow(rows + 4 * n_vectors, rows + 5 * n_vectors),
+                WideRow(rows + 6 * n_vectors, rows + 7 * n_vectors))

@@ -44,7 +44,7 @@ cdef class StayTangent(Sums):
     cdef Py_ssize_t n_parameters, n_chunks
     cdef const double[:, :, :, ::1] of_laws  # (2, N, W + 1, parameters): of log p and log S
     cdef const double[:, :, ::1] of_jumps  # (N, N, parameters)
-    cdef const double[:, :, ::1] of_states  # (3, N, parameters): of the ratio, of a first cell, and of the last of those
+    cdef const double[:, :, ::1] of_states  # (3, N, parameters): of the ratio, a first cell, and the oldest one
     cdef const int64_t[::1] slots, parameters  # the emission's entries of the Jacobian
     cdef const double[::1] coefficients
     cdef double* derivatives
@@ -91,7 +91,7 @@ cdef class StayTangent(Sums):
         add_scaled(self.n_chunks, share, <const vd*>&self.of_laws[table, state, max(d, 0), 0], total)
 
     cdef void note_prediction(self, Work* work, int t) noexcept nogil:
-        """Write the derivative of the predicted law, and the score. Each state's `emitted` gets its slopes less that."""
+        """Write the derivative of the predicted law, and the score, which is taken from each `emitted`."""
         cdef Slopes* slopes = self.slopes_of(work)
         cdef Wides predicted = as_wides(row_of(work.block.layout, work.saved.predicted, t))
         cdef Wides filtered = as_wides(row_of(work.block.layout, work.saved.filtered, t))

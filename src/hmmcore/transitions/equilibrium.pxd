@@ -8,7 +8,8 @@ cdef struct Equilibrium:
     double* outflows
     double* spare  # two rows, and then one for each state
 
-cdef void solve_equilibrium(Py_ssize_t n_states, const double* matrix, double* memory, Equilibrium* chain) noexcept nogil
+cdef void solve_equilibrium(Py_ssize_t n_states, const double* matrix, double* memory,
+                            Equilibrium* chain) noexcept nogil
 cdef void find_pulls(Equilibrium* chain, const double* weights, double* pulls) noexcept nogil
 
 

@@ -12,6 +12,7 @@ from hmmfast.learning.batch.exploring import starts_from_simpler_families
 from hmmfast.learning.batch.final_stage import FinalStage
 from hmmfast.learning.batch.labels import counted_starts, is_supervised, matched_starts
 from hmmfast.learning.batch.search import ROUGH, Search, distinct, improves, race, step_cost
+from hmmfast.transitions.stays import LONGEST_WINDOW, too_long
 
 SEARCH_STEPS = 1 << 17
 """The starts race on an excerpt of the data this long."""
@@ -47,6 +48,10 @@ def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: i
     is_cheap = step_cost(len(data.values), n, stage.learner, stage.chain) < _SECONDS / 10
     stays = stage.chain.stays
     finalists = _finalists(rough, n, restarts, affordable if stays is None else affordable / 4)
+    if stays is not None and stays.durations is not None and len(data.values) > LONGEST_WINDOW:
+        plain = rough.on(data).start_run(finalists[0].table).advance(4, ROUGH)
+        if _longest_stay(plain, data) > LONGEST_WINDOW + stays.minimums.max():
+            raise too_long("y has")
     if stays is not None and not stays.has_one_minimum:
         return [renumbered(run.table, stage.learner.order(emission_part(run.table))) for run in finalists[:6]]
     if rough is not search:
@@ -90,8 +95,11 @@ def _finalists_in_earnest(search: Search, rough: list[EMRun], restarts: int | No
     n = rough[0].problem.n_states
     tables = [run.table for run in rough[:3]]
     stays = search.chain.stays
-    cost_of_a_step = 2e-7 + 3e-8 * n ** (depth_for(n) + 1) if stays is None else 1e-7 * n
-    shortest = 1024 if stays is None else _STAYS_IN_AN_EXCERPT * n * _longest_stay(rough[0], int(stays.minimums[0]))
+    cost_of_a_step, shortest = 2e-7 + 3e-8 * n ** (depth_for(n) + 1), 1024
+    if stays is not None:
+        longest = _longest_stay(rough[0], search.data)
+        cost_of_a_step = n * (5e-8 + (0 if stays.durations is None else 5e-9 * longest))
+        shortest = _STAYS_IN_AN_EXCERPT * n * max(longest, int(stays.minimums[0]))
     part = search.on(excerpt(search.data, max(int(_EARNEST_SECONDS / cost_of_a_step), shortest)))
     affordable = _SECONDS / (2e-4 + cost_of_a_step * len(part.data.values))
     if stays is not None and affordable < _FEWEST_STEPS:
@@ -109,9 +117,10 @@ def _finalists_in_earnest(search: Search, rough: list[EMRun], restarts: int | No
     )
 
 
-def _longest_stay(run: EMRun, minimum: int) -> int:
-    """Of the states' means."""
-    return int(max(1 / (1 + 1e-9 - transition_part(run.table).diagonal().max()), minimum))
+def _longest_stay(run: EMRun, data: Sequences) -> int:
+    """Of the states' means, as far as the data shows them."""
+    means = 1 / (1 + 1e-9 - transition_part(run.table).diagonal())
+    return int(min(np.minimum(means, run.occupancy[:-1]).max(), np.diff(data.bounds).max()))
 
 
 def _regroup(search: Search, best: EMRun, affordable: float) -> list[EMRun]:

@@ -1,6 +1,6 @@
 """What a fit is told beyond the data: fixed parameters, and a shared variance."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from hmmfast.model import HMM
 from hmmfast.storage import replaced
 from hmmfast.transitions.form import CONSTANT_CHAIN, ChainForm
 from hmmfast.transitions.stationary import check_recurrent
-from hmmfast.transitions.stays import StayTransition
+from hmmfast.transitions.stays import LONGEST_WINDOW, StayTransition
 
 Fixed = str | Iterable[str] | ArrayLike | None
 """Names, positions or a mask, as `fit` takes them."""
@@ -35,18 +35,20 @@ class Constraints(NamedTuple):
     floors: Floats
     is_stationary: bool
     chain: ChainForm = CONSTANT_CHAIN
+    longest_window: int = LONGEST_WINDOW
+    """Of durations."""
 
     def mutable_model(self, learner: Learner, is_labelled: bool = False, kernel: Kernel | None = None) -> MutableModel:
         """With the family's own kernel, unless another is given."""
         kernel = kernel or densities_of(learner.family(self.form), self.form.shape[1]).kernel
-        chain = self.chain.mutable_chain(self.form, self.is_stationary, is_elastic=True)
+        chain = self.chain.mutable_chain(self.form, self.is_stationary, self.longest_window)
         return MutableModel(Labelled(kernel) if is_labelled else kernel, self.form, self.is_free, self.floors, chain)
 
 
 def checked_initial(initial: str | None, start: int | HMM, stays: StayTransition | None) -> str | None:
     """`fit`'s option for the law of the first state. `stays` are those that go with a number of states.
 
-    A recording seldom begins just as a stay does, and a fit that assumed so would take every first stay for a short one.
+    A recording seldom begins just as a stay does, and to assume so would make every first stay seem short.
     """
     if initial is None and (start.core.stays and start.core.is_stationary if isinstance(start, HMM) else stays):
         return "stationary"
@@ -88,7 +90,11 @@ def free_mask(start: HMM | None, fixed: Fixed, table: Floats) -> Mask:
         return is_free
     is_fixed, others = read_fixed(fixed, start)
     layout = start.core.layout
-    parts = {"transition": layout.transition, "emission": layout.emission, "initial": initial_part}
+    parts: dict[str, Callable[[Any], Any]] = {
+        "transition": layout.transition,
+        "emission": layout.emission,
+        "initial": initial_part,
+    }
     if start.core.stays is not None:
         parts["transition"] = lambda whole: whole[: 2 * start.n_states]  # without the durations
     for name in others:

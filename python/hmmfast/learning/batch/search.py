@@ -165,7 +165,9 @@ class Search:
             initial_part(is_free)[:] = len(self.data.bounds) > 2 * n
             source = LocalData(self.data, self._workers, is_rough=self.is_rough)
             floors = floors_of(self.learner, self.chain, table)
-            constraints = Constraints(table, is_free, floors, self.chain.stays is not None, self.chain)
+            # A state that is of no use may get very long stays, whose tables would cost more than the data does.
+            window = max(2 * int(np.diff(self.data.bounds).max()), 512)
+            constraints = Constraints(table, is_free, floors, self.chain.stays is not None, self.chain, window)
             self._problems[n] = EMProblem(self.learner, source, constraints, self._tick)
         return EMRun(self._problems[n], self._problems[n].steps.projected(table, table))
 
