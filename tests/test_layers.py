@@ -42,7 +42,7 @@ PYTHON_LAYERS = [
     "learning continuous",
     "diagnostics loading",
     "torch jax",
-    "accel distributed plot",
+    "accel distributed plot sklearn",
     "cli",
     "__main__",
 ]
