@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 
 def mean_stays(model: hf.HMM) -> Any:
-    return 1 / (1 - model.transition.diagonal())
+    return model.mean_durations
 
 
 def correlations(model: hf.HMM) -> Any:
@@ -63,7 +63,12 @@ CASES = {
     "Uneven times; mean stays": Case(
         hf.HMM(hf.Rates([[-0.1, 0.1], [0.2, -0.2]], on="time"), hf.Gaussian([0, 3], 1)),
         1000,
-        lambda model: -1 / model.transition.generator.diagonal(),
+        mean_stays,
+    ),
+    "Negative binomial durations; mean stays": Case(
+        hf.HMM([[0, 1], [1, 0]], hf.Gaussian([0, 2], 1), durations=hf.NegativeBinomial([20, 8], [6, 3])),
+        2000,
+        mean_stays,
     ),
 }
 

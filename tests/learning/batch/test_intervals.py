@@ -24,7 +24,7 @@ def refitted(model, length=500, **options):
 def test_the_fed_funds_stays_have_the_errors_that_statas_imply():
     result = hf.fit(shipped_series.series("fedfunds"), 2, shared_variance=True, initial="stationary")
     leaving, errors = np.array([1 - 0.9820939, 0.0503587]), np.array([0.0104002, 0.0268434])
-    stays = result.derive(lambda model: 1 / (1 - model.transition.diagonal()))
+    stays = result.derive(lambda model: model.mean_durations)
     assert_allclose(stays.estimate, 1 / leaving, rtol=1e-4)
     assert_allclose(stays.std_error, errors / leaving**2, rtol=1e-3)
     ends = special.expit(special.logit(leaving) + np.outer([Z, -Z], errors / leaving / (1 - leaving)))
