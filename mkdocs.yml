@@ -30,7 +30,9 @@ plugins:
         python:
           paths: [python]
           options:
-            filters: ["!^_", "!^(core|fitted_data)$"]
+            filters: ["!^_", "!^(core|fitted_data|counted|of_one|of_one_step)$"]
+            docstring_style: numpy
+            docstring_section_style: list
             inherited_members: true
             members_order: source
             merge_init_into_class: true

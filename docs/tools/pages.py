@@ -25,6 +25,9 @@ RESULTS = [
     "learning.batch.selection.Selection",
     *(f"results.{name}Result" for name in ("Filter", "Smooth", "TrellisSmooth", "Viterbi", "Tangent", "Update")),
     *(f"results.{name}" for name in ("Alignment", "BestPaths", "Sample", "Forecast")),
+    "diagnostics.Diagnosis",
+    "regeneration.Settling",
+    *(f"continuous.results.{name}Result" for name in ("Path", "GridPath", "GridFilter", "GridSmooth")),
 ]
 STYLE = """
 .wy-nav-content { max-width: 960px; }
@@ -51,8 +54,8 @@ def reference() -> dict[str, str]:
     pages = {
         "hmmfast": "# hmmfast\n" + entries("hmmfast", [name for name in names if name not in families]),
         # A family's methods are the library's own interface to it.
-        "families": "# Families\n" + entries("hmmfast", families, "members: false"),
-        "results": "# Results\n" + entries("hmmfast", RESULTS),
+        "families": "# Families\n" + entries("hmmfast", families, "members: false, inherited_members: false"),
+        "results": "# Results\n" + entries("hmmfast", RESULTS, "merge_init_into_class: false"),
     }
     package = griffe.load("hmmfast", search_paths=[ROOT / "python"])
     for name in MODULES:

@@ -49,9 +49,10 @@ def _draw_correlations(ax: Axes, values: Floats, sequences: Integers, n_lags: in
     ax.bar(lags, 2 * limits, 1, -limits, **_BAND)
     ax.axhline(0, color="0.55", linewidth=1)
     ax.vlines(lags, 0, correlations, color=_INK)
-    ax.use_sticky_edges = False
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="lag", ylabel="autocorrelation")
+    # With room around the band, so that noise inside it looks small.
+    reach = max(1.1 * np.abs(correlations).max(initial=0), min(2.5 * limits.min(initial=1), 1))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    ax.set(xlabel="lag", ylabel="autocorrelation", xlim=(0, n_lags + 0.9), ylim=(-reach, reach))
 
 
 def residuals(result: FitResult, ax: Any = None, *, columns: Picked = None, lags: int = 20, rng: Seed = 0) -> Axes:
