@@ -31,8 +31,8 @@ plugins:
           paths: [python]
           options:
             filters: ["!^_", "!^(core|fitted_data|counted|of_one|of_one_step)$"]
-            docstring_style: numpy
-            docstring_section_style: list
+            docstring_style: null
+            extensions: [docs/tools/docstrings.py]
             inherited_members: true
             members_order: source
             merge_init_into_class: true
@@ -75,7 +75,7 @@ nav:
       - distributed.md
       - hmmcore.md
   - API reference:
-      - reference.md
+      - Overview: reference.md
       - hmmfast: reference/hmmfast.md
       - Families: reference/families.md
       - Results: reference/results.md

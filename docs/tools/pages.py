@@ -32,7 +32,8 @@ RESULTS = [
 STYLE = """
 .wy-nav-content { max-width: 960px; }
 .rst-content table.docutils td, .rst-content table.docutils th { white-space: normal; }
-.rst-content .highlight .err { border: 0; }
+.rst-content .highlight .err, .rst-content .highlight pre code { border: 0; }
+.rst-content .highlight pre code { padding: 0; }
 .doc-children { border-left: 3px solid #e1e4e5; padding-left: 1.2em; }
 """
 LINK = re.compile(r"(?<=\]\()[\w./-]+(?=(?:#[\w-]+)?\))")

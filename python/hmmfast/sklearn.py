@@ -106,8 +106,8 @@ class HMMEstimator(DensityMixin, _FittedByHMMFast):  # type: ignore[misc]
         The columns that part a frame into sequences. For an array, each method takes `lengths`.
     random_state
         The seed of the search.
-    family, on, time, and the others
-        As for `hmmfast.fit`. Inputs are columns of a frame.
+    family, on, time
+        These and the other options are as for `hmmfast.fit`. Inputs are columns of a frame.
 
     Attributes
     ----------

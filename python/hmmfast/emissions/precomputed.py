@@ -16,7 +16,7 @@ class Precomputed(Family):
     n_states = None
 
     def __init__(self) -> None:
-        """Without this, Python would accept any argument, since Family defines __new__."""
+        pass  # without this, Python would accept any argument, since Family defines __new__
 
     def _fields(self) -> dict[str, Any]:
         return {}

@@ -41,6 +41,8 @@ def log_partition(
     lengths : (B,) integers, optional
         The steps beyond these are padding, and are never read.
 
+    Notes
+    -----
     A sequence without a path gets -inf, and no gradient. One that meets NaN or +inf gets NaN. It has first
     derivatives, in reverse mode.
     """

@@ -30,6 +30,8 @@ def log_partition(
     lengths : (B,) integers, optional
         The steps beyond these are padding, and are never read.
 
+    Notes
+    -----
     A sequence without a path gets -inf, and no gradient. NaN or +inf raises ValueError.
     """
     if torch.compiler.is_compiling():
