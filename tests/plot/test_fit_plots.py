@@ -80,6 +80,24 @@ def test_residuals_pair_only_the_steps_of_one_sequence():
     assert_allclose(drawn[[0, -1]], stats.zscore(first)[[first.argmin(), first.argmax()]], atol=1e-6)
 
 
+def test_the_band_of_autocorrelations_has_room_on_both_sides():
+    ax = hf.plot.residuals(hf.fit(np.random.default_rng(0).normal(size=400), 1)).figure.axes[1]
+    low, high = ax.get_ylim()
+    assert low == -high and high > max(bar.get_height() for bar in ax.patches)
+
+
+def test_the_elk_go_from_their_file_to_intervals_and_three_plots(data_folder):
+    elk = pd.read_csv(data_folder / "elk_steps.csv")
+    families = {"step": "zero_inflated_gamma", "angle": "von_mises"}
+    result = hf.fit(elk, 2, families, on={"transition": ["dist_water_std"]}, by="ID")
+    slopes = result.to_frame().filter(like="dist_water_std", axis=0)
+    drawn = hf.plot.densities(result), hf.plot.residuals(result), hf.plot.transitions(result)
+
+    published = np.array([-0.3598, 1.0778]) + np.outer([-1.96, 1.96], [0.254, 0.464])  # in moveHMM's guide
+    assert_allclose(slopes[["lower", "upper"]].T, published, atol=0.03)
+    assert [len(ax.figure.axes) for ax in drawn] == [2, 4, 4]
+
+
 def test_residuals_of_counts_lie_on_the_line():
     x, y = hf.plot.residuals(fitted("constant", "bernoulli"), columns=[2]).lines[1].get_data()
     assert np.abs(x - y)[np.abs(x) < 2].max() < 0.15
