@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._data.sequences import Sequences
-from hmmfast._util.checks import Floats, Integers
+from hmmfast._util.checks import Floats, Integers, real_array, require
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,21 +91,28 @@ Lined = TypeVar("Lined", bound=Result)
 
 
 class FilterResult(Result):
-    _ARRAYS = ("filtered", "predicted")
+    _ARRAYS: ClassVar[tuple[str, ...]] = ("filtered", "predicted", "log_scores")
 
     filtered: Floats
     """(T, N): the law of each state given the observations up to and including its own."""
     predicted: Floats
     """(T, N): the law of each state given the observations before it."""
     log_likelihood: float
+    _log_score: float
+
+    @cached_property
+    def log_scores(self) -> Floats:
+        """(T,): the log-density of each observation given those before it, which is zero where it is missing."""
+        return np.array([self._log_score])  # only `of_one_step` leaves it to be made
 
     @classmethod
-    def of_one_step(cls, log_likelihood: float, filtered: Floats, predicted: Floats) -> Self:
+    def of_one_step(cls, log_likelihood: float, filtered: Floats, predicted: Floats, log_score: float) -> Self:
         """Without the constructor's work, which would cost more than the step."""
         result = cls.__new__(cls)
         result._log_probs = result.log_likelihood = log_likelihood
         result.filtered = filtered
         result.predicted = predicted
+        result._log_score = log_score
         return result
 
 
@@ -152,10 +159,12 @@ class TangentResult(Result):
 
 
 class UpdateResult(Result):
-    _ARRAYS = ("filtered",)
+    _ARRAYS = ("filtered", "log_scores")
 
     filtered: Floats
     """(T, N): the filter, under the estimate that held when each observation came."""
+    log_scores: Floats
+    """(T,): the log-density of each observation given those before it, under that estimate."""
     log_likelihood: float
 
 
@@ -241,13 +250,35 @@ class Sample(NamedTuple):
     states: NDArray[Any]
 
 
-class Forecast(NamedTuple):
-    """A row for each step ahead. For symbols, `mean` and `variance` are those of each symbol's indicator."""
-
+class _Moments(NamedTuple):
     states: Floats
-    """(steps, N): the law of the state."""
     mean: Floats
     variance: Floats
+
+
+class Forecast(_Moments):
+    """A row for each step ahead: of the (steps, N) laws of the `states`, and the observations' `mean` and `variance`.
+
+    For symbols, those are of each symbol's indicator.
+    """
+
+    _quantile: Callable[[float], Floats]
+
+    @classmethod
+    def of(cls, states: Floats, mean: Floats, variance: Floats, quantile: Callable[[float], Floats]) -> Self:
+        forecast = cls(states, mean, variance)
+        forecast._quantile = quantile
+        return forecast
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """The least value that each observation stays at or under with probability `q`, in the shape of `mean`.
+
+        Several probabilities add a first axis. Symbols have no quantiles, and get NaN among other columns.
+        """
+        levels = real_array("q", q, 0, 1)
+        require((levels > 0) & (levels < 1), "q", levels, "between 0 and 1")
+        found = [self._quantile(level) for level in levels.ravel().tolist()] if len(self.mean) else []
+        return np.reshape(found, levels.shape + self.mean.shape)
 
 
 def lined_up(result: Lined, data: Sequences) -> Lined:

@@ -19,13 +19,16 @@ cdef class Filter(Recursion):
     cdef double* predicted
     cdef double* filtered_exponents
     cdef double* predicted_exponents
+    cdef double* log_scores  # (T,): log c
 
     cdef void advance(self, Work* work, Saving saving) noexcept nogil
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil
+    cdef void store_scores(self, const Work* work) noexcept nogil
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
                        double negligible_exponent) noexcept nogil
 cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL
+cdef double* scores_of(Recursion recursion, double[::1] out) except? NULL
 cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const double[::1] state, bint afresh)
 
 

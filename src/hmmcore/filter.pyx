@@ -16,8 +16,10 @@ from libc.math cimport INFINITY, fabs, ldexp, log2
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, max_states, per_state, sum_states, weigh
+from hmmcore.base.layout cimport BLOCK, MAX_FIXED, Layout, copy_row, max_states, padded, per_state, sum_states, weigh
 from hmmcore.base.simd cimport (
+    LANES,
+    LN2,
     LOWEST,
     add_compensated,
     all_less,
@@ -26,6 +28,7 @@ from hmmcore.base.simd cimport (
     if_less,
     splat,
     vd,
+    vlog,
     vmax,
     vmin,
 )
@@ -33,7 +36,7 @@ from hmmcore.base.wide cimport MAX_FIXED_WIDE, SAFE, divide, flatten, multiply, 
 from hmmcore.emissions.base cimport Emission, part_of
 from hmmcore.engine.batch cimport run_sequences
 from hmmcore.engine.pieces cimport given, guessed, log_prob_of, outermost, seams_size
-from hmmcore.engine.recursion cimport LaneLogProbs, add_step, whole_sequence, widen_densities
+from hmmcore.engine.recursion cimport LaneLogProbs, add_step, in_body, whole_sequence, widen_densities
 from hmmcore.engine.scheduler cimport run_alone
 from hmmcore.transitions.chain cimport INITIAL, UNIFORM, Chain
 from hmmcore.transitions.step cimport specialise_steps, step, wide_step
@@ -114,6 +117,9 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
                 work.saved.filtered.mantissa[at + k] = joint[k] * inverse
                 beside[at + k] = density[k] * inverse if for_smoother else predicted[k]
                 predicted[k] = ahead[k] * inverse
+            if not for_smoother:
+                work.log_factor[t] = work.log_scale[t]
+                work.normaliser[t] = normaliser
         else:
             for k in range(layout.n_vectors):
                 predicted[k] = ahead[k] * inverse
@@ -186,6 +192,8 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
             normaliser = wide_sum(layout, filtered, &exponent)
         if job.saving == LAWS:
             copy_wide_row(layout, predicted, row_of(layout, work.saved.predicted, job.slot + t))
+            work.log_factor[t] = work.wide_log_scale[t] + exponent * LN2
+            work.normaliser[t] = normaliser
         elif job.saving == FOR_SMOOTHER:
             for k in range(layout.n_vectors):
                 scaled.mantissa[k] = density.mantissa[k]
@@ -304,6 +312,24 @@ cdef class Filter(Recursion):
         if writes:
             self.store_law(work, work.saved.filtered, self.filtered, self.filtered_exponents)
             self.store_law(work, work.saved.predicted, self.predicted, self.predicted_exponents)
+            self.store_scores(work)
+
+    cdef void store_scores(self, const Work* work) noexcept nogil:
+        cdef double normalisers[BLOCK]
+        cdef double* out
+        cdef Py_ssize_t t
+        cdef Py_ssize_t n_steps = work.block.n_steps
+        cdef int p
+        for p in range(work.n_pieces if self.log_scores != NULL else 0):
+            if not in_body(work, p):
+                continue
+            for t in range(padded(n_steps)):
+                normalisers[t] = (<const double*>(work.normaliser + min(t, n_steps - 1)))[p]
+            for t in range(padded(n_steps) // LANES):
+                (<vd*>normalisers)[t] = vlog((<vd*>normalisers)[t])
+            out = self.log_scores + self.first_time(work, p)
+            for t in range(n_steps):
+                out[t] = (<const double*>(work.log_factor + t))[p] + normalisers[t]
 
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil:
         """Write a block's saved laws: in plain numbers, unless there is somewhere to put the exponents."""
@@ -326,18 +352,27 @@ cdef double* rows_of(Recursion recursion, double[:, ::1] out) except? NULL:
     return &out[0, 0]
 
 
+cdef double* scores_of(Recursion recursion, double[::1] out) except? NULL:
+    """The same for one that has a number for each step, and may be None."""
+    if out is not None and out.shape[0] != recursion.observations.length:
+        raise ValueError(f"the scores must have shape ({recursion.observations.length},)")
+    return NULL if out is None else &out[0]
+
+
 cdef Filter filter_of(Chain chain, Emission emission, observations, tuple results):
     cdef Filter recursion = Filter.__new__(Filter)
     recursion.bind(chain, emission, observations)
     recursion.takes_epsilon = not results
     if results:
-        if len(results) > 2 or results[0].shape[1] == chain.n_states:
+        if len(results) > 3 or results[0].shape[1] == chain.n_states:
             recursion.n_shown = chain.n_states
         recursion.filtered = rows_of(recursion, results[0])
         recursion.predicted = rows_of(recursion, results[1])
         recursion.effort = 1.5
         recursion.leaves_rows = True
-    if len(results) > 2:
+    if len(results) % 2:
+        recursion.log_scores = scores_of(recursion, results[len(results) - 1])
+    if len(results) > 3:
         recursion.filtered_exponents = rows_of(recursion, results[2])
         recursion.predicted_exponents = rows_of(recursion, results[3])
     return recursion
@@ -348,7 +383,7 @@ def forward(Chain chain, Emission emission, observations, offsets, int workers, 
 
     Two `results` of shape (T, N) receive the filtered and predicted laws. With four, those two are mantissas and
     the others their binary exponents, so that nothing underflows. Where the chain's states are histories, two
-    results may have a column for each, and four must.
+    results may have a column for each, and four must. One more, of shape (T,), receives each step's log c.
     """
     return run_sequences(filter_of(chain, emission, observations, results), offsets, NULL, workers)
 

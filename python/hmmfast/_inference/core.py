@@ -103,8 +103,8 @@ class Core(ModelParts):
 
     def filter(self, data: Sequences, workers: int) -> FilterResult:
         shape = len(data.values), self.n_states
-        laws = np.empty(shape), np.empty(shape)
-        return FilterResult(data, self._run(filtering.forward, data, workers, *laws), *laws)
+        arrays = np.empty(shape), np.empty(shape), np.empty(shape[0])
+        return FilterResult(data, self._run(filtering.forward, data, workers, *arrays), *arrays)
 
     def wide_filter(self, data: Sequences, workers: int) -> tuple[LogProbs, WideLaws]:
         laws = WideLaws.empty(len(data.values), self.chain.n_states)

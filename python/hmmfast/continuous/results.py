@@ -60,7 +60,11 @@ class _GridLaws(GridResult):
 
 
 class GridFilterResult(_GridLaws, FilterResult):
-    pass
+    _ARRAYS = ("filtered", "predicted")
+
+    @property
+    def log_scores(self) -> Floats:
+        raise AttributeError("a GridModel's filter has no log_scores, since its densities need not be normalised")
 
 
 class GridSmoothResult(_GridLaws, SmoothResult):

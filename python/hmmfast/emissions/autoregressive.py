@@ -28,6 +28,7 @@ from hmmfast.emissions.dynamics import Dynamics
 from hmmfast.emissions.family import Options
 from hmmfast.emissions.gaussian import Normal, normal_tails
 from hmmfast.emissions.learner import Learner
+from hmmfast.emissions.path_mixtures import Paths
 from hmmfast.emissions.support import POINTS_A_PARAMETER, Scales, Support, normal_support
 from hmmfast.emissions.vector_autoregression import VectorAutoregression
 
@@ -185,6 +186,11 @@ class Autoregressive(Normal):
         matrices = np.broadcast_to(transition, (len(laws), *transition.shape))
         means, variances = self._dynamics.forecast(laws, matrices, np.array([origin]), moments)
         return means[:, 0], variances[:, 0]
+
+    def quantile_with_lags(self, level: float, transition: Floats, laws: Floats, past: Past) -> Floats:
+        origin, moments = _lag_moments(past, transition, self.n_lags)
+        matrices = np.broadcast_to(transition, (len(laws), *transition.shape))
+        return Paths.of_states(laws[0], moments).quantile(level, self._dynamics, matrices, np.array([origin]))
 
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator", before: Floats | None = None) -> Floats:
         """`before` is the p steps that came last, in order of time. By default the series has been at its level."""

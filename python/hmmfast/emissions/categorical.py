@@ -174,6 +174,10 @@ class Categorical(Family):
         probs = self._laws(rows)
         return self.mixed(laws, probs, probs * (1 - probs))
 
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        """Symbols have no order. As in `forecast`, there is a column for each."""
+        return np.full((len(laws), self.n_symbols), np.nan)
+
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         probs = self._laws(values[:, 0])
         steps = np.arange(len(values)) if len(probs) > 1 else 0

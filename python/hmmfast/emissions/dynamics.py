@@ -110,6 +110,14 @@ class Dynamics(NamedTuple):
         means, squares = (moment.sum(axis=1) for moment in self.moments_ahead(laws, matrices, origin, moments))
         return origin + means, squares - means**2
 
+    def maps(self, origin: Floats) -> Floats:
+        """For each state, the matrix that takes z = (1, the lags less `origin`) a step on, but for the noise."""
+        maps = np.tile(np.eye(1 + self.order * self.size, k=-self.size), (len(self.intercepts), 1, 1))
+        maps[:, 0, 0] = 1
+        maps[:, 1 : 1 + self.size, 1:] = self.weights()
+        maps[:, 1 : 1 + self.size, 0] = self._drifts(origin)
+        return maps
+
     def moments_ahead(self, laws: Floats, matrices: Floats, origin: Floats, moments: Floats) -> tuple[Floats, Floats]:
         """E[y - origin; state] and E[(y - origin)^2; state], both (T, N, D).
 
@@ -117,10 +125,7 @@ class Dynamics(NamedTuple):
         `moments` is E[z z^T] given each state of the first step.
         """
         latest = slice(1, 1 + self.size)
-        maps = np.tile(np.eye(1 + self.order * self.size, k=-self.size), (len(self.intercepts), 1, 1))
-        maps[:, 0, 0] = 1
-        maps[:, latest, 1:] = self.weights()
-        maps[:, latest, 0] = self._drifts(origin)
+        maps = self.maps(origin)
         moments = laws[:1].sum(axis=0)[:, None, None] * moments
         means, squares = np.empty((2, *laws.shape, self.size))
         for step, law in enumerate(laws):

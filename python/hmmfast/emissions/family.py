@@ -16,6 +16,7 @@ from hmmfast._util.arrays import Mask, consecutive
 from hmmfast._util.checks import Floats
 from hmmfast._util.parameters import Group
 from hmmfast.emissions.base import Emission
+from hmmfast.emissions.quantiles import mixture_quantile
 from hmmfast.errors import at
 from hmmfast.linear import Predictor, Wanted
 from hmmfast.storage import Immutable
@@ -248,6 +249,16 @@ class Family(Immutable, Emission):
         that have been seen.
         """
         return self.mixed(laws, *(moment[None] for moment in self.moments()))
+
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        """Of each of the next observations, as (T, D). The arguments are those of `forecast`."""
+        return mixture_quantile(level, laws, lambda points: self.tails_at(points, laws, rows), self.width())
+
+    def tails_at(self, points: Floats, laws: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        """`forecast_tails` with these observations in the rows. A count has all of its own probability below it."""
+        values = np.array(rows, np.float64)
+        values[:, : self.width()] = np.floor(points.clip(-1, 2.0**50)) + 0.25 if self.is_discrete else points
+        return self.forecast_tails(values[:, None], laws)
 
     def mixed(self, laws: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """The moments over the states, which have these (T, N) laws. Their own are (T, N, ...), or (1, N, ...)."""

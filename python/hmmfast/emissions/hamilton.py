@@ -15,6 +15,7 @@ from hmmfast.emissions.family import Options
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner, Normal, normal_tails
 from hmmfast.emissions.lag_rows import SPARE_LAGS, LagRows
 from hmmfast.emissions.learner import Learner
+from hmmfast.emissions.path_mixtures import Paths
 from hmmfast.emissions.support import Support
 
 _HIGHEST_ORDER = MAX_HISTORIES.bit_length() - 2  # at which two states have that many histories
@@ -148,10 +149,7 @@ class Hamilton(Normal):
         n = self.n_states
         if len(laws) == 0:
             return np.empty(0), np.empty(0)
-        recent = rows[0, 1 : 1 + self.n_earlier_states]
-        if np.isnan(recent).any():
-            raise ValueError(f"a forecast of the observations needs the last {self.n_earlier_states} to be known")
-        lags = np.column_stack([np.ones(laws.shape[1]), recent - self.means[self._histories()[:, 1:]]])
+        lags = self._deviations(rows)
         moments = np.einsum("hi,hj,h->hij", lags, lags, laws[0]).reshape(-1, n, *lags.shape[1:] * 2).sum(axis=0)
         state_laws = laws.reshape(len(laws), -1, n).sum(axis=1)
         moments /= np.maximum(moments[:, :1, :1], np.finfo(np.float64).tiny)
@@ -159,6 +157,19 @@ class Hamilton(Normal):
         mean = state_laws @ self.means + first[:, :, 0].sum(axis=1)
         offsets = self.means - mean[:, None]
         return mean, (state_laws * offsets**2 + 2 * offsets * first[:, :, 0] + second[:, :, 0]).sum(axis=1)
+
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        lags = self._deviations(rows)
+        paths = Paths(laws[0], self._histories()[:, 0], lags[:, :, None] * lags[:, None])
+        return paths.quantile(level, self._dynamics(), matrices, np.zeros(1), self.means)
+
+    def _deviations(self, rows: Floats) -> Floats:
+        """For each history: a one, and then the first row's lags less their states' means."""
+        recent = rows[0, 1 : 1 + self.n_earlier_states]
+        if np.isnan(recent).any():
+            raise ValueError(f"a forecast of the observations needs the last {self.n_earlier_states} to be known")
+        deviations = recent - self.means[self._histories()[:, 1:]]
+        return np.column_stack([np.ones(len(deviations)), deviations])
 
 
 class HamiltonLearner(Learner, family=Hamilton):

@@ -157,6 +157,9 @@ class Independent(Family):
         means, variances = zip(*forecasts, strict=True)
         return np.column_stack(means), np.column_stack(variances)
 
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        return np.hstack([part.quantile(level, laws, matrices, rows[:, own]) for part, own in self.parts()])
+
     def sample(self, states: NDArray[np.int32], rng: "np.random.Generator") -> NDArray[Any]:
         return _side_by_side([part.sample(states, rng) for part in self._families])
 

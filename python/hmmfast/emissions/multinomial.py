@@ -14,6 +14,7 @@ from hmmfast._util.table import slots_of
 from hmmfast.emissions.family import Family, Options
 from hmmfast.emissions.learner import Learner, normalised, window_means
 from hmmfast.emissions.poisson import is_no_count
+from hmmfast.emissions.quantiles import mixture_quantile
 from hmmfast.emissions.tails import discrete_tails
 
 
@@ -79,6 +80,12 @@ class Multinomial(Family):
 
     def moments(self) -> tuple[Floats, Floats]:
         return self.n_trials * self.probs, self.n_trials * self.probs * (1 - self.probs)
+
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        from scipy.stats import binom
+
+        law = binom(self.n_trials, self.probs)
+        return mixture_quantile(level, laws, lambda x: (law.logcdf(x[:, None]), law.logsf(x[:, None])), self.width())
 
     def log_tails(self, values: Floats) -> tuple[Floats, Floats]:
         """Of each count's binomial law."""

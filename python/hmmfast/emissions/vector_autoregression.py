@@ -17,6 +17,7 @@ from hmmfast._util.parameters import Group
 from hmmfast.emissions.dynamics import Dynamics
 from hmmfast.emissions.gaussian import Normal, normal_tails
 from hmmfast.emissions.lag_rows import SPARE_LAGS, LagRows
+from hmmfast.emissions.path_mixtures import Paths
 
 
 class VectorAutoregression(Normal):
@@ -120,9 +121,17 @@ class VectorAutoregression(Normal):
 
     def forecast(self, laws: Floats, matrices: Floats, rows: Floats) -> tuple[Floats, Floats]:
         """They are exact if the last p steps are complete. A missing lag has its law under the next step's state."""
-        size = self.dynamics.size
         if len(laws) == 0:
             return np.empty((0, *self.step_shape)), np.empty((0, *self.step_shape))
+        mean, variance = self.dynamics.forecast(laws, matrices, *self._lag_moments(laws[0], rows))
+        return mean.reshape(-1, *self.step_shape), variance.reshape(-1, *self.step_shape)
+
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        origin, moments = self._lag_moments(laws[0], rows)
+        return Paths.of_states(laws[0], moments).quantile(level, self.dynamics, matrices, origin)
+
+    def _lag_moments(self, law: Floats, rows: Floats) -> tuple[Floats, Floats]:
+        """The origin and the moments that `Dynamics.forecast` takes."""
         means, covariances = (law[0] for law in self._kernel.lag_laws(np.array(rows[:1], np.float64)))
         if np.isnan(means).any():
             order = self.dynamics.order
@@ -130,9 +139,8 @@ class VectorAutoregression(Normal):
                 f"a forecast of the observations needs one to have been seen {order} to {order + SPARE_LAGS} steps "
                 "before it starts"
             )
-        origin = means[laws[0].argmax(), :size]
+        origin = means[law.argmax(), : self.dynamics.size]
         z = np.column_stack([np.ones(self.n_states), means - np.tile(origin, self.dynamics.order)])
         moments = z[:, :, None] * z[:, None]
         moments[:, 1:, 1:] += covariances
-        mean, variance = self.dynamics.forecast(laws, matrices, origin, moments)
-        return mean.reshape(-1, *self.step_shape), variance.reshape(-1, *self.step_shape)
+        return origin, moments

@@ -11,6 +11,7 @@ from hmmfast._util.parameters import Group
 from hmmfast.emissions.elementwise import Elementwise
 from hmmfast.emissions.gaussian import Gaussian, GaussianLearner
 from hmmfast.emissions.learner import Learner, window_means
+from hmmfast.emissions.quantiles import mixture_quantile
 from hmmfast.emissions.scalars import RATE, REAL, Role, Value
 from hmmfast.emissions.support import Support
 from hmmfast.errors import at
@@ -95,6 +96,16 @@ class VonMises(Elementwise):
         resultants = (1 - variances) * np.exp(1j * means)
         resultant = (laws.reshape(laws.shape + (1,) * (means.ndim - 2)) * resultants).sum(axis=1)
         return wrapped(np.angle(resultant)), 1 - np.abs(resultant)
+
+    def quantile(self, level: float, laws: Floats, matrices: Floats, rows: Floats) -> Floats:
+        """From the angle opposite the mean, as `forecast_tails` counts."""
+        centres = self.forecast(laws, matrices, rows)[0].reshape(len(laws), self.width())
+
+        def angles(turns: Floats) -> Floats:
+            return centres + turns.clip(1e-12 - np.pi, np.pi - 1e-12)
+
+        turns = mixture_quantile(level, laws, lambda own: self.tails_at(angles(own), laws, rows), self.width())
+        return wrapped(angles(turns))
 
     def tails_of(self, values: Floats, *parameters: Floats) -> tuple[Floats, Floats]:
         return circular_tails(values, *parameters)

@@ -14,6 +14,7 @@ from hmmfast._data.inputs import Key
 from hmmfast._data.roles import By, Given
 from hmmfast._data.symbols import Symbols, count_symbols
 from hmmfast._inference.gaps import online
+from hmmfast._inference.gaps.online import Outputs
 from hmmfast._util.checks import (
     MAX_LEARNED_STATES,
     Floats,
@@ -327,7 +328,7 @@ class RecursiveEstimator(Storable):
         with self._lock:
             progress, data = driver.read(self._progress, chunk, Given(lengths, inputs, by))
             values = data.values
-            filtered = np.empty((len(data.values), self._n_states))
+            outputs = Outputs.empty(len(values), self._n_states)
             starts = NO_STARTS if data.offsets is None and progress.seen.n_steps > 0 else data.starts
             # Entry 0 is for rows that continue a sequence, and the others for the sequences that begin here.
             totals = np.zeros(len(starts) + 1)
@@ -338,7 +339,7 @@ class RecursiveEstimator(Storable):
                 progress, count = driver.prepared(progress, values[first : first + until_record])
                 rows = slice(first, first + count)
                 begun = starts_within(starts, first, first + count)
-                after, parts = driver.advanced(progress, values[rows], begun, filtered[rows], n_workers)
+                after, parts = driver.advanced(progress, values[rows], begun, outputs.at(rows), n_workers)
                 if after is None:
                     raise driver.failure(progress, data, rows, begun)
                 totals[starts.searchsorted(first) :][: len(parts)] += parts
@@ -349,10 +350,10 @@ class RecursiveEstimator(Storable):
                     progress = progress._replace(n_records=len(self._records))
             self._progress = progress
         if data.offsets is None:
-            return UpdateResult(data, float(totals.sum()), filtered)
+            return UpdateResult(data, float(totals.sum()), *outputs)
         log_likelihoods = np.zeros(len(data.offsets) - 1)
         log_likelihoods[np.diff(data.offsets) > 0] = totals[1:]
-        return lined_up(UpdateResult(data, log_likelihoods, filtered), data)
+        return lined_up(UpdateResult(data, log_likelihoods, *outputs), data)
 
 
 def _check_method(method: str, has_stays: bool) -> None:

@@ -1,5 +1,6 @@
 """The filter as a stream, and forecasts from it."""
 
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -32,6 +33,22 @@ def _stepper_for(model: HMM) -> FilterStep | None:
     if family.is_compiled and type(family).encode is Family.encode:
         return FilterStep(core.chain, core.kernel, None)
     return None
+
+
+def _matrices_and_rows(model: HMM, rows: Floats) -> tuple[Floats, Floats]:
+    """Into the steps of a forecast, and the emission's part of their rows."""
+    core = model.core
+    matrices = core.transition.matrices(core.form.transition_inputs(rows), slice(0, len(rows)))
+    return matrices, rows.reshape(len(rows), core.row_width)[:, : core.kernel.n_columns]
+
+
+def _quantile(model: HMM, states: Floats, rows: Floats, past: Past, level: float) -> Floats:
+    family = model.core.family
+    if isinstance(family, Categorical):
+        raise TypeError("symbols have no quantiles: the forecast's mean has the probability of each")
+    if model.core.n_lags:
+        return cast(Autoregressive, family).quantile_with_lags(level, model.transition, states, past)
+    return family.quantile(level, states, *_matrices_and_rows(model, rows))
 
 
 class Filter(Stream[tuple[Floats, int, Past]]):
@@ -92,19 +109,19 @@ class Filter(Stream[tuple[Floats, int, Past]]):
             with self._lock:
                 state, n_seen, past = self._progress
                 if (stepped := self._stepper.resume(chunk, state)) is not None:
-                    state, log_likelihood, filtered, predicted = stepped
+                    state, log_likelihood, filtered, predicted, log_score = stepped
                     self._progress = state, n_seen + 1, past
-                    return FilterResult.of_one_step(log_likelihood, filtered, predicted)
+                    return FilterResult.of_one_step(log_likelihood, filtered, predicted, log_score)
         data = self._read(chunk, inputs)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
-        laws = np.empty(shape), np.empty(shape)
+        arrays = np.empty(shape), np.empty(shape), np.empty(shape[0])
         with self._lock:
             state, n_seen, past = self._progress
             data = self._model.core.reader.inputs.attach(data, past.values)
-            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *laws)
+            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *arrays)
             self._progress = state, n_seen + shape[0], past
-        return FilterResult(data, log_likelihood, *laws)
+        return FilterResult(data, log_likelihood, *arrays)
 
     def forecast(self, steps: int, *, inputs: Any = None) -> Floats:
         """(steps, N): the laws of the next `steps` states. `inputs` has a row for each, if the chain depends on any."""
@@ -115,18 +132,17 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         return core.by_state(core.forecast(self._progress[0], np.empty((steps, 0)), False))
 
     def forecast_observations(self, steps: int, *, inputs: Any = None) -> Forecast:
-        """The mean and variance of each of the next `steps` observations; for symbols, their probabilities."""
+        """The mean, variance and quantiles of the next `steps` observations; for symbols, their probabilities."""
         core = self._model.core
         states, rows, past = self._ahead(steps, inputs)
         if core.stays is not None and core.family.n_conditioned and steps > 1:
             raise ValueError("with durations or min_duration, an autoregression can be forecast only one step ahead")
+        quantile = partial(_quantile, self._model, states, rows, past)
         if core.n_lags:
-            emission = cast(Autoregressive, core.family)
-            return Forecast(states, *emission.forecast_with_lags(self._model.transition, states, past))
-        matrices = core.transition.matrices(core.form.transition_inputs(rows), slice(0, steps))
-        return Forecast(
-            core.by_state(states), *core.family.forecast(states, matrices, rows[:, : core.kernel.n_columns])
-        )
+            moments = cast(Autoregressive, core.family).forecast_with_lags(self._model.transition, states, past)
+        else:
+            moments = core.family.forecast(states, *_matrices_and_rows(self._model, rows))
+        return Forecast.of(core.by_state(states), *moments, quantile)
 
     def _ahead(self, steps: int, inputs: Any) -> tuple[Floats, Floats, Past]:
         """The chain's next laws, the kernels' rows for them, and the past that they follow."""

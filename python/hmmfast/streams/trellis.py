@@ -101,13 +101,14 @@ class ScoresFilter(_ScoresStream):
         worker_count(workers)
         with self._lock:
             state, n_seen = self._moment
-            state, gain, filtered, predicted = self._filtered(self._moment, rows)
+            state, gain, filtered, predicted, log_scores = self._filtered(self._moment, rows)
             if gain == -np.inf:
                 self._check(rows)
                 raise dead_end(0, n_seen + first_impossible(self._advance, self._moment, rows))
             self._moment = state, n_seen + len(rows)
         n_moves = len(rows) if n_seen else max(len(rows) - 1, 0)
-        return FilterResult(Sequences(rows), gain + self._graph.top * n_moves, filtered, predicted)
+        log_scores[len(rows) - n_moves :] += self._graph.top
+        return FilterResult(Sequences(rows), gain + self._graph.top * n_moves, filtered, predicted, log_scores)
 
     def forecast(self, steps: int, *, inputs: Any = None) -> Floats:
         """(steps, N): the laws of the next `steps` states, were their scores all zero."""
@@ -117,16 +118,18 @@ class ScoresFilter(_ScoresStream):
     def forecast_observations(self, steps: int, *, inputs: Any = None) -> Forecast:
         raise TypeError("forecast_observations needs an HMM, since a Trellis has no law for its scores")
 
-    def _filtered(self, moment: tuple[Floats, int], rows: NDArray[Any]) -> tuple[Floats, float, Floats, Floats]:
-        """The state after these rows, their gain, and their filtered and predicted laws."""
+    def _filtered(self, moment: tuple[Floats, int], rows: NDArray[Any]) -> tuple[Floats, float, Floats, Floats, Floats]:
+        """The state after these rows, their gain, their filtered and predicted laws, and each one's gain."""
         graph = self._graph
         opens = moment[1] == 0
         wide = np.empty((4, len(rows), graph.n_states))
-        state, gain = filtering.resume(graph.chain, graph.emission, self._observations(rows, opens), moment[0], *wide)
+        gains = np.empty(len(rows))
+        scores = self._observations(rows, opens)
+        state, gain = filtering.resume(graph.chain, graph.emission, scores, moment[0], *wide, gains)
         if opens and len(rows) and graph.initial is not None:
             wide[1, 0] = 1
             wide[3, 0] = graph.initial / np.log(2)
-        return state, gain, _laws(wide[0], wide[2]), _laws(wide[1], wide[3])
+        return state, gain, _laws(wide[0], wide[2]), _laws(wide[1], wide[3]), gains
 
     def _advance(self, moment: tuple[Floats, int], rows: NDArray[Any]) -> tuple[Floats, int] | None:
         state, gain, *_ = self._filtered(moment, rows)

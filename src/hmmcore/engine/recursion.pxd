@@ -60,6 +60,8 @@ cdef struct Work:
     # A vector for each step of the block.
     vd* log_scale  # the logarithm of what `density` was divided by
     vd* wide_log_scale  # the same for `wide_density`
+    vd* log_factor  # where the filter gives its laws, c is exp(log_factor) times `normaliser`
+    vd* normaliser
     vd* path  # Viterbi's states
 
     vd* spare  # N_SPARE_ROWS rows, which do not outlive a step

@@ -325,6 +325,8 @@ cdef class Recursion:
         work.log_density = carve(&carver, BLOCK * row)
         work.wide_density.mantissa = carve(&carver, BLOCK * row)
         work.wide_log_scale = carve(&carver, BLOCK)
+        work.log_factor = carve(&carver, BLOCK)
+        work.normaliser = carve(&carver, BLOCK)
         work.path = carve(&carver, BLOCK if self.maximises else 0)
         work.interleaved = <double*>carve(&carver, self.staging_size() if by_lane else 0)
         work.staging = <double*>carve(&carver, self.staging_size() * n_pieces(layout) // LANES)

@@ -8,13 +8,16 @@ def tails_after(n_observed: float, highest: float, lowest: float) -> Floats: ...
 
 class Online:
     def first_state(self) -> dict[str, Any]: ...
-    def peek(self, row: Observations, opens: bool, state: dict[str, Any], filtered: Floats) -> float: ...
+    def peek(
+        self, row: Observations, opens: bool, state: dict[str, Any], filtered: Floats, log_scores: Floats
+    ) -> float: ...
     def update(
         self,
         observations: Observations,
         starts: Integers,
         state: dict[str, Any],
         filtered: Floats,
+        log_scores: Floats | None = None,
         gaps: MovingPatches | None = None,
         n_ahead: int = 0,
     ) -> tuple[dict[str, Any], Floats]: ...

@@ -15,7 +15,7 @@ from hmmcore.base.arrays cimport zeros
 from hmmcore.base.simd cimport LANES, lane, vd
 from hmmcore.base.estimable cimport SCALE, Span
 from hmmcore.engine.recursion cimport row_width
-from hmmcore.filter cimport LAWS, Filter, resume_with, rows_of
+from hmmcore.filter cimport LAWS, Filter, resume_with, rows_of, scores_of
 
 from hmmcore.filter import start_state
 
@@ -174,6 +174,7 @@ cdef class Online(Tangent):
             self.count_repeats(work.block)
             self.learn(work)
             self.store_law(work, work.saved.filtered, self.filtered, NULL)
+            self.store_scores(work)
             done += work.block.n_steps
         work.step = first_step
         work.block = block
@@ -203,19 +204,20 @@ cdef class Online(Tangent):
             raise ValueError("n_seen is negative")
         return 0
 
-    def peek(self, row, bint opens, dict state not None, filtered):
+    def peek(self, row, bint opens, dict state not None, filtered, log_scores):
         """Filter one row, of shape (1, D), and learn nothing from it. Returns its log-likelihood."""
         self.load_state(row, state)
         cdef Filter plain = Filter.__new__(Filter)
         plain.bind(self.chain, self.emission, row)
         plain.filtered = rows_of(plain, filtered)
+        plain.log_scores = scores_of(plain, log_scores)
         predicted = np.empty_like(filtered)
         plain.predicted = rows_of(plain, predicted)
         return resume_with(plain, 0, 1, state["filter"], opens)[1]
 
-    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered,
+    def update(self, observations, const int64_t[::1] starts not None, dict state not None, filtered, log_scores=None,
                MovingPatches gaps=None, Py_ssize_t n_ahead=0):
-        """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered`.
+        """Run a chunk in which new sequences begin at the rows `starts`, and fill `filtered` and any `log_scores`.
 
         Returns the next state, and the log-likelihoods of the rows before the first start and of each sequence. It
         stops at one that is -inf. An autoregression needs `gaps` if a missing value is near. `n_ahead` is as for
@@ -229,6 +231,7 @@ cdef class Online(Tangent):
         if gaps is not None:
             gaps.time -= self.observations.length  # the chunk is the end of their series
         self.filtered = rows_of(self, filtered)
+        self.log_scores = scores_of(self, log_scores)
         filter_state = state["filter"]
 
         cdef Py_ssize_t s, end

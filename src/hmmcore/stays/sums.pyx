@@ -22,6 +22,7 @@ from libc.string cimport memcpy, memmove, memset
 
 from hmmcore.base.layout cimport largest, padded
 from hmmcore.base.simd cimport (
+    LN2,
     LOWEST,
     TINY,
     exponent_of,
@@ -430,7 +431,10 @@ cdef class Sums(Passes):
         work.saved.is_wide[t] = True
         self.note_prediction(work, t)
         self.scale_by(work, after)
-        add_mass(work, over(after, before))
+        mass = over(after, before)
+        add_mass(work, mass)
+        work.log_factor[t] = work.wide_log_scale[t] + mass.exponent * LN2
+        work.normaliser[t] = splat(mass.mantissa)
 
     cdef void note_prediction(self, Work* work, int t) noexcept nogil:
         """For a subclass: step t has its laws, and the windows have yet to take it."""

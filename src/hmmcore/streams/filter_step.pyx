@@ -40,6 +40,7 @@ cdef class FilterStep:
     cdef Buffer observation, scratch, seams
     cdef dict codes
     cdef tuple shape
+    cdef double log_score
 
     def __init__(self, Chain chain not None, Emission emission not None, dict codes):
         self.observation = zeros(emission.n_columns)
@@ -49,6 +50,7 @@ cdef class FilterStep:
         self.tasks = Tasks.__new__(Tasks)
         self.recursion.bind(chain, emission, self.observation.array[None])
         self.recursion.prepare(False)
+        self.recursion.log_scores = &self.log_score
         self.scratch = zeros(self.recursion.arrange(&self.work, False, 0, NULL))
         self.recursion.arrange(&self.work, False, 0, self.scratch.data)
         self.seams = zeros(seams_size(chain.n_carried))
@@ -78,7 +80,7 @@ cdef class FilterStep:
         return True
 
     def resume(self, chunk, state):
-        """As hmmcore.filter.resume, returning its laws too. None for any other chunk, or an impossible one."""
+        """As hmmcore.filter.resume, returning its laws and its log c too. None for any other chunk, or an impossible one."""
         if not self.take(chunk):
             return None
         cdef Py_ssize_t n = self.recursion.chain.n_carried
@@ -98,4 +100,4 @@ cdef class FilterStep:
         if log_likelihood == -INFINITY:
             return None
         write_state(&piece, n, memory_of(after, size))
-        return after, log_likelihood, filtered, predicted
+        return after, log_likelihood, filtered, predicted, self.log_score

@@ -1,6 +1,6 @@
 """Recursive estimation across gaps. The estimator's state gains a `Past` under each of the names in PASTS."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,22 +21,36 @@ PASTS = "past", "past_of_waiting"
 """Of the next observation; and, for stepwise EM, of the first that waits to be smoothed, if that lacks a lag."""
 
 
+class Outputs(NamedTuple):
+    """Where an update puts what it gives for each step."""
+
+    filtered: Floats
+    log_scores: Floats
+
+    @classmethod
+    def empty(cls, length: int, n_states: int) -> Self:
+        return cls(np.empty((length, n_states)), np.empty(length))
+
+    def at(self, rows: slice) -> Self:
+        return type(self)(self.filtered[rows], self.log_scores[rows])
+
+
 def update(
     kernel: Online,
     n_lags: int,
     values: NDArray[Any],
     starts: Integers,
     state: State,
-    filtered: Floats,
+    outputs: Outputs,
     n_ahead: int = 0,
 ) -> tuple[State, Floats]:
     """As hmmcore.fitting.online.Online.update, for any emission."""
     if n_lags == 0:
-        return kernel.update(values, starts, state, filtered, None, n_ahead)
+        return kernel.update(values, starts, state, *outputs, None, n_ahead)
     past, past_of_waiting = state.get("past", NO_PAST), state.get("past_of_waiting", NO_PAST)
     is_blockwise = "waiting" in state
     if not (has_gaps(values, n_lags, past) or (is_blockwise and has_gaps(state["waiting"], n_lags, past_of_waiting))):
-        after, log_likelihoods = kernel.update(values, starts, state, filtered)
+        after, log_likelihoods = kernel.update(values, starts, state, *outputs)
         past, rows = (NO_PAST, values[starts[-1] :]) if len(starts) else (past, values)
         after["past"] = past.followed_by(rows, n_lags)
         return after, log_likelihoods
@@ -44,7 +58,7 @@ def update(
     bridge = Bridge(numbers_of(state["raw"], n_lags), values[:, 0], starts, past)
     counter = _BlockCounter(past_of_waiting) if is_blockwise else None
     gaps = MovingPatches(bridge.filter, counter)
-    after, log_likelihoods = kernel.update(values, starts, state, filtered, gaps)
+    after, log_likelihoods = kernel.update(values, starts, state, *outputs, gaps)
     if log_likelihoods.min() > -np.inf:
         after["past"] = bridge.after(gaps.finish())
     if counter is not None and counter.past.mixture is not None:

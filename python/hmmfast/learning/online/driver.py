@@ -18,6 +18,7 @@ from hmmfast._data.sequences import Sequences, as_chunk
 from hmmfast._data.symbols import count_symbols
 from hmmfast._inference.failures import first_impossible
 from hmmfast._inference.gaps.bridge import readable
+from hmmfast._inference.gaps.online import Outputs
 from hmmfast._util.checks import Floats, Integers
 from hmmfast.emissions.categorical import Categorical
 from hmmfast.emissions.densities import check_observations
@@ -167,15 +168,16 @@ class Driver:
         return progress._replace(method=method, state=method.first_state | carried | {"filter": vector})
 
     def advanced(
-        self, progress: Progress, values: NDArray[Any], starts: Integers, filtered: Floats, workers: int
+        self, progress: Progress, values: NDArray[Any], starts: Integers, outputs: Outputs, workers: int
     ) -> tuple[Progress | None, Floats]:
         """Take a prepared piece, as Method.advance does. None stands for the next progress if it is impossible."""
         method, state, _, buffer, seen, position, *_ = progress
         if method is None:
-            filtered[:] = 1 / self.n_states
+            outputs.filtered[:] = 1 / self.n_states
+            outputs.log_scores[:] = 0
             parts = np.zeros(len(starts) + 1)
         else:
-            state, parts = method.advance(state, values, starts, filtered)
+            state, parts = method.advance(state, values, starts, outputs)
             if parts.min() == -np.inf:
                 return None, parts
         inputs = self.running(progress)[0].start.core.reader.inputs if progress.form is None else progress.form.inputs
@@ -229,8 +231,8 @@ class Driver:
 
         def advance(before: tuple[State, int], part: NDArray[Any]) -> tuple[State, int] | None:
             end = before[1] + len(part)
-            laws = np.empty((len(part), self.n_states))
-            after, parts = method.advance(before[0], part, starts_within(starts, before[1], end), laws)
+            outputs = Outputs.empty(len(part), self.n_states)
+            after, parts = method.advance(before[0], part, starts_within(starts, before[1], end), outputs)
             return None if parts.min() == -np.inf else (after, end)
 
         offset = first_impossible(advance, (state, 0), data.values[rows])
@@ -274,6 +276,6 @@ def _restarted(
     if log_likelihood > -np.inf:  # a stray that the fit passed over can overflow
         state["filter"] = caught_up
     if core.n_ahead:
-        held, log_likelihood = method.holding(state, recent[-1:], len(recent) == 1, np.empty((1, core.n_states)))
+        held, log_likelihood = method.holding(state, recent[-1:], len(recent) == 1, Outputs.empty(1, core.n_states))
         state = held if log_likelihood > -np.inf else state
     return progress._replace(method=method, state=state)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hmmcore.fitting.online import Online
 from hmmcore.transitions.chain import Chain
 from hmmfast._inference.gaps import online
+from hmmfast._inference.gaps.online import Outputs
 from hmmfast._util.checks import Floats, Integers, whole_number
 from hmmfast.model import HMM, with_table
 from hmmfast.storage import stored_array
@@ -53,35 +54,35 @@ class Method:
         return state | {"held": np.zeros(core.row_width), "holding": np.zeros(2)} if core.n_ahead else state
 
     def _take(
-        self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats, n_ahead: int
+        self, state: State, values: NDArray[Any], starts: Integers, outputs: Outputs, n_ahead: int
     ) -> tuple[State, Floats]:
-        return online.update(self._kernel, self.start.core.n_lags, values, starts, state, filtered, n_ahead)
+        return online.update(self._kernel, self.start.core.n_lags, values, starts, state, outputs, n_ahead)
 
-    def _peek(self, state: State, row: Floats, opens: bool, filtered: Floats) -> float:
-        return self._kernel.peek(row, opens, state, filtered)
+    def _peek(self, state: State, row: Floats, opens: bool, outputs: Outputs) -> float:
+        return self._kernel.peek(row, opens, state, *outputs)
 
-    def holding(self, state: State, row: Floats, opens: bool, filtered: Floats) -> tuple[State, float]:
+    def holding(self, state: State, row: Floats, opens: bool, outputs: Outputs) -> tuple[State, float]:
         """The state that waits to learn from this (1, D) row until the next comes; and its log-likelihood."""
-        log_likelihood = self._peek(state, row, opens, filtered)
+        log_likelihood = self._peek(state, row, opens, outputs)
         holding = np.array([_OPENS if opens else _CONTINUES, log_likelihood])
         return state | {"held": row[0].copy(), "holding": holding}, log_likelihood
 
-    def advance(self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats) -> tuple[State, Floats]:
+    def advance(self, state: State, values: NDArray[Any], starts: Integers, outputs: Outputs) -> tuple[State, Floats]:
         """As hmmcore.fitting.online.Online.update. A chain with inputs holds its last row back."""
         if not self.start.core.n_ahead:
-            return self._take(state, values, starts, filtered, 0)
+            return self._take(state, values, starts, outputs, 0)
         held_does, reported = state["holding"]
         parts = np.zeros(len(starts) + 1)
         if held_does != _NOTHING:
             rows = np.stack([state["held"], values[0]])
             begun = np.zeros(int(held_does == _OPENS), np.int64)
-            state, gains = self._take(state, rows, begun, np.empty((2, filtered.shape[1])), 1)
+            state, gains = self._take(state, rows, begun, Outputs.empty(2, self.start.n_states), 1)
             parts[0] = gains.sum() - reported
         last = len(values) - 1
-        state, gains = self._take(state, values, starts[starts < last], filtered, 1)
+        state, gains = self._take(state, values, starts[starts < last], outputs, 1)
         parts[: len(gains)] += gains
         if parts.min() > -np.inf:
-            state, gain = self.holding(state, values[last:], last in starts[-1:], filtered[last:])
+            state, gain = self.holding(state, values[last:], last in starts[-1:], outputs.at(slice(last, None)))
             parts[-1] += gain
         return state, parts
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hmmcore.fitting.online import Scores
 from hmmfast._inference.gaps import online
+from hmmfast._inference.gaps.online import Outputs
 from hmmfast._inference.structure import mutable_copy, step_limits
 from hmmfast._util.checks import Floats, Integers
 from hmmfast.learning import uncertainty
@@ -60,12 +61,12 @@ class Rebuilding(Method):
             self._current = model, self._scores_of(model)
         return *self._current, state | dict.fromkeys(("raw", "floors"), model.core.table())
 
-    def _peek(self, state: State, row: Floats, opens: bool, filtered: Floats) -> float:
+    def _peek(self, state: State, row: Floats, opens: bool, outputs: Outputs) -> float:
         _, kernel, whole_state = self._kernel_for(state)
-        return kernel.peek(row, opens, whole_state, filtered)
+        return kernel.peek(row, opens, whole_state, *outputs)
 
     def _take(
-        self, state: State, values: NDArray[Any], starts: Integers, filtered: Floats, n_ahead: int
+        self, state: State, values: NDArray[Any], starts: Integers, outputs: Outputs, n_ahead: int
     ) -> tuple[State, Floats]:
         log_likelihoods = np.zeros(len(starts) + 1)
         first = 0
@@ -77,11 +78,11 @@ class Rebuilding(Method):
             part = starts_within(starts, first, end)
             rows = slice(first, end + n_ahead)
             n_lags = model.core.n_lags
-            after, parts = online.update(kernel, n_lags, values[rows], part, whole_state, filtered[rows], n_ahead)
+            after, parts = online.update(kernel, n_lags, values[rows], part, whole_state, outputs.at(rows), n_ahead)
             log_likelihoods[starts.searchsorted(first) :][: len(parts)] += parts
             del after["raw"], after["floors"]
             state = state | after | {"laws": state["laws"].copy()}
-            state["laws"][done : done + end - first] = filtered[first:end]
+            state["laws"][done : done + end - first] = outputs.filtered[first:end]
             if state["n_seen"] >= period and parts.min() > -np.inf:
                 state |= {"n_seen": 0, "n_moved": state["n_moved"] + period}
                 state |= self._move(state, model, state["scores"][:period], state["laws"][:period])

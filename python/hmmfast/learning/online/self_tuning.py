@@ -11,6 +11,7 @@ from hmmcore.fitting.stepwise_em import StepwiseEM
 from hmmfast._data.inputs import Columns
 from hmmfast._data.sequences import Sequences
 from hmmfast._inference import structure
+from hmmfast._inference.gaps.online import Outputs
 from hmmfast._inference.structure import mutable_copy, natural_units, own_scales
 from hmmfast._util.arrays import ratio
 from hmmfast._util.checks import Floats, Integers, check_dense
@@ -91,7 +92,7 @@ class SelfTuning(Method):
         errors = _errors_by_simulation(model, visits, values, starts)
 
         twin = type(self)(model, self._memory, self.worth(state))
-        twin_state, _ = twin.advance(twin.first_state, values, starts, np.empty((len(values), model.n_states)))
+        twin_state, _ = twin.advance(twin.first_state, values, starts, Outputs.empty(len(values), model.n_states))
         dispersion = ratio(self._spread(state), twin._spread(twin_state))
         exposure = model.core.exposures(visits)
         chances = structure.chances_in(model.core, np.ones(len(visits)))
