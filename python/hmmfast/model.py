@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmcore.base.arrays import SideBySide
-from hmmfast._data.frames import Names
+from hmmfast._data.frames import Label, Names
 from hmmfast._data.inputs import materialised
 from hmmfast._data.roles import By, Given, transition_rows
 from hmmfast._data.sequences import Sequences
+from hmmfast._data.state_labels import KnownStates, StateNames, checked_state_names, lined_up_with
 from hmmfast._inference.best_paths import best_paths
 from hmmfast._inference.core import Core
-from hmmfast._inference.known import known_states_of
+from hmmfast._inference.naming import labels_of, parameter_report
 from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._inference.skipping import path_of, result_of
 from hmmfast._util.checks import (
@@ -69,6 +70,8 @@ class HMM(Immutable):
         The law of a stay's further steps, from 0. The diagonal of `transition` must then be zero. By default that law
         is geometric, by the diagonal. With `initial`, the first stay begins at the first step; without it, the chain
         is in equilibrium over states and ages.
+    state_names : list of str or numbers, optional
+        `known_states` may use them, and segments, frames and plots show them. Arrays always have the states' numbers.
     columns : list of str, optional
         With them, a pandas or Polars frame has its columns picked by name. Arrays are always read by position.
 
@@ -80,12 +83,14 @@ class HMM(Immutable):
     `transitions`, of shape (T, N, N), replaces a constant matrix step by step in the same way. `workers` caps the
     threads, and never changes a bit of the result. Data of probability zero raises ImpossibleSequenceError, except in
     `log_likelihood`; with `on_impossible="skip"`, such a sequence gets blank rows and is listed in `impossible`.
-    `known_states` has a state for each step, or -1 or NaN: results are then for the data and those states together.
+    `known_states` has a state for each step, or -1 or a missing value; or it names a column of them. Results are then
+    for the data and those states together.
     """
 
     emission: Emission
     n_states: int
     columns: Names | None
+    state_names: StateNames | None
     core: Core
     """How the rest of the library reaches the model. It is not public API."""
 
@@ -98,8 +103,9 @@ class HMM(Immutable):
         columns: Iterable[str] | None = None,
         min_duration: ArrayLike | None = None,
         durations: Emission | None = None,
+        state_names: Iterable[Label] | None = None,
     ) -> None:
-        self._build(transition, emission, initial, columns, min_duration, durations)
+        self._build(transition, emission, initial, columns, min_duration, durations, state_names)
         if initial is None and not self.core.initial.all():
             check_recurrent(transition_part(self.core.table()), "give the law of the first state as initial=")
 
@@ -120,6 +126,7 @@ class HMM(Immutable):
         columns: Iterable[str] | None = None,
         min_duration: ArrayLike | None = None,
         durations: Emission | None = None,
+        state_names: Iterable[Label] | None = None,
     ) -> None:
         chain = with_stays(transition_of(transition), durations, min_duration)
         n = chain.n_states
@@ -139,12 +146,13 @@ class HMM(Immutable):
             family = family.as_part()
         if isinstance(chain, StayTransition):
             check_combination(family, opening is not None)
-        self._adopt(Core(chain, family, law, initial is None, columns, opening=opening), emission)
+        self._adopt(Core(chain, family, law, initial is None, columns, opening=opening), emission, state_names)
         if self.core.stays is not None:
             check_window(self.core.stay_laws)
 
-    def _adopt(self, core: Core, emission: Emission) -> None:
+    def _adopt(self, core: Core, emission: Emission, state_names: Iterable[Label] | None) -> None:
         self._set(core=core, emission=emission, n_states=core.n_states, columns=core.reader.names)
+        self._set(state_names=checked_state_names(state_names, core.n_states))
 
     @property
     def transition(self) -> Any:
@@ -183,11 +191,24 @@ class HMM(Immutable):
         transition = self.core.transition.stored()
         initial = None if self.core.is_stationary else self.initial
         fields = {"transition": transition, "emission": self.emission, "initial": initial, "columns": self.columns}
+        fields |= {} if self.state_names is None else {"state_names": self.state_names}
         return fields if self.core.stays is None else fields | self.core.stays.fields()
 
     def with_columns(self, names: Iterable[str] | None) -> Self:
         """The same model with these names for its columns, or with none."""
         return replaced(self, columns=names)
+
+    def with_state_names(self, names: Iterable[Label] | None) -> Self:
+        """The same model with these names for its states, or with none."""
+        return replaced(self, state_names=names)
+
+    def _repr_html_(self) -> str:
+        return parameter_report(self.core, lambda: self.parameter_labels, self.state_names).html()
+
+    @property
+    def parameter_labels(self) -> list[str]:
+        """As `parameter_names`, but with the names of states, columns, inputs and symbols, wherever it has them."""
+        return labels_of(self.core, self.state_names)
 
     @property
     def parameters(self) -> Floats:
@@ -212,9 +233,12 @@ class HMM(Immutable):
     ) -> tuple[Core, Sequences]:
         """The model and the data of one call. Only the kernels can read its values, unless they are `materialised`."""
         reader = self.core.reader
+        known, y = (None, y) if known_states is None else KnownStates.read(known_states, y)
         data = reader.inputs.attach_in_place(reader.observations(y, *given))
         core = self.core if transitions is None else self.core.under(transitions, len(data.values), data)
-        return core if known_states is None else core.knowing(known_states_of(known_states, data, self.n_states)), data
+        if known is not None:
+            core = core.knowing(lined_up_with(known.numbered(self.state_names, self.n_states), data))
+        return core, data
 
     @overload
     def log_likelihood(
@@ -275,7 +299,7 @@ class HMM(Immutable):
     ) -> FilterResult:
         """The law of each state given the observations so far."""
         core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
-        return result_of(Core.filter, core, data, on_impossible, worker_count(workers))
+        return result_of(Core.filter, core, data, on_impossible, worker_count(workers)).named(self.state_names)
 
     def smooth(
         self,
@@ -293,14 +317,14 @@ class HMM(Immutable):
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
         core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
-            return result_of(Core.smooth, core, data, on_impossible, worker_count(workers))
+            return result_of(Core.smooth, core, data, on_impossible, worker_count(workers)).named(self.state_names)
         return result_of(
             lambda own, rows, n_workers: own.smooth_at_lag(rows, lag, n_workers),
             core,
             materialised(data),
             on_impossible,
             worker_count(workers),
-        )
+        ).named(self.state_names)
 
     def sample_paths(
         self,
@@ -342,7 +366,7 @@ class HMM(Immutable):
         """
         core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
         states = None if out is None else _checked_path(out, data.values, self.n_states)
-        return path_of(core, data, on_impossible, worker_count(workers), states)
+        return path_of(core, data, on_impossible, worker_count(workers), states).named(self.state_names)
 
     def best_paths(
         self,
@@ -432,7 +456,12 @@ class HMM(Immutable):
 
 
 def model_of(
-    table: Floats, like: Family, is_stationary: bool, columns: Names | None = None, form: ChainForm = CONSTANT_CHAIN
+    table: Floats,
+    like: Family,
+    is_stationary: bool,
+    columns: Names | None = None,
+    form: ChainForm = CONSTANT_CHAIN,
+    state_names: StateNames | None = None,
 ) -> HMM:
     """The model with this parameter table, whose emission has the form of `like`."""
     emission = like.with_table(form.layout(table.shape[1]).emission(table)).as_emission()
@@ -440,6 +469,7 @@ def model_of(
     transition = transition_part(table) if driven is None else driven.stored()
     initial = None if is_stationary else initial_part(table) if opening is None else opening.linear
     fields = {"transition": transition, "emission": emission, "initial": initial, "columns": columns}
+    fields["state_names"] = state_names
     return restored(HMM, fields | (driven.fields() if isinstance(driven, StayTransition) else {}))
 
 
@@ -447,7 +477,8 @@ def with_table(model: HMM, table: Floats, is_stationary: bool | None = None) -> 
     """The same model with another parameter table, which may be flat."""
     core = model.core
     is_stationary = core.is_stationary if is_stationary is None else is_stationary
-    return model_of(table.reshape(-1, model.n_states), core.family, is_stationary, model.columns, core.form)
+    table = table.reshape(-1, model.n_states)
+    return model_of(table, core.family, is_stationary, model.columns, core.form, model.state_names)
 
 
 def checked_model(model: object) -> HMM:

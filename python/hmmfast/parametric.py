@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.base.types import Jacobian
+from hmmfast._data.frames import Label
 from hmmfast._inference.core import Core
 from hmmfast._inference.structure import is_counted, laws_of, row_kinds, step_limits
 from hmmfast._util.arrays import ratio
@@ -178,7 +179,7 @@ class ParametricHMM(HMM):
         built = build(theta.copy())
         if not isinstance(built, HMM):
             raise TypeError(f"build must return an HMM, not {type(built).__name__}")
-        self._adopt(ParametricCore(build, theta, jacobian, built.core, columns), built.emission)
+        self._adopt(ParametricCore(build, theta, jacobian, built.core, columns), built.emission, built.state_names)
         self._set(build=build, _theta=theta, _given_jacobian=jacobian, _names=names)
 
     def _fields(self) -> dict[str, Any]:
@@ -188,6 +189,13 @@ class ParametricHMM(HMM):
     @property
     def parameters(self) -> Floats:
         return self._theta.copy()
+
+    def with_state_names(self, names: Iterable[Label] | None) -> Self:
+        raise TypeError("a ParametricHMM has the state_names of the model that `build` returns")
+
+    @property
+    def parameter_labels(self) -> list[str]:
+        return self.parameter_names
 
     @property
     def parameter_names(self) -> list[str]:

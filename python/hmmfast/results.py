@@ -1,17 +1,25 @@
 """What the inference calls return. Rows of many sequences are concatenated; `split` parts them again."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmfast._data.alphabet import Alphabet
 from hmmfast._data.sequences import Sequences
+from hmmfast._data.state_labels import StateNames
 from hmmfast._util.checks import Floats, Integers, real_array, require
+from hmmfast._util.report import Report
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROWS_SHOWN = 10
+_COLUMNS_SHOWN = 16
 
 
 def total_of(log_probs: float | Floats) -> float:
@@ -35,6 +43,7 @@ class Result:
     _labels: Any = None
     _order: Integers | None = None
     """The frame's row for each step of the sequences in turn, if the arrays are in the frame's order."""
+    _state_names: StateNames | None = None
 
     def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
         self._offsets = sequences.offsets
@@ -47,6 +56,19 @@ class Result:
     def _sequences(self) -> Sequences:
         data = Sequences(getattr(self, self._ARRAYS[0]), self._offsets, self._labels, order=self._order)
         return data._replace(values=data.arranged(data.values))
+
+    def named(self, state_names: StateNames | None) -> Self:
+        """For the rest of the library: this result, whose segments and frames will show these names."""
+        if state_names is not None:
+            self._state_names = state_names
+        return self
+
+    def _shown(self, states: NDArray[Any]) -> NDArray[Any]:
+        """By their names, if they have any. A step that was skipped has none."""
+        if self._state_names is None:
+            return states
+        names = Alphabet(self._state_names).array
+        return (np.append(names.astype(object), np.array(None)) if (states < 0).any() else names)[states]
 
     @property
     def lengths(self) -> Integers:
@@ -65,14 +87,19 @@ class Result:
         log_probs = np.atleast_1d(self._log_probs).tolist()
         arrays = [data.arranged(getattr(self, name)) for name in self._ARRAYS]
         return [
-            type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays))
+            type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays)).named(
+                self._state_names
+            )
             for s, sequence in enumerate(data.each())
         ]
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         arrays = {name: getattr(self, name) for name in self._ARRAYS}
         return {
-            f"{name}_{i}": column for name, rows in arrays.items() if rows.ndim == 2 for i, column in enumerate(rows.T)
+            f"{name}_{state}": column
+            for name, rows in arrays.items()
+            if rows.ndim == 2
+            for state, column in zip(self._state_names or range(rows.shape[1]), rows.T, strict=True)
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -85,6 +112,16 @@ class Result:
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}: {getattr(self, name).shape}" for name in self._ARRAYS)
         return f"{type(self).__name__}({shapes}, {self._TOTAL}={getattr(self, self._TOTAL):.10g})"
+
+    def _repr_html_(self) -> str:
+        """Its first rows."""
+        head = copy.copy(self)
+        vars(head).update((name, getattr(self, name)[:_ROWS_SHOWN]) for name in self._ARRAYS)
+        columns = dict(islice(head._columns().items(), _COLUMNS_SHOWN))
+        steps = range(_ROWS_SHOWN) if self._labels is None else self._labels[:_ROWS_SHOWN]
+        cells = [[f"{x:.4f}" if isinstance(x, float) else str(x) for x in own.tolist()] for own in columns.values()]
+        rows = [[str(step), *row] for step, *row in zip(steps, *cells, strict=False)]
+        return Report([repr(self)], ["step", *columns], rows).html()
 
 
 Lined = TypeVar("Lined", bound=Result)
@@ -196,7 +233,7 @@ class PathResult(Result):
             "sequence": sequence,
             "start": starts - bounds[sequence],
             "end": ends - bounds[sequence],
-            "state": np.asarray(states[starts]),
+            "state": self._shown(np.asarray(states[starts])),
         }
         if self._labels is None:
             return np.rec.fromarrays(list(table.values()), [(name, column.dtype) for name, column in table.items()])
@@ -213,7 +250,7 @@ class ViterbiResult(PathResult):
     """The log of the joint probability of that path and the observations."""
 
     def _columns(self) -> dict[str, NDArray[Any]]:
-        return {"state": self.states}
+        return {"state": self._shown(self.states)}
 
 
 class Alignment(PathResult):

@@ -71,6 +71,7 @@ SUBJECTS = {
     "newton with inputs": (lambda: hf.RecursiveEstimator(DRIVEN, method="newton"), FRAME[:70]),
     "warming up with inputs": (lambda: hf.RecursiveEstimator(2, {"y": "gaussian"}, on={"transition": "x"}), FRAME[:70]),
     "durations": (lambda: STAYING, Y),
+    "names": (lambda: hf.HMM(Q, hf.Categorical(Q, "AB", unknown="missing"), state_names=["rest", 7]), TEXT),
     "minimum stay": (lambda: hf.HMM(Q, NORMAL.emission, [0.5, 0.5], min_duration=[3, 2]), Y),
     "filter with durations": (lambda: hf.Filter(STAYING), Y),
     "smoother with durations": (lambda: hf.FixedLagSmoother(STAYING, 3), Y),

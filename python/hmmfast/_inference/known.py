@@ -13,24 +13,13 @@ from hmmcore.base.types import LogProbs
 from hmmcore.emissions.base import Emission as Kernel
 from hmmcore.emissions.labelled import Labelled
 from hmmcore.transitions.chain import Chain
-from hmmcore.trellis.checks import states_or_unknown
 from hmmfast._data.inputs import materialised
-from hmmfast._data.sequences import Sequences, gather
+from hmmfast._data.sequences import Sequences
 from hmmfast._inference.parts import ModelParts
 from hmmfast.emissions.densities import Recursion
 from hmmfast.errors import ImpossibleSequenceError
 
 States = NDArray[np.int32]
-
-
-def known_states_of(known_states: Any, data: Sequences, n_states: int) -> States:
-    """A state or -1 for each of the data's rows."""
-    given = gather(known_states, name="known_states")
-    if given.values.shape != (len(data.values),):
-        raise ValueError(f"known_states has shape {given.values.shape}, but y has {len(data.values)} observations")
-    if given.offsets is not None and data.order is None and not np.array_equal(given.offsets, data.bounds):
-        raise ValueError("known_states is a list whose sequences do not have the lengths of those of y")
-    return data.arranged(states_or_unknown(given.values, n_states))
 
 
 def labelled(model: ModelParts, kernel: Kernel, values: NDArray[Any], time: int = 0) -> tuple[Kernel, NDArray[Any]]:

@@ -82,7 +82,7 @@ def _encoding(text: str) -> str:
         raise ArgumentTypeError(f"{text!r} is not a known encoding") from None
 
 
-def _add_data(parser: ArgumentParser, has_model: bool) -> None:
+def _add_data(parser: ArgumentParser, has_model: bool, takes_states: bool) -> None:
     parser.add_argument(
         "data",
         nargs="+",
@@ -103,6 +103,12 @@ def _add_data(parser: ArgumentParser, has_model: bool) -> None:
     add("--row-width", type=_whole_number(1, 1 << 31), metavar="WIDTH", help="in ChromHMM's files (default: 200)")
     add = _add_layout(parser, has_model)
     add("--column", "-c", dest="columns", action="append", metavar="C", help="a name, or a number from 1; repeatable")
+    if takes_states:
+        add(
+            "--known-states",
+            metavar="C",
+            help="a column with each row's state, as a name or a number, where it is known",
+        )
 
 
 def _add_layout(parser: ArgumentParser, has_model: bool) -> Any:
@@ -158,7 +164,7 @@ def _dependence(text: str) -> tuple[str, tuple[str, ...]]:
 
 def _add_model_form(parser: ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
-    add("--states", "-k", type=_whole_number(1, MAX_STATES), required=True, metavar="N", help="how many hidden states")
+    add("--states", "-k", type=_whole_number(1, MAX_STATES), metavar="N", help="how many hidden states")
     add("--family", type=_family, action="append", metavar="F", help=_FAMILIES)
     add("--on", type=_dependence, action="append", metavar="P=C[,C]", help=_ON)
     add("--rates", action="store_true", help="for uneven times: fit rates of transition for a unit of --time")
@@ -179,6 +185,8 @@ def _add_search(add: Any) -> None:
         choices=("free", "stationary"),
         help="the law of the first state (default: estimated, but every state keeps some chance)",
     )
+    add("--prior", type=float, default=0, metavar="K", help="draw each state to the pooled fit by K observations")
+    add("--unknown", choices=("error", "missing"), default="error", help="what the model makes of a symbol never seen")
     add("--restarts", type=_whole_number(0), metavar="N", help="further starts to try (default: more for less data)")
     add("--seed", type=_whole_number(0), default=0, metavar="N", help="of those starts (default: 0)")
 
@@ -208,6 +216,8 @@ def _examples(lines: Any) -> str:
 
 
 def _check_model_form(parser: ArgumentParser, options: Namespace) -> None:
+    if options.states is None and getattr(options, "known_states", None) is None:
+        parser.error("the following arguments are required: --states/-k")
     has_columns = {bool(columns) for columns, _ in options.family or ()}
     if len(has_columns) > 1:
         parser.error("--family is either one name for all columns, or COLUMN=NAME for each")
@@ -218,7 +228,7 @@ def _check_model_form(parser: ArgumentParser, options: Namespace) -> None:
         parser.error("--rates needs --time, to name the column of times")
     if options.rates and "transition" in parameters:
         parser.error("--rates and --on transition cannot be combined: rates take no inputs but the time")
-    if isinstance(options.min_duration, list) and len(options.min_duration) != options.states:
+    if isinstance(options.min_duration, list) and options.states not in (None, len(options.min_duration)):
         parser.error(
             f"--min-duration needs one number, or {options.states}: one for each state, in order of their means"
         )
@@ -238,6 +248,8 @@ def check_together(parser: ArgumentParser, options: Namespace) -> None:
         _check_model_form(parser, options)
     if options.end is not None and options.start is None:
         parser.error("--end needs --start")
+    if options.bin is not None and getattr(options, "known_states", None) is not None:
+        parser.error("--bin makes new steps, which have no --known-states")
     if options.bin is not None and options.time is not None:
         parser.error("--bin makes new steps, which have no labels for --time")
 
@@ -264,7 +276,7 @@ def build_parser() -> ArgumentParser:
     for command in (decode, sample, info):
         command.add_argument("model", nargs="?" if command is info else None, metavar="MODEL", help="from fit or learn")
     for command in (segment, fit, decode, learn):
-        _add_data(command, has_model=command is decode)
+        _add_data(command, has_model=command is decode, takes_states=command is not learn)
     for command in (segment, fit):
         _add_search(_add_model_form(command))
     _add_model_form(learn)("--memory", type=float, metavar="STEPS", help="follow parameters that drift, over this span")

@@ -28,6 +28,8 @@ class Request:
     columns: Sequence[str] = ()
     inputs: Sequence[str] = ()
     """The columns on which the model depends."""
+    known_states: str | None = None
+    """It is read as the last of the inputs."""
     by: Sequence[str] = ()
     time: str | None = None
     start: str | None = None
@@ -75,7 +77,7 @@ class Request:
     @property
     def names(self) -> list[str]:
         names = (*(self.columns or self.known_columns), *self.inputs, *self.by, self.time, self.start, self.end)
-        return [name for name in names if name is not None]
+        return [name for name in (*names, self.known_states) if name is not None]
 
 
 class Preview(NamedTuple):
@@ -239,6 +241,7 @@ def choose(preview: Preview, request: Request) -> Choice:
     by = [_require(name, preview) for name in request.by]
     hint = ", which the model takes as an input" + " (--input names another)" * request.has_model
     inputs = [_require(name, preview, hint) for name in request.inputs]
+    inputs += [] if request.known_states is None else [_require(request.known_states, preview)]
     time = None if request.time is None else _require(request.time, preview)
     chromosome, coordinates = _genomic(preview, request)
     if chromosome is not None and chromosome not in by:

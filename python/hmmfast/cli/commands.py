@@ -98,7 +98,7 @@ def decode(options: Namespace) -> int:
     inputs = inputs_of(options, model)
     coded = on_codes(model)
     with ExitStack() as stack:
-        results = Results(options, inputs, model.n_states, stack)
+        results = Results(options, inputs, stack)
         with counted(inputs, "decode"):
             sound = for_each(inputs.paths, lambda path: results.add(coded, path, inputs.batches(path)))
     return _status(sound, inputs.paths, results)
@@ -108,7 +108,7 @@ def segment(options: Namespace) -> int:
     inputs = inputs_of(options, None)
     with ExitStack() as stack:
         model_file = options.save_model and stack.enter_context(output_file(options.save_model))
-        results = Results(options, inputs, options.states, stack)
+        results = Results(options, inputs, stack)
         training = stack.enter_context(Training(inputs))
         with counted(inputs, "read"):
             sound = for_each(inputs.paths, training.add)

@@ -37,11 +37,12 @@ def split(values: NDArray[Any], keys: Sequence[Key]) -> tuple[NDArray[Any], Any]
 class InputCheck:
     """Refuses what the model would refuse later, while the place in the file is still known."""
 
-    def __init__(self, sources: Iterable[Source], keys: Sequence[Key]) -> None:
+    def __init__(self, sources: Iterable[Source], keys: Sequence[Key], n_observed: int) -> None:
         from hmmfast.cli.order import Latest
 
         self._sources = [source for source in sources if isinstance(source, Input) and source.lag == 0]
         self._keys = list(keys)
+        self._n_observed = n_observed
         self._latest = Latest()
         self._last_sequence = -1
 
@@ -79,7 +80,7 @@ class InputCheck:
     ) -> tuple[int, NDArray[Any]]:
         """Returns the source's column, and its entries."""
         values = values.reshape(len(values), -1)
-        column = values.shape[1] - len(self._keys) + self._keys.index(source.key)
+        column = self._n_observed + self._keys.index(source.key)
         entries = values[:, column].astype(np.float64, copy=False)
         for row in unusable_rows(source, entries, values, starts)[:1].tolist():
             fault = "the input is missing, but this step needs it"

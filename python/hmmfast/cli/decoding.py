@@ -4,7 +4,7 @@ Each takes the pieces of one input in turn, with whether the piece's last sequen
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from enum import Enum, auto
 from typing import Any
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._data.inputs import Key
-from hmmfast._data.sequences import as_numbers
+from hmmfast._data.sequences import Sequences, as_numbers
+from hmmfast._inference.core import Core
 from hmmfast.cli.batches import BATCH_VALUES, Batch, stretch
 from hmmfast.cli.covariates import split
+from hmmfast.cli.inputs import Inputs
+from hmmfast.cli.known_states import parted
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.values import alphabets_of
 from hmmfast.emissions.categorical import Categorical
@@ -47,15 +49,34 @@ class Kind(Enum):
     OBSERVATIONS = auto()
 
 
-class Stages:
-    """Makes each kind of result that is wanted. `rule` is "viterbi" or "posterior", and `keys` are the inputs'."""
+class Reading:
+    """A model, and how it takes a batch's values."""
 
-    def __init__(self, model: HMM, keys: Sequence[Key], rule: str, wanted: set[Kind], cleanup: ExitStack) -> None:
-        self._keys = keys
-        self._paths = Paths(model, keys) if rule == "viterbi" else None
-        self._posteriors = (
-            Posteriors(model, keys, cleanup) if rule == "posterior" or Kind.POSTERIORS in wanted else None
-        )
+    def __init__(self, model: HMM, inputs: Inputs) -> None:
+        self.model = model
+        self.known_states = inputs.known_states
+        self._keys = inputs.keys
+
+    def split(self, values: NDArray[Any]) -> tuple[NDArray[Any], Any, NDArray[np.int32] | None]:
+        """The observations, the inputs and the known states."""
+        if self.known_states is None:
+            return *split(values, self._keys), None
+        others, codes = parted(values)
+        return *split(others, self._keys), self.known_states.states_at(codes)
+
+    def prepared(self, values: NDArray[Any], lengths: Any) -> tuple[Core, Sequences]:
+        y, inputs, known = self.split(values)
+        reader = self.model.core.reader
+        return self.model.core.knowing(known), reader.inputs.attach_in_place(reader.observations(y, lengths, inputs))
+
+
+class Stages:
+    """Makes each kind of result that is wanted. `rule` is "viterbi" or "posterior"."""
+
+    def __init__(self, reading: Reading, rule: str, wanted: set[Kind], cleanup: ExitStack) -> None:
+        self._reading = reading
+        self._paths = (Paths if reading.known_states is None else WholePaths)(reading) if rule == "viterbi" else None
+        self._posteriors = Posteriors(reading, cleanup) if rule == "posterior" or Kind.POSTERIORS in wanted else None
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[tuple[Kind, Batch]]:
         if self._paths is not None:
@@ -65,18 +86,33 @@ class Stages:
                 yield Kind.POSTERIORS, batch
                 if self._paths is None:
                     yield Kind.STATES, batch._replace(values=batch.values.argmax(axis=1).astype(np.int32))
-        yield Kind.OBSERVATIONS, piece._replace(values=split(piece.values, self._keys)[0])
+        yield Kind.OBSERVATIONS, piece._replace(values=self._reading.split(piece.values)[0])
+
+
+class WholePaths:
+    """A Decoder takes no known states, so a sequence waits in memory for its end."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._pieces: list[Batch] = []
+
+    def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
+        self._pieces = [*self._pieces, piece] if piece.start > 0 else [piece]
+        if ends:
+            core, data = self._reading.prepared(np.concatenate([own.values for own in self._pieces]), _lengths(piece))
+            paths = np.split(core.viterbi(data, 0).states, np.cumsum([len(own.values) for own in self._pieces]))
+            yield from (own._replace(values=path) for own, path in zip(self._pieces, paths, strict=False))
 
 
 class Paths:
-    def __init__(self, model: HMM, keys: Sequence[Key]) -> None:
-        self._model = model
-        self._keys = keys
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._model = reading.model
         self._pending: deque[Batch] = deque()
         """The labels and spans of the steps whose states have not been given yet."""
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
-        y, inputs = split(piece.values, self._keys)
+        y, inputs, _ = self._reading.split(piece.values)
         if piece.start == 0:
             if ends:
                 yield piece._replace(values=self._model.viterbi(y, _lengths(piece), inputs=inputs).states)
@@ -108,17 +144,15 @@ class Paths:
 class Posteriors:
     """A sequence of several pieces waits on disk, since every step's law depends on its last observation."""
 
-    def __init__(self, model: HMM, keys: Sequence[Key], cleanup: ExitStack) -> None:
-        self._model = model
-        self._keys = keys
+    def __init__(self, reading: Reading, cleanup: ExitStack) -> None:
+        self._reading = reading
         self._files = cleanup.enter_context(ExitStack())
 
     def __call__(self, piece: Batch, ends: bool) -> Iterator[Batch]:
-        model = self._model
+        model = self._reading.model
         if piece.start == 0:
             if ends and len(piece.values) * model.n_states <= 16 * BATCH_VALUES:
-                y, inputs = split(piece.values, self._keys)
-                yield piece._replace(values=model.smooth(y, _lengths(piece), inputs=inputs).posterior)
+                yield piece._replace(values=self._smooth(piece.values, _lengths(piece), None))
                 return
             self._observations = self._files.enter_context(Shelf(np.float64))
             self._laws = self._files.enter_context(Shelf(np.float64))
@@ -141,7 +175,6 @@ class Posteriors:
                     yield part._replace(values=self._laws.read(first, count))
                     first += count
 
-    def _smooth(self, values: NDArray[Any], lengths: Any, laws: NDArray[Any]) -> None:
-        core = self._model.core
-        y, inputs = split(values, self._keys)
-        core.smooth(core.reader.inputs.attach_in_place(core.reader.observations(y, lengths, inputs)), 0, laws)
+    def _smooth(self, values: NDArray[Any], lengths: Any, out: NDArray[Any] | None) -> NDArray[Any]:
+        core, data = self._reading.prepared(values, lengths)
+        return core.smooth(data, 0, out).posterior

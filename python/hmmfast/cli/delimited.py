@@ -69,6 +69,7 @@ class Table:
         self._empty_rows = request.empty_rows
         self._note = note
         self._may_be_labels = request.may_be_labels
+        self._has_known_states = request.known_states is not None
         self._has_noted_gaps = False
         preview = layout.preview
         if request.as_text:
@@ -151,6 +152,7 @@ class Table:
         types: dict[int, pa.DataType] = dict.fromkeys(choice.coordinates, pa.int64())
         types |= dict.fromkeys(choice.observed, pa.float64())
         labels = [choice.observed[position] for position in ([0] if self.as_text else self._may_be_labels)]
+        labels += choice.observed[-1:] * self._has_known_states
         dates = [column for column in choice.observed[choice.n_observed :] if self._layout.is_text[column]]
         types |= {column: pa.string() for column in (*labels, *dates, *choice.by, choice.time) if column is not None}
         named = {str(column): kind for column, kind in types.items()}

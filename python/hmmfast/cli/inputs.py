@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,6 +20,7 @@ from hmmfast.cli.batches import Batch, Rows, stretch
 from hmmfast.cli.columns import Choice, Request
 from hmmfast.cli.covariates import InputCheck, keys_to_read
 from hmmfast.cli.form import Form
+from hmmfast.cli.known_states import KnownStates
 from hmmfast.cli.names import Namer
 from hmmfast.cli.readers import Fasta, Reader, open_input
 from hmmfast.cli.report import Count, InputError, display_name, is_out_of_memory, listed
@@ -54,6 +56,7 @@ class Inputs:
         self.symbols: Alphabets = {}
         self.keys: Sequence[Key] = ()
         """Of the model's inputs, which follow the observations in a batch's values."""
+        self.known_states = None if request.known_states is None else KnownStates()
         self.count: Count = lambda _: None
         self.follows_pipes = False
         self.fixes_symbols = False
@@ -79,6 +82,8 @@ class Inputs:
         reader = model.core.reader
         self._wanted = model
         self.keys = keys_to_read(reader.sources)
+        if self.known_states is not None:
+            self.known_states.match(model)
         request.has_model = True
         if not request.inputs and all(isinstance(key, str) for key in self.keys):
             request.inputs = list(map(str, self.keys))
@@ -161,8 +166,8 @@ class Inputs:
         head = text.head
         if request.columns or request.by or request.time or request.start or request.bin or request.sort:
             raise InputError("it is FASTA, which has no columns for --column, --by, --time, --start, --bin or --sort")
-        if request.inputs:
-            raise InputError("it is FASTA, which has no columns for the model's inputs")
+        if request.inputs or request.known_states:
+            raise InputError("it is FASTA, which has no columns for the model's inputs or for --known-states")
         if isinstance(wanted, Form) and self.family in (None, "categorical"):
             self.symbols.setdefault(0, Symbols(fasta.alphabet_of(head)))
             self.family = "categorical"
@@ -180,6 +185,8 @@ class Inputs:
 
     def _table(self, path: str, reader: Reader) -> Iterable[Batch]:
         choice = reader.choice
+        if self.known_states is not None and not choice.input_names:
+            raise InputError("it has no columns for --known-states")
         if reader.as_text and (self.request.as_text is False or choice.n_observed > 1):
             raise InputError("it holds text, which only a categorical model with symbols reads, from one column")
         is_first = self.request.n_columns is None
@@ -194,7 +201,7 @@ class Inputs:
         if has_keys or choice.coordinates or choice.time is not None or self.keys:
             from hmmfast.cli import tables
 
-            check = InputCheck(self._sources(choice), self.keys) if self.keys else None
+            check = InputCheck(self._sources(choice), self.keys, choice.n_observed) if self.keys else None
             may_not_end = self.follows_pipes and is_pipe(path)
             arrangement = tables.Arrangement(reader, self.request, check)
             batches = arrangement.batches(table, may_not_end, tables.summaries(shares, len(choice.observed)))
@@ -217,8 +224,8 @@ class Inputs:
         if not form.families:
             usual = "bernoulli" if isinstance(reader, chromhmm.Marks) else "gaussian"
             self.family = "categorical" if reader.as_text else self.family or usual
-        names = [name for name in choice.input_names if name is not None]
-        self.keys = names if len(names) == len(choice.input_names) else range(len(choice.input_names))
+        names = [name for name in choice.input_names[: len(request.inputs)] if name is not None]
+        self.keys = names if len(names) == len(request.inputs) else range(len(request.inputs))
 
     def _shares(self, n_observed: int) -> list[Share]:
         wanted = self._wanted
@@ -241,6 +248,8 @@ class Inputs:
 
     def _with_values(self, reader: Reader, shares: list[Share], is_first: bool) -> Iterator[tuple[Rows, NDArray[Any]]]:
         table: Iterable[Rows] = (rows for rows in reader.rows() if len(rows.observed[0]))
+        if self.known_states is not None:
+            table = map(partial(_with_known_states, self.known_states, reader), table)
         for rows in with_dates_in_days(table, reader) if self.keys else table:
             if is_first:
                 self._open_alphabets(rows, reader, shares)
@@ -257,6 +266,10 @@ class Inputs:
                 self.symbols[position] = fixed_alphabet(column, is_text, reader.notation, place)
             elif is_text:
                 self.symbols[position] = Symbols(grows=True)
+
+
+def _with_known_states(known: KnownStates, reader: Reader, rows: Rows) -> Rows:
+    return rows._replace(observed=[*rows.observed[:-1], known.encode(rows.observed[-1], places_of(rows, reader)[-1])])
 
 
 def _one_sequence(parts: Iterable[NDArray[Any]]) -> Iterator[Batch]:

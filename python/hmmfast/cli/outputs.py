@@ -1,5 +1,6 @@
 """What decoding can write: segments, a row for each step, or a picture."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from hmmfast.cli.inputs import Inputs
 from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.writers import ArrayWriter, Columns, Names, TableWriter, table_writer
+from hmmfast.model import HMM
 
 _ROWS_AT_A_TIME = 1 << 16
 _MOST_PANELS = 12
@@ -41,6 +43,33 @@ class Output(NamedTuple):
     prepare: Callable[[Batch], Iterable[Part]] = lambda batch: [batch]
     stand_in: Callable[[int], Iterable[Part]] = lambda n_steps: []
     """For the steps of an impossible sequence."""
+
+
+class StateNames:
+    """The outputs are opened before a model is fitted, and learn of its states here."""
+
+    count = 0
+    names: list[str] | None = None
+
+    def adopt(self, model: HMM) -> None:
+        self.count = model.n_states
+        self.names = None if model.state_names is None else [str(name) for name in model.state_names]
+
+
+class _Naming(NamedTuple):
+    """A writer that puts the states' names in place of their numbers."""
+
+    writer: TableWriter
+    states: StateNames
+    is_bed: bool
+
+    def write(self, columns: Columns) -> None:
+        if (names := self.states.names) is not None:
+            if self.is_bed:
+                names = [re.sub(r"[^!-~]", "_", name)[:255] for name in names]
+            titles = {f"posterior_{state}": f"posterior_{name}" for state, name in enumerate(names)}
+            columns = {titles.get(k, k): Names(names, own) if k == "state" else own for k, own in columns.items()}
+        self.writer.write(columns)
 
 
 def _labels_at(labels: Arrow, rows: Integers) -> Arrow:
@@ -128,32 +157,34 @@ def _write_steps(writer: TableWriter, batch: Batch) -> None:
         writer.write(columns | ({} if part.labels is None else {"label": part.labels}))
 
 
-def _array_output(array: ArrayWriter, dtype: type, step_shape: tuple[int, ...]) -> Output:
+def _array_output(array: ArrayWriter, states: StateNames, has_laws: bool) -> Output:
     """Only their positions tell its steps apart, so an impossible sequence keeps its place: as -1, or as NaN."""
+
+    def dtype() -> type:
+        return np.float64 if has_laws else np.int8 if states.count <= 128 else np.int32
 
     def stand_in(n_steps: int) -> Iterator[Batch]:
         for first in range(0, n_steps, _ROWS_AT_A_TIME):
-            shape = (min(_ROWS_AT_A_TIME, n_steps - first), *step_shape)
-            yield stretch(np.full(shape, np.nan if step_shape else -1, dtype), "", first)
+            shape = (min(_ROWS_AT_A_TIME, n_steps - first), *[states.count] * has_laws)
+            yield stretch(np.full(shape, np.nan if has_laws else -1, dtype()), "", first)
 
     return Output(
         write=lambda batch: array.write(batch.values),
-        prepare=lambda batch: [stretch(batch.values.astype(dtype, copy=False), "", 0)],
+        prepare=lambda batch: [stretch(batch.values.astype(dtype(), copy=False), "", 0)],
         stand_in=stand_in,
     )
 
 
 @contextmanager
-def result_output(
-    file: IO[bytes], form: str, each_step: bool, dtype: type, step_shape: tuple[int, ...]
-) -> Iterator[Output]:
-    """Takes batches of states or of posteriors. `dtype` and `step_shape` are for a .npy."""
+def result_output(file: IO[bytes], form: str, each_step: bool, states: StateNames, has_laws: bool) -> Iterator[Output]:
+    """Takes batches of states; or of posteriors, if it `has_laws`."""
     if form == "npy":
-        array = ArrayWriter(file, dtype)
-        yield _array_output(array, dtype, step_shape)
+        array = ArrayWriter(file)
+        yield _array_output(array, states, has_laws)
         array.finish()
         return
-    with table_writer(file, form) as writer:
+    with table_writer(file, form) as plain:
+        writer = _Naming(plain, states, form == "bed")
         if each_step:
             yield Output(lambda batch: _write_steps(writer, batch))
         else:
@@ -164,7 +195,7 @@ def result_output(
 
 
 @contextmanager
-def picture_outputs(file: IO[bytes], path: str, inputs: Inputs) -> Iterator[tuple[Output, Output]]:
+def picture_outputs(file: IO[bytes], path: str, inputs: Inputs, named: StateNames) -> Iterator[tuple[Output, Output]]:
     """One takes the observations and the other their states. Many sequences are drawn end to end."""
     from matplotlib.figure import Figure
 

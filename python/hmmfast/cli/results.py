@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
-import numpy as np
-
 import hmmfast as hf
 from hmmfast.cli.batches import Batch, pieces
-from hmmfast.cli.decoding import Kind, Stages
+from hmmfast.cli.decoding import Kind, Reading, Stages
 from hmmfast.cli.inputs import Inputs
-from hmmfast.cli.outputs import Output, Part, picture_outputs, result_output
+from hmmfast.cli.outputs import Output, Part, StateNames, picture_outputs, result_output
 from hmmfast.cli.report import InputError, display_name, say, shown
 from hmmfast.cli.spool import Spool
 from hmmfast.cli.writers import format_of, output_file
@@ -43,7 +41,7 @@ def _held(results: Iterable[Result]) -> Iterator[Result]:
 class Results:
     """Opens the outputs before any work is done, so that a bad name is known at once."""
 
-    def __init__(self, options: Namespace, inputs: Inputs, n_states: int, stack: ExitStack) -> None:
+    def __init__(self, options: Namespace, inputs: Inputs, stack: ExitStack) -> None:
         form = options.format or format_of(options.output)
         posterior_form = options.posteriors and format_of(options.posteriors)
         if posterior_form == "bed" or (form == "bed" and options.steps):
@@ -53,16 +51,14 @@ class Results:
             if path := getattr(options, name):
                 files[name] = stack.enter_context(output_file(path))
         stack.enter_context(_flushed_together(list(files.values())))
-        dtype = np.int8 if n_states <= 128 else np.int32
-        states = stack.enter_context(result_output(files["output"], form, options.steps, dtype, ()))
+        self._states = StateNames()
+        states = stack.enter_context(result_output(files["output"], form, options.steps, self._states, False))
         self._outputs: list[tuple[Kind, Output]] = [(Kind.STATES, states)]
         if options.posteriors:
-            laws = stack.enter_context(
-                result_output(files["posteriors"], posterior_form, True, np.float64, (n_states,))
-            )
+            laws = stack.enter_context(result_output(files["posteriors"], posterior_form, True, self._states, True))
             self._outputs.append((Kind.POSTERIORS, laws))
         if options.plot:
-            series, colours = stack.enter_context(picture_outputs(files["plot"], options.plot, inputs))
+            series, colours = stack.enter_context(picture_outputs(files["plot"], options.plot, inputs, self._states))
             self._outputs += [(Kind.OBSERVATIONS, series), (Kind.STATES, colours)]
         self._inputs = inputs
         self._rule = options.rule
@@ -71,6 +67,7 @@ class Results:
 
     def add(self, model: hf.HMM, path: str, batches: Iterable[Batch]) -> None:
         """One input. Among several, its results wait until all of it is known to be sound."""
+        self._states.adopt(model)
         is_alone = len(self._inputs.paths) == 1
         if not is_alone:
             batches = map(_with_text_labels, batches)
@@ -82,7 +79,7 @@ class Results:
         n_sequences = 0
         n_earlier = self.n_impossible
         with ExitStack() as cleanup:
-            stages = Stages(model, self._inputs.keys, self._rule, {kind for kind, _ in self._outputs}, cleanup)
+            stages = Stages(Reading(model, self._inputs), self._rule, {kind for kind, _ in self._outputs}, cleanup)
             remaining = pieces(batches)
             for piece, ends in remaining:
                 n_sequences += len(piece.names)

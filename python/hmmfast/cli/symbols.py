@@ -18,9 +18,10 @@ MOST_SYMBOLS = 1 << 16
 class Symbols:
     """A model's own, or those met so far, numbered in order of arrival."""
 
-    def __init__(self, labels: Sequence[Label] = (), grows: bool = False) -> None:
+    def __init__(self, labels: Sequence[Label] = (), grows: bool = False, skips_unknown: bool = False) -> None:
         self.labels = list(labels)
         self.grows = grows
+        self._unknown = np.nan if skips_unknown else UNKNOWN
         self._codes = {as_label(str(label)): code for code, label in enumerate(labels)}
         self._lookalikes = Lookalikes()
 
@@ -38,14 +39,14 @@ class Symbols:
         if text in (MISSING_LABELS if self.grows else MISSING):
             return np.nan
         if not self.grows or len(self.labels) == MOST_SYMBOLS:
-            return UNKNOWN
+            return self._unknown
         self._codes[text] = len(self.labels)
         self.labels.append(text)
         self._lookalikes.add(text)
         return self._codes[text]
 
     def encode(self, column: Column) -> NDArray[np.float32]:
-        """Of an Arrow array or of numbers. What is no symbol becomes UNKNOWN."""
+        """Of an Arrow array or of numbers. What is no symbol becomes UNKNOWN, unless the model skips it."""
         if isinstance(column, np.ndarray):
             numbers, which = np.unique(column, return_inverse=True)
             labels: dict[Any, int] = {label: code for code, label in enumerate(self.labels)}

@@ -16,6 +16,7 @@ from hmmfast.cli.batches import Batch
 from hmmfast.cli.covariates import split
 from hmmfast.cli.form import Form
 from hmmfast.cli.inputs import Inputs
+from hmmfast.cli.known_states import parted
 from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.values import alphabets_of
@@ -83,11 +84,17 @@ class Training(ExitStack):
         assert self._shelf is not None
         inputs = self._inputs
         self._shelf.length = self._n_rows
+        if options.states is None and not (inputs.known_states and inputs.known_states.count):
+            raise ValueError("the column of --known-states is empty, so --states must say how many there are")
         with self._shelf.mapped() as values:
-            y, covariates = split(values, inputs.keys)
+            known = inputs.known_states
+            others, codes = (values, values[:0]) if known is None else parted(values)
+            y, covariates = split(others, inputs.keys)
             columns = values.reshape(len(values), -1).T
-            if (n_observed := count_observed(y)) < options.states:
-                raise ValueError(f"the data has {n_observed} observed value(s), too few for {options.states} states")
+            if (n_observed := count_observed(y)) < (options.states or 1):
+                raise ValueError(
+                    f"the data has {n_observed} observed value(s), too few for {options.states or 1} states"
+                )
             for position, symbols in inputs.symbols.items():
                 # Sorted, so that the model does not depend on which label came first.
                 code = {label: code for code, label in enumerate(as_symbols(symbols.labels))}
@@ -98,7 +105,10 @@ class Training(ExitStack):
                 lengths=np.diff(np.concatenate([*self._starts, [len(values)]])),
                 inputs=covariates,
                 initial=options.initial,
+                known_states=known and known.labels_at(codes),
                 **fit_arguments(Form.of(options), inputs),
+                prior=options.prior,
+                unknown=options.unknown,
                 restarts=options.restarts,
                 rng=options.seed,
             )
@@ -108,6 +118,8 @@ class Training(ExitStack):
                 numbers = alphabets[position].labels
                 _renumber(columns[position], np.array(numbers), np.arange(len(numbers)))
             inputs.symbols = alphabets
+            if known is not None:
+                known.match(result.model)
         if not result.converged:
             say(f"warning: the fit did not converge: {result.reason}")
         elif sys.stderr.isatty():

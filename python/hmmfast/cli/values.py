@@ -56,7 +56,7 @@ def shares_of(model: HMM) -> list[Share]:
 
 def alphabets_of(model: HMM) -> Alphabets:
     return {
-        columns.start: Symbols(family.symbols)
+        columns.start: Symbols(family.symbols, skips_unknown=family.unknown == "missing")
         for family, columns in shares_of(model)
         if isinstance(family, Categorical) and family.symbols is not None
     }

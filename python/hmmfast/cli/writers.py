@@ -151,21 +151,25 @@ class _Parquet:
 
 
 class ArrayWriter:
-    """A .npy file. NumPy leaves room in the header for the length to be filled in at the end."""
+    """A .npy file. NumPy leaves room in the header for the length to be filled in at the end.
 
-    def __init__(self, file: IO[bytes], dtype: Any) -> None:
+    By default it has the type of its first rows.
+    """
+
+    def __init__(self, file: IO[bytes], dtype: Any = None) -> None:
         if not file.seekable():
             raise ValueError("a .npy cannot go down a pipe: name a file with -o")
         self._file = file
-        self._dtype = np.dtype(dtype)
+        self._dtype = dtype
         self._shape: tuple[int, ...] = ()
 
     def _write_header(self) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
+        header = {"descr": np.dtype(self._dtype).str, "fortran_order": False, "shape": self._shape}
         np.lib.format.write_array_header_1_0(self._file, header)  # type: ignore[no-untyped-call, unused-ignore]
 
     def write(self, rows: NDArray[Any]) -> None:
         if not self._shape:
+            self._dtype = self._dtype or rows.dtype
             self._shape = 0, *rows.shape[1:]
             self._write_header()
         self._file.write(np.ascontiguousarray(rows, self._dtype).data)

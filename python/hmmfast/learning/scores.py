@@ -52,13 +52,13 @@ def score_sums(model: HMM, jacobian: Jacobian, values: NDArray[Any], starts: Int
     visits = np.zeros(model.n_states)
     for first, end in pairwise([*range(0, len(values), period), len(values)]):
         rows = values[first : end + model.core.n_ahead]
-        filtered = np.zeros((len(rows), model.n_states))
+        outputs = online.Outputs(np.zeros((len(rows), model.n_states)), np.empty(len(rows)))
         begun = starts_within(starts, first, end)
-        state, _ = online.update(kernel, model.core.n_lags, rows, begun, state, filtered, len(rows) - (end - first))
+        state, _ = online.update(kernel, model.core.n_lags, rows, begun, state, outputs, len(rows) - (end - first))
         scores = state["scores"][: end - first]
         outer += scores.T @ scores
         total += scores.sum(axis=0)
-        visits += filtered.sum(axis=0)
+        visits += outputs.filtered.sum(axis=0)
     return ScoreSums(outer, total, visits)
 
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from hmmfast._data.excerpts import as_sample, varied_excerpt
+from hmmfast._data.frames import Names
 from hmmfast._data.inputs import Key
 from hmmfast._data.roles import By, Given
+from hmmfast._data.state_labels import KnownStates, StateNames
 from hmmfast._data.symbols import Symbols
 from hmmfast._util.checks import (
     MAX_LEARNED_STATES,
@@ -36,12 +38,13 @@ from hmmfast.learning.batch.tabulated import TabulatedData
 from hmmfast.learning.batch.training import Training, check_magnitude, contradicts, read_training, training_for
 from hmmfast.model import HMM
 from hmmfast.parametric import ParametricHMM
+from hmmfast.storage import replaced
 from hmmfast.transitions.stays import example_of
 
 
 def fit(
     y: Any,
-    start: int | HMM,
+    start: int | HMM | None = None,
     family: Families = None,
     *,
     lengths: ArrayLike | None = None,
@@ -76,7 +79,7 @@ def fit(
         As for `HMM.log_likelihood`.
     start : int or HMM
         A number of states, which come back in order of their means; or a model to climb from, whose zeros and
-        order of states are kept.
+        order of states are kept. By default there is a state for each label of `known_states`.
     family : str
         With a number of states: a family's name, such as "gaussian", "gamma" or "poisson", or a family of scipy.stats.
         The default is categorical for text, and otherwise Gaussian. A dict gives each column of a frame its own.
@@ -100,7 +103,8 @@ def fit(
     shared_variance : bool
         One variance in each column, or one covariance, for all states.
     known_states : (T,)
-        The state at each step where it is known, and -1 or NaN elsewhere.
+        The state at each step where it is known, and -1 or a missing value elsewhere; or the name of such a column.
+        Labels that are not the states' numbers become the model's `state_names`.
     prior : float
         Each state is drawn to the pooled fit by this many observations, and each row of transitions to equal odds by
         this many moves.
@@ -125,7 +129,13 @@ def fit(
         initial == "stationary" or shared_variance or known_states is not None or restarts
     ):
         raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
-    start = start if isinstance(start, HMM) else checked_n_states(start, fixed)
+    known, y = (None, y) if known_states is None else KnownStates.read(known_states, y)
+    if start is None and not (known and known.labels):
+        raise TypeError("fit needs a number of states or a start model, unless known_states has labels")
+    if not isinstance(start, HMM):
+        start = checked_n_states(len(known.labels) if start is None and known else start, fixed)
+    n_states = start.n_states if isinstance(start, HMM) else start
+    names = start.state_names if isinstance(start, HMM) else None if known is None else known.names_for(start)
     stays = None if isinstance(start, HMM) else example_of(durations, min_duration, start)
     initial = checked_initial(initial, start, stays)
     effort = checked_effort(restarts, rng, max_iter, tol, progress, workers)
@@ -141,7 +151,8 @@ def fit(
         request = Request(family, symbols, options, on, time, stays, unknown)
         training = read_training(y, given, request, initial == "stationary")
     refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
-    result = refit(training, known_states=known_states)
+    refit = partial(refit, state_names=names)
+    result = refit(training, known_states=None if known is None else known.numbered(names, n_states))
     result._recipe = Recipe(training, refit)
     return result
 
@@ -204,6 +215,7 @@ def fit_training(
     known_states: Any = None,
     elsewhere: Elsewhere | None = None,
     prior: float = 0.0,
+    state_names: StateNames | None = None,
 ) -> FitResult:
     """`fit`, once its data has been read. If that is `elsewhere`, `training` has only the excerpt for the search."""
     data, example, chain, names = training
@@ -213,7 +225,7 @@ def fit_training(
     if example.n_states is not None:
         check_magnitude(data)
     if not (isinstance(start, HMM) or example.is_compiled):
-        return _fit_by_stand_ins(training, start, effort, initial, known_states, prior)
+        return _named(_fit_by_stand_ins(training, start, effort, initial, known_states, prior), None, state_names)
     limits = effort.max_iter, effort.tol
     pull = Prior(prior, data, n_observed, chain) if prior else None
     with progress_bar(effort.progress, "fit") as tick:
@@ -226,13 +238,17 @@ def fit_training(
         search = Search(learner_of(example, sample), part, random_generator(effort.rng), effort.workers, tick, chain)
         n = start.n_states if isinstance(start, HMM) else start
         form = start if isinstance(start, HMM) else search.start_run(search.quantile_start(n)).whole
-        labels = None if known_states is None else known_labels(known_states, data, n)
+        labels = None if known_states is None else known_labels(known_states, data)
         kind = LocalData if example.is_compiled else TabulatedData
         source = elsewhere.source if elsewhere else kind(data, effort.workers, labels).with_prior(pull)
         stage = FinalStage(search.learner, source, form, initial, fixed, tick, search.chain, sample)
         result = stage.result(candidates(stage, data, search, effort.restarts, effort.max_iter), n_observed, *limits)
-    if names is not None:
-        result.model = result.model.with_columns(names)
+    return _named(result, names, start.state_names if isinstance(start, HMM) else state_names)
+
+
+def _named(result: FitResult, columns: Names | None, states: StateNames | None) -> FitResult:
+    if columns is not None or states is not None:
+        result.model = replaced(result.model, columns=columns or result.model.columns, state_names=states)
     return result
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Integers
 from hmmfast.emissions.covariances import matrices_of
-from hmmfast.learning.batch.naming import labels_of
 from hmmfast.linear import Predictor, count_rows
 from hmmfast.model import HMM
 
@@ -105,7 +104,7 @@ def unidentified_in(model: HMM, sample: Floats, visits: Floats, is_free: Mask) -
                 )
                 is_open[:, predictor.row : predictor.information_row, state] = found
 
-    names = np.array(labels_of(model))
+    names = np.array(model.parameter_labels)
     slots = []
     reasons = []
     causes = "the inputs are collinear", "an outcome is ruled out wherever some inputs hold (perfect separation)"

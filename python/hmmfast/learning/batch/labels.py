@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from hmmfast._data.sequences import Sequences
-from hmmfast._inference.known import known_states_of
+from hmmfast._data.state_labels import lined_up_with
 from hmmfast._util.checks import Floats
 from hmmfast.emissions.learner import Learner
 from hmmfast.model import model_of
 from hmmfast.transitions.form import ChainForm
 
 
-def known_labels(known_states: Any, data: Sequences, n_states: int) -> Floats:
-    """A state or NaN for each step."""
-    states = known_states_of(known_states, data, n_states)
+def known_labels(known_states: Any, data: Sequences) -> Floats:
+    """A state or NaN for each step, from numbered Sequences or from such an array in the order of the user's rows."""
+    states = lined_up_with(known_states if isinstance(known_states, Sequences) else Sequences(known_states), data)
     return np.where(states < 0, np.nan, states)
 
 

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._data.sequences import Sequences
+from hmmfast._inference.naming import described_start
 from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._util.arrays import Mask
 from hmmfast._util.checks import Floats, Seed
+from hmmfast._util.report import Report, rounded
 from hmmfast._util.table import initial_part
 from hmmfast.learning import uncertainty
 from hmmfast.learning.batch.derived import Estimate, derived, normal_quantile
 from hmmfast.learning.batch.identification import ALL_IDENTIFIED, Unidentified
-from hmmfast.learning.batch.naming import labels_of
 from hmmfast.learning.batch.ranges import Ranges, TableRanges
-from hmmfast.learning.batch.report import Report, rounded
 from hmmfast.learning.batch.sources import LocalData, Source
 from hmmfast.learning.batch.training import Training
 from hmmfast.learning.uncertainty import Spread
@@ -177,9 +177,9 @@ class FitResult:
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each of `model.parameters`: its estimate, std_error, and the lower and upper ends of its interval.
 
-        An interval stays inside the parameter's range. The index has the names of columns, inputs and symbols.
+        An interval stays inside the parameter's range. The index has the names of states, columns, inputs and symbols.
         """
-        index = import_pandas().Index(labels_of(self.model), name="parameter")
+        index = import_pandas().Index(self.model.parameter_labels, name="parameter")
         return self._intervals(level).to_frame().set_axis(index)
 
     def derive(self, function: Callable[[HMM], ArrayLike], level: float = 0.95) -> Estimate:
@@ -204,18 +204,15 @@ class FitResult:
 
     def _report(self) -> Report:
         model = self.model
-        start = "stationary" if model.core.is_stationary else "by its inputs"
-        if not (model.core.is_stationary or model.core.has_opening):
-            start = np.array2string(model.initial, precision=3, suppress_small=True)
         notes = [
             f"{type(model.emission).__name__} HMM, {model.n_states} states, {self.n_observations:,} observations",
             f"log-likelihood {self.log_likelihood:.4f}   AIC {self.aic:.4f}   BIC {self.bic:.4f}",
             f"{'converged' if self.converged else 'not converged'}: {self.reason}",
-            f"initial law: {start}",
+            described_start(model.core),
         ]
         if self._source.prior is not None:
             notes.append(f"prior: {self._source.prior.count:g} observation(s) for each state")
-        rows = [[name, f"{value:.7g}"] for name, value in zip(labels_of(model), model.parameters, strict=True)]
+        rows = [[name, f"{value:.7g}"] for name, value in zip(model.parameter_labels, model.parameters, strict=True)]
         return Report(notes, ["parameter", "estimate"], rows)
 
     def _full_report(self) -> Report:

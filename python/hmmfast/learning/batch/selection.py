@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from hmmfast._util.checks import one_of, whole_number
+from hmmfast._util.report import Report
 from hmmfast.learning.batch.comparable import on_same_observations
 from hmmfast.learning.batch.cross_validation import held_out_log_likelihood
 from hmmfast.learning.batch.fit import fit
-from hmmfast.learning.batch.report import Report
 from hmmfast.learning.batch.request import Families
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.model import HMM

@@ -73,8 +73,8 @@ class Watch(NamedTuple):
 
 
 def can_revive(model: HMM) -> bool:
-    """A fresh fit knows nothing of structural zeros or of stays, and the simulated past would have no inputs."""
-    if model.core.reader.inputs.keys or model.core.stays is not None:
+    """A fresh fit knows nothing of structural zeros, stays or names, and the simulated past would have no inputs."""
+    if model.core.reader.inputs.keys or model.core.stays is not None or model.state_names is not None:
         return False
     table = model.core.table()
     has_zeros = (table.ravel() == 0) & structure.is_counted(model.core)

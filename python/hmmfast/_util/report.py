@@ -33,7 +33,7 @@ class Report(NamedTuple):
         body = "".join(line(row, "td") for row in self.rows[:_MOST_ROWS_SHOWN])
         notes = "<br>".join(escape(note).replace("   ", " &emsp; ") for note in self.notes)
         n_left = len(self.rows) - _MOST_ROWS_SHOWN
-        rest = f"<p>and {n_left:,} more rows, which to_frame() has</p>" if n_left > 0 else ""
+        rest = f"<p>and {n_left:,} more rows</p>" if n_left > 0 else ""
         table = f"<table><thead>{line(self.heading, 'th')}</thead><tbody>{body}</tbody></table>"
         return f"<div><p>{notes}</p>{table}{rest}</div>"
 
