@@ -90,9 +90,11 @@ class KnownStates(NamedTuple):
     def _are_numbers(self) -> bool:
         return not any(isinstance(label, str) for label in self.labels)
 
-    def names_for(self, count: int) -> StateNames | None:
-        """Of a new model's states. None if the labels are just their numbers."""
-        if self._are_numbers and (set(self.labels) <= set(range(count)) or len(self.labels) != count):
+    def names_for(self, n_states: int | None) -> StateNames | None:
+        """Of a new model's states. None if the labels are just their numbers, or are meant to be."""
+        count = len(self.labels) if n_states is None else n_states
+        could_be_names = n_states is None or (len(self.labels) == count and 0 not in self.labels)
+        if self._are_numbers and (set(self.labels) <= set(range(count)) or not could_be_names):
             return None
         if len(self.labels) > count:
             raise ValueError(f"known_states has {len(self.labels)} labels, {listed(self.labels)}, for {count} states")

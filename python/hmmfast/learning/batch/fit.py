@@ -130,12 +130,7 @@ def fit(
     ):
         raise ValueError("a ParametricHMM takes no initial, shared_variance, known_states or restarts")
     known, y = (None, y) if known_states is None else KnownStates.read(known_states, y)
-    if start is None and not (known and known.labels):
-        raise TypeError("fit needs a number of states or a start model, unless known_states has labels")
-    if not isinstance(start, HMM):
-        start = checked_n_states(len(known.labels) if start is None and known else start, fixed)
-    n_states = start.n_states if isinstance(start, HMM) else start
-    names = start.state_names if isinstance(start, HMM) else None if known is None else known.names_for(start)
+    start, names = _start_and_names(start, fixed, known)
     stays = None if isinstance(start, HMM) else example_of(durations, min_duration, start)
     initial = checked_initial(initial, start, stays)
     effort = checked_effort(restarts, rng, max_iter, tol, progress, workers)
@@ -152,9 +147,23 @@ def fit(
         training = read_training(y, given, request, initial == "stationary")
     refit = partial(fit_training, start=start, effort=effort, initial=initial, fixed=fixed, prior=checked_prior(prior))
     refit = partial(refit, state_names=names)
+    n_states = start.n_states if isinstance(start, HMM) else start
     result = refit(training, known_states=None if known is None else known.numbered(names, n_states))
     result._recipe = Recipe(training, refit)
     return result
+
+
+def _start_and_names(
+    start: int | HMM | None, fixed: Fixed, known: KnownStates | None
+) -> tuple[int | HMM, StateNames | None]:
+    if isinstance(start, HMM):
+        return start, start.state_names
+    if start is not None:
+        n_states = checked_n_states(start, fixed)
+        return n_states, None if known is None else known.names_for(n_states)
+    if known is None or not known.labels:
+        raise TypeError("fit needs a number of states or a start model, unless known_states has labels")
+    return checked_n_states(len(known.labels), fixed), known.names_for(None)
 
 
 def checked_start(start: HMM, family: Families, symbols: Any, options: Options, on: On, *of_chain: Any) -> HMM:
