@@ -1,17 +1,25 @@
 """What the inference calls return. Rows of many sequences are concatenated; `split` parts them again."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from hmmfast._data.alphabet import Alphabet
 from hmmfast._data.sequences import Sequences
-from hmmfast._util.checks import Floats, Integers
+from hmmfast._data.state_labels import StateNames
+from hmmfast._util.checks import Floats, Integers, real_array, require
+from hmmfast._util.report import Report
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROWS_SHOWN = 10
+_COLUMNS_SHOWN = 16
 
 
 def total_of(log_probs: float | Floats) -> float:
@@ -35,6 +43,7 @@ class Result:
     _labels: Any = None
     _order: Integers | None = None
     """The frame's row for each step of the sequences in turn, if the arrays are in the frame's order."""
+    _state_names: StateNames | None = None
 
     def __init__(self, sequences: Sequences, log_probs: float | Floats, *arrays: NDArray[Any]) -> None:
         self._offsets = sequences.offsets
@@ -47,6 +56,19 @@ class Result:
     def _sequences(self) -> Sequences:
         data = Sequences(getattr(self, self._ARRAYS[0]), self._offsets, self._labels, order=self._order)
         return data._replace(values=data.arranged(data.values))
+
+    def named(self, state_names: StateNames | None) -> Self:
+        """For the rest of the library: this result, whose segments and frames will show these names."""
+        if state_names is not None:
+            self._state_names = state_names
+        return self
+
+    def _shown(self, states: NDArray[Any]) -> NDArray[Any]:
+        """By their names, if they have any. A step that was skipped has none."""
+        if self._state_names is None:
+            return states
+        names = Alphabet(self._state_names).array
+        return (np.append(names.astype(object), np.array(None)) if (states < 0).any() else names)[states]
 
     @property
     def lengths(self) -> Integers:
@@ -65,14 +87,19 @@ class Result:
         log_probs = np.atleast_1d(self._log_probs).tolist()
         arrays = [data.arranged(getattr(self, name)) for name in self._ARRAYS]
         return [
-            type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays))
+            type(self)(sequence, log_probs[s], *(array[bounds[s] : bounds[s + 1]] for array in arrays)).named(
+                self._state_names
+            )
             for s, sequence in enumerate(data.each())
         ]
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         arrays = {name: getattr(self, name) for name in self._ARRAYS}
         return {
-            f"{name}_{i}": column for name, rows in arrays.items() if rows.ndim == 2 for i, column in enumerate(rows.T)
+            f"{name}_{state}": column
+            for name, rows in arrays.items()
+            if rows.ndim == 2
+            for state, column in zip(self._state_names or range(rows.shape[1]), rows.T, strict=True)
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -86,26 +113,43 @@ class Result:
         shapes = ", ".join(f"{name}: {getattr(self, name).shape}" for name in self._ARRAYS)
         return f"{type(self).__name__}({shapes}, {self._TOTAL}={getattr(self, self._TOTAL):.10g})"
 
+    def _repr_html_(self) -> str:
+        """Its first rows."""
+        head = copy.copy(self)
+        vars(head).update((name, getattr(self, name)[:_ROWS_SHOWN]) for name in self._ARRAYS)
+        columns = dict(islice(head._columns().items(), _COLUMNS_SHOWN))
+        steps = range(_ROWS_SHOWN) if self._labels is None else self._labels[:_ROWS_SHOWN]
+        cells = [[f"{x:.4f}" if isinstance(x, float) else str(x) for x in own.tolist()] for own in columns.values()]
+        rows = [[str(step), *row] for step, *row in zip(steps, *cells, strict=False)]
+        return Report([repr(self)], ["step", *columns], rows).html()
+
 
 Lined = TypeVar("Lined", bound=Result)
 
 
 class FilterResult(Result):
-    _ARRAYS = ("filtered", "predicted")
+    _ARRAYS: ClassVar[tuple[str, ...]] = ("filtered", "predicted", "log_scores")
 
     filtered: Floats
     """(T, N): the law of each state given the observations up to and including its own."""
     predicted: Floats
     """(T, N): the law of each state given the observations before it."""
     log_likelihood: float
+    _log_score: float
+
+    @cached_property
+    def log_scores(self) -> Floats:
+        """(T,): the log-density of each observation given those before it, which is zero where it is missing."""
+        return np.array([self._log_score])  # only `of_one_step` leaves it to be made
 
     @classmethod
-    def of_one_step(cls, log_likelihood: float, filtered: Floats, predicted: Floats) -> Self:
+    def of_one_step(cls, log_likelihood: float, filtered: Floats, predicted: Floats, log_score: float) -> Self:
         """Without the constructor's work, which would cost more than the step."""
         result = cls.__new__(cls)
         result._log_probs = result.log_likelihood = log_likelihood
         result.filtered = filtered
         result.predicted = predicted
+        result._log_score = log_score
         return result
 
 
@@ -152,10 +196,12 @@ class TangentResult(Result):
 
 
 class UpdateResult(Result):
-    _ARRAYS = ("filtered",)
+    _ARRAYS = ("filtered", "log_scores")
 
     filtered: Floats
     """(T, N): the filter, under the estimate that held when each observation came."""
+    log_scores: Floats
+    """(T,): the log-density of each observation given those before it, under that estimate."""
     log_likelihood: float
 
 
@@ -187,7 +233,7 @@ class PathResult(Result):
             "sequence": sequence,
             "start": starts - bounds[sequence],
             "end": ends - bounds[sequence],
-            "state": np.asarray(states[starts]),
+            "state": self._shown(np.asarray(states[starts])),
         }
         if self._labels is None:
             return np.rec.fromarrays(list(table.values()), [(name, column.dtype) for name, column in table.items()])
@@ -204,7 +250,7 @@ class ViterbiResult(PathResult):
     """The log of the joint probability of that path and the observations."""
 
     def _columns(self) -> dict[str, NDArray[Any]]:
-        return {"state": self.states}
+        return {"state": self._shown(self.states)}
 
 
 class Alignment(PathResult):
@@ -241,13 +287,35 @@ class Sample(NamedTuple):
     states: NDArray[Any]
 
 
-class Forecast(NamedTuple):
-    """A row for each step ahead. For symbols, `mean` and `variance` are those of each symbol's indicator."""
-
+class _Moments(NamedTuple):
     states: Floats
-    """(steps, N): the law of the state."""
     mean: Floats
     variance: Floats
+
+
+class Forecast(_Moments):
+    """A row for each step ahead: of the (steps, N) laws of the `states`, and the observations' `mean` and `variance`.
+
+    For symbols, those are of each symbol's indicator.
+    """
+
+    _quantile: Callable[[float], Floats]
+
+    @classmethod
+    def of(cls, states: Floats, mean: Floats, variance: Floats, quantile: Callable[[float], Floats]) -> Self:
+        forecast = cls(states, mean, variance)
+        forecast._quantile = quantile
+        return forecast
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """The least value that each observation stays at or under with probability `q`, in the shape of `mean`.
+
+        Several probabilities add a first axis. Symbols have no quantiles, and get NaN among other columns.
+        """
+        levels = real_array("q", q, 0, 1)
+        require((levels > 0) & (levels < 1), "q", levels, "between 0 and 1")
+        found = [self._quantile(level) for level in levels.ravel().tolist()] if len(self.mean) else []
+        return np.reshape(found, levels.shape + self.mean.shape)
 
 
 def lined_up(result: Lined, data: Sequences) -> Lined:
