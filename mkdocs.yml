@@ -30,7 +30,7 @@ plugins:
         python:
           paths: [python]
           options:
-            filters: ["!^_", "!^(core|fitted_data|counted|of_one|of_one_step)$"]
+            filters: ["!^_", "!^(core|fitted_data|counted|named|of|of_one|of_one_step)$"]
             docstring_style: null
             extensions: [docs/tools/docstrings.py]
             inherited_members: true

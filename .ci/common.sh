@@ -29,9 +29,10 @@ quietly() {
 }
 
 # pip_install FOLDER REQUIREMENT...: into a virtual environment, which $PYTHON makes if it does not exist.
+# The pip is that Python's own, since an older one may not run on it.
 pip_install() {
   [ -d "$1" ] || "${PYTHON:-python3}" -m venv --without-pip "$1"
-  quietly python3 -m pip --python "$1/bin/python" install --no-compile "${@:2}"
+  quietly "${PYTHON:-python3}" -m pip --python "$1/bin/python" install --no-compile "${@:2}"
 }
 
 # conda_install NAME ARGUMENT...: from conda-forge into $KEPT/NAME, once.
