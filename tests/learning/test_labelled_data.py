@@ -92,6 +92,8 @@ def test_known_states_by_name_or_by_number():
     by_number = NAMED.smooth(y, known_states=[-1, 1, -1]).posterior
     assert_array_equal(NAMED.smooth(y, known_states=[None, "run", None]).posterior, by_number)
     assert by_number[1, 1] == 1
+    for chunk in (0.5, y):
+        assert "filtered_run" in hf.Filter(NAMED).update(chunk).to_frame()
 
 
 def test_a_skipped_sequence_has_no_name():
@@ -131,6 +133,7 @@ def test_a_notebook_shows_models_and_results_as_tables():
         (lambda: hf.fit([1.0, 2]), "needs a number of states"),
         (lambda: hf.fit([1.0, 2], known_states=[None, None]), "needs a number of states"),
         (lambda: hf.fit(WORDS, 2, known_states=TAGS, by="sentence"), "3 labels"),
+        (lambda: hf.fit(np.arange(2000), known_states=np.arange(2000)), "2,000 labels"),
         (lambda: hf.fit(CORPUS, known_states="Tag", by="sentence"), "only the columns"),
         (lambda: hf.fit(WORDS, known_states=TAGS[1:], by="sentence"), "but y has 15"),
         (lambda: NAMED.viterbi([0, 1], known_states=["rest", "walk"]), "has 'walk', but the model's states are"),

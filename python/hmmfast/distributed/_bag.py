@@ -199,7 +199,7 @@ def _split(outcome: Outcome, first_sequence: int) -> list[ViterbiResult]:
 
 
 def _decode(model: HMM, data: Sequences) -> ViterbiResult:
-    return model.core.viterbi(data, 1)
+    return model.core.viterbi(data, 1).named(model.state_names)
 
 
 def _score(model: HMM, data: Sequences) -> Floats:

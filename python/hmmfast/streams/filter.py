@@ -111,7 +111,8 @@ class Filter(Stream[tuple[Floats, int, Past]]):
                 if (stepped := self._stepper.resume(chunk, state)) is not None:
                     state, log_likelihood, filtered, predicted, log_score = stepped
                     self._progress = state, n_seen + 1, past
-                    return FilterResult.of_one_step(log_likelihood, filtered, predicted, log_score)
+                    result = FilterResult.of_one_step(log_likelihood, filtered, predicted, log_score)
+                    return result if self._model.state_names is None else result.named(self._model.state_names)
         data = self._read(chunk, inputs)
         worker_count(workers)
         shape = len(data.values), self._model.n_states
@@ -121,7 +122,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
             data = self._model.core.reader.inputs.attach(data, past.values)
             state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *arrays)
             self._progress = state, n_seen + shape[0], past
-        return FilterResult(data, log_likelihood, *arrays)
+        return FilterResult(data, log_likelihood, *arrays).named(self._model.state_names)
 
     def forecast(self, steps: int, *, inputs: Any = None) -> Floats:
         """(steps, N): the laws of the next `steps` states. `inputs` has a row for each, if the chain depends on any."""

@@ -163,6 +163,10 @@ def _start_and_names(
         return n_states, None if known is None else known.names_for(n_states)
     if known is None or not known.labels:
         raise TypeError("fit needs a number of states or a start model, unless known_states has labels")
+    if len(known.labels) > MAX_LEARNED_STATES:
+        raise ValueError(
+            f"known_states has {len(known.labels):,} labels, but the limit is {MAX_LEARNED_STATES:,} states"
+        )
     return checked_n_states(len(known.labels), fixed), known.names_for(None)
 
 
