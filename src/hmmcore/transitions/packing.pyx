@@ -78,9 +78,8 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
     cdef int best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
     cdef double cycles
     cdef double fewest = INFINITY
-    cdef int rest = layout.n_vectors % (2 * TILE)
-    if LANES == 8 and layout.by_lane and entries.columns == NULL and layout.n_vectors >= 2 * TILE:
-        return 2 * TILE if rest == 0 or TILE // 2 < rest <= TILE else best  # the last tile must be a good one too
+    if LANES == 8 and layout.by_lane and entries.columns == NULL:
+        return (layout.n_vectors - 1) // count_tiles(layout, 2 * TILE) + 1
     width = best
     while width > 0 and entries.columns != NULL:
         cycles = rough_cycles(layout, width, count_sources(entries, absent, pitch_of(layout, width), False, NULL))

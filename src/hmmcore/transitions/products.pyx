@@ -45,9 +45,11 @@ cdef inline void add_rows(Layout layout, const Products* job, int source, int n_
     while target + span <= layout.n_vectors:
         add_tile(layout, job, source, n_sources, target, span)
         target += span
-    while target < layout.n_vectors:
+    if span > 2 and target + 2 <= layout.n_vectors:
+        add_tile(layout, job, source, n_sources, target, 2)
+        target += 2
+    if target < layout.n_vectors:
         add_tile(layout, job, source, n_sources, target, 1)
-        target += 1
 
 
 cdef inline void add_every_entry(Layout layout, void* argument) noexcept nogil:

@@ -12,17 +12,39 @@ cdef extern from * nogil:
     void unreachable "__builtin_unreachable"()
 
 
+cdef inline void any_double_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    """Where there are 32 registers."""
+    if width == 16:
+        tile(layout, semiring, 16, x, out)
+    elif width == 15:
+        tile(layout, semiring, 15, x, out)
+    elif width == 14:
+        tile(layout, semiring, 14, x, out)
+    elif width == 13:
+        tile(layout, semiring, 13, x, out)
+    elif width == 12:
+        tile(layout, semiring, 12, x, out)
+    elif width == 11:
+        tile(layout, semiring, 11, x, out)
+    elif width == 10:
+        tile(layout, semiring, 10, x, out)
+    else:
+        tile(layout, semiring, 9, x, out)
+
+
 cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
     """A tile's accumulators stay in registers only if its width is a constant."""
-    if LANES == 8 and layout.by_lane and semiring != WIDE_SUM_PRODUCT and width == 2 * TILE:
-        tile(layout, semiring, 2 * TILE, x, out)
-    elif LANES == 8 and layout.by_lane and semiring == WIDE_SUM_PRODUCT and width == 2 * TILE:
+    if LANES == 8 and layout.by_lane and width > TILE:
+        if semiring != WIDE_SUM_PRODUCT:
+            any_double_tile(layout, semiring, width, x, out)
+            return
         tile(layout, semiring, TILE, x, out)
         x.weights += TILE
         x.weight_exponents += TILE
         x.out_exponents += TILE
-        tile(layout, semiring, TILE, x, out + TILE)
-    elif width == TILE:
+        out += TILE
+        width -= TILE
+    if width == TILE:
         tile(layout, semiring, TILE, x, out)
     elif width == 7:
         tile(layout, semiring, 7, x, out)
