@@ -17,7 +17,8 @@ cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t o
 cdef double work_by_lane(Recursion recursion, Py_ssize_t length) noexcept nogil
 
 # Overlapping pieces.
-cdef int count_probes(Py_ssize_t length) noexcept nogil
+cdef int probes_at_once(Recursion recursion) noexcept nogil
+cdef int count_probes(Recursion recursion, Py_ssize_t length) noexcept nogil
 cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept nogil
 cdef Py_ssize_t generous_overlap(Py_ssize_t overlap, Py_ssize_t length) noexcept nogil
 cdef Py_ssize_t next_overlap(Recursion recursion, Py_ssize_t length, Py_ssize_t overlap, double rate,

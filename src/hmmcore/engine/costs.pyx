@@ -108,6 +108,8 @@ cdef Py_ssize_t longest_saved(Recursion recursion) noexcept nogil:
     cdef Py_ssize_t saved = recursion.saved_bytes(False)
     cdef bint steps_are_dear = recursion.step_cost(False) > saved // BYTES_PER_NANOSECOND
     cdef Py_ssize_t room = MOST_SAVED_BYTES if steps_are_dear else SERIAL_SAVED_BYTES
+    if recursion.passes is not None:
+        room = max(room, MOST_SAVED_BYTES // 4)
     return max(room // saved, <Py_ssize_t>SHORTEST_CHECKPOINT)
 
 
@@ -147,8 +149,15 @@ cdef Py_ssize_t longest_overlap(Recursion recursion, Py_ssize_t length) noexcept
     return longest
 
 
-cdef int count_probes(Py_ssize_t length) noexcept nogil:
+cdef int probes_at_once(Recursion recursion) noexcept nogil:
+    """They cost next to nothing only where they share the lanes."""
+    return FEW_PROBES if recursion.passes is None else 2
+
+
+cdef int count_probes(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """Forgetting is slower in some states than in others, so sample more of them where that costs next to nothing."""
+    if recursion.passes is not None:
+        return 2 * probes_at_once(recursion)
     return MANY_PROBES if length >= LONG_ENOUGH_FOR_MANY_PROBES else FEW_PROBES
 
 
@@ -166,7 +175,7 @@ cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept n
         budget /= PROBE_THRIFT_TRANSFER_MIXING if is_mixing else PROBE_THRIFT_TRANSFER
     else:
         budget = serial_cost / (PROBE_THRIFT_MIXING if is_mixing else PROBE_THRIFT)
-    cdef double step_cost = recursion.step_cost(True) / recursion.effort * (FEW_PROBES // lanes_of(recursion))
+    cdef double step_cost = recursion.step_cost(True) / recursion.effort * (probes_at_once(recursion) // lanes_of(recursion))
     cdef double affordable = max(budget, WORTH_SPLITTING) / step_cost
     cdef double useful = longest_overlap(recursion, length) / recursion.overlap_margin
     cdef Py_ssize_t limit = <Py_ssize_t>min(affordable, useful)

@@ -1,7 +1,7 @@
 """How many steps a recursion takes to forget its start, measured on the data."""
 
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.costs cimport FEW_PROBES, MANY_PROBES, SHORTEST_PROBE, count_probes, longest_probe
+from hmmcore.engine.costs cimport MANY_PROBES, SHORTEST_PROBE, count_probes, longest_probe, probes_at_once
 from hmmcore.engine.pieces cimport FIRST_OUT, given, new_piece, seam_of, seams_size
 from hmmcore.engine.scheduler cimport PieceTasks, tasks_for
 
@@ -22,15 +22,15 @@ cdef Py_ssize_t steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t li
         stage = min(max(stage, <Py_ssize_t>SHORTEST_PROBE), limit - done)
         if stage == 0:
             return 0
-        for index in range(FEW_PROBES):
+        for index in range(tasks.n_pieces):
             probes[index].length = stage
         tasks.launch(0, 1)
-        for index in range(FEW_PROBES):
+        for index in range(tasks.n_pieces):
             probes[index].start += stage
             probes[index].burn_in = 0
             probes[index].entry = given(seam_of(probes + index, FIRST_OUT, recursion.chain.n_carried))
         merged = True
-        for index in range(0, FEW_PROBES, 2):
+        for index in range(0, tasks.n_pieces, 2):
             merged &= recursion.first_passes_agree(probes[index].entry.vector, probes[index + 1].entry.vector)
         done += stage
         stage = done // STAGES
@@ -42,7 +42,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
     cdef Py_ssize_t limit = longest_probe(recursion, whole.length)
     if limit == 0:
         return 0
-    cdef int n_probes = count_probes(whole.length)
+    cdef int n_probes = count_probes(recursion, whole.length)
     cdef Py_ssize_t index, start
     cdef Py_ssize_t room = seams_size(recursion.chain.n_carried)
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
@@ -55,10 +55,10 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
             probes[index].burn_in = HEAD_START
 
     # A few at a time, so that a recursion that never forgets wastes little.
-    cdef PieceTasks tasks = tasks_for(recursion, probes, FEW_PROBES, True, NULL)
+    cdef PieceTasks tasks = tasks_for(recursion, probes, probes_at_once(recursion), True, NULL)
     cdef Py_ssize_t slowest = 0
-    for index in range(0, n_probes, FEW_PROBES):
-        tasks.pieces = probes + index
+    for index in range(n_probes // tasks.n_pieces):
+        tasks.pieces = probes + index * tasks.n_pieces
         slowest = steps_to_merge(tasks, slowest, limit)
         if slowest == 0:
             return 0

@@ -123,7 +123,7 @@ cdef inline void jump(const vd* arrivals, Py_ssize_t n_states, Py_ssize_t n_vect
 cdef inline vd prolong(vd* tail, vd ratio, vd arriving, vd score) noexcept nogil:
     """One step of the tails. Returns a half where the stay that arrives is the best."""
     cdef vd prolonged = tail[0] + ratio
-    tail[0] = vmax(arriving, prolonged) + score
+    tail[0] = vmax(arriving + score, tail[0] + (ratio + score))  # so that a step waits for just one sum
     return if_less(without_flag(prolonged), arriving, splat(0.5), splat(0))
 
 

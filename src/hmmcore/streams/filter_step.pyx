@@ -80,7 +80,7 @@ cdef class FilterStep:
         return True
 
     def resume(self, chunk, state):
-        """As hmmcore.filter.resume, returning its laws and its log c too. None for any other chunk, or an impossible one."""
+        """As hmmcore.filter.resume, with its laws and log c. None for any other chunk, or an impossible one."""
         if not self.take(chunk):
             return None
         cdef Py_ssize_t n = self.recursion.chain.n_carried
