@@ -48,7 +48,7 @@ class InputCheck:
 
     def in_order(self, values: NDArray[Any], sequences: NDArray[np.int32], cell: Cell) -> None:
         """Further rows, with the number of each one's sequence. Those are numbered as they first appear."""
-        highest = np.maximum.accumulate(np.append(self._last_sequence, sequences))
+        highest = np.maximum.accumulate(np.concatenate([[self._last_sequence], sequences]))
         self._last_sequence = highest[-1]
         starts = np.flatnonzero(np.diff(highest))
         for source in self._sources:
