@@ -343,6 +343,11 @@ def sequences_of(result: Result) -> Sequences:
     return result._sequences
 
 
+def state_names_of(result: object) -> StateNames | None:
+    """None for an array, as for the result of a model whose states have no names."""
+    return result._state_names if isinstance(result, Result) else None
+
+
 def log_probs_of(result: Result) -> float | Floats:
     """Each sequence's, or one number for a call on one sequence."""
     return result._log_probs

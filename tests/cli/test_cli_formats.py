@@ -158,6 +158,9 @@ def test_plot(run):
     assert run("decode levels.json y.csv --time hour --plot y.svg", {"y.csv": text}).status == 0
     picture = Path("y.svg").read_text()
     assert all(f"<!-- {text} -->" in picture for text in ("value", "hour", "noon", "state 0", "state 1"))
+    LEVELS.with_state_names(["low", "high"]).save("named.json")
+    assert run("decode named.json y.csv --time hour --plot y.svg").status == 0
+    assert all(f"<!-- {name} -->" in Path("y.svg").read_text() for name in ("low", "high"))
 
 
 def test_count():

@@ -134,3 +134,19 @@ def test_misuse_is_named():
         hf.plot.residuals(result, columns="speed")
     with pytest.raises(ValueError, match="there are 2 panels"):
         hf.plot.residuals(result, Figure().subplots())
+
+
+def test_named_states_are_called_by_their_names():
+    truth = crossed_models.model_of("linear", "gaussian").with_state_names(["calm", "$wild$"])
+    given = crossed_models.given(truth, crossed_models.inputs_for(500))
+    y = truth.sample(500, 0, **given).observations
+    result = hf.fit(y, truth, **given)
+    names = ["calm", r"\$wild\$"]
+
+    def legend(ax):
+        return [text.get_text() for text in ax.get_legend().get_texts()]
+
+    assert legend(hf.plot.densities(result)) == [*names, "sum"]
+    assert legend(hf.plot.series(y, result.model.viterbi(y, **given))) == names
+    assert [tick.get_text() for tick in hf.plot.posterior(result.model.smooth(y, **given)).get_yticklabels()] == names
+    assert hf.plot.transitions(result, "v").figure.axes[1].get_title() == " → ".join(names)

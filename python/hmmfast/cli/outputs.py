@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from hmmfast._data.sequences import Sequences
 from hmmfast._util.checks import Integers
 from hmmfast.cli.batches import Arrow, Batch, stretch
 from hmmfast.cli.inputs import Inputs
@@ -15,6 +16,7 @@ from hmmfast.cli.report import say
 from hmmfast.cli.spool import Shelf, Spool
 from hmmfast.cli.writers import ArrayWriter, Columns, Names, TableWriter, table_writer
 from hmmfast.model import HMM
+from hmmfast.results import ViterbiResult
 
 _ROWS_AT_A_TIME = 1 << 16
 _MOST_PANELS = 12
@@ -230,7 +232,8 @@ def picture_outputs(file: IO[bytes], path: str, inputs: Inputs, named: StateName
                 say(f"note: the picture shows the first {_MOST_PANELS} columns")
             figure.set_size_inches(11, 2 + 2 * n_columns)
             panels = list(figure.subplots(n_columns, sharex=True, squeeze=False)[:, 0])
-            plot.series(y, states, ax=panels)
+            decoded = ViterbiResult(Sequences(states, None), np.nan, states)
+            plot.series(y, decoded.named(None if named.names is None else tuple(named.names)), ax=panels)
             for panel, name in zip(panels, inputs.column_names, strict=False):
                 panel.set_ylabel(plain(name))
             for position, symbols in inputs.symbols.items():

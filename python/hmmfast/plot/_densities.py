@@ -19,7 +19,7 @@ from hmmfast.emissions.zero_inflated import ZeroInflated
 from hmmfast.learning.batch.result import FitResult
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, grid, state_colours
 from hmmfast.plot._fits import Picked, fitted_model, picked_columns
-from hmmfast.plot._timeline import plain
+from hmmfast.plot._timeline import plain, state_title
 
 _IN_A_ROW = 3
 _MOST_STEPS = 500  # over whose inputs and lags a law is averaged
@@ -181,6 +181,6 @@ def densities(result: FitResult, ax: Any = None, *, columns: Picked = None) -> A
         panel.set_xlabel(title + f" ({n_beyond:,} beyond the axis)" * (n_beyond > 0))
     for panel in axes[len(titles) :]:
         panel.remove()
-    names = [*(f"state {state}" for state in range(model.n_states)), "sum"]
+    names = [*(state_title(state, model.state_names) for state in range(model.n_states)), "sum"]
     add_legend(axes[0], names, np.vstack([state_colours(model.n_states), [0, 0, 0, 1]]), per_row=4)
     return axes[0]

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._data.sequences import gather
 from hmmfast._util.checks import Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, panels, state_colours
-from hmmfast.plot._timeline import Timeline
-from hmmfast.results import Result, sequences_of
+from hmmfast.plot._timeline import Timeline, state_title
+from hmmfast.results import Result, sequences_of, state_names_of
 
 _LANE = 0.85  # the height of probability one; states are one apart
 _PALE = 0.4  # the opacity of what only some steps of a bucket reach
@@ -35,7 +35,7 @@ def posterior(result: Result | ArrayLike, ax: Axes | None = None) -> Axes:
     n = laws.shape[1]
     timeline.follow(panel, partial(_draw, panel, timeline, laws, state_colours(n)))
     named = np.arange(0, n, -(-n // MOST_NAMED))
-    panel.set_yticks(named + _LANE / 2, [f"state {state}" for state in named])
+    panel.set_yticks(named + _LANE / 2, [state_title(state, state_names_of(result)) for state in named])
     panel.set(ylim=(_LANE - 1, n), ylabel="probability")
     panel.tick_params(axis="y", length=0)
     return panel

@@ -16,8 +16,8 @@ from hmmfast._data.sequences import Sequences, as_array, gather
 from hmmfast._data.symbols import as_symbols, read_codes, scan
 from hmmfast._util.checks import MAX_STATES, Floats, Integers, require
 from hmmfast.plot._canvas import MOST_NAMED, add_legend, boxes, panels, state_colours
-from hmmfast.plot._timeline import Timeline, plain
-from hmmfast.results import ViterbiResult, sequences_of
+from hmmfast.plot._timeline import Timeline, plain, state_title
+from hmmfast.results import ViterbiResult, sequences_of, state_names_of
 
 _STRIP = 0.09  # of the panel's height
 _ROWS_AT_A_TIME = 1 << 18
@@ -56,7 +56,7 @@ def series(y: Any, states: ViterbiResult | ArrayLike, ax: Any = None, *, by: By 
         if low <= high:
             span = high - low or abs(high) or 1
             panel.set_ylim(low - (0.05 + 1.3 * _STRIP) * span, high + 0.05 * span)
-    add_legend(axes[0], [f"state {state}" for state in visited], colours[visited])
+    add_legend(axes[0], [state_title(state, state_names_of(states)) for state in visited], colours[visited])
     return axes[0]
 
 

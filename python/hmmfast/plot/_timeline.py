@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
 from hmmfast._data.sequences import Sequences
+from hmmfast._data.state_labels import StateNames
 from hmmfast._util.checks import Floats, Integers
 from hmmfast.results import import_pandas
 
@@ -127,3 +128,7 @@ class Timeline:
 def plain(label: object) -> str:
     """As text that matplotlib will not read as a formula."""
     return str(label).replace("$", r"\$")
+
+
+def state_title(state: int, names: StateNames | None) -> str:
+    return f"state {state}" if names is None else plain(names[state])

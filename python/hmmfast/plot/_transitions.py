@@ -12,7 +12,7 @@ from hmmfast.learning.batch.result import FitResult
 from hmmfast.model import HMM
 from hmmfast.plot._canvas import grid, state_colours
 from hmmfast.plot._fits import fitted_model
-from hmmfast.plot._timeline import plain
+from hmmfast.plot._timeline import plain, state_title
 
 _N_POINTS = 41
 
@@ -55,12 +55,14 @@ def transitions(result: FitResult, input: Key | None = None, ax: Any = None, *, 
 
     axes = np.reshape(np.array(grid(ax, n, n, (3.2, 2.4) if n < 4 else (2, 1.6), sharex=True, sharey=True)), (n, n))
     estimate, _, lower, upper = result.derive(matrices, level)
-    colours = state_colours(n)
+    colours, names = state_colours(n), result.model.state_names
     for (source, target), panel in np.ndenumerate(axes):
         colour = tuple(colours[source])
         band = lower[:, source, target].clip(0, 1), upper[:, source, target].clip(0, 1)
         panel.fill_between(points, *band, color=colour, alpha=0.25, linewidth=0)
         panel.plot(points, estimate[:, source, target], color=colour)
-        panel.set_title(f"state {source} → {target}", size="medium")
+        panel.set_title(
+            f"{state_title(source, names)} → {target if names is None else plain(names[target])}", size="medium"
+        )
         panel.set(ylim=(-0.02, 1.02), xlabel=title * (source == n - 1), ylabel="probability" * (target == 0))
     return axes[0, 0]
