@@ -175,7 +175,8 @@ cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept n
         budget /= PROBE_THRIFT_TRANSFER_MIXING if is_mixing else PROBE_THRIFT_TRANSFER
     else:
         budget = serial_cost / (PROBE_THRIFT_MIXING if is_mixing else PROBE_THRIFT)
-    cdef double step_cost = recursion.step_cost(True) / recursion.effort * (probes_at_once(recursion) // lanes_of(recursion))
+    cdef Py_ssize_t n_vectors = probes_at_once(recursion) // lanes_of(recursion)
+    cdef double step_cost = recursion.step_cost(True) / recursion.effort * n_vectors
     cdef double affordable = max(budget, WORTH_SPLITTING) / step_cost
     cdef double useful = longest_overlap(recursion, length) / recursion.overlap_margin
     cdef Py_ssize_t limit = <Py_ssize_t>min(affordable, useful)
