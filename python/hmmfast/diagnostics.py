@@ -6,12 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmcore.base.types import Jacobian
-from hmmcore.fitting.online import Scores
 from hmmcore.transitions import markov
 from hmmfast._data.roles import By, inputs_alone
 from hmmfast._data.sequences import Sequences
-from hmmfast._inference.parts import ModelParts
-from hmmfast._inference.structure import mutable_copy
+from hmmfast._inference.core import Core
 from hmmfast._util.checks import Floats, Seed, check_dense
 from hmmfast.emissions.base import Emission
 from hmmfast.emissions.bernoulli import Bernoulli
@@ -21,7 +19,7 @@ from hmmfast.emissions.multinomial import Multinomial
 from hmmfast.emissions.poisson import Poisson
 from hmmfast.emissions.precomputed import Precomputed
 from hmmfast.emissions.zero_inflated import ZeroInflated
-from hmmfast.learning.scores import NO_STARTS, score_sums
+from hmmfast.learning.scores import score_sums
 from hmmfast.learning.uncertainty import complete_information
 from hmmfast.linear import Linear
 from hmmfast.model import HMM, checked_model
@@ -30,6 +28,8 @@ from hmmfast.transitions.constant import constant_matrix
 _COUNTED = Categorical, Multinomial, Poisson
 _SIMULATED_STEPS = 50_000
 _FORGETTING_STEPS = 8192
+_ROUNDING = np.finfo(float).eps
+_TINY = np.finfo(float).tiny
 _FLAT = 1e-8  # of the largest eigenvalue, with each parameter scaled to unit information
 
 
@@ -123,42 +123,36 @@ def _birkhoff_coefficient(transition: Floats) -> float:
     return float(np.tanh(max(np.ptp(logs - row, axis=1).max() for row in logs) / 4))
 
 
-def _forgetting_rate(model: HMM, data: Sequences) -> float:
-    """Follow a small change in the start through the derivative recursion, in Hilbert's projective metric."""
+def _forgetting_rate(model: HMM, transition: Floats, data: Sequences) -> float:
+    """Follow a small change in the start through the filter, in Hilbert's projective metric."""
     n = model.n_states
-    period = 2  # in more steps, a change may shrink to rounding error
-    no_terms = np.empty(0, np.int64)
     # Any start will do, so long as it allows every state that the model's own does.
-    spread = ModelParts(model.core.transition, model.core.family, np.full(n, 1 / n), False)
+    spread = Core(model.core.transition, model.core.family, np.full(n, 1 / n), False)
+    values = data.values[:_FORGETTING_STEPS]
     if model.core.form.has_inputs:  # those of the initial law
-        data = data._replace(values=data.values[:, : spread.row_width])
-    change = np.cos(np.arange(spread.chain.n_states) * 2.4)[:, None]
-    kernel = Scores(mutable_copy(spread), (no_terms, no_terms, np.empty(0), change[:n]), period, False)
-    first_state = kernel.first_state()
-    laws = np.empty((period, n))
-    total = 0.0
-    n_steps = 0
-    for sequence in data.each():
-        state = first_state
-        for first in range(0, min(len(sequence.values), _FORGETTING_STEPS - n_steps), period):
-            values = sequence.values[first : first + period]
-            before = _width(state)
-            state = kernel.update(values, NO_STARTS, state, laws[: len(values)])[0]
-            if (after := _width(state)) == 0:
-                # All was forgotten, to within rounding.
-                after = before * 1e-16
-                state["log_slopes"] = before * 1e-16 * change
-            if _width(state) == 0 or before == 0:
-                return 0.0
-            total = total + np.log(after / before)
-            n_steps = n_steps + len(values)
-            state["log_slopes"] = state["log_slopes"] / _width(state)
-    return min(float(np.exp(total / n_steps)), 1.0)
-
-
-def _width(state: dict[str, Any]) -> float:
-    slopes = state["log_slopes"]
-    return float(np.ptp(slopes[state["filter"][: len(slopes)] > 0]))
+        values = values[:, : spread.row_width]
+    first_steps = Sequences(values, np.unique(data.bounds.clip(max=len(values))))
+    laws = spread.wide_filter(first_steps, 0)[1]
+    size = spread.chain.n_states  # which may be histories, whose last digit is the present state
+    sources, states = np.nonzero(transition[np.arange(size) % n])
+    targets = (sources * n + states) % size
+    log_moves = np.log(transition[sources % n, states])
+    fresh = np.cos(np.arange(size) * 2.4)
+    log_factors = []
+    for rows in first_steps.slices():
+        log_predicted = laws.log_predicted(rows)
+        is_possible = log_predicted > -np.inf
+        change = fresh  # in the logarithm of the predicted law
+        for t, log_law in enumerate(laws.log_filtered(rows)[:-1]):
+            if np.ptp(change[is_possible[t]]) == 0:
+                change = fresh
+            # Measured from the likeliest state, what is left of the change keeps its digits however small it is.
+            change = (change - change[log_law.argmax()]) * is_possible[t] / (np.ptp(change[is_possible[t]]) or 1)
+            shares = np.exp(log_law[sources] + log_moves - np.nan_to_num(log_predicted[t + 1], neginf=0)[targets])
+            change = np.bincount(targets, shares * change[sources], size)
+            width = np.ptp(change[is_possible[t + 1]])
+            log_factors.append(np.log(max(width, _ROUNDING * np.abs(change).max(), _TINY)))
+    return min(float(np.exp(np.mean(log_factors))), 1.0) if log_factors else 1.0
 
 
 def _information(model: HMM, jacobian: Jacobian, data: Sequences) -> Floats:
@@ -229,7 +223,7 @@ def diagnose(
         _is_primitive(q),
         float(q.min(axis=0).sum()),
         1.0 if model.core.family.n_earlier_states else _birkhoff_coefficient(q),
-        _forgetting_rate(model, data),
+        _forgetting_rate(model, q, data),
         fisher,
         _flat_directions(model, data, visits, fisher),
         model.parameter_names,

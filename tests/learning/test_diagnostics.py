@@ -17,6 +17,15 @@ def test_the_papers_example():
     assert report.forgetting_rate == pytest.approx(rate, rel=1e-3) and rate < 5 / 7
 
 
+@pytest.mark.parametrize("spacing", [1, 6, 12, 25])
+def test_forgetting_far_below_rounding_error(spacing):
+    model = hf.HMM([[0.9, 0.1], [0.2, 0.8]], hf.Gaussian([0, spacing], 1), [0.5, 0.5])
+    y = model.sample(2000, rng=0).observations
+    filtered = model.filter(y).filtered[:-1]
+    factors = 0.7 * filtered.prod(axis=1) / (filtered @ model.transition).prod(axis=1)
+    assert np.log(hf.diagnose(model, y).forgetting_rate) == pytest.approx(np.log(factors).mean(), rel=1e-9)
+
+
 @pytest.mark.parametrize(
     ("emission", "is_finite"),
     [

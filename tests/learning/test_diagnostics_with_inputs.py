@@ -39,7 +39,7 @@ def test_diagnose(model):
     assert report.has_inputs is (x is not None) and not report.meets_theorems
     forward = model.filter(y, inputs=x)
     rate = 0.7 * np.exp(np.log(forward.filtered[:-1].prod(axis=1) / forward.predicted[1:].prod(axis=1)).mean())
-    assert hf.diagnose(model, y, inputs=x).forgetting_rate == pytest.approx(rate, rel=0.05)
+    assert hf.diagnose(model, y, inputs=x).forgetting_rate == pytest.approx(rate, rel=0.005)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -23,6 +23,13 @@ class WideLaws(NamedTuple):
         """(steps, 2 N): mantissas and then exponents, as a recursion takes a law to start from."""
         return np.hstack([self.predicted[steps], self.predicted_exponents[steps]])
 
+    def log_filtered(self, steps: slice | Integers) -> Floats:
+        return _logs(self.filtered[steps], self.filtered_exponents[steps])
+
     def log_predicted(self, steps: slice | Integers) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predicted[steps]) + np.log(2) * self.predicted_exponents[steps]
+        return _logs(self.predicted[steps], self.predicted_exponents[steps])
+
+
+def _logs(mantissas: Floats, exponents: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(mantissas) + np.log(2) * exponents
