@@ -12,10 +12,9 @@ Tick = Callable[[], object]
 @contextmanager
 def progress_bar(wanted: bool | None, title: str) -> Iterator[Tick]:
     """Gives a function that counts one step. With None, the bar shows only on a terminal and after two seconds."""
-    has_tqdm = wanted is not False and find_spec("tqdm") is not None
-    if wanted and not has_tqdm:
+    if wanted and find_spec("tqdm") is None:
         raise ImportError("progress=True needs tqdm, which hmmfast's `all` extra installs")
-    if not (wanted or (has_tqdm and sys.stderr is not None and sys.stderr.isatty())):
+    if not (wanted or (wanted is None and sys.stderr is not None and sys.stderr.isatty() and find_spec("tqdm"))):
         yield lambda: None
         return
     from tqdm import tqdm

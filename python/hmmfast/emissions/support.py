@@ -106,7 +106,7 @@ class Scales:
     """The same for all of the columns of a (T, D) sample, as arrays."""
 
     def __init__(self, sample: Floats) -> None:
-        self._columns = [Column(values) for values in sample.T]
+        self._columns = [Column(values) for values in np.ascontiguousarray(sample.T)]
         self.centre = np.array([column.centre for column in self._columns])
         self.noise = np.array([column.noise for column in self._columns])
         self.is_constant = np.array([column.is_constant for column in self._columns])

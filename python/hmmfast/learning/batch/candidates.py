@@ -1,5 +1,8 @@
 """How a batch fit spends its effort on the search for the highest maximum."""
 
+from collections.abc import Sequence
+from itertools import chain, islice
+
 import numpy as np
 
 from hmmfast._data.excerpts import excerpt
@@ -7,6 +10,7 @@ from hmmfast._data.sequences import Sequences
 from hmmfast._inference.gaps.bridge import depth_for
 from hmmfast._util.checks import Floats
 from hmmfast._util.table import emission_part, joined, renumbered, transition_part
+from hmmfast.learning.batch.clear_cut import can_be_clear_cut, clear_cut_maximum
 from hmmfast.learning.batch.em import EMRun
 from hmmfast.learning.batch.exploring import starts_from_simpler_families
 from hmmfast.learning.batch.final_stage import FinalStage
@@ -21,6 +25,11 @@ SEARCH_STEPS = 1 << 17
 _SECONDS = 0.7
 _EARNEST_SECONDS = 2e-3  # for an E-step of the search across an autoregression's gaps, or with durations
 _STAYS_IN_AN_EXCERPT = 10  # of each state
+_STARTS_A_STATE = 6  # in a heat
+_AGREEING_HEATS = 3
+_OFF_CORNER = 1e-6  # of a first state
+_UNLIKELY_START = 1e-3  # a probability which no refit will make the highest
+_SAME_HEIGHT = 0.02  # nats
 _FEWEST_STEPS = 100  # that are affordable, or else only the plain chain's maxima are tried with durations
 
 
@@ -47,7 +56,13 @@ def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: i
     affordable = _SECONDS / step_cost(len(search.data.values), n, stage.learner, rough.chain)
     is_cheap = step_cost(len(data.values), n, stage.learner, stage.chain) < _SECONDS / 10
     stays = stage.chain.stays
-    finalists = _finalists(rough, n, restarts, affordable if stays is None else affordable / 4)
+    finalists, is_clear_cut = [], False
+    if restarts is None and rough is search and stage.source.labels is None and can_be_clear_cut(search, n):
+        leader, is_clear_cut = clear_cut_maximum(search, n)
+        finalists = [leader]
+    if not is_clear_cut:
+        tables = [run.whole for run in finalists]
+        finalists = _finalists(rough, n, restarts, affordable if stays is None else affordable / 4, *tables)
     if stays is not None and stays.durations is not None and len(data.values) > LONGEST_WINDOW:
         plain = rough.on(data).start_run(finalists[0].table).advance(4, ROUGH)
         if _longest_stay(plain, data) > LONGEST_WINDOW + stays.minimums.max():
@@ -65,29 +80,44 @@ def _best_tables(stage: FinalStage, data: Sequences, search: Search, restarts: i
         return matched_starts(stage.learner, data, stage.source.labels, finalists[0].whole, stage.chain)
     # Freeing the initial law is worth at most log N for each sequence, so it can reorder only close rivals.
     close = [run.whole for run in finalists if not improves(finalists[0], run, 3 * np.log(n))][:6]
-    if (
-        len(data.bounds) == 2
-        and not (stage.is_stationary or stage.chain.opening)
-        and affordable > 200 * n * (1 if rough is search else 40)
-    ):
-        close += [
-            joined(transition_part(table), emission_part(table), corner + 1e-6)
-            for table in close[:2]
-            for corner in np.eye(n)
-        ]
-    return close
+    if len(data.bounds) > 2 or stage.is_stationary or stage.chain.opening:
+        return close
+    # The likelihood of one sequence has a maximum for each state that it may begin in.
+    corners = np.eye(n) + _OFF_CORNER
+    if is_clear_cut and search.data is data:
+        first_law = finalists[0].counts[n]
+        corners = corners[(first_law > _UNLIKELY_START) & (first_law < first_law.max())]
+    elif affordable <= 200 * n * (1 if rough is search else 40):
+        return close
+    return close + [joined(transition_part(own), emission_part(own), law) for own in close[:2] for law in corners]
 
 
 def _finalists(search: Search, n: int, restarts: int | None, affordable: float, *tables: Floats) -> list[EMRun]:
     """From `tables`, and as many starts as `affordable` E-steps allow."""
     count = restarts + 1 if restarts is not None else int(np.clip(affordable / 60, 8, 100 * n)) if n > 1 else 1
-    runs = [search.start_run(table) for table in (*tables, *search.starts(n, count))]
-    finalists = race(runs, n_finalists=2 + count // 20, first_steps=10, last_steps=200, tolerance=ROUGH)
+    finalists = _heats(search, n, count, tables, stops_early=restarts is None)
     if n == 1 or restarts == 0:
         return finalists
     rivals = [rival.advance(200, ROUGH) for rival in starts_from_simpler_families(search, n)]
     finalists = distinct(finalists + rivals, ROUGH)
     return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
+
+
+def _heats(search: Search, n: int, count: int, tables: Sequence[Floats], stops_early: bool) -> list[EMRun]:
+    """Race `count` starts a few at a time; or only until enough of those heats have been won at the same height."""
+    starts = chain(tables, search.starts(n, count))
+    size = max(_STARTS_A_STATE * n, 8 + len(tables)) if stops_early else None
+    finalists: list[EMRun] = []
+    winners = []
+    while runs := [search.start_run(table) for table in islice(starts, size)]:
+        best = race(runs, n_finalists=2 + len(runs) // 20, first_steps=10, last_steps=200, tolerance=ROUGH)
+        finalists += best
+        winners.append(best[0].rank())
+        # On rounded readings the highest maxima have narrow basins, however many starts agree on another.
+        is_smooth = not any(run.support.unearned.any() for run in finalists)
+        if is_smooth and sum(rank > max(winners) - _SAME_HEIGHT for rank in winners) >= _AGREEING_HEATS:
+            break
+    return distinct(finalists, ROUGH)
 
 
 def _finalists_in_earnest(search: Search, rough: list[EMRun], restarts: int | None) -> list[EMRun]:

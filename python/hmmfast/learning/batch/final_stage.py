@@ -77,6 +77,8 @@ class FinalStage:
     def _with_design(self, run: EMRun) -> Floats:
         """Its best table. A start that is at the maximum already has no design yet, and takes the M-step's."""
         table = run.whole.copy()
+        if self.chain.is_plain and not self.learner.example.predictors():
+            return table
         for predictor in self._model(table).core.predictors():
             design = slice(predictor.information_row, predictor.row + count_rows(predictor.n_inputs))
             table[design] = run.next_whole[design]

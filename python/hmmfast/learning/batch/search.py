@@ -23,6 +23,7 @@ ROUGH = 1e-3
 """In nats: the tolerance while maxima are only being compared."""
 
 _WINDOW_ENTRIES = 1 << 20
+_QUANTILE_ENTRIES = 1 << 16
 
 
 def step_cost(n_steps: int, n_states: int, learner: Learner, chain: ChainForm) -> float:
@@ -148,6 +149,7 @@ class Search:
         self._workers = workers
         self._tick = tick
         self._problems: dict[int, EMProblem] = {}
+        self._quantile_starts: dict[int, Floats] = {}
 
     @cached_property
     def _observed(self) -> Floats:
@@ -209,7 +211,13 @@ class Search:
 
     def quantile_start(self, n: int) -> Floats:
         """Sticky states, each on an equal share of the sorted observations."""
-        observed = self._observed[:: max(1, len(self._observed) // 2048)]
+        if n not in self._quantile_starts:
+            self._quantile_starts[n] = self._by_quantiles(n)
+        return self._quantile_starts[n].copy()
+
+    def _by_quantiles(self, n: int) -> Floats:
+        n_rows = min(2048, max(_QUANTILE_ENTRIES // self._observed.shape[1], 32 * n))
+        observed = self._observed[:: max(1, len(self._observed) // n_rows)]
         ranks = np.linspace(0, len(observed) - 1, n * max(1, len(observed) // n)).astype(np.intp)
         ordered = observed[np.argsort(observed[:, 0], kind="stable")[ranks]]
         return start_table(self.learner.local(ordered.reshape(n, -1, observed.shape[1])), 0.9)

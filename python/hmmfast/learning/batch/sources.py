@@ -20,6 +20,7 @@ from hmmfast._inference.parts import Expectations
 from hmmfast._inference.residuals import pseudo_residuals
 from hmmfast._inference.structure import natural_units
 from hmmfast._util.checks import Floats
+from hmmfast.emissions.densities import densities_of
 from hmmfast.emissions.learner import Learner
 from hmmfast.learning.batch.constraints import Constraints
 from hmmfast.learning.batch.model_steps import GradientSteps
@@ -97,10 +98,11 @@ class LocalData(Source):
         rows = self.labelled(self.data.values, learner.sample.shape[1])
         if has_gaps(rows, learner.example.n_lags) and not self.is_rough:
             return GradientSteps(rows.shape[1], learner, constraints, self._across_gaps, is_labelled)
-        shortcut = None if is_labelled else learner.family(constraints.form).shortcut(rows)
-        kernel, rows = shortcut or (None, rows)
+        family = learner.family(constraints.form)
+        shortcut = None if is_labelled else family.shortcut(rows)
+        kernel, rows = shortcut or (densities_of(family, constraints.form.shape[1]).kernel, rows)
         if self.prior is not None:
-            kernel = self.prior.pooled(kernel or learner.family(constraints.form).kernel(constraints.form.shape[1]))
+            kernel = self.prior.pooled(kernel)
         steps = EMSteps(constraints.mutable_model(learner, is_labelled, kernel), rows, self.data.offsets, self.workers)
         if self.prior is not None:
             steps.chain_prior = partial(self.prior.chain_counts, constraints.chain)
