@@ -22,7 +22,7 @@ CORE_LAYERS = [
     "engine",
     "filter",
     "smoother viterbi tangent ranking",
-    "tangent_results streams stays best_paths",
+    "tangent_results information streams stays best_paths",
     "trellis",
     "fitting",
     "score continuous compat",

@@ -128,6 +128,8 @@ class FitResult:
             return moved.core.table_gradient(source.expect(moved)).ravel()
 
         def information_in(basis: Floats) -> Floats:
+            if (direct := source.information(model, expected, basis)) is not None:
+                return direct
             sizes = (basis * inverse_steps.reshape(-1, 1)).max(axis=0, initial=0)
             steps = np.where(sizes > 0, 1 / np.maximum(sizes, 2), uncertainty.CURVATURE_STEP)
             return uncertainty.curvature(lambda shift: gradient_after(basis @ shift) @ basis, len(sizes), steps)

@@ -23,6 +23,7 @@ from hmmfast._util.checks import Floats
 from hmmfast.emissions.densities import densities_of
 from hmmfast.emissions.learner import Learner
 from hmmfast.learning.batch.constraints import Constraints
+from hmmfast.learning.batch.louis import observed_information
 from hmmfast.learning.batch.model_steps import GradientSteps
 from hmmfast.learning.batch.prior import Prior
 from hmmfast.model import HMM
@@ -64,6 +65,10 @@ class Source:
         """
         units = natural_units(model.core)
         return units, np.zeros(units.shape)
+
+    def information(self, model: HMM, expected: Expectations, basis: Floats) -> Floats | None:
+        """The observed information along these moves of the table; or None, if the gradient must be differenced."""
+        return None
 
     def sequences(self) -> Sequences:
         """All of the data, with its inputs."""
@@ -135,6 +140,11 @@ class LocalData(Source):
             return None
         expected = Expectations(total_of(log_probs), *counts)
         return expected if self.prior is None else self.prior.added_to_chain(expected, core)
+
+    def information(self, model: HMM, expected: Expectations, basis: Floats) -> Floats | None:
+        if self.labels is not None or self.prior is not None:
+            return None
+        return observed_information(model.core, self.data, expected, basis, self.workers)
 
     def with_prior(self, prior: Prior | None) -> Self:
         twin = copy.copy(self)
