@@ -38,7 +38,13 @@ def overlapping_model(n: int, rng: np.random.Generator) -> hf.HMM:
     return hf.HMM(rng.dirichlet(np.ones(n), n), emission, rng.dirichlet(np.full(n, 5)))
 
 
-MODELS = {"sticky": gaussian_model, "overlapping": overlapping_model}
+def close_model(n: int, rng: np.random.Generator) -> hf.HMM:
+    """A dense chain that stays with probability 0.95, whose states lie within 25 deviations in all."""
+    emission = hf.Gaussian(min(1.5, 25 / n) * np.arange(n), np.ones(n))
+    return hf.HMM(sticky_chain(n, 0.95, rng), emission, rng.dirichlet(np.full(n, 5)))
+
+
+MODELS = {"sticky": gaussian_model, "close": close_model, "overlapping": overlapping_model}
 
 
 def with_chain(transition: Any, rng: np.random.Generator, spacing: float = 2, initial: Any = None) -> hf.HMM:

@@ -12,7 +12,7 @@ the others far below it, they are measured again from the likeliest state's.
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs, ldexp, log2
+from libc.math cimport INFINITY, fabs, ldexp, log1p, log2
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport Buffer, zeros
@@ -224,7 +224,13 @@ cdef inline void copy_wide_row(Layout layout, WideRow source, WideRow target) no
 
 cdef bint proportional(int n_states, const double* left, const double* right, const double* weights,
                        double negligible_exponent) noexcept nogil:
-    """Whether two wide vectors are close in Hilbert's projective metric, which no later step can enlarge.
+    """Whether two wide vectors are close in Hilbert's projective metric, which no later step can enlarge."""
+    return spread_of_ratios(n_states, left, right, weights, negligible_exponent) <= SEAM_TOLERANCE
+
+
+cdef double spread_of_ratios(int n_states, const double* left, const double* right, const double* weights,
+                             double negligible_exponent) noexcept nogil:
+    """The highest ratio of two wide vectors' entries over the lowest, less one.
 
     Given `weights`, an entry is passed over if its product with its weight is under 2^negligible_exponent in both.
     """
@@ -240,13 +246,13 @@ cdef bint proportional(int n_states, const double* left, const double* right, co
             continue
         gap = left[n_states + i] - right[n_states + i]
         if not fabs(gap) < 1000:
-            return False
+            return INFINITY
         ratio = left[i] / right[i] if gap == 0 else ldexp(left[i] / right[i], <int>gap)
         if not 0 < ratio < INFINITY:
-            return False
+            return INFINITY
         lowest = min(lowest, ratio)
         highest = max(highest, ratio)
-    return highest <= lowest * (1 + SEAM_TOLERANCE)
+    return highest / lowest - 1
 
 
 cdef inline double product_exponent(int n_states, const double* value, const double* weight) noexcept nogil:
@@ -271,6 +277,11 @@ cdef class Filter(Recursion):
         if self.passes is not None:
             return self.passes.first_passes_agree(left, right)
         return proportional(self.n_states, left, right, NULL, 0)
+
+    cdef double bits_apart(self, const double* left, const double* right) noexcept nogil:
+        if self.passes is not None or not self.transition.is_mixing or self.transition.has_epsilon:
+            return INFINITY
+        return log2(max(log1p(spread_of_ratios(self.n_states, left, right, NULL, 0)) / SEAM_TOLERANCE, 1.0))
 
     cdef void advance(self, Work* work, Saving saving) noexcept nogil:
         """Filter the block. work.saved.is_wide says which of its steps were taken in wide numbers."""

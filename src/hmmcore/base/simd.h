@@ -148,6 +148,21 @@ PRIMITIVE vd next_lanes(vd a, vd b) { return SHUFFLE(a, b, 1, 2, 3, 4); }
 PRIMITIVE vd next_lanes(vd a, vd b) { return SHUFFLE(a, b, 1, 2); }
 #endif
 
+/* Lanes in pairs: two doubles in every pair; the first, or the second, of each pair of a beside that of b. */
+#if LANES == 8
+PRIMITIVE vd splat_pair(const double *pair) { return _mm512_broadcast_f64x2(_mm_loadu_pd(pair)); }
+PRIMITIVE vd firsts_of_pairs(vd a, vd b) { return SHUFFLE(a, b, 0, 8, 2, 10, 4, 12, 6, 14); }
+PRIMITIVE vd seconds_of_pairs(vd a, vd b) { return SHUFFLE(a, b, 1, 9, 3, 11, 5, 13, 7, 15); }
+#elif LANES == 4
+PRIMITIVE vd splat_pair(const double *pair) { return _mm256_broadcast_pd((const __m128d *)pair); }
+PRIMITIVE vd firsts_of_pairs(vd a, vd b) { return SHUFFLE(a, b, 0, 4, 2, 6); }
+PRIMITIVE vd seconds_of_pairs(vd a, vd b) { return SHUFFLE(a, b, 1, 5, 3, 7); }
+#else
+PRIMITIVE vd splat_pair(const double *pair) { return *(const vd *)pair; }
+PRIMITIVE vd firsts_of_pairs(vd a, vd b) { return EVEN(a, b); }
+PRIMITIVE vd seconds_of_pairs(vd a, vd b) { return ODD(a, b); }
+#endif
+
 PRIMITIVE vd vadd(vd a, vd b) { return a + b; }
 PRIMITIVE vd sum_lanes(vd x) { REDUCE(vadd, x); }
 PRIMITIVE vd max_lanes(vd x) { REDUCE(vmax, x); }

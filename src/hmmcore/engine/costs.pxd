@@ -20,6 +20,8 @@ cdef double work_by_lane(Recursion recursion, Py_ssize_t length) noexcept nogil
 cdef int probes_at_once(Recursion recursion) noexcept nogil
 cdef int count_probes(Recursion recursion, Py_ssize_t length) noexcept nogil
 cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept nogil
+cdef Py_ssize_t overlap_foreseen(Recursion recursion, Py_ssize_t length, double needed) noexcept nogil
+cdef Py_ssize_t length_by_state(Recursion recursion, Py_ssize_t total, Py_ssize_t overlap) noexcept nogil
 cdef Py_ssize_t generous_overlap(Py_ssize_t overlap, Py_ssize_t length) noexcept nogil
 cdef Py_ssize_t next_overlap(Recursion recursion, Py_ssize_t length, Py_ssize_t overlap, double rate,
                              double previous_rate) noexcept nogil

@@ -42,6 +42,7 @@ cdef enum:
 
     # Overlaps.
     LONG_ENOUGH_FOR_MANY_PROBES = 1 << 17
+    UNMEASURED_OVERLAPS = 8  # in a sequence
     FREE_OVERLAP = 24  # one step in this many costs a piece little, and saves repairs
     OVERLAP_GROWTH = 3
     OVERLAPS_IN_SAVED_ROWS = 3
@@ -62,12 +63,14 @@ cdef enum:
 
 cdef double WORTH_SPLITTING = 10e3  # a sequence
 cdef double WORTH_A_TASK = 20e3
+cdef double WORTH_CORES = 200e3  # a second one, even if it adds much work
 cdef double WORTH_THREADS = 2e6  # a group
 
 # Probes may cost the next best plan's time divided by one of these. A mixing chain does forget, so it gets more.
 cdef double PROBE_THRIFT = 10
 cdef double PROBE_THRIFT_MIXING = 5
 cdef double PROBE_THRIFT_EPSILON = 6  # the alternative is in wide numbers
+cdef double PROBE_THRIFT_UNMEASURED = 20  # pruning makes the alternative far cheaper than its estimate
 cdef double PROBE_THRIFT_TRANSFER = 60  # probes that never merge are likely to be in wide numbers, too
 cdef double PROBE_THRIFT_TRANSFER_MIXING = 10
 
@@ -124,7 +127,8 @@ cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t o
     cdef double lane_steps = <double>total / lanes_of(recursion)
     cdef double affordable = lane_steps * recursion.step_cost(True) / WORTH_A_TASK
     cdef Py_ssize_t n_groups = <Py_ssize_t>ceil(lane_steps / longest)
-    if n_groups > 1 or min(affordable, lane_steps / (OVERLAPS_FOR_TWO_GROUPS * overlap)) >= 2:
+    cdef bint is_costly = lane_steps * recursion.step_cost(True) > WORTH_CORES and 4 * lane_steps > 5 * overlap
+    if n_groups > 1 or is_costly or min(affordable, lane_steps / (OVERLAPS_FOR_TWO_GROUPS * overlap)) >= 2:
         n_groups += n_groups % 2
     cdef double most_groups = min(affordable, lane_steps / (OVERLAPS_FOR_MORE_GROUPS * overlap))
     while n_groups < MOST_DOUBLED_GROUPS and 2 * n_groups <= most_groups:
@@ -173,6 +177,8 @@ cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept n
     elif repays_transfer(recursion, length):
         budget = length * min(matrix_cost(recursion) / MATRIX_CORES, relay_cost(recursion))
         budget /= PROBE_THRIFT_TRANSFER_MIXING if is_mixing else PROBE_THRIFT_TRANSFER
+    elif is_mixing and serial_cost > WORTH_THREADS and recursion.passes is None:
+        budget = serial_cost / recursion.effort / (PROBE_THRIFT_UNMEASURED if recursion.maximises else PROBE_THRIFT)
     else:
         budget = serial_cost / (PROBE_THRIFT_MIXING if is_mixing else PROBE_THRIFT)
     cdef Py_ssize_t n_vectors = probes_at_once(recursion) // lanes_of(recursion)
@@ -181,6 +187,37 @@ cdef Py_ssize_t longest_probe(Recursion recursion, Py_ssize_t length) noexcept n
     cdef double useful = longest_overlap(recursion, length) / recursion.overlap_margin
     cdef Py_ssize_t limit = <Py_ssize_t>min(affordable, useful)
     return limit if limit >= SHORTEST_PROBE else 0
+
+
+cdef Py_ssize_t overlap_foreseen(Recursion recursion, Py_ssize_t length, double needed) noexcept nogil:
+    """The overlap to try although probes have not merged, if the only other plan is serial; or else zero.
+
+    Viterbi's scores give no sign of merging until they do, but that is mostly sooner than a filter's laws.
+    """
+    if not recursion.transition.is_mixing or recursion.passes is not None or repays_transfer(recursion, length):
+        return 0
+    cdef Py_ssize_t overlap = length // UNMEASURED_OVERLAPS if recursion.maximises else <Py_ssize_t>min(needed, length)
+    if overlap > 0 and length_by_state(recursion, length, overlap) > 0:
+        return overlap
+    return overlap if not recursion.maximises and overlap <= longest_overlap(recursion, length) else 0
+
+
+cdef Py_ssize_t length_by_state(Recursion recursion, Py_ssize_t total, Py_ssize_t overlap) noexcept nogil:
+    """Of pieces that each have a thread's lanes to themselves, if so few overlaps make up for that; or else zero."""
+    if recursion.passes is not None or total * recursion.step_cost(False) < WORTH_CORES:
+        return 0
+    cdef Py_ssize_t count = 2
+    while 2 * count * overlap * OVERLAPS_FOR_MORE_GROUPS <= total:
+        count *= 2
+    cdef Py_ssize_t length = (total + count - 1) // count
+    if 2 * length < 3 * overlap or (length + overlap) * recursion.saved_bytes(False) > MOST_SAVED_BYTES:
+        return 0
+    if overlap > longest_overlap(recursion, total):
+        return length
+    cdef Py_ssize_t by_lane = piece_length(recursion, total, overlap)
+    cdef double n_groups = ceil(<double>total / by_lane / LANES)
+    cdef double in_lanes = ceil(n_groups / 2) * (by_lane + overlap) * recursion.step_cost(True)
+    return length if count // 2 * (length + overlap) * recursion.step_cost(False) < in_lanes else 0
 
 
 cdef Py_ssize_t generous_overlap(Py_ssize_t overlap, Py_ssize_t length) noexcept nogil:

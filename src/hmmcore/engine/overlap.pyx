@@ -6,6 +6,7 @@ from libc.math cimport INFINITY, fabs
 from hmmcore.engine.costs cimport (
     SHORTEST_PROBE,
     generous_overlap,
+    length_by_state,
     next_overlap,
     piece_length,
     repays_repairs,
@@ -22,10 +23,9 @@ cdef double COARSE_EPSILON = 2.0 ** -105
 cdef double LARGEST_CHANGE = 1e-3  # in the log-likelihood, from one to the other
 
 
-cdef Partition overlapping_pieces(Recursion recursion, Piece* whole, Py_ssize_t overlap):
+cdef Partition overlapping_pieces(Recursion recursion, Piece* whole, Py_ssize_t length, Py_ssize_t overlap):
     cdef Partition partition = Partition.__new__(Partition)
     cdef Py_ssize_t index, remaining
-    cdef Py_ssize_t length = piece_length(recursion, whole.length, overlap)
     cdef Piece* piece
     partition.cut(recursion, whole, length)
     overlap = generous_overlap(overlap, length)
@@ -44,6 +44,7 @@ cdef Partition overlapping_pieces(Recursion recursion, Piece* whole, Py_ssize_t 
 cdef bint solve_by_overlap(Recursion recursion, Piece* whole, double* statistics, int workers, bint insists) except -1:
     """False if the recursion forgets too slowly for this to repay; unless it `insists`, and repairs every misfit."""
     cdef Py_ssize_t overlap = measure_overlap(recursion, whole)
+    cdef Py_ssize_t by_state
     if overlap == 0:
         if not insists:
             return False
@@ -54,8 +55,10 @@ cdef bint solve_by_overlap(Recursion recursion, Piece* whole, double* statistics
     cdef Partition partition = None
     cdef PieceTasks tasks = None
     while overlap > 0:
-        partition = overlapping_pieces(recursion, whole, overlap)
-        tasks = tasks_for(recursion, partition.pieces, partition.count, True, statistics)
+        by_state = length_by_state(recursion, whole.length, overlap)
+        partition = overlapping_pieces(recursion, whole, by_state or piece_length(recursion, whole.length, overlap),
+                                       overlap)
+        tasks = tasks_for(recursion, partition.pieces, partition.count, by_state == 0, statistics)
         tasks.launch(work, workers)
         previous_rate = rate
         rate = <double>partition.count_misfits() / partition.count

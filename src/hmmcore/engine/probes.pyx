@@ -1,7 +1,16 @@
 """How many steps a recursion takes to forget its start, measured on the data."""
 
+from libc.math cimport INFINITY
+
 from hmmcore.base.arrays cimport Buffer, zeros
-from hmmcore.engine.costs cimport MANY_PROBES, SHORTEST_PROBE, count_probes, longest_probe, probes_at_once
+from hmmcore.engine.costs cimport (
+    MANY_PROBES,
+    SHORTEST_PROBE,
+    count_probes,
+    longest_probe,
+    overlap_foreseen,
+    probes_at_once,
+)
 from hmmcore.engine.pieces cimport FIRST_OUT, given, new_piece, seam_of, seams_size
 from hmmcore.engine.scheduler cimport PieceTasks, tasks_for
 
@@ -10,18 +19,32 @@ cdef enum:
     HEAD_START = 3  # steps of burn-in, which give the second probe of a pair a different vector
     STAGES = 3  # a stage adds this fraction of the steps so far
 
+cdef double SLOWEST_OVER_MEAN = 1.2
 
-cdef Py_ssize_t steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t limit) except -1:
-    """Run the pairs of probes in `tasks`, `stage` steps at first, until each pair agrees. Zero if not by `limit`."""
+
+cdef double mean_bits_apart(PieceTasks tasks) noexcept:
+    cdef Py_ssize_t index
+    cdef double total = 0
+    for index in range(0, tasks.n_pieces, 2):
+        total += tasks.recursion.bits_apart(tasks.pieces[index].entry.vector, tasks.pieces[index + 1].entry.vector)
+    return total / (tasks.n_pieces // 2)
+
+
+cdef double steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t limit) except -1:
+    """Run the pairs of probes in `tasks`, `stage` steps at first, until each pair agrees.
+
+    If they do not by `limit`, the result is more than that: as their pace foretells, or infinite.
+    """
     cdef Recursion recursion = tasks.recursion
     cdef Piece* probes = tasks.pieces
     cdef Py_ssize_t index
     cdef Py_ssize_t done = 0
+    cdef Py_ssize_t early = 0  # steps, after which the pace is measured
+    cdef double early_bits = INFINITY
+    cdef double bits
     cdef bint merged = False
-    while not merged:
+    while not merged and done < limit:
         stage = min(max(stage, <Py_ssize_t>SHORTEST_PROBE), limit - done)
-        if stage == 0:
-            return 0
         for index in range(tasks.n_pieces):
             probes[index].length = stage
         tasks.launch(0, 1)
@@ -34,7 +57,15 @@ cdef Py_ssize_t steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t li
             merged &= recursion.first_passes_agree(probes[index].entry.vector, probes[index + 1].entry.vector)
         done += stage
         stage = done // STAGES
-    return done
+        if not merged and early == 0 and done >= limit // 8:
+            early = done
+            early_bits = mean_bits_apart(tasks)
+    if merged:
+        return done
+    bits = mean_bits_apart(tasks)
+    if not bits < early_bits < INFINITY:
+        return INFINITY
+    return SLOWEST_OVER_MEAN * (done + (done - early) * bits / (early_bits - bits))
 
 
 cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except -1:
@@ -56,10 +87,10 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
 
     # A few at a time, so that a recursion that never forgets wastes little.
     cdef PieceTasks tasks = tasks_for(recursion, probes, probes_at_once(recursion), True, NULL)
-    cdef Py_ssize_t slowest = 0
+    cdef double slowest = 0
     for index in range(n_probes // tasks.n_pieces):
         tasks.pieces = probes + index * tasks.n_pieces
-        slowest = steps_to_merge(tasks, slowest, limit)
-        if slowest == 0:
-            return 0
+        slowest = steps_to_merge(tasks, <Py_ssize_t>slowest, limit)
+        if slowest > limit:
+            return overlap_foreseen(recursion, whole.length, slowest * recursion.overlap_margin)
     return <Py_ssize_t>(slowest * recursion.overlap_margin)

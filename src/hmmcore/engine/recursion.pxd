@@ -120,6 +120,7 @@ cdef class Recursion:
     cdef void first_pass(self, Work* work) noexcept nogil
     cdef void second_pass(self, Work* work) noexcept nogil
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil
+    cdef double bits_apart(self, const double* left, const double* right) noexcept nogil
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *
 

@@ -5,7 +5,7 @@ vector back over those rows. The filter has only a first pass. The smoother's tw
 Viterbi's second is the backtrack.
 """
 
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport series_of
@@ -48,7 +48,7 @@ cdef double STEP_COST_BY_LANE = 3
 cdef double STEP_COST_BY_STATE = 10
 cdef double DENSITY_COST = 3  # of a vector of exponentials
 cdef double TERM_COST_BY_LANE = 0.16  # of a vector's multiply and add, in the chain's step
-cdef double TERM_COST_BY_STATE = 0.3
+cdef double TERM_COST_BY_STATE = 0.3 if LANES == 8 else 0.2  # the weights come at a fixed number of bytes a cycle
 
 cdef double COSTLIEST_BLOCK = 20e6  # nanoseconds, so that Ctrl-C is heard among costly steps
 
@@ -254,6 +254,10 @@ cdef class Recursion:
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         """Whether a first pass would go on alike from these two vectors."""
         return False
+
+    cdef double bits_apart(self, const double* left, const double* right) noexcept nogil:
+        """How often the gap between two first passes must yet be halved; or infinity, unless it closes steadily."""
+        return INFINITY
 
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil:
         """Whether a second pass would go on alike from two vectors. `first` is the first pass's at the same seam."""

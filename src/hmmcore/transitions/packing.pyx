@@ -11,7 +11,7 @@ from hmmcore.base.simd cimport LANES, lane, splat, vd
 from hmmcore.base.wide cimport split_number
 from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
 from hmmcore.transitions.sparse cimport Entries, column_of
-from hmmcore.transitions.step cimport MOST_LISTED, TILE, count_tiles, pitch_of, tile_width
+from hmmcore.transitions.step cimport MOST_LISTED, TILE, WIDEST_TILE, count_tiles, pitch_of, tile_width
 
 
 cdef class Packed:
@@ -78,8 +78,8 @@ cdef int best_width(Layout layout, Entries entries, double absent) noexcept nogi
     cdef int best = (layout.n_vectors - 1) // count_tiles(layout, TILE) + 1
     cdef double cycles
     cdef double fewest = INFINITY
-    if LANES == 8 and layout.by_lane and entries.columns == NULL:
-        return (layout.n_vectors - 1) // count_tiles(layout, 2 * TILE) + 1
+    if layout.by_lane and entries.columns == NULL:
+        return (layout.n_vectors - 1) // count_tiles(layout, WIDEST_TILE) + 1
     width = best
     while width > 0 and entries.columns != NULL:
         cycles = rough_cycles(layout, width, count_sources(entries, absent, pitch_of(layout, width), False, NULL))

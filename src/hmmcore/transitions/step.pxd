@@ -7,9 +7,12 @@ from hmmcore.transitions.views cimport MAX_PLUS, SUM_PRODUCT, WIDE_SUM_PRODUCT, 
 
 
 cdef enum:
-    TILE = MAX_FIXED  # output vectors that are accumulated together, in registers; or twice as many if there are 32
+    TILE = MAX_FIXED  # output vectors that are accumulated together, in registers
     MOST_ROWS = 4  # that listed_step takes at once
     MOST_LISTED = 64  # states
+
+cdef extern from *:
+    enum: WIDEST_TILE "(LANES == 8 ? 16 : 10)"  # of a dense step by lane, with 32 registers or with 16
 
 cdef struct Operands:
     const int* sources  # NULL for 0, 1, 2, ...

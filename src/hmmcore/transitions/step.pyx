@@ -1,7 +1,7 @@
 """One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
 
 from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.base.simd cimport power_of_two, vlog
+from hmmcore.base.simd cimport firsts_of_pairs, power_of_two, seconds_of_pairs, splat_pair, vlog
 from hmmcore.base.tables cimport path_score
 from hmmcore.base.wide cimport split_number
 from hmmcore.transitions.base cimport Transition
@@ -12,31 +12,64 @@ cdef extern from * nogil:
     void unreachable "__builtin_unreachable"()
 
 
-cdef inline void any_double_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
-    """Where there are 32 registers."""
-    if width == 16:
-        tile(layout, semiring, 16, x, out)
-    elif width == 15:
-        tile(layout, semiring, 15, x, out)
-    elif width == 14:
-        tile(layout, semiring, 14, x, out)
-    elif width == 13:
-        tile(layout, semiring, 13, x, out)
-    elif width == 12:
-        tile(layout, semiring, 12, x, out)
-    elif width == 11:
-        tile(layout, semiring, 11, x, out)
-    elif width == 10:
-        tile(layout, semiring, 10, x, out)
+cdef inline void paired_tile(int width, Operands x, vd* out) noexcept nogil:
+    """As tile() by lane for a sum, and to the same bits. Loads would be the limit, so each brings two targets' weights.
+
+    A total holds both targets, for the first piece of each pair of lanes or for the second.
+    """
+    cdef vd total[2 * TILE]
+    cdef vd value, first, second, weights
+    cdef Py_ssize_t entry, k
+    for k in range(width):
+        total[k] = splat(0)
+    for entry in range(x.n_sources):
+        value = x.values[entry if x.sources == NULL else x.sources[entry]]
+        first = firsts_of_pairs(value, value)
+        second = seconds_of_pairs(value, value)
+        if width % 2:
+            total[width - 1] = vfma(value, splat(x.weights[entry * x.pitch + width - 1]), total[width - 1])
+        for k in range(width // 2):
+            weights = splat_pair(x.weights + entry * x.pitch + 2 * k)
+            total[2 * k] = vfma(first, weights, total[2 * k])
+            total[2 * k + 1] = vfma(second, weights, total[2 * k + 1])
+    for k in range(width // 2):
+        out[2 * k] = firsts_of_pairs(total[2 * k], total[2 * k + 1])
+        out[2 * k + 1] = seconds_of_pairs(total[2 * k], total[2 * k + 1])
+    if width % 2:
+        out[width - 1] = total[width - 1]
+
+
+cdef inline void wide_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    if semiring == SUM_PRODUCT:
+        paired_tile(width, x, out)
     else:
-        tile(layout, semiring, 9, x, out)
+        tile(layout, semiring, width, x, out)
+
+
+cdef inline void any_wide_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
+    if width == 9:
+        wide_tile(layout, semiring, 9, x, out)
+    elif width == 10 or WIDEST_TILE == 10:
+        wide_tile(layout, semiring, 10, x, out)
+    elif width == 11:
+        wide_tile(layout, semiring, 11, x, out)
+    elif width == 12:
+        wide_tile(layout, semiring, 12, x, out)
+    elif width == 13:
+        wide_tile(layout, semiring, 13, x, out)
+    elif width == 14:
+        wide_tile(layout, semiring, 14, x, out)
+    elif width == 15:
+        wide_tile(layout, semiring, 15, x, out)
+    else:
+        wide_tile(layout, semiring, 16, x, out)
 
 
 cdef inline void any_tile(Layout layout, Semiring semiring, int width, Operands x, vd* out) noexcept nogil:
     """A tile's accumulators stay in registers only if its width is a constant."""
-    if LANES == 8 and layout.by_lane and width > TILE:
+    if layout.by_lane and width > TILE:
         if semiring != WIDE_SUM_PRODUCT:
-            any_double_tile(layout, semiring, width, x, out)
+            any_wide_tile(layout, semiring, width, x, out)
             return
         tile(layout, semiring, TILE, x, out)
         x.weights += TILE
