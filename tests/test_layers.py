@@ -22,7 +22,7 @@ CORE_LAYERS = [
     "engine",
     "filter",
     "smoother viterbi tangent ranking",
-    "tangent_results information streams stays best_paths",
+    "tangent_results information residuals fixed_lag streams stays best_paths",
     "trellis",
     "fitting",
     "score continuous compat",

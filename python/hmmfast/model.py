@@ -229,13 +229,15 @@ class HMM(Immutable):
         return with_table(self, parameters.table_at(real_array("theta", theta, 1)))
 
     def _given(
-        self, y: Any, given: Given, transitions: ArrayLike | None, known_states: Any = None
+        self, y: Any, given: Given, transitions: ArrayLike | None, known_states: Any, workers: int | None
     ) -> tuple[Core, Sequences]:
         """The model and the data of one call. Only the kernels can read its values, unless they are `materialised`."""
         reader = self.core.reader
         known, y = (None, y) if known_states is None else KnownStates.read(known_states, y)
         data = reader.inputs.attach_in_place(reader.observations(y, *given))
-        core = self.core if transitions is None else self.core.under(transitions, len(data.values), data)
+        core = self.core
+        if transitions is not None:
+            core = core.under(transitions, len(data.values), worker_count(workers), data)
         if known is not None:
             core = core.knowing(lined_up_with(known.numbered(self.state_names, self.n_states), data))
         return core, data
@@ -281,7 +283,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> float | Floats:
         """log P(y), which is -inf for impossible data: in total, or as an array with one for each sequence."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         log_probs = core.log_likelihoods(data, worker_count(workers))
         return np.atleast_1d(log_probs) if per_sequence else total_of(log_probs)
 
@@ -298,7 +300,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> FilterResult:
         """The law of each state given the observations so far."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         return result_of(Core.filter, core, data, on_impossible, worker_count(workers)).named(self.state_names)
 
     def smooth(
@@ -315,7 +317,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> SmoothResult:
         """The law of each state given its whole sequence, or given only the `lag` observations after its own."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         if lag is None or whole_number("lag", lag, 0) >= len(data.values):
             return result_of(Core.smooth, core, data, on_impossible, worker_count(workers)).named(self.state_names)
         return result_of(
@@ -340,7 +342,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> NDArray[np.int32]:
         """(n, T): independent paths from the posterior."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         count = whole_number("n", n, 0)
         return data.as_given(
             core.sample_paths(materialised(data), count, random_generator(rng), worker_count(workers)).T
@@ -364,7 +366,7 @@ class HMM(Immutable):
         `out` receives the path in place of a new int32 array. It may be any integer array of shape (T,) that can
         hold the states, such as an int8 memory map.
         """
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         states = None if out is None else _checked_path(out, data.values, self.n_states)
         return path_of(core, data, on_impossible, worker_count(workers), states).named(self.state_names)
 
@@ -378,7 +380,7 @@ class HMM(Immutable):
         known_states: Any = None,
     ) -> BestPaths:
         """The `n` most probable paths of one sequence, best first; or all, if fewer are possible."""
-        return best_paths(*self._given(y, Given(None, inputs, None), transitions, known_states), n)
+        return best_paths(*self._given(y, Given(None, inputs, None), transitions, known_states, 1), n)
 
     def tangent(
         self,
@@ -392,7 +394,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> TangentResult:
         """The predictive filter, its derivative in `parameters`, and each observation's score. O(T N^2 r)."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         return lined_up(core.tangent(data, worker_count(workers)), data)
 
     def gradient(
@@ -407,7 +409,7 @@ class HMM(Immutable):
         workers: int | None = None,
     ) -> Floats:
         """d log P(y) / d `parameters`, in O(T N^2) time and without storing the filter."""
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         return core.gradient(core.expect(data, worker_count(workers)))
 
     def pseudo_residuals(
@@ -425,7 +427,7 @@ class HMM(Immutable):
 
         Under a right model they are independent and standard normal. Counts and symbols take the middle of their step.
         """
-        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states)
+        core, data = self._given(y, Given(lengths, inputs, by), transitions, known_states, workers)
         return pseudo_residuals(core, materialised(data), worker_count(workers))
 
     def sample(
@@ -442,7 +444,7 @@ class HMM(Immutable):
         n = whole_number("n", n, 0)
         worker_count(workers)
         check_size("the sample", (n, self.core.reader.n_columns))
-        core = self.core if transitions is None else self.core.under(transitions, n)
+        core = self.core if transitions is None else self.core.under(transitions, n, 1)
         return core.sample(core.reader.unobserved(n, inputs), generator)
 
     def transition_at(self, inputs: Any) -> Floats:

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 import crossed_models
 import hmmfast as hf
+from models import example
 
 STICKY = [[0.9, 0.1], [0.2, 0.8]]
 WITH_MASSES = {
@@ -36,6 +38,18 @@ def test_a_random_place_in_the_step_makes_them_normal(name):
     assert stats.kstest(spread, "norm").pvalue.min() > 1e-3
     assert abs(np.corrcoef(spread[1:, 0], spread[:-1, 0])[0, 1]) < 0.06
     assert np.array_equal(result.pseudo_residuals(0).reshape(3000, -1), spread)
+
+
+@pytest.mark.parametrize("farthest", [6, 30, 3000])
+@pytest.mark.parametrize(("n", "n_columns"), [(1, 1), (2, 1), (5, 3), (19, 2)])
+def test_those_of_normal_states_are_right_far_into_the_tails(n, n_columns, farthest):
+    model, y = example("gaussian", n, 5001, missing=0.05, columns=n_columns)
+    y[::7] = np.linspace(-farthest, farthest, len(y[::7]))[:, None]
+    means, deviations = model.emission.means, np.sqrt(model.emission.variances)
+    laws = np.log(model.filter(y).predicted)[:, :, None]
+    below, above = (logsumexp(laws + log_ndtr(side * (y[:, None] - means) / deviations), axis=1) for side in (1, -1))
+    expected = np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+    assert_allclose(model.pseudo_residuals(y), expected, rtol=1e-13, atol=1e-13)
 
 
 def test_continuous_values_need_no_chance():

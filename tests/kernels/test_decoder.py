@@ -91,6 +91,34 @@ def test_forced_decisions_are_counted_and_form_a_possible_path(structure, max_la
     assert at_once.n_forced == decoder.n_forced > 0
 
 
+@pytest.mark.parametrize("max_lag", [36, 50, 120, 1500])
+@pytest.mark.parametrize("seed", range(14))
+def test_long_chunks_force_just_what_short_ones_do(seed, max_lag):
+    model, y = tied_example(seed, 20_000) if seed < 7 else example("gaussian", seed - 5, 20_000, STRUCTURES[seed % 7])
+    y = y.astype(float)
+    for first, length in ((10, 40), (3000, max_lag - 3), (6990, max_lag + 1), (11_000, 3 * max_lag), (19_950, 50)):
+        y[first : first + length] = np.nan
+    by_steps = hf.Decoder(model, max_lag=max_lag)
+    expected = decode(by_steps, y, range(500, len(y), 500))
+    given = np.cumsum([len(part) for part in expected])
+    for cuts in ([], [7000, 9000, 11_500]):
+        in_bulk = hf.Decoder(model, max_lag=max_lag)
+        parts = decode(in_bulk, y, cuts)
+        np.testing.assert_array_equal(np.concatenate(parts), np.concatenate(expected))
+        np.testing.assert_array_equal(np.cumsum([len(part) for part in parts])[:-2], given[np.int_(cuts) // 500 - 1])
+        assert (in_bulk.n_forced, len(parts[-1])) == (by_steps.n_forced, len(expected[-1]))
+
+
+@pytest.mark.parametrize("n", [2, 5])
+def test_rare_forced_states_are_found_in_a_long_chunk(n):
+    model, y = example("gaussian", n, 60_000, stay=0.97, spacing=1.2)
+    for max_lag in np.quantile(hf.settling(model, y).lags, [0.99, 0.9999, 1]).astype(int) - 1:
+        by_steps, in_bulk = hf.Decoder(model, max_lag=max_lag), hf.Decoder(model, max_lag=max_lag)
+        expected = np.concatenate(decode(by_steps, y, range(500, len(y), 500)))
+        np.testing.assert_array_equal(np.concatenate(decode(in_bulk, y, [])), expected)
+        assert in_bulk.n_forced == by_steps.n_forced > 0
+
+
 def test_a_generous_lag_forces_nothing():
     model, y = example("gaussian", 3, 3000)
     longest = hf.settling(model, y).lags.max()

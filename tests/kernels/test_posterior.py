@@ -32,6 +32,40 @@ def test_fixed_lag_smoothing(model, y, lag, tmp_path):
     np.testing.assert_allclose(np.concatenate([*parts, stream.finish()]), expected, atol=1e-12)
 
 
+def assert_matches_truncated_data(model, y, lengths, lag, known_states=None):
+    """Some steps of each sequence, against the smoother of the data up to their horizons."""
+    posterior = model.smooth(y, lengths, lag=lag, known_states=known_states).posterior
+    np.testing.assert_allclose(posterior.sum(axis=1), 1, atol=1e-13)
+    rng = np.random.default_rng(lag)
+    for first, length in zip(np.cumsum([0, *lengths]), lengths, strict=False):
+        for t in {0, max(length - lag - 1, 0), length - 1, *rng.integers(length, size=40 // len(lengths))}:
+            seen = slice(first, first + min(t + lag + 1, length))
+            labels = None if known_states is None else known_states[seen]
+            expected = model.smooth(y[seen], known_states=labels).posterior[t]
+            np.testing.assert_allclose(posterior[first + t], expected, rtol=1e-10, atol=1e-100)
+    alone = model.smooth(y, lengths, lag=lag, known_states=known_states, workers=1).posterior
+    np.testing.assert_array_equal(alone, posterior)
+
+
+@pytest.mark.parametrize("lengths", [[4000], [1, 2, 700, 35, 3000, 1, 261], [100] * 40], ids=len)
+@pytest.mark.parametrize("lag", [1, 4, 23, 150, 10**15])
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 11, 37])
+def test_fixed_lag_smoothing_in_pieces(n, lag, lengths):
+    """The states are close and sticky, so that the last observation within the lag still matters."""
+    model, y = example("gaussian", n, 4000, missing=0.05, stay=0.99, spacing=0.3)
+    assert_matches_truncated_data(model, y, lengths, lag)
+
+
+@pytest.mark.parametrize("lag", [2, 60])
+@pytest.mark.parametrize("n", [3, 20, 40])
+def test_fixed_lag_smoothing_where_densities_underflow_and_states_are_known(n, lag):
+    model, y = example("gaussian", n, 3000, "slow")
+    model = hf.HMM(model.transition, model.emission, np.eye(n)[0])
+    y[[0, 5, 1000, 1501]] = 1e4, -300, 1e6, -1e6
+    known_states = np.where(np.arange(3000) % 97 == 3, np.arange(3000) % n, -1)
+    assert_matches_truncated_data(model, y, [1500, 1500], lag, known_states)
+
+
 @pytest.mark.parametrize("structure", ["dense", "left_to_right"])
 def test_sampled_paths_have_their_posterior_probabilities(structure):
     model, y = example("gaussian", 3, 4, structure, stay=0.4)

@@ -51,14 +51,14 @@ class Core(ModelParts):
         if columns is not None:
             self.reader = self.reader._replace(names=checked_names(columns, self.reader.n_columns))
 
-    def under(self, transitions: ArrayLike, length: int, data: Sequences | None = None) -> Self:
+    def under(self, transitions: ArrayLike, length: int, workers: int, data: Sequences | None = None) -> Self:
         """This model, for one call, with a matrix for each step in place of its own."""
         if self.form.has_inputs:
             raise ValueError("transitions= is for a chain without inputs, but this one has a Linear or Rates")
         if self.stays is not None:
             raise ValueError("transitions= cannot be combined with durations or min_duration")
         twin = copy.copy(self)
-        twin.transition = PerStepTransition(self.transition, transitions, length, data)
+        twin.transition = PerStepTransition(self.transition, transitions, length, workers, data)
         twin.chain = self.running_on(twin.transition.kernel(self.initial))
         return twin
 
@@ -106,6 +106,10 @@ class Core(ModelParts):
         arrays = np.empty(shape), np.empty(shape), np.empty(shape[0])
         return FilterResult(data, self._run(filtering.forward, data, workers, *arrays), *arrays)
 
+    def is_mixing(self, data: Sequences) -> bool:
+        """Whether the filter's laws lose nothing that matters in plain numbers, and are all that a step passes on."""
+        return self.chain.is_mixing and not self.family.n_earlier_states and not self.has_gaps(data)
+
     def wide_filter(self, data: Sequences, workers: int) -> tuple[LogProbs, WideLaws]:
         laws = WideLaws.empty(len(data.values), self.chain.n_states)
         return self._run(filtering.forward, data, workers, *laws), laws
@@ -143,6 +147,14 @@ class Core(ModelParts):
             from hmmcore.stays.lagged import smooth_at_lag
 
             return SmoothResult(data, self._run(smooth_at_lag, data, workers, lag, posterior), posterior)
+        if self.is_mixing(data):
+            from hmmcore.fixed_lag import smooth_mixing_at_lag
+
+            predicted = np.empty(posterior.shape)
+            log_probs = self._run(filtering.forward, data, workers, posterior, predicted)
+            emitted = labelled(self, *self.densities.readable(data))
+            smooth_mixing_at_lag(self.chain, *emitted, data.offsets, predicted, lag, workers, posterior)
+            return SmoothResult(data, log_probs, posterior)
         log_probs, laws = self.wide_filter(data, workers)
         for rows in data.slices():
             predicted = laws.predicted_rows(rows)
@@ -231,7 +243,11 @@ class Core(ModelParts):
             for some in batches(max(count, 1), 1 + length // 16):
                 self._run(sample_paths, data, workers, rng.random((len(paths[some]), 2 * length)), paths[some])
             return paths
-        laws = self.wide_filter(data, workers)[1]
+        if self.is_mixing(data):
+            filtered, exponents = np.empty((length, self.n_states)), None
+            self._run(filtering.forward, data, workers, filtered, np.empty(filtered.shape))
+        else:
+            filtered, _, exponents, _ = laws = self.wide_filter(data, workers)[1]
         if self.has_gaps(data):
             across_gaps = smoother_of(Bridge.of(self, data), laws)
             for path in paths:
@@ -241,9 +257,9 @@ class Core(ModelParts):
         opens[data.starts] = True
         onward = np.ones((count, self.chain.n_states))
         for rows, matrices in self._matrices_backward(data):
-            filtered = laws.filtered[rows], laws.filtered_exponents[rows]
+            own = filtered[rows], None if exponents is None else exponents[rows]
             for path, weights in zip(paths, onward, strict=True):
-                path[rows] = markov.walk_back(matrices, *filtered, opens[rows], rng.random(len(matrices)), weights)
+                path[rows] = markov.walk_back(matrices, *own, opens[rows], rng.random(len(matrices)), weights)
         return self.present_states(paths)
 
     def _matrices_backward(self, data: Sequences) -> Iterator[tuple[slice, Floats]]:

@@ -9,7 +9,8 @@ from hmmfast._inference.gaps.bridge import Bridge
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, Seed, batches, random_generator
 from hmmfast.emissions.family import Family
-from hmmfast.emissions.gaussian import normal_tails
+from hmmfast.emissions.gaussian import Gaussian, normal_tails
+from hmmfast.emissions.multivariate import MultivariateGaussian
 
 
 def _log_mixture(log_terms: Floats) -> Floats:
@@ -59,8 +60,21 @@ def _tails(part: Family, values: Floats, laws: Floats, rng: "np.random.Generator
     return below, above
 
 
-def pseudo_residuals(model: Core, data: Sequences, workers: int, seed: Seed = None) -> Floats:
-    """With a seed, counts, symbols and exact zeros take a random place in their step: Dunn and Smyth's residuals."""
+def _of_normal_states(model: Core, data: Sequences, workers: int) -> Floats | None:
+    """By a kernel, for constant normal laws. None for others, or if some observation is too far out for it."""
+    family = model.family
+    if not isinstance(family, Gaussian | MultivariateGaussian) or family.has_linear:
+        return None
+    from hmmcore.residuals import normal_residuals
+
+    means, variances = (np.ascontiguousarray(own).reshape(model.n_states, -1) for own in family.moments())
+    values = np.asarray(data.values, np.float64).reshape(-1, model.row_width)[:, : means.shape[1]]
+    residuals, predicted = np.empty(values.shape), model.filter(data, workers).predicted
+    normal_residuals(predicted, values, means, variances**-0.5, residuals, workers)
+    return residuals if np.array_equal(np.isnan(residuals), np.isnan(values)) else None
+
+
+def _of_any_states(model: Core, data: Sequences, workers: int, seed: Seed) -> Floats:
     # A stream of its own, since the same seed may have drawn the data.
     rng = None if seed is None else np.random.default_rng(random_generator(seed).integers(2**63))
     n_columns = model.kernel.n_columns
@@ -78,6 +92,14 @@ def pseudo_residuals(model: Core, data: Sequences, workers: int, seed: Seed = No
         residuals[rows] = np.where(np.isnan(values[:, observed]), np.nan, np.hstack(deviates))
     if model.has_gaps(data):
         _fill_gap_steps(Bridge.of(model, data), laws, residuals)
+    return residuals
+
+
+def pseudo_residuals(model: Core, data: Sequences, workers: int, seed: Seed = None) -> Floats:
+    """With a seed, counts, symbols and exact zeros take a random place in their step: Dunn and Smyth's residuals."""
+    residuals = _of_normal_states(model, data, workers) if seed is None else None
+    if residuals is None:
+        residuals = _of_any_states(model, data, workers, seed)
     if model.reader.inputs.n_columns:
-        return data.as_given(residuals[:, 0] if len(observed) == 1 else residuals)
+        return data.as_given(residuals[:, 0] if residuals.shape[1] == 1 else residuals)
     return data.as_given(residuals.reshape(data.values.shape))

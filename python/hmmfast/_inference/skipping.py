@@ -34,7 +34,7 @@ def result_of(
     is_kept = np.repeat(is_possible, lengths)
     kept = Sequences(data.values[is_kept], np.append(0, np.cumsum(lengths * is_possible)))
     if core.transition.steps is not None:
-        core = core.under(core.transition.steps[is_kept], len(kept.values), kept)
+        core = core.under(core.transition.steps[is_kept], len(kept.values), workers, kept)
     if core.known_states is not None:
         core = core.knowing(core.known_states[is_kept])
     return lined_up(among_impossible(call(core, kept, workers), data, is_possible), data)

@@ -23,10 +23,12 @@ class PerStepTransition(Transition):
     moves_with_table = False
     steps: Floats
 
-    def __init__(self, usual: Transition, transitions: ArrayLike, length: int, data: Sequences | None = None) -> None:
+    def __init__(
+        self, usual: Transition, transitions: ArrayLike, length: int, workers: int, data: Sequences | None
+    ) -> None:
         self._usual = usual
         self.n_states = usual.n_states
-        self.steps = _checked_steps(transitions, usual.n_states, length, data)
+        self.steps = _checked_steps(transitions, usual.n_states, length, workers, data)
 
     def kernel(self, initial: Floats, opening: "Opening | None" = None) -> Chain:
         return Chain.varying(self.steps, initial)
@@ -41,7 +43,7 @@ class PerStepTransition(Transition):
         return self.steps[times]
 
 
-def _checked_steps(transitions: ArrayLike, n_states: int, length: int, data: Sequences | None) -> Floats:
+def _checked_steps(transitions: ArrayLike, n_states: int, length: int, workers: int, data: Sequences | None) -> Floats:
     """(T, N, N) laws, copied only if they must be changed. The entries that open a sequence may be anything."""
     if is_sparse(transitions):
         raise TypeError(f"transitions must be a dense array of shape {(length, n_states, n_states)}, not a sparse one")
@@ -56,7 +58,7 @@ def _checked_steps(transitions: ArrayLike, n_states: int, length: int, data: Seq
             "a matrix for each step, of which entry t leads into step t"
         )
     steps = np.require(given if data is None else data.arranged(given), np.float64, ("C", "A"))
-    if are_stochastic(steps.reshape(-1, n_states)):
+    if are_stochastic(steps.reshape(-1, n_states), workers):
         return steps
     steps = steps.copy() if np.may_share_memory(steps, given) else steps
     steps[[0] if data is None else data.starts] = 1 / n_states

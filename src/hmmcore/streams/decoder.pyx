@@ -2,7 +2,8 @@
 
 Short chunks advance the survivors step by step. A long one does so only at its two ends. Its head runs until a state
 inside the chunk is settled. Its tail is scored backward from every possible last state, and if those passes merge, no
-future can change the path before the tail: the offline kernel then decodes all that lies between.
+future can change the path before the tail: the offline kernel then decodes all that lies between. Under a greatest lag,
+that is done in each stretch that is proved to force no state.
 """
 
 import numpy as np
@@ -14,11 +15,12 @@ from libc.string cimport memcpy
 
 from hmmcore.base.arrays cimport Buffer, series_of, zeros
 from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.pieces cimport FIRST_OUT, Piece, given, no_second_pass, pieces_size, seam_of, seams_size, value_of
+from hmmcore.engine.pieces cimport Piece, given, value_of
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.recursion cimport row_width, whole_sequence
-from hmmcore.engine.scheduler cimport run_alone, tasks_for
+from hmmcore.engine.scheduler cimport run_alone
 from hmmcore.streams.survivors cimport Frontier, Survivors
+from hmmcore.streams.tails cimport merging_tail, stretches_by_forcing
 from hmmcore.transitions.chain cimport Chain
 from hmmcore.viterbi cimport Viterbi
 
@@ -156,22 +158,44 @@ cdef class Decoding:
 
         `settled_counts`, of shape (T,), receives the number of states settled in all after each step.
         """
+        if self.max_lag == INT64_MAX or settled_counts is not None or len(observations) < SHORTEST_BULK:
+            return self.through(observations, workers, self.max_lag == INT64_MAX, settled_counts)
+        observations = np.asarray(observations)
+        cdef Viterbi offline = Viterbi.__new__(Viterbi)
+        offline.bind(self.chain, self.emission, observations)
+        cdef Decoding after = self
+        cdef list settled = []
+        for first, end, is_unforced in stretches_by_forcing(offline, self.max_lag, SHORTEST_BULK, workers):
+            found = after.through(observations[first:end], workers, is_unforced, None)
+            if found is None:
+                return None
+            after = found[0]
+            settled.append(found[1])
+        return after, settled[0] if len(settled) == 1 else np.concatenate(settled)
+
+    cdef object through(self, observations, int workers, bint is_unforced, int64_t[::1] settled_counts):
+        """As `advanced`. If the rows are `unforced`, only what has come before them can force a state."""
         cdef Decoding after = self.copy()
         cdef Survivors survivors = after.survivors(observations)
         cdef Py_ssize_t length = survivors.observations.length
         cdef Py_ssize_t done = 0
         cdef Py_ssize_t head = SHORTEST_END
+        cdef Py_ssize_t last_forced = self.frontier.n_seen  # at the latest
+        cdef Py_ssize_t n_forced = self.frontier.n_forced
         cdef list settled = []
         if settled_counts is not None:
             if settled_counts.shape[0] != length:
                 raise ValueError(f"settled_counts has length {settled_counts.shape[0]}, not {length}")
             survivors.settled_counts = &settled_counts[0]
-        elif self.max_lag == INT64_MAX:
-            while length - done >= SHORTEST_BULK and after.frontier.n_settled <= self.frontier.n_seen:
+        elif is_unforced:
+            while length - done >= SHORTEST_BULK and after.frontier.n_settled <= last_forced:
                 if not after.step(survivors, done, min(done + head, length), settled):
                     return None
                 done = min(done + head, length)
                 head = 4 * head
+                if after.frontier.n_forced > n_forced:
+                    n_forced = after.frontier.n_forced
+                    last_forced = after.frontier.n_seen
             if length - done >= SHORTEST_BULK:
                 bridged = after.copy().bridge(observations, self.frontier.n_seen, length - done, settled, workers)
                 if bridged is not None:
@@ -193,6 +217,7 @@ cdef class Decoding:
         if tail == 0:
             return None
         cdef Survivors survivors = self.survivors(observations)
+        survivors.max_lag = INT64_MAX
         cdef Py_ssize_t length = offline.observations.length
         cdef Py_ssize_t first = self.frontier.n_settled - n_before
         head = np.concatenate(settled)
@@ -282,51 +307,3 @@ cdef class Decoding:
         whole[1, :n_paths] = order
         whole[2, :n_paths - 1] = shared
         return moment
-
-
-cdef Py_ssize_t merging_tail(Viterbi offline, Py_ssize_t available, double* future) except -1:
-    """The length of a tail before which the best score of the future is the same whatever the last state is.
-
-    That score goes to `future`. Returns zero if no tail that is cheap enough to test will do.
-    """
-    cdef Py_ssize_t state, i
-    cdef Py_ssize_t n = offline.n_states
-    cdef Py_ssize_t room = seams_size(n)
-    cdef Py_ssize_t end = offline.observations.length
-    cdef Py_ssize_t tail = 0
-    cdef Py_ssize_t stage = SHORTEST_END
-    if n * stage > available // 2:
-        return 0
-    cdef Buffer storage = zeros(n * room + pieces_size(n))
-    cdef Piece* pieces = <Piece*>(storage.data + n * room)
-    cdef double* scores
-    cdef const double* first
-    cdef bint merged, is_possible
-    for state in range(n):
-        pieces[state].seams = storage.data + state * room
-        scores = seam_of(pieces + state, FIRST_OUT, n)
-        for i in range(n):
-            scores[i] = 0 if i == state else -INFINITY
-    while max(n, 4) * (tail + stage) <= available // 2:
-        for state in range(n):
-            pieces[state] = whole_sequence(offline, end - tail - stage, end - tail)
-            pieces[state].seams = storage.data + state * room
-            pieces[state].closing = no_second_pass()
-            pieces[state].entry = given(seam_of(pieces + state, FIRST_OUT, n))
-        tasks_for(offline, pieces, n, True, NULL).launch(0, 1)
-        tail += stage
-        stage = tail
-        first = NULL
-        merged = True
-        for state in range(n):
-            is_possible = False
-            for i in range(n):
-                is_possible |= pieces[state].entry.vector[i] > -INFINITY
-            if is_possible and first == NULL:
-                first = pieces[state].entry.vector
-            elif is_possible:
-                merged &= offline.first_passes_agree(first, pieces[state].entry.vector)
-        if merged and first != NULL:
-            memcpy(future, first, n * sizeof(double))
-            return tail
-    return 0

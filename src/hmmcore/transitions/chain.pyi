@@ -13,6 +13,7 @@ class Chain:
     n_carried: int
     n_inputs: int
     initial: Floats
+    is_mixing: bool
     def __init__(
         self, transition: Any, initial: Floats, changes: bool = False, opening: Opening | None = None
     ) -> None: ...

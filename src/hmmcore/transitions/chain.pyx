@@ -62,6 +62,11 @@ cdef class Chain:
         """How many columns it reads, at the end of each row of the data."""
         return extent_of(self.kernel, True).n_inputs
 
+    @property
+    def is_mixing(self):
+        """Whether it has one matrix, with no entry so small that a filter's underflow could matter."""
+        return self.kernel.is_mixing and self.sums is None
+
     def parts(self):
         """The kernels that hold its rows of the parameter table: the transition, and then any coefficients."""
         of_opening = None if self.kernel.opening is None else self.kernel.opening.coefficients

@@ -109,22 +109,30 @@ def draw(const double[:, ::1] cumulative not None, const int32_t[::1] rows not N
 
 
 def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] filtered not None,
-              const double[:, ::1] exponents not None, const uint8_t[::1] opens not None,
-              const double[::1] uniforms not None, double[::1] onward not None):
+              const double[:, ::1] exponents, const uint8_t[::1] opens not None, const double[::1] uniforms not None,
+              double[::1] onward not None):
     """One path from the posterior, drawn from its last state to its first.
 
-    transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas and exponents.
-    `onward` weighs the last state by the step after it, and is left ready for a call on the steps before these.
+    transitions[t] leads into step t, unless that `opens` a sequence. The filtered laws are mantissas, with exponents
+    unless those are None. `onward` weighs the last state by the step after it, and is left ready for a call on the
+    steps before these.
     """
     cdef Py_ssize_t t, i
     cdef Py_ssize_t length = filtered.shape[0]
     cdef Py_ssize_t n = filtered.shape[1]
-    if not (0 < n == transitions.shape[1] == transitions.shape[2] == exponents.shape[1] == onward.shape[0]
-            and length == transitions.shape[0] == exponents.shape[0] == opens.shape[0] == uniforms.shape[0]):
+    cdef bint may_be_wide = exponents is not None
+    if not (0 < n == transitions.shape[1] == transitions.shape[2] == onward.shape[0]
+            and length == transitions.shape[0] == opens.shape[0] == uniforms.shape[0]
+            and (not may_be_wide or exponents.shape[0] == length and exponents.shape[1] == n)):
         raise ValueError("the chain, the filter and the uniform numbers do not match")
     result = np.empty(length, np.int32)
     cdef int32_t[::1] states = result
-    cdef double[::1] cumulative = np.empty(n)
+    cdef double[::1] sums = np.zeros(n + 1)
+    cdef double* cumulative = &sums[1]
+    cdef double one = 1
+    cdef const char* weights = <const char*>&onward[0]
+    cdef Py_ssize_t pitch = sizeof(double)
+    cdef Py_ssize_t state = 0
     cdef double total, top
     cdef bint is_wide
     cdef Py_ssize_t period = 1 << max(22 - int(n).bit_length(), 0)
@@ -134,19 +142,27 @@ def walk_back(const double[:, :, :] transitions not None, const double[:, ::1] f
             total = 0
             is_wide = False
             for i in range(n):
-                total += filtered[t, i] * onward[i]
+                total += filtered[t, i] * (<const double*>(weights + i * pitch))[0]
                 cumulative[i] = total
+            for i in range(n if may_be_wide else 0):
                 is_wide |= exponents[t, i] != 0
             if is_wide:
                 total = 0
                 top = -INFINITY
                 for i in range(n):
-                    cumulative[i] = log2(filtered[t, i]) + log2(onward[i]) + exponents[t, i]
+                    cumulative[i] = log2(filtered[t, i]) + log2((<const double*>(weights + i * pitch))[0])
+                    cumulative[i] += exponents[t, i]
                     top = max(top, cumulative[i])
                 for i in range(n):
                     total += exp2(cumulative[i] - top)
                     cumulative[i] = total
-            states[t] = choose(&cumulative[0], n, uniforms[t] * total)
-            for i in range(n):
-                onward[i] = 1 if opens[t] else transitions[t, i, states[t]]
+            total *= uniforms[t]
+            # A path mostly stays. The processor foresees this branch, and so starts on the next step at once.
+            if not cumulative[state - 1] <= total < cumulative[state]:
+                state = choose(cumulative, n, total)
+            states[t] = state
+            weights = <const char*>(&one if opens[t] else &transitions[t, 0, state])
+            pitch = 0 if opens[t] else transitions.strides[1]
+        for i in range(n):
+            onward[i] = (<const double*>(weights + i * pitch))[0]
     return result

@@ -6,12 +6,16 @@ from libc.string cimport memcpy
 
 from hmmcore.base.laws cimport drawn
 from hmmcore.base.layout cimport interleave, n_pieces, padded
-from hmmcore.base.simd cimport LANES, lane, prefetch, splat, vd
+from hmmcore.base.simd cimport LANES, lane, lanes_less, prefetch, splat, sum_lanes, vd, vmin
+from hmmcore.base.threads cimport Tasks
 from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, TransitionBlock
 
 
 cdef enum:
     AHEAD = 64  # doubles to prefetch, in the direction of the pass
+    ENTRIES_A_TASK = 1 << 16
+
+cdef double ENTRY_COST = 0.3  # nanoseconds, to check one
 
 
 cdef class PerStepTransition(Transition):
@@ -104,26 +108,55 @@ cdef inline void gather_by_state(PerStepTransition transition, const TransitionB
 cdef inline bint are_laws(const double* rows, Py_ssize_t n_rows, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t row, j
     cdef Py_ssize_t faults = 0
+    cdef const double* law
     cdef double total
+    cdef vd totals
+    cdef vd least = splat(0)
     for row in range(n_rows):
+        law = rows + row * n
         total = 0
-        for j in range(n):
-            total += rows[row * n + j]
-            faults |= rows[row * n + j] < 0
+        if n >= LANES:
+            totals = splat(0)
+            for j in range(n // LANES):
+                totals += (<const vd*>law)[j]
+                least = vmin((<const vd*>law)[j], least)
+            total = lane(sum_lanes(totals), 0)
+        for j in range(n // LANES * LANES, n):
+            total += law[j]
+            faults |= law[j] < 0
         faults |= not fabs(total - 1) <= 2 * n * DBL_EPSILON
-    return faults == 0
+    return faults == 0 and lanes_less(least, splat(0)) == 0
 
 
-def are_stochastic(const double[:, ::1] rows not None):
+cdef class LawChecks(Tasks):
+    cdef const double[:, ::1] rows
+    cdef Py_ssize_t rows_a_task
+    cdef bint has_faults
+
+    cdef void perform(self, Py_ssize_t task, int worker) noexcept nogil:
+        cdef Py_ssize_t n = self.rows.shape[1]
+        cdef Py_ssize_t n_rows = min(self.rows_a_task, self.rows.shape[0] - task * self.rows_a_task)
+        cdef const double* first = &self.rows[task * self.rows_a_task, 0]
+        cdef bint is_sound
+        # A constant size lets the compiler unroll the short rows.
+        if n == 2:
+            is_sound = are_laws(first, n_rows, 2)
+        elif n == 3:
+            is_sound = are_laws(first, n_rows, 3)
+        elif n == 4:
+            is_sound = are_laws(first, n_rows, 4)
+        else:
+            is_sound = are_laws(first, n_rows, n)
+        if not is_sound:
+            self.has_faults = True
+        self.interrupted(worker, n_rows * n * ENTRY_COST)
+
+
+def are_stochastic(const double[:, ::1] rows not None, int workers):
     """Whether every row is a law, to within rounding."""
-    cdef Py_ssize_t n_rows = rows.shape[0]
-    cdef Py_ssize_t n = rows.shape[1]
-    cdef const double* first = &rows[0, 0]
-    # A constant size lets the compiler unroll the short rows.
-    if n == 2:
-        return are_laws(first, n_rows, 2)
-    if n == 3:
-        return are_laws(first, n_rows, 3)
-    if n == 4:
-        return are_laws(first, n_rows, 4)
-    return are_laws(first, n_rows, n)
+    cdef LawChecks checks = LawChecks.__new__(LawChecks)
+    checks.rows = rows
+    checks.rows_a_task = max(ENTRIES_A_TASK // max(rows.shape[1], 1), 1)
+    checks.run((rows.shape[0] + checks.rows_a_task - 1) // checks.rows_a_task,
+               rows.shape[0] * rows.shape[1] * ENTRY_COST, workers)
+    return not checks.has_faults

@@ -70,7 +70,7 @@ def _of_emission(model: Core, data: Sequences, posterior: Floats, moves: Floats)
         family = model.family.with_table(table + change)
         return family.table_gradient(weighted_statistics(family.kernel(model.n_states), data.values, posterior))
 
-    touches = moves.any(axis=0)
+    touches = np.count_nonzero(moves, axis=0) > 0
     information = np.zeros((moves.shape[2], moves.shape[2]))
     for together in _apart(touches):
         change = CURVATURE_STEP * moves[:, :, together].sum(axis=2)
