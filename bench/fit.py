@@ -54,9 +54,9 @@ def main(run: Run) -> None:
     logging.disable(logging.WARNING)
     run.describe(["hmmlearn"])
     title = (
-        f"hmmlearn's time is the median of {N_PEER_STARTS} starts; with hundreds of columns its scaled mode underflows, "
-        "so it runs in logarithms. The last columns are our lead in nats over its best start, and over a climb from "
-        "the true model."
+        f"hmmlearn's time is the median of {N_PEER_STARTS} starts; with hundreds of columns its scaled mode "
+        "underflows, so it runs in logarithms. The last columns are our lead in nats over its best start, and over a "
+        "climb from the true model."
     )
     table = Table(
         title, "States, steps, columns", "Data", "hmmlearn", "hmmfast", "Ratio", "Over its best", "Over truth"

@@ -27,12 +27,13 @@ def main(run: Run) -> None:
     table = Table(f"Nanoseconds a step, on {run.model} models.", *columns)
     ratios: dict[tuple[str, str], list[float]] = {}
     closest: dict[str, float] = {}
+    field_for = peers.float32_field if run.float32 else peers.field_for
     for shape in GRID:
         label = f"N={shape[0]}" + (f", {shape[1]:,} sequences" if shape[1] > 1 else "")
         model, batch = grid_cell(shape, run.rng(label), run.model)
         for task in (task for task in TASKS if run.wants(f"{label}, {task}")):
             ours = {"default": our_call(model, batch, task, None), "one": our_call(model, batch, task, 1)}
-            field = peers.field_for(run, model, batch, task, ours["default"]())
+            field = field_for(run, model, batch, task, ours["default"]())
             best, times = field.final(ours, rounds=5)
             ratios[label, task] = [times[best] / times[name] for name in ours]
             for name, heat in field.heats.items():
@@ -50,5 +51,6 @@ def main(run: Run) -> None:
 if __name__ == "__main__":
     parser = Run.parser(__doc__)
     parser.add_argument("--model", choices=MODELS, default="sticky")
+    parser.add_argument("--float32", action="store_true", help="against dynamax in float32")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="such as docs/grid.svg")
     main(parser.parse_args(namespace=Run()))

@@ -12,6 +12,8 @@ from typing import Any
 # It reads its flags once, during the imports.
 os.environ["XLA_FLAGS"] = (
     "--xla_cpu_prefer_vector_width=512 --xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"
+    # When hmmfast is held to AVX2, so is its closest rival.
+    + " --xla_cpu_max_isa=AVX2" * (os.environ.get("HMMFAST_ISA") == "avx2")
 )
 
 import jax
@@ -71,6 +73,7 @@ def dynamax_function(task: str, batched: bool, transposed: bool) -> Callable[...
 
 
 def dynamax_call(model: hf.HMM, batch: np.ndarray, task: str, transposed: bool, fused: bool) -> Callable[[], Any]:
+    """In the precision that JAX is set to."""
     arrays = model.initial, model.transition, model.transition.T.copy(), model.emission.means, model.emission.variances
     arguments = [jnp.asarray(array) for array in (*arrays, batch if len(batch) > 1 else batch[0])]
     lowered = jax.jit(dynamax_function(task, len(batch) > 1, transposed)).lower(*arguments)
@@ -213,6 +216,21 @@ class Field:
         finalists = {name: call for name, call in self.calls.items() if self.heats[name] < limit}
         times = self.run.race({**ours, **finalists}, rounds if limit < 0.4 else min(rounds, 3))
         return min(finalists, key=times.__getitem__), times
+
+
+def float32_field(run: Run, model: hf.HMM, batch: np.ndarray, task: str, ours: Any) -> Field:
+    """dynamax alone, as its users run it. On a long sequence its sums lose digits, and its path cannot be checked."""
+    field = Field(run)
+    with jax.enable_x64(False):
+        field.calls = dynamax_modes(model, batch, task)
+    for name, call in field.calls.items():
+        answer = np.asarray(call())
+        if task == "log_likelihood":
+            assert answer.dtype == np.float32 and np.isclose(answer.sum(), ours, rtol=0.02), name
+        elif task == "smooth":
+            assert np.allclose(answer.reshape(ours.posterior.shape), ours.posterior, atol=1e-3), name
+        field.heats[name] = race({name: call}, 1, 1e-3, run.cpu)[name]
+    return field
 
 
 def field_for(run: Run, model: hf.HMM, batch: np.ndarray, task: str, ours: Any, hard: bool = False) -> Field:
