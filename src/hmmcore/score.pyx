@@ -66,7 +66,7 @@ cdef class GradientAscent(Online):
         cdef double gain = self.n_seen + self.offset
         cdef double length = 0
         cdef Py_ssize_t m
-        self.differentiate(work, 0, derivative)
+        self.differentiate(work, 0, &derivative)
         gain = self.scale / (gain if self.power == 1 else pow(gain, self.power))
         for m in range(self.n_parameters):
             length += score[m] * score[m]

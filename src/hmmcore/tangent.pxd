@@ -35,7 +35,7 @@ cdef class Tangent(Filter):
     cdef Derivative derivative_of(self, Work* work) noexcept nogil
     cdef void spread(self, const double* log_slopes, vd* chunks) noexcept nogil
     cdef void begin_slopes(self, Py_ssize_t time, vd* log_slopes) noexcept nogil
-    cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil
+    cdef void differentiate(self, Work* work, int t, const Derivative* derivative) noexcept nogil
 
 
 cdef inline Py_ssize_t position(Py_ssize_t n_states, Py_ssize_t state, Py_ssize_t parameter) noexcept nogil:

@@ -16,6 +16,7 @@ from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport Layout, layout_of, padded
 from hmmcore.base.simd cimport (
     LOWEST,
+    add_to_lane,
     exponent_of,
     gathered,
     if_less,
@@ -188,7 +189,7 @@ cdef class Tangent(Filter):
             self.transition.opening.add_slopes(self.transition, self.observations, time, self.terms, self.n_chain_terms,
                                                <double*>log_slopes)
 
-    cdef void differentiate(self, Work* work, int t, Derivative derivative) noexcept nogil:
+    cdef void differentiate(self, Work* work, int t, const Derivative* derivative) noexcept nogil:
         """Follow step t of the block that has just been filtered, and leave its row of f in plain numbers."""
         self.emission.slopes(work.block.observed + t * work.block.n_columns, derivative.emission_slopes)
         if self.patches is not None and self.emission.clip == INFINITY:  # as in the family's statistics
@@ -205,7 +206,7 @@ cdef class Tangent(Filter):
             follow(self, work, t, derivative, self.n_states, False)
 
 
-cdef void add_patch_slopes(Tangent recursion, const double* row, Derivative derivative) noexcept nogil:
+cdef void add_patch_slopes(Tangent recursion, const double* row, const Derivative* derivative) noexcept nogil:
     """At an autoregression's gap step, each state's log-density depends on every number of the model."""
     cdef Py_ssize_t j, i, chunk
     cdef Py_ssize_t n = recursion.n_states
@@ -227,7 +228,7 @@ cdef void add_patch_slopes(Tangent recursion, const double* row, Derivative deri
                 derivative.log_slopes[chunk * n + j] += start[chunk * n + i] * slopes[initial + i]
 
 
-cdef void centre_slopes(Derivative derivative, int n, const double* law) noexcept nogil:
+cdef void centre_slopes(const Derivative* derivative, int n, const double* law) noexcept nogil:
     """Take the likeliest state's D + s off every state's, which leaves D' as it is, and put it in the score."""
     cdef Py_ssize_t i, chunk
     cdef Py_ssize_t likeliest = 0
@@ -240,7 +241,7 @@ cdef void centre_slopes(Derivative derivative, int n, const double* law) noexcep
             derivative.log_slopes[chunk * n + i] -= derivative.score[chunk]
 
 
-cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivative, int n,
+cdef inline void follow(Tangent recursion, Work* work, int t, const Derivative* derivative, int n,
                         bint is_wide) noexcept nogil:
     """One step of the formula above. A constant `n` gives a copy whose loops are unrolled."""
     cdef Layout layout = layout_of(n, False)
@@ -268,8 +269,11 @@ cdef inline void follow(Tangent recursion, Work* work, int t, Derivative derivat
         for i in range(layout.n_vectors):
             (<vd*>law)[i] = plain(filtered, i)
 
+    # Whole vectors are stored, since a load of one would stall on a store to a part of it.
     for e in range(recursion.n_emitted):
-        log_slopes[emitted[e].target] += (
+        slopes = derivative.log_slopes + <size_t>emitted[e].target // LANES
+        slopes[0] = add_to_lane(
+            slopes[0], <size_t>emitted[e].target % LANES,
             emitted[e].coefficient * derivative.emission_slopes[emitted[e].row * width + emitted[e].state])
     if is_wild:
         centre_slopes(derivative, n, law)

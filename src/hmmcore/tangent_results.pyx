@@ -88,14 +88,14 @@ cdef class TangentRecorder(Tangent):
         self.advance(work, LAWS)
         for t in range(work.block.n_steps):
             if work.step < 0:
-                self.differentiate(work, t, derivative)
+                self.differentiate(work, t, &derivative)
                 continue
             if work.saved.is_wide[t]:
                 flatten(work.block.layout, row_of(work.block.layout, work.saved.predicted, t))
             predicted = <double*>(work.saved.predicted.mantissa + t * work.block.layout.stride)
             for i in range(n):
                 write_chunks(derivative.log_slopes + i, n, predicted[i], r, self.derivatives + ((time + t) * n + i) * r)
-            self.differentiate(work, t, derivative)
+            self.differentiate(work, t, &derivative)
             write_chunks(derivative.score, 1, 1, r, self.scores + (time + t) * r)
             if piece.seams != NULL:
                 for i in range(self.n_chunks):

@@ -18,6 +18,7 @@ SERVED = dict.fromkeys(plans.NAMES, CALLS) | {
     "checkpoints": ["smooth", "viterbi", "gradient"],
 }
 CHAINS = [("dense", 2), ("slow", 3), ("periodic", 6), ("left_to_right", 5), ("banded", 12), ("per step", 3)]
+CHAINS += [("dense", 19), ("periodic", 18), ("reducible", 11)]  # whose wide steps go by classes
 
 
 @cache
@@ -45,11 +46,11 @@ def test_every_plan_follows_the_reference(plan, structure, n):
     model, y, options, expected = case(structure, n)
     # A second sequence, of no steps, is enough to make a batch.
     lengths = [LENGTH, 0] if plan == "batch" else None
-    needs_one_matrix = structure == "per step" and plan in ("epsilon", "matrices")
+    is_valid = not (structure == "per step" and plan in ("epsilon", "matrices") or n == 19 and plan == "matrices")
     for call in CALLS:
         with plans.watched(force=plan) as ran:
             result = getattr(model, call)(y, lengths, **options)
-        assert ran[-1] == (plan if call in SERVED[plan] and not needs_one_matrix else "serial"), call
+        assert ran[-1] == (plan if call in SERVED[plan] and is_valid else "serial"), call
         for field, value in expected[call].items():
             if call == "gradient":
                 np.testing.assert_allclose(result[-2 * n : -n], value, rtol=1e-8, atol=1e-8)

@@ -44,6 +44,10 @@ PRIMITIVE vd spread_lane(vd x, int index) { return _mm512_permutexvar_pd(_mm512_
 #else
 PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index]); }
 #endif
+PRIMITIVE vd add_to_lane(vd x, int index, double term) {
+    static const uint64_t ONE_LANE[15] = {[7] = ~0ULL};
+    return x + (vd)((vbits)splat(term) & *(const vbits *)(ONE_LANE + 7 - index));
+}
 PRIMITIVE vd gathered(const double *table, const int *indices) {
     vd x = {0};
     for (int i = 0; i < LANES; i++) x[i] = table[indices[i]];

@@ -11,6 +11,7 @@ cdef extern from "simd.h" nogil:
     vd splat(double x)
     double lane(vd x, int index)
     vd spread_lane(vd x, int index)
+    vd add_to_lane(vd x, int index, double term)
     vd gathered(const double* table, const int* indices)
     vd vabs(vd x)
     vd if_less(vd a, vd b, vd then, vd otherwise)

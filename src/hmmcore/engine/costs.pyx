@@ -51,6 +51,7 @@ cdef enum:
 
     # An epsilon.
     SHORTEST_WITH_EPSILON = 2048  # steps
+    SHORTEST_WITH_CLASSES = 8192  # and only for a posterior, since relays that meet give the likelihood sooner
     FEWEST_WITH_EPSILON = 5  # states: fewer are quicker by transfer
     MOST_WITH_EPSILON = 1024
 
@@ -60,6 +61,7 @@ cdef enum:
     MOST_TRANSFERRED = 4096  # states, beyond which the seams would take more memory than the saved rows
     MOST_TRANSFERRED_SCORES = 32  # states, for Viterbi
     MOST_TRANSFERRED_MIXING = MAX_FIXED
+    FEWEST_MET_MIXING = 48  # with fewer, wide densities cost a relay too much of its lead
 
 cdef double WORTH_SPLITTING = 10e3  # a sequence
 cdef double WORTH_A_TASK = 20e3
@@ -80,6 +82,7 @@ cdef double SCORE_TERM_COST = 0.4  # one term of one row of a piece's matrix
 cdef double WIDE_TERM_COST = 1.1
 cdef double MATRIX_CORES = 2  # that the matrices are counted on to have
 cdef double LONG_ROW_RELAY = 2.5  # a relay's step, relative to the filter's, if a row takes several vectors
+cdef double MIXING_RELAY = 1.1  # the same for a large mixing chain, whose wide step is a plain one
 cdef double SCORE_RELAY = 0.5  # and a further factor for Viterbi's
 
 
@@ -92,7 +95,7 @@ cdef bint is_better_alone(Recursion recursion, Py_ssize_t length, Py_ssize_t tot
     if recursion.transition.is_mixing and length > LONGEST_MIXING_IN_BATCH and length * saved > MOST_MIXING_SAVED_BYTES:
         return True
     if length * recursion.step_cost(True) > WORTH_THREADS:
-        return total < FEWEST_GROUPS * lanes * length
+        return total < FEWEST_GROUPS * lanes * length if length > SHORTEST_ALONE else 2 * total < 3 * length
     cdef bint leaves_lanes_half_empty = 2 * total <= lanes * length
     return length > SHORTEST_ALONE and leaves_lanes_half_empty
 
@@ -214,10 +217,25 @@ cdef Py_ssize_t length_by_state(Recursion recursion, Py_ssize_t total, Py_ssize_
         return 0
     if overlap > longest_overlap(recursion, total):
         return length
-    cdef Py_ssize_t by_lane = piece_length(recursion, total, overlap)
-    cdef double n_groups = ceil(<double>total / by_lane / LANES)
-    cdef double in_lanes = ceil(n_groups / 2) * (by_lane + overlap) * recursion.step_cost(True)
-    return length if count // 2 * (length + overlap) * recursion.step_cost(False) < in_lanes else 0
+    cdef double by_state = count // 2 * (length + overlap) * recursion.step_cost(False)
+    return length if by_state < time_by_lane(recursion, total, overlap) else 0
+
+
+cdef double time_by_lane(Recursion recursion, Py_ssize_t total, Py_ssize_t overlap) noexcept nogil:
+    """Of overlapping pieces, on two cores."""
+    cdef Py_ssize_t length = piece_length(recursion, total, overlap)
+    cdef double n_groups = ceil(<double>total / length / LANES)
+    return ceil(n_groups / 2) * (length + overlap) * recursion.step_cost(True)
+
+
+cdef bint is_better_met(Recursion recursion, Py_ssize_t length, Py_ssize_t overlap) noexcept nogil:
+    """Whether relays that meet would give a large mixing chain's likelihood sooner than pieces with this overlap."""
+    if repays_transfer(recursion, length) or not repays_meeting(recursion, length):
+        return False
+    cdef Py_ssize_t by_state = length_by_state(recursion, length, overlap)
+    if by_state > 0:
+        return by_state + overlap > MIXING_RELAY * by_state
+    return time_by_lane(recursion, length, overlap) > MIXING_RELAY * length / 2 * recursion.step_cost(False)
 
 
 cdef Py_ssize_t generous_overlap(Py_ssize_t overlap, Py_ssize_t length) noexcept nogil:
@@ -244,8 +262,17 @@ cdef bint repays_repairs(Recursion recursion, Py_ssize_t length, double rate) no
     return recursion.n_states > MOST_IN_LANES and not recursion.transition.is_banded
 
 
-cdef bint repays_epsilon(Recursion recursion, Py_ssize_t length) noexcept nogil:
+cdef bint keeps_classes_apart(Recursion recursion, Py_ssize_t length) except -1:
+    """Whether the chain is one whose probes would not merge, but whose relays are as quick as plain steps."""
+    if recursion.transition.is_mixing or recursion.maximises or not repays_transfer(recursion, length):
+        return False
+    return recursion.transition.count_classes() > 1
+
+
+cdef bint repays_epsilon(Recursion recursion, Py_ssize_t length, bint has_classes) noexcept nogil:
     if recursion.transition.is_mixing:
+        return False
+    if has_classes and not (recursion.leaves_rows and length >= SHORTEST_WITH_CLASSES):
         return False
     return length >= SHORTEST_WITH_EPSILON and FEWEST_WITH_EPSILON <= recursion.n_states <= MOST_WITH_EPSILON
 
@@ -280,9 +307,14 @@ cdef bint repays_transfer(Recursion recursion, Py_ssize_t length) noexcept nogil
     return recursion.n_states <= MOST_TRANSFERRED
 
 
-cdef bint repays_meeting(Recursion recursion) noexcept nogil:
+cdef bint repays_meeting(Recursion recursion, Py_ssize_t length) noexcept nogil:
     """Relays that meet in the middle have a second core, as the matrices do."""
-    return relay_cost(recursion) <= matrix_cost(recursion)
+    if repays_transfer(recursion, length):
+        return relay_cost(recursion) <= matrix_cost(recursion)
+    # Only a constant chain takes an epsilon, and only that has its wide steps by classes.
+    cdef bint is_plain = recursion.transition.is_mixing and recursion.transition.takes_epsilon
+    return (is_plain and recursion.passes is None and recursion.n_states >= FEWEST_MET_MIXING
+            and length * recursion.step_cost(False) > WORTH_CORES)
 
 
 cdef bint repays_matrices(Recursion recursion) noexcept nogil:

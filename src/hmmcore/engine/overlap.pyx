@@ -6,6 +6,7 @@ from libc.math cimport INFINITY, fabs
 from hmmcore.engine.costs cimport (
     SHORTEST_PROBE,
     generous_overlap,
+    is_better_met,
     length_by_state,
     next_overlap,
     piece_length,
@@ -41,14 +42,14 @@ cdef Partition overlapping_pieces(Recursion recursion, Piece* whole, Py_ssize_t 
     return partition
 
 
-cdef bint solve_by_overlap(Recursion recursion, Piece* whole, double* statistics, int workers, bint insists) except -1:
+cdef bint solve_by_overlap(Recursion recursion, Piece* whole, double* statistics, int workers, bint insists,
+                           bint could_meet) except -1:
     """False if the recursion forgets too slowly for this to repay; unless it `insists`, and repairs every misfit."""
     cdef Py_ssize_t overlap = measure_overlap(recursion, whole)
     cdef Py_ssize_t by_state
-    if overlap == 0:
-        if not insists:
-            return False
-        overlap = SHORTEST_PROBE
+    if not insists and (overlap == 0 or could_meet and is_better_met(recursion, whole.length, overlap)):
+        return False
+    overlap = overlap or SHORTEST_PROBE
     cdef double work = work_by_lane(recursion, whole.length)
     cdef double previous_rate
     cdef double rate = INFINITY  # the share of the pieces that do not fit
@@ -91,11 +92,11 @@ cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers, bin
     coarse.closing = no_second_pass()
     try:
         recursion.use_transition(exact.with_epsilon(COARSE_EPSILON))
-        if not solve_by_overlap(recursion, &coarse, NULL, workers, insists):
+        if not solve_by_overlap(recursion, &coarse, NULL, workers, insists, False):
             return False
         recursion.use_transition(exact.with_epsilon(FINE_EPSILON))
         recursion.negligible = FINE_EPSILON / COARSE_EPSILON
-        if not solve_by_overlap(recursion, &fine, NULL, workers, insists):
+        if not solve_by_overlap(recursion, &fine, NULL, workers, insists, False):
             return False
     finally:
         recursion.use_transition(exact)

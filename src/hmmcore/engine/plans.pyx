@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.engine.costs cimport (
     is_better_alone,
+    keeps_classes_apart,
     longest_saved,
     longest_wave,
     repays_epsilon,
@@ -93,11 +94,13 @@ cdef Plan run_first_that_works(Recursion recursion, Piece* whole, double* statis
         return WAVES
 
     cdef bint may_cut = not recursion.is_serial
-    if may_cut and is_wanted(OVERLAP, whole, True):
-        if solve_by_overlap(recursion, whole, statistics, workers, forced == OVERLAP):
+    cdef bint gives_only_likelihood = not recursion.leaves_rows and whole.seams == NULL
+    cdef bint has_classes = may_cut and keeps_classes_apart(recursion, whole.length)
+    if may_cut and is_wanted(OVERLAP, whole, not has_classes):
+        if solve_by_overlap(recursion, whole, statistics, workers, forced == OVERLAP, gives_only_likelihood):
             return OVERLAP
     if may_cut and may_add_epsilon(recursion, whole, statistics):
-        if is_wanted(EPSILON, whole, repays_epsilon(recursion, whole.length)):
+        if is_wanted(EPSILON, whole, repays_epsilon(recursion, whole.length, has_classes)):
             if solve_with_epsilon(recursion, whole, workers, forced == EPSILON):
                 return EPSILON
 
@@ -106,8 +109,7 @@ cdef Plan run_first_that_works(Recursion recursion, Piece* whole, double* statis
 
     may_cut &= recursion.passes is None
     cdef bint transfers = repays_transfer(recursion, whole.length)
-    cdef bint gives_only_likelihood = not recursion.leaves_rows and whole.seams == NULL
-    if may_cut and gives_only_likelihood and is_wanted(MEETING, whole, transfers and repays_meeting(recursion)):
+    if may_cut and gives_only_likelihood and is_wanted(MEETING, whole, repays_meeting(recursion, whole.length)):
         if solve_by_meeting(recursion, whole, workers):
             return MEETING
     cdef bint is_listed = recursion.transition.n_listed > 0

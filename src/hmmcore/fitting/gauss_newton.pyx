@@ -198,7 +198,7 @@ cdef class GaussNewton(Online):
         for t in range(work.block.n_steps):
             is_observed = self.take_observation(work, t)
             self.guard(1)
-            self.differentiate(work, t, derivative)
+            self.differentiate(work, t, &derivative)
             filtered = work.saved.filtered.mantissa + t * work.block.layout.stride
             if self.design is not None:
                 self.design.note_step(self, work, t, <Py_ssize_t>self.clock.n_batched)

@@ -275,5 +275,5 @@ cdef class Scores(Online):
             if self.is_guarded:
                 self.take_observation(work, t)
                 self.guard(1)
-            self.differentiate(work, t, derivative)
+            self.differentiate(work, t, &derivative)
             memcpy(<vd*>self.scores + (first + t) * self.n_chunks, derivative.score, self.n_chunks * sizeof(vd))

@@ -27,6 +27,7 @@ cdef class Transition(Estimable):
     cdef int check_length(self, Py_ssize_t length) except -1
     cdef Transition later(self, Py_ssize_t time)
     cdef Transition with_epsilon(self, double epsilon)
+    cdef int count_classes(self) except -1
     cdef double least_probability(self) except -1
     cdef object states_ever_reached(self)
     cdef double cost(self, Layout layout) noexcept nogil

@@ -53,6 +53,10 @@ cdef class Transition(Estimable):
         """The same with `epsilon` added to every entry."""
         raise TypeError("no epsilon can be added to these transitions")
 
+    cdef int count_classes(self) except -1:
+        """Of a constant matrix, as in Matrix.classes. With more than one, the filter never forgets their shares."""
+        return 0
+
     cdef double least_probability(self) except -1:
         """The smallest positive entry that is a parameter, if it may be tiny; or else one."""
         return 1

@@ -13,7 +13,17 @@ from hmmcore.transitions.max_plus_tables cimport tables_of, take_choices
 from hmmcore.transitions.packing cimport count_listed, pack
 from hmmcore.transitions.products cimport add_products, add_wide_product, joint_share
 from hmmcore.transitions.sparse cimport Entries, column_of, sparse_of
-from hmmcore.transitions.views cimport BACKWARD, FORWARD, MAX_PLUS, SUM_PRODUCT, Matrix, Moves, Term, TransitionBlock
+from hmmcore.transitions.views cimport (
+    BACKWARD,
+    FORWARD,
+    MAX_PLUS,
+    MIXING,
+    SUM_PRODUCT,
+    Matrix,
+    Moves,
+    Term,
+    TransitionBlock,
+)
 
 from hmmcore.base.tables import logarithms, path_scores
 
@@ -23,7 +33,6 @@ cdef enum:
     FULLEST_DIAGONALS = 4  # a band's diagonals have at most this many places for each entry
     SPARSITY_FOR_TILES = 8  # moves are counted tile by tile if under one entry in this many is not zero
 
-cdef double MIXING = 2.0 ** -100  # a chain mixes if every entry is above this
 cdef double LOG_MIXING = -64
 cdef double ENTRY_COST = 8  # the most terms that an entry which is not zero can cost, with the zeros in its tile
 
@@ -90,6 +99,10 @@ cdef class ConstantTransition(PackedTransition):
             raised.has_epsilon = True
             self.with_epsilons[epsilon] = raised
         return raised
+
+    cdef int count_classes(self) except -1:
+        self.prepare(SUM_PRODUCT, FORWARD, False)
+        return (<Packed>self.forms[<int>SUM_PRODUCT][<int>FORWARD][False]).matrix.classes.count
 
     cdef double least_probability(self) except -1:
         if self.is_mixing:

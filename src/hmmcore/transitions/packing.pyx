@@ -10,8 +10,13 @@ from hmmcore.base.layout cimport MAX_FIXED, Layout, layout_of, padded
 from hmmcore.base.simd cimport LANES, lane, splat, vd
 from hmmcore.base.wide cimport split_number
 from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
-from hmmcore.transitions.sparse cimport Entries, column_of
+from hmmcore.transitions.sparse cimport column_of
 from hmmcore.transitions.step cimport MOST_LISTED, TILE, WIDEST_TILE, count_tiles, pitch_of, tile_width
+from hmmcore.transitions.views cimport MIXING, MOST_CLASSES, Classes
+
+
+cdef enum:
+    SMALLEST_MEAN_CLASS = 4  # states, for a step by classes to repay
 
 
 cdef class Packed:
@@ -35,6 +40,7 @@ cdef class Packed:
                     weights[i] = row[i * (target_stride if source >= 0 else target_stride + source_stride)]
                 weights += pitch
         self.split()
+        self.check_classes()
         if matrix.pruning != NULL:
             set_pruning(&self.pruning, layout.n_states, False, values, source_stride, target_stride)
         if self.listed is not None:
@@ -44,6 +50,52 @@ cdef class Packed:
         cdef Py_ssize_t i
         for i in range(self.size // LANES):
             split_number((<vd*>self.matrix.weights)[i], <vd*>self.matrix.mantissas + i, <vd*>self.matrix.exponents + i)
+
+    cdef int find_classes(self, Entries entries) except -1:
+        """A source is of the class of its first target, which is a new one unless an earlier source leads there."""
+        cdef Py_ssize_t at
+        cdef Py_ssize_t row = padded(entries.size)
+        cdef Py_ssize_t[MOST_CLASSES] n_targets
+        cdef int source, target
+        cdef int count = 0
+        cdef bint is_new = False
+        self.classes_room = zeros(2 * row)
+        cdef double* of_sources = self.classes_room.data
+        cdef double* of_targets = of_sources + row
+        for at in range(2 * row):
+            of_sources[at] = -1
+        for source in range(entries.size):
+            for at in range(entries.starts[source], entries.starts[source + 1]):
+                target = column_of(entries, source, at)
+                if entries.values[at] == 0:
+                    continue
+                if of_sources[source] < 0:
+                    is_new = of_targets[target] < 0
+                    if is_new:
+                        if count == min(<int>MOST_CLASSES, entries.size // SMALLEST_MEAN_CLASS):
+                            return 0
+                        n_targets[count] = 0
+                        count += 1
+                    of_sources[source] = count - 1 if is_new else of_targets[target]
+                if is_new and of_targets[target] < 0:
+                    of_targets[target] = of_sources[source]
+                    n_targets[count - 1] += 1
+                if of_targets[target] != of_sources[source]:
+                    return 0
+            if of_sources[source] >= 0:
+                self.n_within_classes += n_targets[<int>of_sources[source]]
+        self.n_classes = count
+        self.matrix.classes = Classes(0, of_sources, of_targets)
+        self.check_classes()
+        return 0
+
+    cdef void check_classes(self) noexcept nogil:
+        """They hold for as long as every move within one has more than a tiny probability."""
+        cdef Py_ssize_t i
+        cdef Py_ssize_t count = 0
+        for i in range(self.size if self.n_classes else 0):
+            count += self.matrix.weights[i] > MIXING
+        self.matrix.classes.count = self.n_classes if count == self.n_within_classes else 0
 
 
 cdef Py_ssize_t count_sources(Entries entries, double absent, int span, bint with_zeros, int* counts) noexcept nogil:
@@ -114,6 +166,8 @@ cdef Packed pack(Sparse sparse, bint by_lane):
             packed.listed = None
     if packed.listed is not None:
         packed.matrix.listed = &packed.listed.matrix
+    if sparse.absent == 0 and not sparse.entries.has_background and layout.n_states > MAX_FIXED:
+        packed.find_classes(sparse.entries)
     if sparse.entries.columns == NULL:
         packed.pruning_room = room_to_prune(layout, sparse.absent != 0, &packed.pruning)
     if packed.pruning_room is not None:

@@ -1,11 +1,12 @@
 """One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
 
 from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.base.simd cimport firsts_of_pairs, power_of_two, seconds_of_pairs, splat_pair, vlog
+from hmmcore.base.simd cimport firsts_of_pairs, if_equal, power_of_two, seconds_of_pairs, splat_pair, vlog, vmin
 from hmmcore.base.tables cimport path_score
-from hmmcore.base.wide cimport split_number
+from hmmcore.base.wide cimport normalise, split_number
 from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
+from hmmcore.transitions.views cimport MOST_CLASSES, Classes
 
 
 cdef extern from * nogil:
@@ -234,7 +235,43 @@ cdef inline void filled_wide_step(Layout layout, vd* rows, WideRow values, WideR
     own_tiles(layout, WIDE_SUM_PRODUCT, rows, x, out.mantissa)
 
 
+cdef inline void step_by_classes(Layout layout, const Matrix* matrix, int t, WideRow values,
+                                 WideRow out) noexcept nogil:
+    """One exponent serves a whole class, since a source that then underflows is lost in every sum that it joins."""
+    cdef Classes classes = matrix.classes
+    cdef vd tops[MOST_CLASSES]
+    cdef vd top, level
+    cdef int index, k
+    for index in range(classes.count):
+        top = splat(LOWEST)
+        for k in range(layout.n_vectors):
+            top = vmax(if_equal(per_state(layout, classes.of_sources, k), splat(index), values.exponent[k],
+                                splat(LOWEST)), top)
+        tops[index] = max_states(layout, top)
+    for k in range(layout.n_vectors):
+        level = values.exponent[k] - top_of_class(layout, classes.count, tops, classes.of_sources, k)
+        out.exponent[k] = values.mantissa[k] * power_of_two(vmin(splat(0), level))
+    sum_product(matrix, t, out.exponent, out.mantissa)
+    for k in range(layout.n_vectors):
+        out.exponent[k] = top_of_class(layout, classes.count, tops, classes.of_targets, k)
+    normalise(layout, out)
+
+
+cdef inline vd top_of_class(Layout layout, int count, const vd* tops, const double* classes, int k) noexcept nogil:
+    cdef vd top = tops[0]
+    cdef int index
+    for index in range(1, count):
+        top = if_equal(per_state(layout, classes, k), splat(index), tops[index], top)
+    return top
+
+
 cdef void wide_sum_product(const Matrix* matrix, int t, WideRow values, WideRow out) noexcept nogil:
+    if matrix.block == NULL and matrix.classes.count > 0:
+        if matrix.layout.by_lane:
+            step_by_classes(layout_of(matrix.layout.n_states, True), matrix, t, values, out)
+        else:
+            step_by_classes(layout_of(matrix.layout.n_states, False), matrix, t, values, out)
+        return
     matrix = quickest(matrix)
     cdef Layout layout = matrix.layout
     if took_own_step(matrix, WIDE_SUM_PRODUCT, t, values, out):

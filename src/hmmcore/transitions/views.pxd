@@ -6,6 +6,12 @@ from hmmcore.transitions.pruning cimport Pruning
 from hmmcore.transitions.sparse cimport Entries
 
 
+cdef extern from *:
+    const double MIXING "0x1p-100"  # a chain mixes if every entry is above this
+
+cdef enum:
+    MOST_CLASSES = 8
+
 cdef enum Semiring:
     SUM_PRODUCT  # of probabilities
     MAX_PLUS  # of Viterbi's scores
@@ -25,6 +31,13 @@ cdef struct TransitionBlock:
     Py_ssize_t times[LANES]  # for each piece, the time that its step 0 leads into; any at all for an idle piece
     vd* rows  # Transition.scratch_size vectors
 
+cdef struct Classes:
+    # Each source of a class leads to all of that class's targets, none with a tiny probability, and to no others. A
+    # mixing chain has one, and a dense chain of period d has d.
+    int count  # zero if the matrix is not so
+    double* of_sources  # padded rows, with -1 for a state that is in none
+    double* of_targets
+
 cdef struct Matrix:
     # A step of the chain, from sources to targets. A tile lists only the sources that lead into its targets, so a
     # banded or sparse chain costs what its non-zeros do.
@@ -39,6 +52,7 @@ cdef struct Matrix:
     Py_ssize_t background  # among the weights: a padded row for its sources, then one for its targets; or -1
     const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
     const Pruning* pruning  # for a large dense chain; or NULL
+    Classes classes
     const TransitionBlock* block  # if set, there are no tiles, and each step's matrix is asked of the Transition
     Direction direction  # of that matrix
 
