@@ -198,9 +198,10 @@ def long_signals(n, rng):
 
 
 @pytest.mark.parametrize(("scale", "initial"), [(2, ct.Laplace(2)), (0.1, None), (0.003, ct.Normal(1))])
-def test_a_long_laplace_walk_in_pieces_is_the_serial_path(scale, initial):
+@pytest.mark.parametrize("length", [130, 5000, 8200, 70_003])
+def test_a_laplace_walk_by_segments_is_the_path_by_knots(length, scale, initial):
     model = ct.LinearModel(1, 1, ct.Laplace(scale), ct.Normal(1), initial)
-    for name, y in long_signals(70_003, np.random.default_rng(10)).items():
+    for name, y in long_signals(length, np.random.default_rng(10)).items():
         states, decoder = model.viterbi(y, workers=1).states, ct.Decoder(model)
         serial = np.concatenate([decoder.update(y), decoder.finish()])
         observed = ~np.isnan(y)
@@ -214,6 +215,23 @@ def test_knots_take_over_on_a_ramp_and_hand_back():
     model = ct.LinearModel(1, 1, ct.Laplace(1), ct.Normal(1))
     decoder = ct.Decoder(model)
     assert_allclose(model.viterbi(y).states, np.append(decoder.update(y), decoder.finish()), rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("penalty", [25, 100, 3000])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_segments_of_thousands_of_steps_end_where_they_should(penalty, offset):
+    rng = np.random.default_rng(penalty)
+    y = offset + rng.normal(size=150_000) + np.repeat(rng.normal(0, 0.2, 15), 10_000)
+    y[rng.integers(len(y), size=30)] = y[37_000:42_000] = NAN
+    y[[5000, 90_001]] += 5 * penalty, -1.9 * penalty
+    model = ct.LinearModel(1, 1, ct.Laplace(1 / penalty), ct.Normal(1))
+    path = model.viterbi(y).states
+    # The running sum of the residuals stays within the penalty, reaches it at each jump, and ends at zero.
+    pull = np.cumsum(np.nan_to_num(path - y))
+    slack = 1e-9 * penalty + 1e-15 * offset * len(y)
+    jumps = np.flatnonzero(np.diff(path))
+    assert abs(pull).max() <= penalty + slack and abs(pull[-1]) <= slack and len(jumps) >= 2
+    np.testing.assert_allclose(pull[jumps], penalty * np.sign(np.diff(path)[jumps]), rtol=0, atol=slack)
 
 
 def test_a_long_start_at_the_kink_of_the_prior_is_exactly_zero():

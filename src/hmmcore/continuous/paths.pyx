@@ -6,7 +6,7 @@ from libc.math cimport isnan
 
 from hmmcore.continuous.costs cimport is_flat
 
-cdef Py_ssize_t LONG = 1 << 15
+cdef Py_ssize_t LONG = 1 << 13
 
 
 cdef class Paths(Tasks):
