@@ -122,3 +122,16 @@ def test_saving(chain, family, tmp_path):
     for twin in hf.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
         assert repr(twin) == repr(model)
         assert twin.log_likelihood(y, **given(model, inputs)) == model.log_likelihood(y, **given(model, inputs))
+
+
+def test_a_greatest_lag_forces_the_same_states_in_a_long_chunk(chain, family):
+    model, inputs = case(chain, family)[0], inputs_for(4000)
+    y = model.sample(4000, 1, **given(model, inputs)).observations.astype(float)
+    y[2000:2100] = np.nan
+    outcomes = []
+    for size in 4000, 800:
+        decoder = hf.Decoder(model, max_lag=75)
+        cuts = [slice(first, first + size) for first in range(0, 4000, size)]
+        parts = [decoder.update(y[rows], **given(model, inputs, rows)) for rows in cuts]
+        outcomes.append([decoder.n_forced, decoder.pending, *np.concatenate([*parts, decoder.finish()])])
+    assert_array_equal(*outcomes)

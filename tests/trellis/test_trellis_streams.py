@@ -69,6 +69,18 @@ def test_max_lag_bounds_what_is_pending():
     assert len(decoder.finish()) > 0
 
 
+@pytest.mark.parametrize("gap", [0, 200])
+def test_max_lag_forces_the_same_states_in_a_long_chunk(gap):
+    trellis, _, scores = subjects(4, 2, 0)
+    scores = np.tile(scores, (20, 1))
+    scores[3000 : 3000 + gap] = np.nan
+    paths = []
+    for n_chunks in 1, 10:
+        decoder = hf.Decoder(trellis, max_lag=100)
+        paths.append(np.concatenate([*map(decoder.update, np.split(scores, n_chunks)), decoder.finish()]))
+    assert_array_equal(*paths)
+
+
 ONE_WAY = hf.Trellis([[0, 0], [NO, 0]], [0, NO], [NO, 0])
 
 

@@ -21,7 +21,7 @@ cdef class Table:
 
 cdef Table blank_table(Py_ssize_t n_rows, Py_ssize_t n_columns)
 cdef Table table_of(const double[:, :] values, double padding)
-cdef vd path_score(vd probability, vd logarithm) noexcept nogil
+cdef void write_path_scores(const vd* probabilities, Py_ssize_t n_vectors, vd* scores, vd* logs) noexcept nogil
 cpdef object path_scores(probabilities)
 cpdef object logarithms(probabilities)
 

@@ -2,13 +2,19 @@
 
 import numpy as np
 
-from libc.stdint cimport uint64_t
-
 from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport padded
-from hmmcore.base.simd cimport LOG2_E, first_lane, lanes_less, splat, vabs, vlog, vmin, vround
+from hmmcore.base.simd cimport LOG2_E, if_equal, if_less, lanes_less, splat, vabs, vlog, vround
 
 cdef double DENOMINATOR = 2 ** 10 * 3 ** 3 * 5 ** 6 * 7
+
+
+cdef enum:
+    N_PRIMES = 6
+    N_POWERS = 5
+
+cdef struct Factor:
+    double value, inverse, log
 
 
 cdef class Table:
@@ -45,50 +51,66 @@ cdef Table table_of(const double[:, :] values, double padding):
     return table
 
 
-cdef inline double rounded_log(double x) noexcept nogil:
-    return lane(on_grid(vlog(splat(x)) * LOG2_E), 0)
+cdef inline vd rounded_log(vd x) noexcept nogil:
+    return on_grid(vlog(x) * LOG2_E)
 
 
-cdef double[6] PRIME_LOGS = [rounded_log(prime) for prime in (2, 3, 5, 7, 11, 13)]
+# Each prime to the powers 16, 8, 4, 2 and 1.
+cdef Factor[N_PRIMES][N_POWERS] FACTORS = [
+    [Factor(float(prime ** power), 1.0 / prime ** power, power * lane(rounded_log(splat(prime)), 0))
+     for power in [16, 8, 4, 2, 1]]
+    for prime in [2, 3, 5, 7, 11, 13]
+]
 
 
-cdef inline double take_out(uint64_t* whole, uint64_t prime, int index) noexcept nogil:
-    cdef double total = 0
-    while whole[0] % prime == 0:
-        whole[0] //= prime
-        total += PRIME_LOGS[index]
-    return total
+cdef vd factored_log(vd whole) noexcept nogil:
+    """The rounded logarithms of a whole number's small prime factors, and of what is left, in all."""
+    cdef vd left[N_PRIMES]
+    cdef vd totals[N_PRIMES]
+    cdef vd quotient, product
+    cdef vd total = splat(0)
+    cdef vd taken = splat(1)
+    cdef Factor factor
+    cdef int prime, power
+    for prime in range(N_PRIMES):
+        left[prime] = whole
+        totals[prime] = splat(0)
+    # The primes take turns, so that none waits for its own last quotient.
+    for power in range(N_POWERS):
+        for prime in range(N_PRIMES):
+            factor = FACTORS[prime][power]
+            quotient = vround(left[prime] * factor.inverse)
+            product = quotient * factor.value
+            totals[prime] = if_equal(product, left[prime], totals[prime] + factor.log, totals[prime])
+            left[prime] = if_equal(product, left[prime], quotient, left[prime])
+    for prime in range(N_PRIMES):
+        total += totals[prime]
+        taken *= whole / left[prime]
+    return total + rounded_log(whole / taken)
 
 
-cdef double factored_log(uint64_t whole) noexcept nogil:
-    cdef double total = take_out(&whole, 2, 0)
-    total += take_out(&whole, 3, 1)
-    total += take_out(&whole, 5, 2)
-    total += take_out(&whole, 7, 3)
-    total += take_out(&whole, 11, 4)
-    total += take_out(&whole, 13, 5)
-    return total + rounded_log(whole) if whole > 1 else total
+cdef double LOG_DENOMINATOR = lane(factored_log(splat(DENOMINATOR)), 0)
 
 
-cdef double LOG_DENOMINATOR = factored_log(<uint64_t>DENOMINATOR)
-
-
-cdef vd path_score(vd probability, vd logarithm) noexcept nogil:
-    """The base-2 logarithm on the grid.
+cdef void write_path_scores(const vd* probabilities, Py_ssize_t n_vectors, vd* scores, vd* logs) noexcept nogil:
+    """Base-2 logarithms on the grid, which may overwrite the probabilities; and natural ones, unless `logs` is NULL.
 
     A simple fraction is scored by its prime factors, so that products that are equal on paper, such as 0.9 * 0.4
     and 0.6 * 0.6, tie exactly here too.
     """
-    cdef vd score = on_grid(logarithm * LOG2_E)
-    cdef vd numerator = vmin(probability, splat(2)) * DENOMINATOR
-    cdef vd whole = vround(numerator)
-    cdef unsigned simple = lanes_less(vabs(numerator - whole), 1e-15 * whole) & lanes_less(probability, splat(2))
-    cdef int index
-    while simple:
-        index = first_lane(simple)
-        simple &= simple - 1
-        (<double*>&score)[index] = factored_log(<uint64_t>lane(whole, index)) - LOG_DENOMINATOR
-    return score
+    cdef vd probability, logarithm, numerator, whole, error
+    cdef Py_ssize_t k
+    for k in range(n_vectors):
+        probability = probabilities[k]
+        logarithm = vlog(probability)
+        if logs != NULL:
+            logs[k] = logarithm
+        scores[k] = on_grid(logarithm * LOG2_E)
+        numerator = if_less(probability, splat(2), probability * DENOMINATOR, splat(0))
+        whole = vround(numerator)
+        error = vabs(numerator - whole)
+        if lanes_less(error, 1e-15 * whole):
+            scores[k] = if_less(error, 1e-15 * whole, factored_log(whole) - LOG_DENOMINATOR, scores[k])
 
 
 cdef object converted(probabilities, bint to_scores):
@@ -98,8 +120,11 @@ cdef object converted(probabilities, bint to_scores):
     entries[...] = given
     cdef vd* vectors = <vd*>result.data
     cdef Py_ssize_t k
-    for k in range(result.size // LANES):
-        vectors[k] = path_score(vectors[k], vlog(vectors[k])) if to_scores else vlog(vectors[k])
+    if to_scores:
+        write_path_scores(vectors, result.size // LANES, vectors, NULL)
+    else:
+        for k in range(result.size // LANES):
+            vectors[k] = vlog(vectors[k])
     return entries
 
 

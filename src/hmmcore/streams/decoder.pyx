@@ -158,20 +158,26 @@ cdef class Decoding:
 
         `settled_counts`, of shape (T,), receives the number of states settled in all after each step.
         """
-        if self.max_lag == INT64_MAX or settled_counts is not None or len(observations) < SHORTEST_BULK:
+        if self.max_lag == INT64_MAX or settled_counts is not None:
             return self.through(observations, workers, self.max_lag == INT64_MAX, settled_counts)
-        observations = np.asarray(observations)
         cdef Viterbi offline = Viterbi.__new__(Viterbi)
         offline.bind(self.chain, self.emission, observations)
+        if offline.observations.length < SHORTEST_BULK:
+            return self.through(observations, workers, False, None)
+        cdef list stretches = stretches_by_forcing(offline, self.max_lag, SHORTEST_BULK, workers)
+        if len(stretches) == 1:
+            return self.through(observations, workers, stretches[0][2], None)
+        if not isinstance(observations, np.ndarray):  # a Series cannot be sliced
+            return self.through(observations, workers, False, None)
         cdef Decoding after = self
         cdef list settled = []
-        for first, end, is_unforced in stretches_by_forcing(offline, self.max_lag, SHORTEST_BULK, workers):
+        for first, end, is_unforced in stretches:
             found = after.through(observations[first:end], workers, is_unforced, None)
             if found is None:
                 return None
             after = found[0]
             settled.append(found[1])
-        return after, settled[0] if len(settled) == 1 else np.concatenate(settled)
+        return after, np.concatenate(settled)
 
     cdef object through(self, observations, int workers, bint is_unforced, int64_t[::1] settled_counts):
         """As `advanced`. If the rows are `unforced`, only what has come before them can force a state."""

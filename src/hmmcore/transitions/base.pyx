@@ -12,8 +12,8 @@ from hmmcore.base.estimable cimport PROBABILITY, Kind
 from hmmcore.base.laws cimport blend_counts
 from hmmcore.base.layout cimport n_pieces, padded
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.simd cimport all_less, lane, splat, vlog, vmin
-from hmmcore.base.tables cimport path_score, path_scores
+from hmmcore.base.simd cimport all_less, lane, splat, vmin
+from hmmcore.base.tables cimport write_path_scores, path_scores
 
 
 cdef enum:
@@ -231,7 +231,6 @@ cdef void write_first_laws(Transition transition, const TransitionBlock* block, 
 cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* scores, vd* logs) noexcept nogil:
     """For transitions that have no tables, the rows of Moves at step t for each piece's previous state."""
     cdef Layout layout = block.layout
-    cdef Py_ssize_t i
     cdef Py_ssize_t n = layout.n_states
     if (<Transition>block.transition).fill_moves(block, t, previous, scores, logs):
         return
@@ -239,6 +238,4 @@ cdef void compute_moves(const TransitionBlock* block, int t, vd previous, vd* sc
     (<Transition>block.transition).fill_rows(block, t, vmin(previous, splat(n - 1)), scores)
     if not all_less(previous, splat(n)):
         write_first_laws(<Transition>block.transition, block, t, previous, <double*>scores)
-    for i in range(layout.n_vectors):
-        logs[i] = vlog(scores[i])
-        scores[i] = path_score(scores[i], logs[i])
+    write_path_scores(scores, layout.n_vectors, scores, logs)

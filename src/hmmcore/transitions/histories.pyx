@@ -15,8 +15,8 @@ from libc.string cimport memset
 from hmmcore.base.arrays cimport Series
 from hmmcore.base.layout cimport Layout, layout_of, n_pieces, per_piece, put_piece, specialise_for
 from hmmcore.base.scratch cimport Scratch, claim, release
-from hmmcore.base.simd cimport LANES, LOWEST, lane, power_of_two, splat, vd, vfma, vlog, vmax, vmin
-from hmmcore.base.tables cimport path_score
+from hmmcore.base.simd cimport LANES, LOWEST, lane, power_of_two, splat, vd, vfma, vmax, vmin
+from hmmcore.base.tables cimport write_path_scores
 from hmmcore.base.wide cimport WideRow, split_number
 from hmmcore.transitions.base cimport Opening, Transition
 from hmmcore.transitions.chain cimport chain_of
@@ -174,10 +174,9 @@ cdef class Histories(Transition):
         cdef TransitionBlock* own = self.plain_block(matrix.block)
         cdef Step job = Step(semiring, matrix.direction, self.plain.n_states, self.n_recent, <double*>own.rows,
                              pitch_of(own.layout), values, out)
-        cdef Py_ssize_t k
         self.plain.fill_matrix(own, t, FORWARD)
-        for k in range(own.layout.n_states * own.layout.n_vectors if semiring == MAX_PLUS else 0):
-            own.rows[k] = path_score(own.rows[k], vlog(own.rows[k]))
+        if semiring == MAX_PLUS:
+            write_path_scores(own.rows, own.layout.n_states * own.layout.n_vectors, own.rows, NULL)
         specialise_for(True, 0, take_step, matrix.layout, &job)
         return True
 

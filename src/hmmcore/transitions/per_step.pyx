@@ -12,7 +12,8 @@ from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, TransitionB
 
 
 cdef enum:
-    AHEAD = 64  # doubles to prefetch, in the direction of the pass
+    AHEAD = 64  # doubles to prefetch, at least, in the direction of the pass
+    LINE = 8  # doubles in a cache line
     ENTRIES_A_TASK = 1 << 16
 
 cdef double ENTRY_COST = 0.3  # nanoseconds, to check one
@@ -73,11 +74,13 @@ cdef inline void gather_by_lane(PerStepTransition transition, const TransitionBl
     cdef Py_ssize_t p, i, j
     cdef Py_ssize_t n = transition.n_states
     cdef vd* rows = block.rows
+    cdef Py_ssize_t ahead = max(<Py_ssize_t>AHEAD, n * n) * (1 if direction == FORWARD else -1)
     # Whole vectors are quicker, where the next matrix is there to be read into.
     cdef Py_ssize_t count = padded(n * n) if n > 1 else 1
     for p in range(LANES):
         matrices[p] = matrix_at(transition, block.times[p] + t)
-        prefetch(matrices[p] + (AHEAD if direction == FORWARD else -AHEAD))
+        for i in range((n * n + LINE - 1) // LINE):
+            prefetch(matrices[p] + ahead + i * LINE)
         if block.times[p] + t >= transition.matrices.shape[0] - 1:
             count = n * n
     interleave(matrices, count, rows)

@@ -1,8 +1,8 @@
 """One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
 
 from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.base.simd cimport firsts_of_pairs, if_equal, power_of_two, seconds_of_pairs, splat_pair, vlog, vmin
-from hmmcore.base.tables cimport path_score
+from hmmcore.base.simd cimport firsts_of_pairs, if_equal, power_of_two, seconds_of_pairs, splat_pair, vmin
+from hmmcore.base.tables cimport write_path_scores
 from hmmcore.base.wide cimport normalise, split_number
 from hmmcore.transitions.base cimport Transition
 from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
@@ -126,8 +126,7 @@ cdef inline void all_tiles(Layout layout, Semiring semiring, const Matrix* matri
         each_tile(layout_of(layout.n_states, False), semiring, matrix, matrix.width, x, out)
 
 
-cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
-    """Over a matrix that was filled for one step, in which each piece has weights of its own."""
+cdef inline void own_tiles_of(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
     cdef int k
     x.n_sources = layout.n_states
     x.pitch = layout.n_vectors * LANES
@@ -137,6 +136,23 @@ cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, 
         if semiring == WIDE_SUM_PRODUCT:
             x.weight_exponents += LANES
             x.out_exponents += 1
+
+
+cdef inline void own_tiles(Layout layout, Semiring semiring, const vd* weights, Operands x, vd* out) noexcept nogil:
+    """Over a matrix that was filled for one step, in which each piece has weights of its own.
+
+    A constant size lets the compiler unroll the short loops.
+    """
+    if not layout.by_lane or semiring == WIDE_SUM_PRODUCT:
+        own_tiles_of(layout, semiring, weights, x, out)
+    elif layout.n_states == 2:
+        own_tiles_of(layout_of(2, True), semiring, weights, x, out)
+    elif layout.n_states == 3:
+        own_tiles_of(layout_of(3, True), semiring, weights, x, out)
+    elif layout.n_states == 4:
+        own_tiles_of(layout_of(4, True), semiring, weights, x, out)
+    else:
+        own_tiles_of(layout_of(layout.n_states, True), semiring, weights, x, out)
 
 
 cdef inline vd through_background(Layout layout, Semiring semiring, const double* weights,
@@ -217,9 +233,7 @@ cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexc
 
 
 cdef inline void filled_max_plus(Layout layout, vd* rows, const vd* values, vd* out) noexcept nogil:
-    cdef Py_ssize_t k
-    for k in range(<Py_ssize_t>layout.n_states * layout.n_vectors):
-        rows[k] = path_score(rows[k], vlog(rows[k]))
+    write_path_scores(rows, <Py_ssize_t>layout.n_states * layout.n_vectors, rows, NULL)
     own_tiles(layout, MAX_PLUS, rows, plain_operands(NULL, values), out)
 
 
