@@ -35,8 +35,8 @@ class _Window(NamedTuple):
 class FixedLagSmoother(Stream[_Window]):
     """Gives the law of each state once the `lag` observations after it have come.
 
-    The pieces from `update` and `finish` together equal `model.smooth(y, lag=lag).posterior`. Memory is O(lag N),
-    and a step takes O(lag N^2) time.
+    The pieces from `update` and `finish` together equal `model.smooth(y, lag=lag).posterior`, to within rounding.
+    Memory is O(lag N), and a step takes O(lag N^2) time.
     """
 
     def __init__(self, model: HMM, lag: int) -> None:
