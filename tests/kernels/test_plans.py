@@ -46,7 +46,8 @@ def test_every_plan_follows_the_reference(plan, structure, n):
     model, y, options, expected = case(structure, n)
     # A second sequence, of no steps, is enough to make a batch.
     lengths = [LENGTH, 0] if plan == "batch" else None
-    is_valid = not (structure == "per step" and plan in ("epsilon", "matrices") or n == 19 and plan == "matrices")
+    needs_constant = structure == "per step" and plan in ("epsilon", "matrices")
+    is_valid = not needs_constant and (n, plan) != (19, "matrices")
     for call in CALLS:
         with plans.watched(force=plan) as ran:
             result = getattr(model, call)(y, lengths, **options)

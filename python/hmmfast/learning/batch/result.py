@@ -232,7 +232,7 @@ class FitResult:
         return self._full_report().text()
 
     def _repr_html_(self) -> str:
-        """Errors can take two passes over the data for each parameter, and a notebook should not wait long for those."""
+        """Errors can take two passes over the data for each parameter, and a notebook should not wait long."""
         n_parameters = len(self.model.parameters)
         work = n_parameters * (self.n_observations * self.model.core.chain.n_states + 10_000)
         if "_spread" in vars(self) or work < _QUICK_WORK:
