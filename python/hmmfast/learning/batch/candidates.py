@@ -98,8 +98,8 @@ def _finalists(search: Search, n: int, restarts: int | None, affordable: float, 
     finalists = _heats(search, n, count, tables, stops_early=restarts is None)
     if n == 1 or restarts == 0:
         return finalists
-    rivals = [rival.advance(200, ROUGH) for rival in starts_from_simpler_families(search, n)]
-    finalists = distinct(finalists + rivals, ROUGH)
+    rivals = [*starts_from_simpler_families(search, n), *search.on_point_masses(finalists[0])]
+    finalists = distinct(finalists + [rival.advance(200, ROUGH) for rival in rivals], ROUGH)
     return distinct(finalists + _regroup(search, finalists[0], affordable), ROUGH)
 
 
@@ -113,8 +113,8 @@ def _heats(search: Search, n: int, count: int, tables: Sequence[Floats], stops_e
         best = race(runs, n_finalists=2 + len(runs) // 20, first_steps=10, last_steps=200, tolerance=ROUGH)
         finalists += best
         winners.append(best[0].rank())
-        # On rounded readings the highest maxima have narrow basins, however many starts agree on another.
-        is_smooth = not any(run.support.unearned.any() for run in finalists)
+        # On rounded or clipped readings the highest maxima have narrow basins, however many starts agree on another.
+        is_smooth = not search.point_masses and not any(run.support.unearned.any() for run in finalists)
         if is_smooth and sum(rank > max(winners) - _SAME_HEIGHT for rank in winners) >= _AGREEING_HEATS:
             break
     return distinct(finalists, ROUGH)

@@ -46,8 +46,12 @@ def clear_cut_maximum(search: Search, n: int) -> tuple[EMRun, bool]:
 
 
 def can_be_clear_cut(search: Search, n: int) -> bool:
-    """Splits and mergers show nothing of a chain's coefficients, or of where a mixture's components belong."""
-    return search.chain.is_plain and not search.learner.n_inner_starts and 1 < n <= search.learner.most_states // 2
+    """Splits and mergers show little of coefficients, of point masses, or of where a mixture's components belong."""
+    learner = search.learner
+    has_coefficients = not search.chain.is_plain or learner.example.has_linear or learner.example.n_lags
+    if has_coefficients or learner.n_inner_starts or search.point_masses:
+        return False
+    return 1 < n <= learner.most_states // 2
 
 
 def _first_leader(search: Search, n: int) -> EMRun:

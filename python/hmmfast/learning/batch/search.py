@@ -24,6 +24,8 @@ ROUGH = 1e-3
 
 _WINDOW_ENTRIES = 1 << 20
 _QUANTILE_ENTRIES = 1 << 16
+_POINT_MASS = 8  # times as many readings as a value has on average
+_POINT_MASS_SHARE = 0.2  # of the readings, which is enough however few values there are
 
 
 def step_cost(n_steps: int, n_states: int, learner: Learner, chain: ChainForm) -> float:
@@ -156,6 +158,21 @@ class Search:
         sample = self.learner.sample
         return sample[~np.isnan(self.learner.example.inputs.present(sample)).all(axis=1)]
 
+    @cached_property
+    def point_masses(self) -> list[Floats]:
+        """The rows of the one or two readings, if any, that are far commoner than the rest of their column."""
+        if np.all(self.learner.is_counted):
+            return []
+        rows = self._observed[:: 1 + self._observed.size // _QUANTILE_ENTRIES]
+        present = self.learner.example.inputs.present(rows)
+        ordered = np.sort(present, axis=0)
+        found = []
+        for column in np.flatnonzero((ordered[_POINT_MASS - 1 :] == ordered[: 1 - _POINT_MASS]).any(axis=0)):
+            values, counts = np.unique(ordered[~np.isnan(ordered[:, column]), column], return_counts=True)
+            excess = counts / max(min(_POINT_MASS * counts.mean(), _POINT_MASS_SHARE * counts.sum()), _POINT_MASS)
+            found += [(excess[at], column, values[at]) for at in np.flatnonzero(excess >= 1)]
+        return [rows[present[:, column] == value] for _, column, value in sorted(found, reverse=True)[:2]]
+
     def start_run(self, table: Floats) -> EMRun:
         """From a whole table or a plain one."""
         n = table.shape[1]
@@ -270,6 +287,14 @@ class Search:
                 joined(transition_part(table), self.learner.levelled(emission_part(table)), initial_part(table))
             )
         ]
+
+    def on_point_masses(self, run: EMRun) -> list[EMRun]:
+        """Rivals with a state on a point mass, such as a limit at which readings clip. A split seldom finds one."""
+        if not self.point_masses:
+            return []
+        others = emission_part(self.merged(run, run.problem.n_states - 1))
+        own = [self.learner.local(rows[None]) for rows in self.point_masses]
+        return [self.start_run(start_table(np.hstack([others, state]), 0.8)) for state in own]
 
     def regrouped(self, run: EMRun, n_wanted: int, n_steps: int, tolerance: float, is_sticky: bool = True) -> EMRun:
         """Split every state, or as many as there is room for; let the larger model settle, and merge it down."""
