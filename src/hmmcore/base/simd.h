@@ -42,7 +42,7 @@ PRIMITIVE double lane(vd x, int index) { return x[index]; }
 #if defined(__AVX512F__)
 PRIMITIVE vd spread_lane(vd x, int index) { return _mm512_permutexvar_pd(_mm512_set1_epi64(index), x); }
 #else
-PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index]); }
+PRIMITIVE vd spread_lane(vd x, int index) { return splat(x[index & (LANES - 1)]); }
 #endif
 PRIMITIVE vd add_to_lane(vd x, int index, double term) {
     static const uint64_t ONE_LANE[15] = {[7] = ~0ULL};
