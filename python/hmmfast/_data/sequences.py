@@ -78,7 +78,8 @@ def is_missing(value: object) -> bool:
 
 def as_array(y: Any, name: str) -> NDArray[Any]:
     """An array of any type, without a copy where one can be avoided. A masked entry becomes NaN or None."""
-    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+    # numpy.ma is slow to import, and a masked array cannot exist until it has been.
+    if "numpy.ma" in sys.modules and isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         if y.dtype.kind in "biuf":
             return np.ma.filled(y.astype(np.float64), np.nan)
         return np.where(y.mask, np.array(None), y.data)
