@@ -164,8 +164,10 @@ def test_a_fit_from_a_number_of_states(name, options):
         there = hd.fit(data, 2, inputs=inputs, restarts=1, **options)
         here = hf.fit(y, 2, inputs=x, restarts=1, **options)
         assert_same_fit(there, here)
-        np.testing.assert_allclose(there.model.parameters, here.model.parameters, 1e-2, 1e-3)
         np.testing.assert_allclose(there.standard_errors(), here.standard_errors(), 1e-2)
+        # A coefficient on its way to infinity stops wherever rounding has it.
+        is_identified = np.isfinite(here.standard_errors())
+        np.testing.assert_allclose(*(fit.model.parameters[is_identified] for fit in (there, here)), 1e-2, 1e-3)
 
 
 def test_collinear_inputs_are_reported():

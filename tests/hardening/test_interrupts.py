@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from calls import CALLS, CONCAVE, GRID, LINEAR, STREAMS
+from threadpoolctl import threadpool_limits
 
 import hmmfast as hf
 from hmmfast import continuous as ct
@@ -42,10 +43,12 @@ def interrupt(call, after=0.03):
 
 def longest_deafness(call):
     """The share of the call's processor time, at the longest, for which a signal would have had to wait."""
-    heard = [time.thread_time()]
-    with ticking(lambda *_: heard.append(time.thread_time()), 0.002):
-        call()
-    waits = np.diff([*heard, time.thread_time()])
+    # On a busy machine, BLAS can spin for long while it waits for its other threads.
+    with threadpool_limits(1, "blas"):
+        heard = [time.thread_time()]
+        with ticking(lambda *_: heard.append(time.thread_time()), 0.002):
+            call()
+        waits = np.diff([*heard, time.thread_time()])
     return waits.max() / waits.sum()
 
 
@@ -87,7 +90,7 @@ def twins_that_never_merge():
 
 
 def standard_errors():
-    model, y = example("gaussian", 12, 15_000)
+    model, y = example("gaussian", 12, 80_000)
     return hf.fit(y, model, max_iter=2).standard_errors
 
 
@@ -108,13 +111,13 @@ def large_chain():
 FINITE = {
     "filter": on("filter", 1000, 5000),
     "smooth": on("smooth", 1000, 3000),
-    "smooth at a lag": lambda: lambda: large_model().smooth(NOISE[:500], lag=50),
+    "smooth at a lag": lambda: lambda: large_model().smooth(NOISE[:3000], lag=50),
     "viterbi": on("viterbi", 200, 150_000),
     "sample_paths": lambda: lambda: large_model().sample_paths(NOISE[:1000], 500),
-    "Filter": on("Filter", 400, 10_000),
+    "Filter": on("Filter", 400, 30_000),
     "forecast": lambda: lambda: hf.Filter(large_model()).forecast(10_000),
-    "FixedLagSmoother": on("FixedLagSmoother", 400, 4000),
-    "Decoder": on("Decoder", 200, 100_000),
+    "FixedLagSmoother": on("FixedLagSmoother", 400, 15_000),
+    "Decoder": on("Decoder", 200, 300_000),
     "forced Decoder": on("forced Decoder", 4, 3_000_000),
     "Decoder that never settles": twins_that_never_merge,
     "settling": on("settling", 4, 2_000_000),
