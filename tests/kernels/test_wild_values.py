@@ -152,3 +152,12 @@ def test_a_fill_value_leaves_the_rest_of_the_path_alone():
     y = model.sample(2000, rng=0).observations
     paths = [model.viterbi(np.where(np.arange(2000) == 1000, fill, y)).states for fill in (1e3, 1e9, 1e20)]
     assert (paths[0] == paths[1]).all() and (paths[0] == paths[2]).all()
+
+
+def test_a_density_keeps_its_digits_until_it_underflows():
+    logs = -np.append(np.linspace(0, 1, 1001), np.linspace(1, 700, 20_001))
+    model = hf.HMM(np.full((3, 3), 1 / 3), hf.Precomputed())
+    filtered = model.filter(np.column_stack([0 * logs, logs, np.full(len(logs), -np.inf)])).filtered
+    errors = np.abs(filtered[:, 1] / filtered[:, 0] / np.exp(logs) - 1)
+    assert (errors <= 4 * np.finfo(float).eps * np.maximum(1, -logs)).all()
+    assert not filtered[:, 2].any()

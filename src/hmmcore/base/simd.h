@@ -225,6 +225,27 @@ static const double ROOTS_OF_TWO[16] __attribute__((aligned(64), unused)) = {
     1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
 };
 
+/* 2^n for a multiple n of 1/8 from -1023, where it is zero. It takes n + EIGHTHS, whose low bits are 8 (n + 1023). */
+#define EIGHTHS (0x1.8p49 + 1023)
+PRIMITIVE vd power_of_eighths(vd shifted) {
+    /* The halves of the bits of 2^(k / 8), less those of 1 + k / 8, which the shift gives. */
+    typedef uint32_t halves __attribute__((vector_size(32)));
+    const halves low = {0, 0x3c7d517b, 0x0a31b715, 0xd5362a27, 0x667f3bcd, 0x422aa0db, 0x995ad3ad, 0xdcfba487};
+    const halves high = {0, 0xffff72b8, 0xffff06fe, 0xfffebfda, 0xfffea09e, 0xfffeace5, 0xfffee89f, 0xffff5818};
+    vbits correction = {0};
+#if LANES == 4
+    __m256i k = _mm256_shuffle_epi32((__m256i)shifted, 0xa0);
+    correction = (vbits)_mm256_blend_epi32(_mm256_permutevar8x32_epi32((__m256i)low, k),
+                                           _mm256_permutevar8x32_epi32((__m256i)high, k), 0xaa);
+#else
+    for (int i = 0; i < LANES; i++) {
+        int k = ((vbits)shifted)[i] & 7;
+        correction[i] = (uint64_t)high[k] << 32 | low[k];
+    }
+#endif
+    return (vd)(((vbits)shifted << 49) + correction);
+}
+
 /* Subnormal results cost x86 up to fifty times the usual; the underflow guard makes it safe to flush them. */
 #if defined(X86)
 PRIMITIVE unsigned flush_subnormals(void) { unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8000); return mode; }

@@ -37,6 +37,8 @@ cdef extern from "simd.h" nogil:
     vd lookup_by_low_bits(const double* table, vd index)
     uint64_t bit_plane(const uint8_t* bytes, int bit)
     const double* ROOTS_OF_TWO
+    const double EIGHTHS
+    vd power_of_eighths(vd shifted)
     unsigned flush_subnormals()
     void restore_float_mode(unsigned mode)
 
@@ -111,8 +113,23 @@ cdef inline vd exp_parts(vd x, bint is_bounded, vd* n) noexcept nogil:
     return vfma(total, root, root)
 
 
+cdef inline vd exp_by_eighths(vd x) noexcept nogil:
+    """AVX2 can look up eight roots of two cheaply, and they save four terms of the series."""
+    x = vmax(x, splat(-1023 * LN2))
+    cdef vd shifted = vfma(x, splat(LOG2_E), splat(EIGHTHS))
+    cdef vd r = vfma(shifted - EIGHTHS, splat(-LN2), x)
+    cdef vd square = r * r
+    cdef vd total = vfma(splat(0.0001984204579240919), r, splat(0.0013889587247893672))
+    total = vfma(total, square, vfma(splat(0.008333333327871156), r, splat(0.0416666666175068)))
+    total = vfma(total, square, vfma(splat(0.16666666666666724), r, splat(0.5000000000000051)))
+    cdef vd power = power_of_eighths(shifted)
+    return vfma(vfma(total, square, r), power, power)
+
+
 cdef inline vd vexp(vd x) noexcept nogil:
     """exp(x) for x < 709; zero, or subnormal, below about -709."""
+    if LANES == 4:
+        return exp_by_eighths(x)
     cdef vd n
     cdef vd mantissa = exp_parts(vmax(x, splat(-750)), True, &n)
     return times_power_of_two(mantissa, n)
