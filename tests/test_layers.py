@@ -22,6 +22,7 @@ CORE_LAYERS = [
     "engine",
     "filter",
     "smoother viterbi tangent ranking",
+    "tangent_by_lane",
     "tangent_results information residuals fixed_lag streams stays best_paths",
     "trellis",
     "fitting",

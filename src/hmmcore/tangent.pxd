@@ -6,6 +6,10 @@ from hmmcore.filter cimport Filter
 from hmmcore.transitions.views cimport Term
 
 
+cdef extern from *:
+    # Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
+    const double WILD_LOG_DENSITY "(-1e4)"
+
 cdef struct Derivative:
     # The parameters come a chunk of LANES at a time.
     Py_ssize_t end_chunk  # those from here on are left out

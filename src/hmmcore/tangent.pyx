@@ -32,9 +32,6 @@ from hmmcore.transitions.base cimport dense_matrix, extent_of
 from hmmcore.transitions.step cimport dense_operands, dense_step, tile
 from hmmcore.transitions.views cimport SUM_PRODUCT, count_chunks
 
-# Below this log-density, an observation's slopes are large enough for their rounding to show in later steps.
-cdef double WILD_LOG_DENSITY = -1e4
-
 
 cdef inline vd wide_joint(WideRow filtered, int state, vd transition, vd* exponent) noexcept nogil:
     """The mantissa of f[state] times a vector of its row of Q."""

@@ -1,7 +1,7 @@
 """The derivative recursion's results at every step.
 
-The derivative forgets its start as the filter does. So a long sequence is cut into pieces for the threads, each begun
-early from a guess, and one that does not fit the piece before it is run again from the truth.
+The derivative forgets its start as the filter does. So a long sequence is cut into pieces, each begun early from a
+guess, and one that does not fit the piece before it is run again from the truth.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from hmmcore.base.arrays cimport Buffer, zeros
 from hmmcore.base.simd cimport LANES, vabs, vd, vmax
 from hmmcore.base.wide cimport flatten, row_of
 from hmmcore.emissions.base cimport Emission
-from hmmcore.engine.batch cimport checked_offsets
+from hmmcore.engine.batch cimport checked_offsets, longest_first
 from hmmcore.engine.pieces cimport OUTERMOST, Piece, pieces_size, seams_size, value_of
 from hmmcore.engine.probes cimport measure_overlap
 from hmmcore.engine.recursion cimport Work, whole_sequence
@@ -22,6 +22,7 @@ from hmmcore.engine.scheduler cimport tasks_for
 from hmmcore.engine.seams cimport Partition
 from hmmcore.filter cimport LAWS, Filter, rows_of
 from hmmcore.tangent cimport Derivative, Tangent, position
+from hmmcore.tangent_by_lane cimport LaneDerivative, lane_derivative, may_share_lanes, record_by_lane
 from hmmcore.transitions.chain cimport Chain
 
 
@@ -33,6 +34,7 @@ cdef enum:
     MANY_SEQUENCES = 8  # one that holds under this fraction of the steps leaves the threads to the others
 
 cdef double WORTH_A_PIECE = 100e3  # nanoseconds
+cdef double WORTH_LANES = 30e3
 cdef double SEAM_TOLERANCE = 2.0 ** -43  # of the largest score that a parameter has had in the piece before
 
 
@@ -58,6 +60,7 @@ cdef class TangentRecorder(Tangent):
 
     cdef double* derivatives
     cdef double* scores
+    cdef bint shares_lanes  # where there are enough pieces
 
     cdef Ends ends_of(self, const Piece* piece) noexcept nogil:
         cdef vd* first = <vd*>(piece.seams + seams_size(self.n_states))
@@ -65,6 +68,52 @@ cdef class TangentRecorder(Tangent):
         return Ends(first=first, last=first + size, largest_scores=first + 2 * size)
 
     cdef void first_pass(self, Work* work) noexcept nogil:
+        if work.block.layout.by_lane:
+            self.pass_by_lane(work)
+        else:
+            self.pass_by_state(work)
+        self.store(work, work.saved.predicted.mantissa, self.predicted)
+
+    cdef void pass_by_lane(self, Work* work) noexcept nogil:
+        """No piece has a given entry, since repairs run by state."""
+        cdef LaneDerivative derivative = lane_derivative(self, work.extra)
+        cdef const Piece* piece
+        cdef Py_ssize_t burn_in = 0
+        cdef int p
+        for p in range(work.n_pieces):
+            burn_in = max(burn_in, work.pieces[p].burn_in)
+        if work.step == -burn_in:
+            memset(derivative.log_slopes, 0, self.n_states * self.n_parameters * sizeof(vd))
+        if work.step == 0:
+            memset(derivative.largest_scores, 0, self.n_parameters * sizeof(vd))
+            for p in range(work.n_pieces):
+                if work.pieces[p].burn_in > 0:
+                    self.copy_lane(derivative.log_slopes, self.n_states, p, self.ends_of(work.pieces + p).first)
+                else:
+                    self.begin_lane(derivative.log_slopes, p)
+        self.advance(work, LAWS)
+        record_by_lane(self, work, self.derivatives, self.scores)
+        for p in range(work.n_pieces):
+            piece = work.pieces + p
+            if piece.seams != NULL and work.step + work.block.n_steps == piece.length:
+                self.copy_lane(derivative.log_slopes, self.n_states, p, self.ends_of(piece).last)
+                self.copy_lane(derivative.largest_scores, 1, p, self.ends_of(piece).largest_scores)
+
+    cdef void begin_lane(self, vd* log_slopes, int piece) noexcept nogil:
+        cdef Py_ssize_t i, m
+        for i in range(self.n_states):
+            for m in range(self.n_parameters):
+                (<double*>(log_slopes + i * self.n_parameters + m))[piece] = (
+                    self.start.data[position(self.n_states, i, m)])
+
+    cdef void copy_lane(self, const vd* rows, Py_ssize_t n_rows, int piece, vd* chunks) noexcept nogil:
+        """Copy one piece's entries of rows that have a vector for each parameter, to chunks of LANES parameters."""
+        cdef Py_ssize_t i, m
+        for i in range(n_rows):
+            for m in range(self.n_parameters):
+                (<double*>chunks)[position(n_rows, i, m)] = (<const double*>(rows + i * self.n_parameters + m))[piece]
+
+    cdef void pass_by_state(self, Work* work) noexcept nogil:
         cdef Derivative derivative = self.derivative_of(work)
         cdef const Piece* piece = work.pieces
         cdef Py_ssize_t i
@@ -100,7 +149,6 @@ cdef class TangentRecorder(Tangent):
             if piece.seams != NULL:
                 for i in range(self.n_chunks):
                     ends.largest_scores[i] = vmax(vabs(derivative.score[i]), ends.largest_scores[i])
-        self.store(work, work.saved.predicted.mantissa, self.predicted)
         if piece.seams != NULL and work.step + work.block.n_steps == piece.length:
             memcpy(ends.last, derivative.log_slopes, size)
 
@@ -125,7 +173,9 @@ cdef class TangentRecorder(Tangent):
         cdef double most = min(<double>MOST_PIECES, work / WORTH_A_PIECE,
                                whole.length / <double>(OVERLAPS_IN_A_PIECE * overlap))
         cdef Py_ssize_t index
-        cdef Py_ssize_t count = 2
+        cdef Py_ssize_t n_groups = 1 if work < 2 * WORTH_A_PIECE else 2
+        cdef bint by_lane = self.shares_lanes and n_groups * LANES * overlap <= whole.length
+        cdef Py_ssize_t count = n_groups * LANES if by_lane else 2
         while 2 * count <= most:
             count *= 2
         cdef TangentPartition partition = TangentPartition.__new__(TangentPartition)
@@ -133,7 +183,7 @@ cdef class TangentRecorder(Tangent):
         for index in range(count):
             partition.place(index, whole.length * index // count, whole.length * (index + 1) // count)
         partition.guess_entries(overlap)
-        tasks_for(self, partition.pieces, count, False, NULL).launch(work, workers)
+        tasks_for(self, partition.pieces, count, by_lane, NULL).launch(work, workers)
         if not partition.join():
             return -INFINITY
         return whole.log_prob.total
@@ -142,13 +192,16 @@ cdef class TangentRecorder(Tangent):
         """Zero if the sequence is better left whole."""
         if MANY_SEQUENCES * whole.length <= self.observations.length:
             return 0
-        if whole.length * self.step_cost(False) < 2 * WORTH_A_PIECE:
+        cdef double work = whole.length * self.step_cost(False)
+        if work < (WORTH_LANES if self.shares_lanes else 2 * WORTH_A_PIECE):
             return 0
         cdef Filter plain = Filter.__new__(Filter)
         plain.bind(self.chain, self.emission, self.observations.array)
         plain.effort = self.effort
         plain.overlap_margin = 1
         cdef Py_ssize_t overlap = OVERLAP_MARGIN * measure_overlap(plain, &whole)
+        if work < 2 * WORTH_A_PIECE and LANES * overlap > whole.length:
+            return 0
         return overlap if FEWEST_OVERLAPS * overlap <= whole.length else 0
 
 
@@ -187,21 +240,30 @@ def tangent(Chain chain, Emission emission, observations, offsets, int workers, 
     recursion.predicted = rows_of(recursion, predicted)
     recursion.derivatives = &derivatives[0, 0, 0]
     recursion.scores = &scores[0, 0]
+    recursion.shares_lanes = may_share_lanes(recursion)
+    if recursion.shares_lanes:
+        recursion.n_extra = max(recursion.n_extra, lane_derivative(recursion, NULL).size)
 
     cdef const int64_t[::1] bounds = checked_offsets(recursion, offsets)
     cdef Py_ssize_t index, overlap
     cdef Py_ssize_t count = bounds.shape[0] - 1
     cdef Buffer storage = zeros(pieces_size(count))
     cdef Piece* pieces = <Piece*>storage.data
+    cdef Py_ssize_t n_steps = 0  # of the sequences that are left whole
+    cdef Py_ssize_t longest = 0
+    cdef const int64_t[::1] order = longest_first(bounds, 0, count)  # so that like lengths share a group
     log_likelihoods = np.zeros(count)
     cdef double[::1] totals = log_likelihoods
     for index in range(count):
-        pieces[index] = whole_sequence(recursion, bounds[index], bounds[index + 1])
+        pieces[index] = whole_sequence(recursion, bounds[order[index]], bounds[order[index] + 1])
         overlap = recursion.overlap_for(pieces[index])
         if overlap > 0:
-            totals[index] = recursion.run_split(pieces[index], overlap, workers)
+            totals[order[index]] = recursion.run_split(pieces[index], overlap, workers)
             pieces[index].length = 0  # nothing of it is left for the run below
-    tasks_for(recursion, pieces, count, False, NULL).launch(length * recursion.step_cost(False), workers)
+        n_steps += pieces[index].length
+        longest = max(longest, pieces[index].length)
+    cdef bint by_lane = recursion.shares_lanes and 0 < LANES * longest <= n_steps
+    tasks_for(recursion, pieces, count, by_lane, NULL).launch(n_steps * recursion.step_cost(False), workers)
     for index in range(count):
-        totals[index] += value_of(pieces[index].log_prob)
+        totals[order[index]] += value_of(pieces[index].log_prob)
     return log_likelihoods if offsets is not None else totals[0]

@@ -104,6 +104,36 @@ def test_a_long_tangent_does_not_depend_on_where_it_is_cut(structure, gap):
     assert whole.log_likelihood == pytest.approx(uncut.log_likelihood, rel=1e-13)
 
 
+def assert_batch_matches_each_alone(model, y):
+    """The batch has a sequence in each lane, and one so short has its parameters in the lanes."""
+    sequences = np.split(y, np.cumsum([0, 1, *np.arange(20, 45)]))[:-1]
+    for together, sequence in zip(model.tangent(sequences).split(), sequences, strict=True):
+        alone = model.tangent(sequence)
+        assert together.log_likelihood == pytest.approx(alone.log_likelihood, rel=1e-13)
+        np.testing.assert_allclose(together.predicted, alone.predicted, rtol=1e-11)
+        np.testing.assert_allclose(together.derivative, alone.derivative, rtol=1e-9, atol=1e-10)
+        np.testing.assert_allclose(together.scores, alone.scores, rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("family", "n"), [(family, 3) for family in FAMILIES] + [("gaussian", n) for n in (2, 4, 5, 6, 7, 8)]
+)
+def test_pieces_in_the_lanes(family, n):
+    model, y = example(family, n, 4000, missing=0.05, stay=0.5)
+    stationary = hf.HMM(model.transition, model.emission)
+    assert_batch_matches_each_alone(stationary, y)
+    assert_batch_matches_each_alone(hf.HMM(model.transition, model.emission, np.eye(n)[1]), y)
+    expected = finite_differences(lambda m: m.filter(y).predicted, stationary)
+    np.testing.assert_allclose(stationary.tangent(y).derivative, expected, rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("fill", [1e3, 1e9, -1e20])
+def test_a_wild_value_in_one_lane_spoils_no_later_step(fill):
+    model, y = example("gaussian", 3, 900)
+    y[[1, 30, 31, 500]] = fill
+    assert_batch_matches_each_alone(model, y)
+
+
 @pytest.mark.parametrize("rare", [1e-160, 1e-250, 1e-300])
 @pytest.mark.parametrize("initial", [[0.5, 0.5], [1, 0]])
 def test_the_gradient_counts_a_switch_too_rare_for_the_posterior_to_show(rare, initial):
