@@ -17,12 +17,21 @@ def memory_in_use():
     return [int(pages) * resource.getpagesize() for pages in Path("/proc/self/statm").read_text().split()[:2]]
 
 
+def fill_the_heap(ballast):
+    """Its free parts would serve allocations that are meant to fail."""
+    size = memory_in_use()[0]
+    while memory_in_use()[0] == size:
+        ballast.append(bytearray(60_000))
+
+
 def starve():
     """Give each call more and more room, so that each of its large allocations fails in turn."""
     model, y = example("gaussian", 3, 40_000)
     usual = resource.getrlimit(resource.RLIMIT_AS)
+    ballast = []
     for name, call in CALLS.items():
         expected, room, n_failures = flat(call(model, y)), 50_000, 0
+        fill_the_heap(ballast)
         while True:
             resource.setrlimit(resource.RLIMIT_AS, (memory_in_use()[0] + room, usual[1]))
             try:
