@@ -44,6 +44,8 @@ def test_a_damaged_file_is_refused_or_works(name, fuzzed):
         ("exact tail", ["tail", "curve", 3], 0, "not those of a decoder"),
         ("filter", ["n_seen"], 2**70, "n_seen is"),
         ("smoother", ["predicted", 0, 0], 1e308, "predicted is not"),
+        ("smoother", ["observations", 2, 0], float("-inf"), "-inf"),
+        ("smoother with inputs", ["observations", 2, 0], float("-inf"), "-inf"),
         ("newton", ["names"], [7], "must be a string"),
         ("unfitted", ["n_missing"], [], "n_missing is empty"),
         ("unfitted", ["buffer", "values", 0], 1e308, "values up to"),

@@ -11,9 +11,12 @@ from hmmfast._inference.gaps.bridge import restored_past
 from hmmfast._inference.gaps.smoothing import correct_window
 from hmmfast._inference.wide_laws import WideLaws
 from hmmfast._util.checks import Floats, whole_number, worker_count
+from hmmfast.emissions.densities import check_observations
 from hmmfast.model import HMM
 from hmmfast.storage import stored_array
 from hmmfast.streams.base import Stream, stored_filter_state
+
+_IMPOSSIBLE = "the smoother's saved observations are impossible under its model"
 
 
 class _Window(NamedTuple):
@@ -61,6 +64,7 @@ class FixedLagSmoother(Stream[_Window]):
         n = stream.model.core.chain.n_states
         n_columns = stream.model.core.row_width
         observations = stored_array("observations", fields["observations"], (-1, n_columns))
+        check_observations(stream.model.core.family, Sequences(observations))
         predicted = stored_array("predicted", fields["predicted"], (len(observations), 2 * n))
         with np.errstate(all="ignore"):
             laws = predicted[:, :n] * np.exp2(predicted[:, n:])
@@ -130,6 +134,8 @@ class FixedLagSmoother(Stream[_Window]):
         else:
             posterior, entry = _smoothed_stays(model, rows, window.entry, self._lag, count)
             window = window._replace(entry=entry)
+        if np.isnan(posterior.sum()):
+            raise ValueError(_IMPOSSIBLE)
         if count > 0 and any(has_gaps(rows, n_lags, past) for past in pasts):
             pasts = correct_window(model.core, rows, window.predicted[0], pasts, self._lag, posterior)
         else:
@@ -146,7 +152,7 @@ def _smoothed_stays(model: HMM, rows: Floats, entry: Floats, lag: int, count: in
     kernel, values = model.core.densities.readable(Sequences(rows))
     posterior, *laws = np.empty((3, len(rows), model.n_states))
     if not smooth_at_lag(chain, kernel, values, None, 1, lag, posterior, entry, count) > -np.inf:
-        raise ValueError("the smoother's saved observations are impossible under its model")
+        raise ValueError(_IMPOSSIBLE)
     return posterior[:count], filtering.resume(chain, kernel, values[:count], entry, *(law[:count] for law in laws))[0]
 
 
