@@ -21,6 +21,8 @@ cdef class Filter(Recursion):
     cdef double* predicted_exponents
     cdef double* log_scores  # (T,): log c
 
+    cdef int write_to(self, tuple results) except -1
+    cdef int run_chunk(self, Piece* whole) except -1
     cdef void advance(self, Work* work, Saving saving) noexcept nogil
     cdef void store_law(self, Work* work, WideRow rows, double* values, double* exponents) noexcept nogil
     cdef void store_scores(self, const Work* work) noexcept nogil

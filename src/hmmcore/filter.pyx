@@ -270,6 +270,27 @@ cdef class Filter(Recursion):
         self.has_opening = self.transition.opening is not None
         return 0
 
+    cdef int write_to(self, tuple results) except -1:
+        """As forward() has them."""
+        self.takes_epsilon = not results
+        if results:
+            if len(results) > 3 or results[0].shape[1] == self.n_states:
+                self.n_shown = self.n_states
+            self.filtered = rows_of(self, results[0])
+            self.predicted = rows_of(self, results[1])
+            self.effort = 1.5
+            self.leaves_rows = True
+        if len(results) % 2:
+            self.log_scores = scores_of(self, results[len(results) - 1])
+        if len(results) > 3:
+            self.filtered_exponents = rows_of(self, results[2])
+            self.predicted_exponents = rows_of(self, results[3])
+        return 0
+
+    cdef int run_chunk(self, Piece* whole) except -1:
+        """Of a stream, whose bits must not depend on where its chunks end."""
+        return run_alone(self, whole, NULL)
+
     cdef int prepare(self, bint by_lane) except -1:
         return self.transition.prepare(SUM_PRODUCT, FORWARD, by_lane)
 
@@ -373,19 +394,7 @@ cdef double* scores_of(Recursion recursion, double[::1] out) except? NULL:
 cdef Filter filter_of(Chain chain, Emission emission, observations, tuple results):
     cdef Filter recursion = Filter.__new__(Filter)
     recursion.bind(chain, emission, observations)
-    recursion.takes_epsilon = not results
-    if results:
-        if len(results) > 3 or results[0].shape[1] == chain.n_states:
-            recursion.n_shown = chain.n_states
-        recursion.filtered = rows_of(recursion, results[0])
-        recursion.predicted = rows_of(recursion, results[1])
-        recursion.effort = 1.5
-        recursion.leaves_rows = True
-    if len(results) % 2:
-        recursion.log_scores = scores_of(recursion, results[len(results) - 1])
-    if len(results) > 3:
-        recursion.filtered_exponents = rows_of(recursion, results[2])
-        recursion.predicted_exponents = rows_of(recursion, results[3])
+    recursion.write_to(results)
     return recursion
 
 
@@ -418,7 +427,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
 
     Returns the new state, and the log-likelihood of these steps.
     """
-    cdef Py_ssize_t n = recursion.chain.n_carried
+    cdef Py_ssize_t n = recursion.n_carried
     cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
     if state is None or state.shape[0] != size:
         raise ValueError(f"the state of this stream must have {size} entries")
@@ -430,7 +439,7 @@ cdef tuple resume_with(Filter recursion, Py_ssize_t first, Py_ssize_t end, const
     if not afresh:
         piece.entry = given(&state[0])
     memcpy(seam_of(&piece, FIRST_OUT, n), piece.entry.vector, 2 * n * sizeof(double))  # in case there are no steps
-    run_alone(recursion, &piece, NULL)
+    recursion.run_chunk(&piece)
     result = np.empty(size)
     cdef double[::1] after = result
     write_state(&piece, n, &after[0])

@@ -6,6 +6,7 @@ Such a model has too few parameters to fill the lanes. Its p' is never small, so
 """
 
 from hmmcore.base.layout cimport MAX_FIXED, Layout, deinterleave, interleave, largest, padded, weigh
+from hmmcore.base.scratch cimport Carver, carve
 from hmmcore.base.simd cimport LANES, if_equal, lanes_less, splat, vabs, vfma, vmax
 from hmmcore.base.wide cimport flatten, row_of
 from hmmcore.engine.recursion cimport in_body
@@ -45,21 +46,17 @@ cdef LaneDerivative lane_derivative(Tangent recursion, double* room) noexcept no
     cdef Py_ssize_t n_slopes = recursion.n_states * recursion.n_parameters
     cdef Py_ssize_t n_emitted = recursion.emission.n_parameters * recursion.emission.width
     cdef Py_ssize_t n_staged = count_staged(recursion)
-    parts.size = 0
-    parts.log_slopes = take(&parts, room, n_slopes)
-    parts.largest_scores = take(&parts, room, recursion.n_parameters)
-    parts.emission_slopes = take(&parts, room, n_emitted)
-    parts.own_slopes = <double*>take(&parts, room, n_emitted)
-    parts.observed = <double*>take(&parts, room, recursion.observations.n_columns + 1)
-    parts.staged_derivatives = take(&parts, room, n_staged * n_slopes)
-    parts.staged_scores = take(&parts, room, n_staged * recursion.n_parameters)
-    parts.discarded = <double*>take(&parts, room, padded(n_staged * n_slopes) // LANES)
+    cdef Carver carver = Carver(room, 0)
+    parts.log_slopes = carve(&carver, n_slopes)
+    parts.largest_scores = carve(&carver, recursion.n_parameters)
+    parts.emission_slopes = carve(&carver, n_emitted)
+    parts.own_slopes = <double*>carve(&carver, n_emitted)
+    parts.observed = <double*>carve(&carver, recursion.observations.n_columns + 1)
+    parts.staged_derivatives = carve(&carver, n_staged * n_slopes)
+    parts.staged_scores = carve(&carver, n_staged * recursion.n_parameters)
+    parts.discarded = <double*>carve(&carver, padded(n_staged * n_slopes) // LANES)
+    parts.size = carver.used
     return parts
-
-
-cdef inline vd* take(LaneDerivative* parts, double* room, Py_ssize_t n_vectors) noexcept nogil:
-    parts.size += n_vectors * LANES
-    return NULL if room == NULL else <vd*>(room + parts.size) - n_vectors
 
 
 cdef inline void add_emission_slopes(Tangent recursion, const Work* work, Py_ssize_t t,

@@ -30,6 +30,7 @@ from hmmcore.base.simd cimport (
     lanes_less,
     last_lane,
     max_lanes,
+    prefetch,
     splat,
     vd,
     vmax,
@@ -51,6 +52,10 @@ cdef enum:
     # Up to this length, or from this many states, viterbi_forward gains little by splitting a sequence.
     SHORT_SEQUENCE = 4096
     MANY_STATES = 128
+    MOST_SAVING_DENSITIES = 24  # states: with more, the saved rows leave the cache
+    STEPS_AHEAD = 8  # of the backtrack, for which a score is fetched
+
+cdef double CHEAP_DENSITY = 1.5  # in exponentials, of which a log-density takes one fewer
 
 cdef struct ViterbiBlock:
     Work* work
@@ -192,6 +197,7 @@ cdef inline bint stay(Layout layout, const ViterbiBlock* job, Py_ssize_t t, doub
     cdef unsigned movers = 0
     for p in range(LANES):
         previous[p] = <Py_ssize_t>states[p]
+        prefetch(scores + (previous[p] - STEPS_AHEAD * job.increment * layout.stride) * LANES)
         candidate = scores[min(previous[p], layout.n_states - 1) * LANES + p] + job.moves.margins[previous[p]]
         movers |= <unsigned>(not candidate > (<const double*>(job.best_scores + t))[p]) << p
     others = movers & (movers - 1)
@@ -304,7 +310,9 @@ cdef inline void describe_block(Viterbi recursion, Work* work, ViterbiBlock* job
     job.is_mixing = recursion.transition.is_mixing
     job.least_score = recursion.least_score
     job.scores = work.saved.scores + slot * work.block.layout.stride
-    job.log_density = work.saved.log_density + slot * work.block.layout.stride
+    job.log_density = work.log_density
+    if recursion.saves_densities(work.block.layout.by_lane):
+        job.log_density = work.saved.log_density + slot * work.block.layout.stride
     job.best_scores = work.saved.best_scores + slot
     job.path = work.path
     recursion.view_chain(work, MAX_PLUS, first_direction(recursion), 0, &job.matrix)
@@ -334,6 +342,14 @@ cdef class Viterbi(Recursion):
         if not self.is_unrounded:
             self.emission.prepare_viterbi_weights()
         return 0
+
+    cdef bint saves_densities(self, bint by_lane) noexcept nogil:
+        """For the backtrack. Cheap ones are sooner computed again than fetched from memory."""
+        return not by_lane or self.n_states <= MOST_SAVING_DENSITIES or self.emission.cost > CHEAP_DENSITY
+
+    cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
+        cdef bint saves_both_rows = self.passes is not None or self.saves_densities(by_lane)
+        return Recursion.saved_bytes(self, by_lane) // (1 if saves_both_rows else 2)
 
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
         cdef Buffer row = zeros(self.transition.width)
@@ -371,28 +387,37 @@ cdef class Viterbi(Recursion):
 
     cdef void second_pass(self, Work* work) noexcept nogil:
         cdef ViterbiBlock job
-        cdef double* paths[LANES]
-        cdef double staged[LANES][BLOCK + LANES]
         cdef int p
         if self.passes is not None:
             self.passes.retreat(work)
-            if in_body(work, 0):
-                self.states.write(self.first_time(work, 0), work.block.n_steps, <double*>work.path)
+            self.store_path(work)
             return
         describe_block(self, work, &job)
+        if not self.saves_densities(work.block.layout.by_lane):
+            self.load(work)
+            self.emission.log_density(work.block, job.log_density)
         self.transition.view_moves(&work.transitions, &job.moves)
         if self.prefers_last or self.is_unrounded:
             job.moves.margins = NULL  # stay() takes the first of equals, and needs levelled scores
         specialise_steps(&job.matrix, MAX_FIXED, backtrack_block, &job)
-        paths[0] = <double*>job.path
+        self.store_path(work)
+        for p in range(n_pieces(work.block.layout)):
+            if in_body(work, p):
+                add_log(&work.pieces[p].log_prob, lane(job.path_log_prob, p))
+
+    cdef void store_path(self, const Work* work) noexcept nogil:
+        """Write the block's work.path to `states`."""
+        cdef double* paths[LANES]
+        cdef double staged[LANES][BLOCK + LANES]
+        cdef int p
+        paths[0] = <double*>work.path
         if work.block.layout.by_lane:
             for p in range(LANES):
                 paths[p] = staged[p]
-            deinterleave(job.path, work.block.n_steps, paths, 0)
+            deinterleave(work.path, work.block.n_steps, paths, 0)
         for p in range(n_pieces(work.block.layout)):
             if in_body(work, p):
                 self.states.write(self.first_time(work, p), work.block.n_steps, paths[p])
-                add_log(&work.pieces[p].log_prob, lane(job.path_log_prob, p))
 
     cdef int keep_to(self, reachable) except -1:
         """From now on use only the states flagged in this (T, N) array, and accept the best path whatever its score."""

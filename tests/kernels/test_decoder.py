@@ -99,22 +99,62 @@ def test_long_chunks_force_just_what_short_ones_do(seed, max_lag):
     for first, length in ((10, 40), (3000, max_lag - 3), (6990, max_lag + 1), (11_000, 3 * max_lag), (19_950, 50)):
         y[first : first + length] = np.nan
     by_steps = hf.Decoder(model, max_lag=max_lag)
-    expected = decode(by_steps, y, range(500, len(y), 500))
+    expected = decode(by_steps, y, range(250, len(y), 250))
     given = np.cumsum([len(part) for part in expected])
     for cuts in ([], [7000, 9000, 11_500]):
         in_bulk = hf.Decoder(model, max_lag=max_lag)
         parts = decode(in_bulk, y, cuts)
         np.testing.assert_array_equal(np.concatenate(parts), np.concatenate(expected))
-        np.testing.assert_array_equal(np.cumsum([len(part) for part in parts])[:-2], given[np.int_(cuts) // 500 - 1])
+        np.testing.assert_array_equal(np.cumsum([len(part) for part in parts])[:-2], given[np.int_(cuts) // 250 - 1])
         assert (in_bulk.n_forced, len(parts[-1])) == (by_steps.n_forced, len(expected[-1]))
 
 
-@pytest.mark.parametrize("n", [2, 5])
+def assert_long_chunks_force_as_short_ones(model, y, max_lag):
+    by_steps, in_bulk = hf.Decoder(model, max_lag=max_lag), hf.Decoder(model, max_lag=max_lag)
+    for chunk in np.split(y, [1500, 1503, 6000]):
+        expected = [by_steps.update(part) for part in np.split(chunk, range(250, len(chunk), 250))]
+        np.testing.assert_array_equal(in_bulk.update(chunk), np.concatenate(expected))
+        np.testing.assert_array_equal(in_bulk.provisional(), by_steps.provisional())
+        assert pickle.dumps(in_bulk) == pickle.dumps(by_steps)
+    return in_bulk.n_forced
+
+
+@pytest.mark.parametrize("max_lag", [0, 1, 2, 7, 63, 64, 400])
+@pytest.mark.parametrize("n", [2, 3, 4, 7, 8, 9, 15, 16, 17])
+def test_a_small_mixing_chain_forces_the_same_states_in_a_long_chunk(n, max_lag):
+    model, y = example("gaussian", n, 9000, stay=0.97, spacing=0.4)
+    y[2000:2700] = np.nan
+    y[[10, 5000]] = 1e7, -1e3
+    assert assert_long_chunks_force_as_short_ones(model, y, max_lag) > 0
+
+
+@pytest.mark.parametrize("max_lag", [0, 3, 40])
+@pytest.mark.parametrize("n", [2, 3, 6, 16])
+@pytest.mark.parametrize("stay", [0, 2])
+def test_forcing_in_a_long_chunk_breaks_ties_alike(stay, n, max_lag):
+    rng = np.random.default_rng(n)
+    moves = rng.permuted(np.tile(1 + np.arange(n) % 2, (n, 1)), axis=1) + stay * np.eye(n)
+    emission = hf.Categorical(np.array([[0.5, 0.5, 0], [0.25, 0.25, 0.5], [0.5, 0.25, 0.25]])[np.arange(n) % 3])
+    model = hf.HMM(moves / moves.sum(axis=1, keepdims=True), emission, np.eye(n)[1])
+    n_forced = assert_long_chunks_force_as_short_ones(model, model.sample(9000, rng).observations, max_lag)
+    assert n_forced > 0 or max_lag > 0
+
+
+@pytest.mark.parametrize("index", [0, 1, 2500, 4999])
+def test_an_impossible_symbol_in_a_long_chunk_changes_nothing(index):
+    model = hf.HMM([[0.9, 0.1], [0.2, 0.8]], hf.Categorical([[0.7, 0.3, 0], [0.4, 0.6, 0]]))
+    decoder = hf.Decoder(model, max_lag=4)
+    with pytest.raises(hf.ImpossibleSequenceError, match=f"index {index} "):
+        decoder.update(np.where(np.arange(5000) == index, 2, 0))
+    assert pickle.dumps(decoder) == pickle.dumps(hf.Decoder(model, max_lag=4))
+
+
+@pytest.mark.parametrize("n", [2, 5, 18])
 def test_rare_forced_states_are_found_in_a_long_chunk(n):
     model, y = example("gaussian", n, 60_000, stay=0.97, spacing=1.2)
     for max_lag in np.quantile(hf.settling(model, y).lags, [0.99, 0.9999, 1]).astype(int) - 1:
         by_steps, in_bulk = hf.Decoder(model, max_lag=max_lag), hf.Decoder(model, max_lag=max_lag)
-        expected = np.concatenate(decode(by_steps, y, range(500, len(y), 500)))
+        expected = np.concatenate(decode(by_steps, y, range(250, len(y), 250)))
         np.testing.assert_array_equal(np.concatenate(decode(in_bulk, y, [])), expected)
         assert in_bulk.n_forced == by_steps.n_forced > 0
 

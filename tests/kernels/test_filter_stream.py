@@ -25,6 +25,35 @@ def test_chunks_and_checkpoints_change_no_bit(family, structure, tmp_path):
     assert sum(part.log_likelihood for part in parts) == pytest.approx(model.log_likelihood(y), rel=1e-13)
 
 
+def assert_threads_change_no_bit(model, y):
+    alone, shared = hf.Filter(model), hf.Filter(model)
+    for chunk in np.split(y, [0, 4500]):
+        expected, found = alone.update(chunk, workers=1), shared.update(chunk, workers=3)
+        for field in "filtered", "predicted", "log_scores", "log_likelihood":
+            np.testing.assert_array_equal(getattr(found, field), getattr(expected, field))
+        assert pickle.dumps(shared) == pickle.dumps(alone)
+
+
+@pytest.mark.parametrize("n", [2, 5, 40])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_threads_change_no_bit(family, n):
+    assert_threads_change_no_bit(*example(family, n, 12_000, missing=0.02))
+
+
+def test_threads_change_no_bit_where_the_filter_does_not_forget():
+    model, y = example("gaussian", 3, 12_000, stay=1 - 1e-6)
+    y[1000:11_000] = np.nan
+    assert_threads_change_no_bit(model, y)
+
+
+@pytest.mark.parametrize("index", [7, 3990, 4000, 7999])
+def test_an_impossible_symbol_is_found_in_any_thread(index):
+    stream = hf.Filter(hf.HMM([[0.9, 0.1], [0.2, 0.8]], hf.Categorical([[0.7, 0.3, 0], [0.4, 0.6, 0]])))
+    with pytest.raises(hf.ImpossibleSequenceError, match=f"index {index} "):
+        stream.update(np.where(np.arange(8000) == index, 2, 0), workers=2)
+    assert stream.n_seen == 0
+
+
 def test_a_lost_state_revives_across_updates():
     model = hf.HMM([[0.99, 0.01], [0, 1]], hf.Categorical([[0.9, 0.1], [0.1, 0.9]]), initial=[1, 0])
     stream = hf.Filter(model)

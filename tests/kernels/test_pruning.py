@@ -28,6 +28,33 @@ def test_a_batch_under_rows_of_very_uneven_size(concentration):
         )
 
 
+def uneven_rows(kind, n, rng):
+    moves = rng.exponential(1, (n, n))
+    if kind == "tied":
+        moves = 2.0 ** np.round(2 * moves)
+    elif kind == "a few popular targets":
+        moves[:, ::9] += 30
+    elif kind == "a few flat rows":
+        moves[::40] = 1
+    elif kind == "zeros":
+        moves[rng.random((n, n)) < 0.1] = 0
+    return moves / moves.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("kind", ["plain", "tied", "a few popular targets", "a few flat rows", "zeros"])
+@pytest.mark.parametrize(("n", "n_sequences"), [(97, 9), (203, 8), (389, 1)])
+def test_viterbi_where_only_the_matrix_rules_sources_out(kind, n, n_sequences):
+    rng = np.random.default_rng(n)
+    emission = hf.Gaussian(rng.uniform(-1, 1, n), rng.uniform(0.7, 1.3, n))
+    model = hf.HMM(uneven_rows(kind, n, rng), emission, np.full(n, 1 / n))
+    parts = [np.where(rng.random(20) < 0.1, np.nan, rng.normal(0, 1.5, 20)) for _ in range(n_sequences)]
+    for part, best in zip(parts, model.viterbi(parts).split(), strict=True):
+        highest = reference.path_log_prob(model, part, reference.viterbi(model, part))
+        assert reference.path_log_prob(model, part, best.states) == pytest.approx(highest, abs=1e-7)
+        assert best.log_prob == pytest.approx(reference.path_log_prob(model, part, best.states), rel=1e-13)
+        np.testing.assert_array_equal(best.states, np.append((d := hf.Decoder(model)).update(part), d.finish()))
+
+
 def test_a_small_predicted_probability_keeps_its_digits():
     """It comes from a state that is unlikely, but is the only one to lead there well."""
     transition = np.random.default_rng(0).uniform(0.5, 1, (80, 80))

@@ -14,6 +14,7 @@ from hmmcore import filter as filtering
 from hmmcore import smoother, tangent_results, viterbi
 from hmmcore.base.types import LogProbs
 from hmmcore.transitions import markov
+from hmmcore.streams import filter_pieces
 from hmmfast._data.frames import checked_names
 from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences
@@ -123,14 +124,14 @@ class Core(ModelParts):
         return resumed(self, past.values[None], state, n_seen == 1, 0)[0] if self.n_ahead and n_seen else state
 
     def resume_filter(
-        self, data: Sequences, state: Floats, past: Past, n_before: int, *results: Floats
+        self, data: Sequences, state: Floats, past: Past, n_before: int, *results: Floats, workers: int = 1
     ) -> tuple[Floats, Past, float]:
         """A stream's filter state and past after one more chunk, which has its inputs; and its log-likelihood."""
         if self.n_ahead:
             after, log_likelihood = resumed_after_held(self, past.values, data.values, state, n_before, *results)
         else:
             kernel, values, next_past = readable(self, data, past)
-            after, log_likelihood = filtering.resume(self.chain, kernel, values, state, *results)
+            after, log_likelihood = filter_pieces.resume(self.chain, kernel, values, state, workers, *results)
         if not self.n_lags:
             next_past = self.past_after(data, past)
         if log_likelihood == -np.inf:

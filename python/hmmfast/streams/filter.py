@@ -101,10 +101,7 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         return filtering.log_likelihood_of(self._model.core.caught_up(state, past, n_seen))
 
     def update(self, chunk: Any, *, inputs: Any = None, workers: int | None = None) -> FilterResult:
-        """Take any number of observations, or one bare one. The result covers this chunk alone.
-
-        It runs on one thread whatever `workers` is, since pieces would round differently for each chunking.
-        """
+        """Take any number of observations, or one bare one. The result covers this chunk alone."""
         if workers is None and inputs is None and self._stepper is not None:
             with self._lock:
                 state, n_seen, past = self._progress
@@ -114,13 +111,13 @@ class Filter(Stream[tuple[Floats, int, Past]]):
                     result = FilterResult.of_one_step(log_likelihood, filtered, predicted, log_score)
                     return result if self._model.state_names is None else result.named(self._model.state_names)
         data = self._read(chunk, inputs)
-        worker_count(workers)
+        n_workers = worker_count(workers)
         shape = len(data.values), self._model.n_states
         arrays = np.empty(shape), np.empty(shape), np.empty(shape[0])
         with self._lock:
             state, n_seen, past = self._progress
             data = self._model.core.reader.inputs.attach(data, past.values)
-            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *arrays)
+            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *arrays, workers=n_workers)
             self._progress = state, n_seen + shape[0], past
         return FilterResult(data, log_likelihood, *arrays).named(self._model.state_names)
 

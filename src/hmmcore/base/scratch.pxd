@@ -2,7 +2,7 @@
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
 
-from hmmcore.base.simd cimport vd
+from hmmcore.base.simd cimport LANES, vd
 
 
 cdef extern from "Python.h":
@@ -15,6 +15,11 @@ cdef enum:
 cdef struct Scratch:
     void* heap
     char stack[ON_STACK + ALIGNMENT]
+
+cdef struct Carver:
+    # Hands out consecutive parts of some memory; or only counts them, if that is NULL.
+    void* memory
+    Py_ssize_t used  # doubles
 
 
 cdef inline vd* claim(Scratch* scratch, Py_ssize_t n_vectors) noexcept nogil:
@@ -30,3 +35,12 @@ cdef inline vd* claim(Scratch* scratch, Py_ssize_t n_vectors) noexcept nogil:
 
 cdef inline void release(Scratch* scratch) noexcept nogil:
     free(scratch.heap)
+
+
+cdef inline double* carve_doubles(Carver* carver, Py_ssize_t count) noexcept nogil:
+    carver.used += count
+    return NULL if carver.memory == NULL else <double*>carver.memory + carver.used - count
+
+
+cdef inline vd* carve(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
+    return <vd*>carve_doubles(carver, n_vectors * LANES)

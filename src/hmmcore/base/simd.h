@@ -53,6 +53,9 @@ PRIMITIVE vd gathered(const double *table, const int *indices) {
     for (int i = 0; i < LANES; i++) x[i] = table[indices[i]];
     return x;
 }
+PRIMITIVE vbits bits_of(vd x) { return (vbits)x; }
+PRIMITIVE vd from_bits(vbits x) { return (vd)x; }
+PRIMITIVE vbits splat_bits(uint64_t x) { return x + (vbits){0}; }
 PRIMITIVE vd vabs(vd x) { return (vd)((vbits)x & 0x7fffffffffffffffULL); }
 
 /* Comparisons are false for NaN. */

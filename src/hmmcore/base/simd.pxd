@@ -6,6 +6,7 @@ from libc.stdint cimport uint8_t, uint64_t
 cdef extern from "simd.h" nogil:
     # Declared as a double so that Cython emits + - * / for it; it holds LANES of them.
     ctypedef double vd
+    ctypedef uint64_t vbits  # likewise, for the operators on bits
     enum: LANES
 
     vd splat(double x)
@@ -13,6 +14,9 @@ cdef extern from "simd.h" nogil:
     vd spread_lane(vd x, int index)
     vd add_to_lane(vd x, int index, double term)
     vd gathered(const double* table, const int* indices)
+    vbits bits_of(vd x)
+    vd from_bits(vbits x)
+    vbits splat_bits(uint64_t x)
     vd vabs(vd x)
     vd if_less(vd a, vd b, vd then, vd otherwise)
     vd if_equal(vd a, vd b, vd then, vd otherwise)

@@ -126,7 +126,7 @@ cdef Py_ssize_t piece_length(Recursion recursion, Py_ssize_t total, Py_ssize_t o
     if saved > 0:
         longest = max(OVERLAPS_TO_LEAVE_CACHE * overlap, CACHED_SAVED_BYTES // saved)
         longest = min(longest, MOST_SAVED_BYTES // saved - overlap)
-    longest = max(longest, STEPS_FOR_A_CARRIED_NUMBER * recursion.chain.n_carried // recursion.n_states)
+    longest = max(longest, STEPS_FOR_A_CARRIED_NUMBER * recursion.n_carried // recursion.n_states)
     cdef double lane_steps = <double>total / lanes_of(recursion)
     cdef double affordable = lane_steps * recursion.step_cost(True) / WORTH_A_TASK
     cdef Py_ssize_t n_groups = <Py_ssize_t>ceil(lane_steps / longest)

@@ -51,7 +51,7 @@ cdef double steps_to_merge(PieceTasks tasks, Py_ssize_t stage, Py_ssize_t limit)
         for index in range(tasks.n_pieces):
             probes[index].start += stage
             probes[index].burn_in = 0
-            probes[index].entry = given(seam_of(probes + index, FIRST_OUT, recursion.chain.n_carried))
+            probes[index].entry = given(seam_of(probes + index, FIRST_OUT, recursion.n_carried))
         merged = True
         for index in range(0, tasks.n_pieces, 2):
             merged &= recursion.first_passes_agree(probes[index].entry.vector, probes[index + 1].entry.vector)
@@ -75,7 +75,7 @@ cdef Py_ssize_t measure_overlap(Recursion recursion, const Piece* whole) except 
         return 0
     cdef int n_probes = count_probes(recursion, whole.length)
     cdef Py_ssize_t index, start
-    cdef Py_ssize_t room = seams_size(recursion.chain.n_carried)
+    cdef Py_ssize_t room = seams_size(recursion.n_carried)
     cdef Py_ssize_t spacing = (whole.length - limit - SHORTEST_PROBE) // (n_probes // 2)
     cdef Buffer seams = zeros(n_probes * room)
     cdef Piece probes[MANY_PROBES]

@@ -4,7 +4,7 @@ from hmmcore.base.simd cimport LANES, add_compensated, exponent_of, mantissa_of,
 from hmmcore.base.threads cimport Tasks
 from hmmcore.base.wide cimport WideRow
 from hmmcore.emissions.base cimport Block, Emission
-from hmmcore.engine.pieces cimport ABSENT, Edge, Piece, new_piece
+from hmmcore.engine.pieces cimport ABSENT, Edge, LogProb, Piece, new_piece
 from hmmcore.transitions.base cimport Transition, extent_of
 from hmmcore.transitions.chain cimport Chain
 from hmmcore.transitions.views cimport BACKWARD, FORWARD, Direction, Matrix, Semiring, TransitionBlock
@@ -95,6 +95,7 @@ cdef class Recursion:
     cdef Emission emission
     cdef Series observations
     cdef int n_states  # of the chain, which may be histories
+    cdef Py_ssize_t n_carried  # half of the doubles in one of its vectors
     cdef int n_shown  # columns of the results: as many, or the emission's states, over whose histories they are sums
     cdef bint runs_backward  # its first pass goes from the last observation to the first
     cdef bint has_opening  # its first pass begins in a law that the chain's opening gives, and not in start_entry
@@ -119,6 +120,8 @@ cdef class Recursion:
     cdef int prepare(self, bint by_lane) except -1
     cdef void first_pass(self, Work* work) noexcept nogil
     cdef void second_pass(self, Work* work) noexcept nogil
+    cdef void put_first(self, Work* work, int piece, const double* vector) noexcept nogil
+    cdef void get_first(self, const Work* work, int piece, double* vector) noexcept nogil
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil
     cdef double bits_apart(self, const double* left, const double* right) noexcept nogil
     cdef bint second_passes_agree(self, const double* left, const double* right, const double* first) noexcept nogil
@@ -161,6 +164,22 @@ cdef inline void add_step(LaneLogProbs* log_prob, vd log_scale, vd normaliser) n
     cdef vd product = log_prob.product * normaliser
     log_prob.product = mantissa_of(product)
     log_prob.exponent += exponent_of(product)
+
+
+cdef inline void put_log_prob(LaneLogProbs* lanes, int piece, LogProb log_prob) noexcept nogil:
+    (<double*>&lanes.total)[piece] = log_prob.total
+    (<double*>&lanes.error)[piece] = log_prob.error
+    (<double*>&lanes.product)[piece] = log_prob.product
+    (<double*>&lanes.exponent)[piece] = log_prob.exponent
+
+
+cdef inline LogProb get_log_prob(const LaneLogProbs* lanes, int piece) noexcept nogil:
+    cdef LogProb log_prob
+    log_prob.total = (<const double*>&lanes.total)[piece]
+    log_prob.error = (<const double*>&lanes.error)[piece]
+    log_prob.product = (<const double*>&lanes.product)[piece]
+    log_prob.exponent = (<const double*>&lanes.exponent)[piece]
+    return log_prob
 
 
 cdef inline bint in_body(const Work* work, int piece) noexcept nogil:

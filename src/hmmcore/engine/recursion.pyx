@@ -20,6 +20,7 @@ from hmmcore.base.layout cimport (
     per_piece,
     specialise_for,
 )
+from hmmcore.base.scratch cimport Carver, carve
 from hmmcore.base.simd cimport LANES, flush_subnormals, lane, restore_float_mode, splat
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, row_of, wide_exp
 from hmmcore.emissions.base cimport count_histories
@@ -31,7 +32,6 @@ from hmmcore.engine.pieces cimport (
     SECOND_IN,
     SECOND_OUT,
     STEPPED,
-    LogProb,
     Seam,
     has_second_pass,
     seam_of,
@@ -56,11 +56,6 @@ cdef double COSTLIEST_BLOCK = 20e6  # nanoseconds, so that Ctrl-C is heard among
 cdef struct Widening:
     Work* work
     int first_step
-
-cdef struct Carver:
-    # Hands out consecutive parts of some scratch; or only counts them, if that is NULL.
-    double* scratch
-    Py_ssize_t used
 
 
 cdef void put_vector(Layout layout, WideRow row, int piece, const double* vector) noexcept nogil:
@@ -110,13 +105,6 @@ cdef inline int block_length(Layout layout) noexcept nogil:
     return min(<int>BLOCK, max(<int>SHORTEST_BLOCK, CACHED_VECTORS // layout.stride // 8 * 8))
 
 
-cdef inline void begin_first(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
-    if recursion.passes is None:
-        put_vector(work.block.layout, work.first_vector, piece, vector)
-    else:
-        recursion.passes.put_first(work, vector)
-
-
 cdef inline void begin_second(Recursion recursion, Work* work, int piece, const double* vector) noexcept nogil:
     if recursion.passes is None:
         put_vector(work.block.layout, work.second_vector, piece, vector)
@@ -127,30 +115,13 @@ cdef inline void begin_second(Recursion recursion, Work* work, int piece, const 
 cdef inline void record_seam(Recursion recursion, const Work* work, int piece, Seam seam) noexcept nogil:
     if work.pieces[piece].seams == NULL:
         return
-    cdef double* vector = seam_of(work.pieces + piece, seam, recursion.chain.n_carried)
-    cdef bint is_first = seam in (FIRST_IN, FIRST_OUT)
-    if recursion.passes is None:
-        get_vector(work.block.layout, work.first_vector if is_first else work.second_vector, piece, vector)
-    elif is_first:
-        recursion.passes.get_first(work, vector)
+    cdef double* vector = seam_of(work.pieces + piece, seam, recursion.n_carried)
+    if seam in (FIRST_IN, FIRST_OUT):
+        recursion.get_first(work, piece, vector)
+    elif recursion.passes is None:
+        get_vector(work.block.layout, work.second_vector, piece, vector)
     else:
         recursion.passes.get_second(work, vector)
-
-
-cdef inline void put_log_prob(LaneLogProbs* lanes, int piece, LogProb log_prob) noexcept nogil:
-    (<double*>&lanes.total)[piece] = log_prob.total
-    (<double*>&lanes.error)[piece] = log_prob.error
-    (<double*>&lanes.product)[piece] = log_prob.product
-    (<double*>&lanes.exponent)[piece] = log_prob.exponent
-
-
-cdef inline LogProb get_log_prob(const LaneLogProbs* lanes, int piece) noexcept nogil:
-    cdef LogProb log_prob
-    log_prob.total = (<const double*>&lanes.total)[piece]
-    log_prob.error = (<const double*>&lanes.error)[piece]
-    log_prob.product = (<const double*>&lanes.product)[piece]
-    log_prob.exponent = (<const double*>&lanes.exponent)[piece]
-    return log_prob
 
 
 cdef void store_by_state(Layout layout, Py_ssize_t n_steps, Py_ssize_t n_states, const vd* rows,
@@ -165,14 +136,6 @@ cdef void store_by_state(Layout layout, Py_ssize_t n_steps, Py_ssize_t n_states,
                 total += per_piece(layout, <const double*>(rows + t * layout.stride), earlier * n_states + state)
             for p in range(n_pieces(layout)):
                 targets[p][t * n_states + state] = min(lane(total, p), 1.0)
-
-
-cdef inline vd* carve(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
-    cdef vd* part = NULL
-    if carver.scratch != NULL:
-        part = <vd*>(carver.scratch + carver.used)
-    carver.used += n_vectors * LANES
-    return part
 
 
 cdef inline WideRow carve_wide_row(Carver* carver, Py_ssize_t n_vectors) noexcept nogil:
@@ -229,6 +192,7 @@ cdef class Recursion:
         self.chain = chain
         self.emission = emission
         self.n_states = chain.n_states
+        self.n_carried = chain.n_carried
         self.n_shown = emission.n_states
         self.observations = series_of(observations, False)
         self.effort = 1
@@ -250,6 +214,19 @@ cdef class Recursion:
 
     cdef void second_pass(self, Work* work) noexcept nogil:
         """Take work.second_vector back over the saved rows of work.block."""
+
+    cdef void put_first(self, Work* work, int piece, const double* vector) noexcept nogil:
+        """Begin one piece's first pass. A subclass that carries more than a row overrides this and the next."""
+        if self.passes is None:
+            put_vector(work.block.layout, work.first_vector, piece, vector)
+        else:
+            self.passes.put_first(work, vector)
+
+    cdef void get_first(self, const Work* work, int piece, double* vector) noexcept nogil:
+        if self.passes is None:
+            get_vector(work.block.layout, work.first_vector, piece, vector)
+        else:
+            self.passes.get_first(work, vector)
 
     cdef bint first_passes_agree(self, const double* left, const double* right) noexcept nogil:
         """Whether a first pass would go on alike from these two vectors."""
@@ -274,6 +251,7 @@ cdef class Recursion:
         self.emission = other.emission
         self.observations = other.observations
         self.n_states = other.n_states
+        self.n_carried = other.n_carried
         self.use_transition(other.transition)
 
     cdef void use_transition(self, Transition transition) noexcept:
@@ -455,7 +433,7 @@ cdef class Recursion:
 
         if burn_in > 0 or work.n_pieces < n_pieces(layout):
             for p in range(n_pieces(layout)):
-                begin_first(self, work, p, self.guessed_entry.vector)
+                self.put_first(work, p, self.guessed_entry.vector)
         work.step = -burn_in
         work.saves_rows = False
         work.first_is_wide = True
@@ -467,9 +445,9 @@ cdef class Recursion:
             piece = work.pieces + p
             if self.has_opening and piece.entry.mark == OUTERMOST:
                 self.chain.open_at(self.observations, piece.start, <double*>work.spare)
-                begin_first(self, work, p, <double*>work.spare)
+                self.put_first(work, p, <double*>work.spare)
             elif piece.burn_in == 0:
-                begin_first(self, work, p, piece.entry.vector)
+                self.put_first(work, p, piece.entry.vector)
             record_seam(self, work, p, FIRST_IN)
             put_log_prob(work.log_prob, p, piece.log_prob)
         work.saves_rows = has_second_pass(work.pieces)

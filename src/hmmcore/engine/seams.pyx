@@ -38,7 +38,7 @@ cdef class Partition:
         All have the entry of `whole`. The last has its closing, and the others a guessed one if it has any.
         """
         cdef Py_ssize_t index
-        cdef Py_ssize_t room = seams_size(recursion.chain.n_carried) + n_extra
+        cdef Py_ssize_t room = seams_size(recursion.n_carried) + n_extra
         self.recursion = recursion
         self.whole = whole
         self.count = count
@@ -66,7 +66,7 @@ cdef class Partition:
         return 0
 
     cdef double* seam(self, Py_ssize_t index, Seam which) noexcept:
-        return seam_of(self.pieces + index, which, self.recursion.chain.n_carried)
+        return seam_of(self.pieces + index, which, self.recursion.n_carried)
 
     cdef void guess_entries(self, Py_ssize_t burn_in) noexcept:
         """Have every piece but the first start this many steps early, from a guess."""
@@ -144,5 +144,5 @@ cdef class Partition:
 
 cdef void hand_up(Partition partition, Py_ssize_t index, Seam which) noexcept:
     """Copy one of a piece's seams to the same seam of the whole."""
-    cdef Py_ssize_t n = partition.recursion.chain.n_carried
+    cdef Py_ssize_t n = partition.recursion.n_carried
     memcpy(seam_of(partition.whole, which, n), partition.seam(index, which), 2 * n * sizeof(double))

@@ -27,6 +27,7 @@ from libc.string cimport memcpy
 
 from hmmcore.gaps.numbers cimport N_SLOPES, Dual, constant, number
 from hmmcore.gaps.step cimport CARRIED, GIVEN, UNIFORM, Step, take_step
+from hmmcore.base.scratch cimport Carver, carve_doubles
 from hmmcore.base.simd cimport LANES, flush_subnormals, restore_float_mode
 
 LEAD_IN = 32
@@ -60,11 +61,6 @@ cdef class Gaps:
 
 cdef class Frames:
     """Frames, and the memory behind them: numbers[index] is a frame's, with a row for each number."""
-
-
-cdef inline void* carve(char** cursor, Py_ssize_t n_bytes) noexcept nogil:
-    cursor[0] += n_bytes
-    return cursor[0] - n_bytes
 
 
 cdef inline void run_step(MixtureFilter self, const Frame* before, Frame* frame, number zero) noexcept nogil:
@@ -140,42 +136,42 @@ cdef class MixtureFilter:
         cdef Py_ssize_t k = self.gaps.most_unknown
         cdef Py_ssize_t branches = self.most_branches
         cdef Py_ssize_t carried = carried_size(n, self.most_components, k)
-        cdef Py_ssize_t unit = self.width * sizeof(double)
+        cdef Py_ssize_t unit = self.width
         cdef Py_ssize_t size = carried + n * (n + 2) + branches * (5 + 2 * k + k * k) + self.most_components
         cdef Frames result = Frames()
         cdef unsigned char[::1] structs = np.zeros(count * sizeof(Frame), np.uint8)
         cdef int[:, ::1] lags = np.zeros((count, k + 1), np.intc)
         cdef Frame* frame
-        cdef char* free
+        cdef Carver carver
         result.numbers = np.zeros((count, size, self.width))
         result.owners = (structs, lags)
         result.frames = <Frame*>&structs[0]
         for index in range(count):
             frame = result.frames + index
-            free = <char*>&result.numbers[index, 0, 0]
+            carver = Carver(&result.numbers[index, 0, 0], 0)
             frame.lags = &lags[index, 0]
-            frame.log_filtered = carve(&free, carried * unit)
-            frame.log_predicted = carve(&free, n * unit)
-            frame.log_densities = carve(&free, n * unit)
-            frame.transition_shares = carve(&free, n * n * unit)
-            frame.log_priors = carve(&free, branches * unit)
-            frame.forecast_means = carve(&free, branches * unit)
-            frame.forecast_variances = carve(&free, branches * unit)
-            frame.cross_covariances = carve(&free, branches * k * unit)
-            frame.branch_means = carve(&free, branches * k * unit)
-            frame.branch_covariances = carve(&free, branches * k * k * unit)
-            frame.branch_scales = carve(&free, branches * unit)
-            frame.branch_shares = carve(&free, branches * unit)
-            frame.component_shares = carve(&free, self.most_components * unit)
+            frame.log_filtered = carve_doubles(&carver, carried * unit)
+            frame.log_predicted = carve_doubles(&carver, n * unit)
+            frame.log_densities = carve_doubles(&carver, n * unit)
+            frame.transition_shares = carve_doubles(&carver, n * n * unit)
+            frame.log_priors = carve_doubles(&carver, branches * unit)
+            frame.forecast_means = carve_doubles(&carver, branches * unit)
+            frame.forecast_variances = carve_doubles(&carver, branches * unit)
+            frame.cross_covariances = carve_doubles(&carver, branches * k * unit)
+            frame.branch_means = carve_doubles(&carver, branches * k * unit)
+            frame.branch_covariances = carve_doubles(&carver, branches * k * k * unit)
+            frame.branch_scales = carve_doubles(&carver, branches * unit)
+            frame.branch_shares = carve_doubles(&carver, branches * unit)
+            frame.component_shares = carve_doubles(&carver, self.most_components * unit)
         return result
 
     cdef void lay_out(self, Frame* frame, Py_ssize_t n_components, Py_ssize_t n_unknown) noexcept nogil:
         """Pack what the frame carries to the next step as a Mixture's numbers are."""
-        cdef Py_ssize_t unit = self.width * sizeof(double)
-        cdef char* free = <char*>frame.log_filtered + self.n_states * unit
-        frame.log_weights = carve(&free, n_components * unit)
-        frame.means = carve(&free, n_components * n_unknown * unit)
-        frame.covariances = free
+        cdef Py_ssize_t unit = self.width
+        cdef Carver carver = Carver(frame.log_filtered, self.n_states * unit)
+        frame.log_weights = carve_doubles(&carver, n_components * unit)
+        frame.means = carve_doubles(&carver, n_components * n_unknown * unit)
+        frame.covariances = carve_doubles(&carver, 0)
 
     cdef Cursor enter(self, Frames frames, Py_ssize_t first_slope) except *:
         """Put the entry in frame 0."""

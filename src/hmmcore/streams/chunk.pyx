@@ -95,7 +95,7 @@ cdef class ChunkSolver:
         recursion.bind(self.idle.chain, self.idle.emission, observations)
         cdef Py_ssize_t n = recursion.n_states
         cdef Py_ssize_t length = recursion.observations.length - n_ahead
-        cdef Buffer seams = zeros(seams_size(recursion.chain.n_carried))
+        cdef Buffer seams = zeros(seams_size(recursion.n_carried))
         cdef Buffer statistics, entering, ending
         cdef double* totals = NULL
         cdef Piece piece = whole_sequence(recursion, 0, length)

@@ -3,7 +3,7 @@
 Short chunks advance the survivors step by step. A long one does so only at its two ends. Its head runs until a state
 inside the chunk is settled. Its tail is scored backward from every possible last state, and if those passes merge, no
 future can change the path before the tail: the offline kernel then decodes all that lies between. Under a greatest lag,
-that is done in each stretch that is proved to force no state.
+that is done in each stretch that is proved to force no state; or, for a small chain, packed survivors take the chunk.
 """
 
 import numpy as np
@@ -19,6 +19,7 @@ from hmmcore.engine.pieces cimport Piece, given, value_of
 from hmmcore.engine.plans cimport solve
 from hmmcore.engine.recursion cimport row_width, whole_sequence
 from hmmcore.engine.scheduler cimport run_alone
+from hmmcore.streams.packed_survivors cimport advance_packed, can_be_packed
 from hmmcore.streams.survivors cimport Frontier, Survivors
 from hmmcore.streams.tails cimport merging_tail, stretches_by_forcing
 from hmmcore.transitions.chain cimport Chain
@@ -108,10 +109,14 @@ cdef class Decoding:
             array = np.empty((2 * pending + n_steps + SPARE_ROWS, n), np.uint16)
             if pending > 0:
                 array[:pending] = self.pointers[self.first_row:self.first_row + pending]
-            self.pointers = array
-            self.rows = array
-            self.first_row = 0
-            self.n_rows = len(array)
+            self.hold(array)
+        return 0
+
+    cdef int hold(self, pointers) except -1:
+        self.pointers = pointers
+        self.rows = pointers
+        self.first_row = 0
+        self.n_rows = len(pointers)
         return 0
 
     cdef object backtrack(self, Py_ssize_t n_steps, Py_ssize_t n_wanted):
@@ -162,6 +167,8 @@ cdef class Decoding:
             return self.through(observations, workers, self.max_lag == INT64_MAX, settled_counts)
         cdef Viterbi offline = Viterbi.__new__(Viterbi)
         offline.bind(self.chain, self.emission, observations)
+        if can_be_packed(offline, self.max_lag):
+            return self.copy().through_lanes(observations, workers)
         if offline.observations.length < SHORTEST_BULK:
             return self.through(observations, workers, False, None)
         cdef list stretches = stretches_by_forcing(offline, self.max_lag, SHORTEST_BULK, workers)
@@ -209,6 +216,21 @@ cdef class Decoding:
         if not after.step(survivors, done, length, settled):
             return None
         return after, settled[0] if len(settled) == 1 else np.concatenate([np.empty(0, np.int32), *settled])
+
+    cdef object through_lanes(self, observations, int workers):
+        """As `advanced`, in place, with packed survivors for all but the first step and the last."""
+        cdef Survivors survivors = self.survivors(observations)
+        cdef Py_ssize_t last = survivors.observations.length - 1
+        cdef list settled = []
+        if not self.step(survivors, 0, 1, settled):
+            return None
+        pointers = np.empty((self.max_lag + SPARE_ROWS, self.chain.n_states), np.uint16)
+        settled.append(advance_packed(survivors, 1, last, &self.rows[self.first_row, 0], pointers, workers))
+        self.frontier = survivors.frontier
+        self.hold(pointers)
+        if settled[1] is None or not self.step(survivors, last, last + 1, settled):
+            return None
+        return self, np.concatenate(settled)
 
     cdef object bridge(self, observations, Py_ssize_t n_before, Py_ssize_t n_left, list settled, int workers):
         """Finish a chunk that began after `n_before` steps, and has `n_left` to go, from its last settled state.

@@ -83,7 +83,7 @@ cdef class FilterStep:
         """As hmmcore.filter.resume, with its laws and log c. None for any other chunk, or an impossible one."""
         if not self.take(chunk):
             return None
-        cdef Py_ssize_t n = self.recursion.chain.n_carried
+        cdef Py_ssize_t n = self.recursion.n_carried
         cdef Py_ssize_t size = 2 * n + LOG_PROB_SIZE
         cdef Piece piece = new_piece(0, 1, given(memory_of(state, size)), self.seams.data)
         cdef LogProb before = (<const LogProb*>(piece.entry.vector + 2 * n))[0]

@@ -1,5 +1,5 @@
 from hmmcore.base.arrays cimport Buffer
-from hmmcore.transitions.pruning cimport Pruning
+from hmmcore.transitions.pruning cimport Pruning, Shortlists
 from hmmcore.transitions.sparse cimport Entries, Sparse
 from hmmcore.transitions.views cimport Matrix
 
@@ -10,6 +10,8 @@ cdef class Packed:
     cdef Py_ssize_t size
     cdef Packed listed
     cdef Pruning pruning
+    cdef Shortlists shortlists
+    cdef tuple shortlists_room
     cdef Buffer pruning_room, classes_room
     cdef int n_classes
     cdef Py_ssize_t n_within_classes  # pairs of a source and a target

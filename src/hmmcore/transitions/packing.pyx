@@ -9,7 +9,7 @@ from hmmcore.base.arrays cimport zeros
 from hmmcore.base.layout cimport MAX_FIXED, Layout, layout_of, padded
 from hmmcore.base.simd cimport LANES, lane, splat, vd
 from hmmcore.base.wide cimport split_number
-from hmmcore.transitions.pruning cimport room_to_prune, set_pruning
+from hmmcore.transitions.pruning cimport draw_up_shortlists, room_to_prune, set_pruning
 from hmmcore.transitions.sparse cimport column_of
 from hmmcore.transitions.step cimport MOST_LISTED, TILE, WIDEST_TILE, count_tiles, pitch_of, tile_width
 from hmmcore.transitions.views cimport MIXING, MOST_CLASSES, Classes
@@ -173,6 +173,11 @@ cdef Packed pack(Sparse sparse, bint by_lane):
     if packed.pruning_room is not None:
         set_pruning(&packed.pruning, layout.n_states, sparse.absent != 0, sparse.entries.values, layout.n_states, 1)
         packed.matrix.pruning = &packed.pruning
+        if sparse.absent != 0:
+            packed.shortlists_room = draw_up_shortlists(layout, sparse.entries.values, &packed.pruning,
+                                                        &packed.shortlists)
+    if packed.shortlists_room is not None:
+        packed.matrix.shortlists = &packed.shortlists
     return packed
 
 

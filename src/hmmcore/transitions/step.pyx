@@ -5,7 +5,7 @@ from hmmcore.base.simd cimport firsts_of_pairs, if_equal, power_of_two, seconds_
 from hmmcore.base.tables cimport write_path_scores
 from hmmcore.base.wide cimport normalise, split_number
 from hmmcore.transitions.base cimport Transition
-from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum
+from hmmcore.transitions.pruning cimport Pruner, pruned_max, pruned_sum, shortlisted_max
 from hmmcore.transitions.views cimport MOST_CLASSES, Classes
 
 
@@ -196,6 +196,16 @@ cdef inline bint was_pruned(Pruner pruner, const Matrix* matrix, const vd* value
     return False
 
 
+cdef inline bint was_shortlisted(const Matrix* matrix, const vd* values, vd* out) noexcept nogil:
+    """After a failure, the block's copy of the matrix tries no more."""
+    if matrix.shortlists == NULL:
+        return False
+    if shortlisted_max(&matrix.layout, matrix.shortlists, values, out):
+        return True
+    (<Matrix*>matrix).shortlists = NULL
+    return False
+
+
 cdef inline const Matrix* quickest(const Matrix* matrix) noexcept nogil:
     return matrix.listed if matrix.listed != NULL and not matrix.layout.by_lane else matrix
 
@@ -228,7 +238,7 @@ cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexc
         return
     if matrix.block != NULL:
         filled_max_plus(matrix.layout, filled(matrix, t), values, out)
-    elif not was_pruned(pruned_max, matrix, values, out):
+    elif not (was_pruned(pruned_max, matrix, values, out) or was_shortlisted(matrix, values, out)):
         packed_max_plus(matrix, matrix.weights, values, out)
 
 

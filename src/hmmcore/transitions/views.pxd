@@ -2,7 +2,7 @@
 from hmmcore.base.layout cimport Layout
 from hmmcore.base.simd cimport LANES, vd
 from hmmcore.base.tables cimport Rows
-from hmmcore.transitions.pruning cimport Pruning
+from hmmcore.transitions.pruning cimport Pruning, Shortlists
 from hmmcore.transitions.sparse cimport Entries
 
 
@@ -52,6 +52,7 @@ cdef struct Matrix:
     Py_ssize_t background  # among the weights: a padded row for its sources, then one for its targets; or -1
     const Matrix* listed  # the same in tiles of one vector, where that is quicker for some steps; or NULL
     const Pruning* pruning  # for a large dense chain; or NULL
+    const Shortlists* shortlists  # the same, for Viterbi
     Classes classes
     const TransitionBlock* block  # if set, there are no tiles, and each step's matrix is asked of the Transition
     Direction direction  # of that matrix
