@@ -3,6 +3,7 @@
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -137,7 +138,22 @@ class BuildKernels(build_ext):
             module.extra_compile_args = [word for flag in module.extra_compile_args for word in self.spell(flag)]
             module.extra_link_args = ["-s"] if self.strip else SANITIZERS
             remove_shadow(Path(self.get_ext_fullpath(module.name)))
+        if sys.platform == "linux" and len(INSTRUCTION_SETS) > 1:
+            for name in INSTRUCTION_SETS:
+                self.precompile_headers(name)
         super().build_extensions()
+
+    def precompile_headers(self, instruction_set: str) -> None:
+        """Parsing x86's intrinsics for every module would take a third of the build."""
+        modules = [module for module in self.extensions if module.name.startswith(f"hmmcore._{instruction_set}.")]
+        header = Path(self.build_temp, f"{instruction_set}.h")
+        header.parent.mkdir(parents=True, exist_ok=True)
+        header.write_text("#define PY_SSIZE_T_CLEAN\n#include <Python.h>\n#include <immintrin.h>\n")
+        flags = [f"-I{folder}" for folder in self.compiler.include_dirs]
+        flags += [f"-D{name}={value}" for name, value in MACROS] + modules[0].extra_compile_args
+        subprocess.run([*self.compiler.compiler_so, *flags, "-c", header, "-o", f"{header}.gch"], check=True)
+        for module in modules:
+            module.extra_compile_args += ["-include", str(header)]
 
     def spell(self, flag: str) -> list[str]:
         """One of GCC's flags, as this platform's compiler takes it."""

@@ -57,7 +57,7 @@ def arithmetic_limit(run: Run) -> None:
                 rate = workers * spin()[0] / times["limit"]
                 ours, limit = times["ours"] / len(y), operations / rate
                 against = f"{duration(limit)} at {rate / 1e9:.0f} a ns"
-                table.add(name, duration(ours), against, f"{limit / ours:.0%}", "50%", verdict(limit / ours >= 0.5))
+                table.add(name, duration(ours), against, f"{limit / ours:.0%}", "80%", verdict(limit / ours >= 0.8))
 
 
 def in_each_thread(pool: ThreadPoolExecutor, workers: int, call: Callable[[], object]) -> None:

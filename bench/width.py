@@ -264,6 +264,7 @@ def through(make: Callable[[hf.HMM], Any], model: hf.HMM, y: np.ndarray, size: i
 STREAMS: dict[str, tuple[Any, str, Callable[[hf.HMM, np.ndarray], np.ndarray]]] = {
     "Filter": (hf.Filter, "`filter`", lambda model, y: model.filter(y).filtered),
     "Decoder": (hf.Decoder, "`viterbi`", lambda model, y: model.viterbi(y).states),
+    "Decoder(max_lag=20)": (partial(hf.Decoder, max_lag=20), "`viterbi`", lambda model, y: model.viterbi(y).states),
     "Decoder(max_lag=200)": (partial(hf.Decoder, max_lag=200), "`viterbi`", lambda model, y: model.viterbi(y).states),
     "FixedLagSmoother(20)": (
         partial(hf.FixedLagSmoother, lag=20),

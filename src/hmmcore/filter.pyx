@@ -26,6 +26,7 @@ from hmmcore.base.simd cimport (
     exponent_of,
     if_equal,
     if_less,
+    prefetch,
     splat,
     vd,
     vlog,
@@ -98,6 +99,12 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
     while t < n_steps:
         density = work.density + t * layout.stride
         normaliser = weigh(layout, predicted, density, joint)
+        if for_smoother and layout.by_lane and not layout.fixed:
+            # A long piece's rows lie outside the cache. Fetching them now overlaps the chain's step.
+            at = (job.slot + t + 1) * layout.stride
+            for k in range(layout.n_vectors * LANES // 8):
+                prefetch(<double*>(work.saved.filtered.mantissa + at) + 8 * k)
+                prefetch(<double*>(beside + at) + 8 * k)
         step(layout, SUM_PRODUCT, &matrix, t, joint, ahead)
         if (n_steps - 1 - t) & unscaled:
             if layout.fixed:

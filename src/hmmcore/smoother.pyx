@@ -11,8 +11,19 @@ from libc.math cimport log2
 from libc.string cimport memset
 
 from hmmcore.base.arrays cimport zeros
-from hmmcore.base.layout cimport MAX_FIXED, Layout, copy_row, deposit, layout_of, n_pieces, per_piece, sum_states, weigh
-from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, prefetch, splat, vmax
+from hmmcore.base.layout cimport (
+    MAX_FIXED,
+    Layout,
+    copy_row,
+    deposit,
+    largest,
+    layout_of,
+    n_pieces,
+    per_piece,
+    sum_states,
+    weigh,
+)
+from hmmcore.base.simd cimport LANES, all_less, if_equal, if_less, power_of_two, prefetch, splat, vmax, vmin
 from hmmcore.base.wide cimport MAX_FIXED_WIDE, WideRow, divide, flatten, multiply, normalise, row_of, wide_sum
 from hmmcore.emissions.base cimport Emission
 from hmmcore.engine.batch cimport run_sequences
@@ -29,6 +40,8 @@ from hmmcore.transitions.views cimport BACKWARD, SUM_PRODUCT, Matrix, Transition
 cdef double PLAIN_RATIO = 500
 cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
 cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
+# The expected moves by an epsilon are that times the sum of all r. For up to 2^40 ratios under this, that is negligible.
+cdef double HARMLESS_RATIO = 2.0 ** 64
 cdef double PIECE_OVERHEAD = 8  # steps: what it costs to start and finish a piece
 
 cdef enum:
@@ -40,6 +53,8 @@ cdef struct BackwardBlock:
     Matrix matrix
     int remaining  # the steps of the block not yet taken
     bint counts  # the r' of each step replaces its u among the saved rows
+    bint checks_ratios  # against HARMLESS_RATIO
+    bint has_large_ratio
     const double* inside  # by lane: 1 where the block counts, else 0
     const double* continues  # by lane: 0 if the block's last step ends a sequence, else 1
     const double** targets  # by lane: where the block's posterior will go; or NULL
@@ -95,6 +110,8 @@ cdef inline void plain_steps(Layout layout, void* argument) noexcept nogil:
         # The sum is one but for rounding. Dividing by it keeps every probability at most one.
         inverse = splat(1.0) / sum_states(layout, weigh(layout, filtered, beta, joint))
         link = inverse * link_weight(layout, &job, t)
+        if job.checks_ratios and not all_less(largest(layout, ratio) * link, splat(HARMLESS_RATIO)):
+            (<BackwardBlock*>argument).has_large_ratio = True
         for k in range(layout.n_vectors):
             posterior[k] = joint[k] * inverse
             weight = weights[k]
@@ -116,7 +133,7 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
     cdef WideRow beta = WideRow(work.spare, work.spare + layout.stride)
     cdef WideRow link = WideRow(work.spare + 2 * layout.stride, work.spare + 3 * layout.stride)
     cdef vd* posterior_exponents = work.wide_density.exponent
-    cdef vd total, exponent
+    cdef vd total, exponent, size
     cdef int k
     while job.remaining > 0 and work.saved.is_wide[work.step + job.remaining - 1]:
         job.remaining -= 1
@@ -132,10 +149,13 @@ cdef inline void wide_steps(Layout layout, void* argument) noexcept nogil:
         total = wide_sum(layout, posterior, &exponent)
         divide(layout, posterior, total, exponent)
         flatten(layout, posterior)
-        if job.counts:
+        if job.counts or job.checks_ratios:
             for k in range(layout.n_vectors):
                 link.mantissa[k] = ratio.mantissa[k] / total * link_weight(layout, job, job.remaining)
                 link.exponent[k] = ratio.exponent[k] - exponent
+        for k in range(layout.n_vectors if job.checks_ratios else 0):
+            size = link.mantissa[k] * power_of_two(vmin(link.exponent[k], splat(PLAIN_RATIO)))
+            job.has_large_ratio |= not all_less(size, splat(HARMLESS_RATIO))
         multiply(layout, weights, beta, ratio)
         divide(layout, ratio, splat(1), exponent)  # any scale near one will do
         if job.counts:
@@ -225,6 +245,8 @@ cdef class Smoother(Filter):
         job.work = work
         job.remaining = work.block.n_steps
         job.counts = False
+        job.checks_ratios = self.negligible > 0
+        job.has_large_ratio = False
         job.inside = inside
         job.continues = continues
         job.targets = NULL
@@ -255,6 +277,8 @@ cdef class Smoother(Filter):
                     flatten(layout, work.second_vector)
                 specialise_steps(&job.matrix, MAX_FIXED, plain_steps, &job)
 
+        if job.has_large_ratio:
+            self.may_need_epsilon = True
         if self.negligible > 0:
             for k in range(work.block.n_steps * layout.stride):
                 work.posterior[k] = if_less(work.posterior[k], splat(self.negligible), splat(0), work.posterior[k])

@@ -52,7 +52,7 @@ cdef enum:
     # Up to this length, or from this many states, viterbi_forward gains little by splitting a sequence.
     SHORT_SEQUENCE = 4096
     MANY_STATES = 128
-    MOST_SAVING_DENSITIES = 24  # states: with more, the saved rows leave the cache
+    MOST_CACHED = 24  # states: with more, the saved rows leave the cache
     STEPS_AHEAD = 8  # of the backtrack, for which a score is fetched
 
 cdef double CHEAP_DENSITY = 1.5  # in exponentials, of which a log-density takes one fewer
@@ -103,6 +103,10 @@ cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
             level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
         if not layout.fixed:
             job.best_scores[t] = level
+        if layout.by_lane and layout.n_states > MOST_CACHED and job.work.saves_rows:
+            # The next block's row, so that fetching it overlaps the chain's step.
+            for k in range(layout.n_vectors * LANES // 8):
+                prefetch(<double*>(row + job.increment * n_steps * layout.stride) + 8 * k)
         step(layout, MAX_PLUS, &job.matrix, t, scores, future)
         t += job.increment
     for k in range(layout.n_vectors):
@@ -345,7 +349,7 @@ cdef class Viterbi(Recursion):
 
     cdef bint saves_densities(self, bint by_lane) noexcept nogil:
         """For the backtrack. Cheap ones are sooner computed again than fetched from memory."""
-        return not by_lane or self.n_states <= MOST_SAVING_DENSITIES or self.emission.cost > CHEAP_DENSITY
+        return not by_lane or self.n_states <= MOST_CACHED or self.emission.cost > CHEAP_DENSITY
 
     cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
         cdef bint saves_both_rows = self.passes is not None or self.saves_densities(by_lane)

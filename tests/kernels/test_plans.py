@@ -93,6 +93,22 @@ def test_every_plan_reads_the_inputs_of_the_right_step(plan, kind, length):
         np.testing.assert_array_equal(model.viterbi(y, inputs=x).states, reference.viterbi(plain, y, steps))
 
 
+@pytest.mark.parametrize("jump", [1, 63, 64, 1310, LENGTH - 1])
+@pytest.mark.parametrize(("penalty", "plan"), [(20, "epsilon"), (56, "epsilon"), (100, "serial"), (400, "serial")])
+def test_an_epsilon_is_kept_only_if_no_path_leans_on_it(jump, penalty, plan):
+    """The data leaps over a state of a ring, which costs the true paths `penalty` nats."""
+    ring = np.roll(np.eye(8), 1, axis=1)
+    model = hf.HMM(0.9 * np.eye(8) + 0.1 * ring, hf.Precomputed(), np.eye(8)[0])
+    path = (np.arange(LENGTH) // 50 + 2 * (np.arange(LENGTH) >= jump)) % 8
+    y = np.where(path[:, None] == np.arange(8), 0.0, -penalty)
+    with plans.watched(force="epsilon") as ran:
+        result = model.smooth(y)
+    log_likelihood, _, _, posterior = reference.forward_backward(model, y)
+    assert ran == [plan]
+    assert result.log_likelihood == pytest.approx(log_likelihood, rel=1e-12)
+    np.testing.assert_allclose(result.posterior, posterior, rtol=1e-9, atol=1e-90)
+
+
 @pytest.mark.parametrize("plan", plans.NAMES)
 def test_every_plan_finds_an_impossible_step(plan):
     model, y = example("precomputed", 5, LENGTH, "banded")

@@ -16,6 +16,7 @@ cdef double ROOT_HALF = 0.7071067811865476
 
 cdef enum:
     TILE = 4  # steps, or columns, that are held in registers together
+    LONG_TILE = 8
 
 cdef struct Job:
     Block block
@@ -30,11 +31,32 @@ cdef struct Job:
     double* statistics
 
 
+cdef inline void complete_steps(Layout layout, const Job* job, Py_ssize_t first) noexcept nogil:
+    """A tile of one column's steps, over which each state's parameters are loaded once."""
+    cdef vd observed[LONG_TILE]
+    cdef vd z, mean, scale, constant
+    cdef Py_ssize_t k, t
+    for t in range(LONG_TILE):
+        observed[t] = per_piece(layout, job.block.observed, (first + t) * job.block.n_columns)
+    for k in range(layout.n_vectors):
+        mean = per_state(layout, job.means, k)
+        scale = per_state(layout, job.scales, k)
+        constant = per_state(layout, job.constants + job.width, k)
+        for t in range(LONG_TILE):
+            z = (observed[t] - mean) * scale
+            job.rows[(first + t) * layout.stride + k] = vfma(-z, z, constant)
+
+
 cdef inline void one_column(Layout layout, void* argument) noexcept nogil:
     cdef Job job = (<Job*>argument)[0]
     cdef vd y, z
     cdef int t, k
-    for t in range(job.block.n_steps):
+    cdef int n_tiles = 0
+    if layout.by_lane and not layout.fixed and is_complete(job.block, 1):
+        n_tiles = job.block.n_steps // LONG_TILE
+    for t in range(n_tiles):
+        complete_steps(layout, &job, t * LONG_TILE)
+    for t in range(n_tiles * LONG_TILE, job.block.n_steps):
         y = per_piece(layout, job.block.observed, t * job.block.n_columns)
         for k in range(layout.n_vectors):
             z = (y - per_state(layout, job.means, k)) * per_state(layout, job.scales, k)

@@ -13,7 +13,7 @@ from hmmcore.engine.costs cimport (
     repays_repairs,
     work_by_lane,
 )
-from hmmcore.engine.pieces cimport GUESSED, has_second_pass, no_second_pass, value_of
+from hmmcore.engine.pieces cimport GUESSED, LogProb, has_second_pass, no_second_pass, value_of
 from hmmcore.engine.probes cimport measure_overlap
 from hmmcore.engine.scheduler cimport PieceTasks, tasks_for
 from hmmcore.engine.seams cimport Partition
@@ -83,27 +83,37 @@ cdef bint solve_by_overlap(Recursion recursion, Piece* whole, double* statistics
 cdef bint solve_with_epsilon(Recursion recursion, Piece* whole, int workers, bint insists) except -1:
     """A whole sequence, with an epsilon added to every transition: it then forgets, if the data tells the states apart.
 
-    An epsilon only adds paths, whose share of the likelihood is at least in proportion to it. So if one far larger
-    hardly changes the likelihood, they hold under FINE_EPSILON / COARSE_EPSILON of it. False if they may hold more.
+    False unless the paths that this adds are proved to hold under FINE_EPSILON / COARSE_EPSILON of the likelihood. A
+    second pass mostly shows that by itself.
     """
-    cdef Transition exact = recursion.transition
-    cdef Piece coarse = whole[0]
     cdef Piece fine = whole[0]
-    coarse.closing = no_second_pass()
-    try:
-        recursion.use_transition(exact.with_epsilon(COARSE_EPSILON))
-        if not solve_by_overlap(recursion, &coarse, NULL, workers, insists, False):
-            return False
-        recursion.use_transition(exact.with_epsilon(FINE_EPSILON))
-        recursion.negligible = FINE_EPSILON / COARSE_EPSILON
-        if not solve_by_overlap(recursion, &fine, NULL, workers, insists, False):
-            return False
-    finally:
-        recursion.use_transition(exact)
-        recursion.negligible = 0
-    # A wild observation makes both so large that rounding would hide any difference.
-    cdef double rounding = 4 * DBL_EPSILON * fabs(value_of(fine.log_prob))
-    if not fabs(value_of(coarse.log_prob) - value_of(fine.log_prob)) + rounding < LARGEST_CHANGE:
+    recursion.may_need_epsilon = not has_second_pass(whole)
+    if not solve_with(FINE_EPSILON, recursion, &fine, workers, insists) or value_of(fine.log_prob) == -INFINITY:
+        return False
+    if recursion.may_need_epsilon and not is_as_likely_if_coarse(recursion, whole, fine.log_prob, workers, insists):
         return False
     whole.log_prob = fine.log_prob
     return True
+
+
+cdef bint is_as_likely_if_coarse(Recursion recursion, const Piece* whole, LogProb fine, int workers,
+                                 bint insists) except -1:
+    """The added paths' share is at least in proportion to the epsilon, so a far larger one would show them."""
+    cdef Piece coarse = whole[0]
+    coarse.closing = no_second_pass()
+    if not solve_with(COARSE_EPSILON, recursion, &coarse, workers, insists):
+        return False
+    # A wild observation makes both so large that rounding would hide any difference.
+    cdef double rounding = 4 * DBL_EPSILON * fabs(value_of(fine))
+    return fabs(value_of(coarse.log_prob) - value_of(fine)) + rounding < LARGEST_CHANGE
+
+
+cdef bint solve_with(double epsilon, Recursion recursion, Piece* whole, int workers, bint insists) except -1:
+    cdef Transition exact = recursion.transition
+    try:
+        recursion.use_transition(exact.with_epsilon(epsilon))
+        recursion.negligible = FINE_EPSILON / COARSE_EPSILON
+        return solve_by_overlap(recursion, whole, NULL, workers, insists, False)
+    finally:
+        recursion.use_transition(exact)
+        recursion.negligible = 0

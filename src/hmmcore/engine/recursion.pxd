@@ -104,6 +104,7 @@ cdef class Recursion:
     cdef bint leaves_rows  # it gives a result for each step
     cdef bint takes_epsilon  # it may run on a chain with an epsilon added to every transition
     cdef double negligible  # and then gives a probability under this as zero
+    cdef bint may_need_epsilon  # its second pass has met a move that may owe more than that to the epsilon
     cdef bint is_serial  # its sequences must not be cut into pieces that run side by side
     cdef Edge start_entry
     cdef Edge guessed_entry
