@@ -9,7 +9,7 @@ import random
 import sys
 import tempfile
 import warnings
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from operator import getitem
 from pathlib import Path
@@ -20,6 +20,7 @@ from scipy import sparse, stats
 
 import hmmfast as hf
 from hmmfast import continuous as ct
+from hmmfast.learning.batch import candidates
 
 Q = [[0.9, 0.1], [0.2, 0.8]]
 NORMAL = hf.HMM(Q, hf.Gaussian([0, 1], [1, 2]))
@@ -128,17 +129,18 @@ def changed(text, path, value):
 
 
 def damaged(text, n_rounds):
+    """Each label comes with a function that makes the content, since a quick run passes over most."""
     paths, rng = list(places(json.loads(text))), random.Random(0)
     for path in paths:
         # A stream's model is damaged as a file of its own.
         for value in NUMBERS + OTHERS if path[0] != "model" or len(path) == 1 else ():
-            yield f"{path} = {'nothing' if value is GONE else value!r:.20}", changed(text, path, value)
+            yield f"{path} = {'nothing' if value is GONE else value!r:.20}", partial(changed, text, path, value)
     for count in range(n_rounds):
         content = bytearray(text)
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(content))
             content[at : at + rng.choice([0, 1, 1, 9])] = rng.choice([b"", b"-", b"9", b"e9", b"0,", b"[", b"\xff"])
-        yield f"bytes changed at random, round {count}", content
+        yield f"bytes changed at random, round {count}", content.copy
 
 
 def used(subject, y):
@@ -172,6 +174,7 @@ def fault_in(file, y):
 
 def main(stride="1", n_rounds="2000"):
     warnings.simplefilter("error")
+    candidates._SECONDS = 0.02  # hundreds of estimators are asked for a fit, and any fit will do
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "saved.json"
         for name, (make, y) in SUBJECTS.items():
@@ -184,7 +187,7 @@ def main(stride="1", n_rounds="2000"):
             for label, content in islice(damaged(file.read_bytes(), int(n_rounds)), 0, None, int(stride)):
                 print(name, label, file=sys.stderr)  # the last line names the cause of a crash
                 file.unlink()  # some file systems flush a file that is overwritten
-                file.write_bytes(content)
+                file.write_bytes(content())
                 if fault := fault_in(file, y):
                     print(f"{name}: {label}: {fault:.150}")
 

@@ -117,7 +117,9 @@ class Filter(Stream[tuple[Floats, int, Past]]):
         with self._lock:
             state, n_seen, past = self._progress
             data = self._model.core.reader.inputs.attach(data, past.values)
-            state, past, log_likelihood = self._model.core.resume_filter(data, state, past, n_seen, *arrays, workers=n_workers)
+            state, past, log_likelihood = self._model.core.resume_filter(
+                data, state, past, n_seen, *arrays, workers=n_workers
+            )
             self._progress = state, n_seen + shape[0], past
         return FilterResult(data, log_likelihood, *arrays).named(self._model.state_names)
 
