@@ -40,7 +40,7 @@ from hmmcore.transitions.views cimport BACKWARD, SUM_PRODUCT, Matrix, Transition
 cdef double PLAIN_RATIO = 500
 cdef double NEGLIGIBLE_EXPONENT = -500  # of a posterior probability
 cdef double NEGLIGIBLE_SLOPE_EXPONENT = -100
-# The expected moves by an epsilon are that times the sum of all r. For up to 2^40 ratios under this, that is negligible.
+# The expected moves by an epsilon are it times the sum of all r: negligible, for up to 2^40 ratios under this.
 cdef double HARMLESS_RATIO = 2.0 ** 64
 cdef double PIECE_OVERHEAD = 8  # steps: what it costs to start and finish a piece
 

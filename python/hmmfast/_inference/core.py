@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from hmmcore import filter as filtering
 from hmmcore import smoother, tangent_results, viterbi
 from hmmcore.base.types import LogProbs
-from hmmcore.transitions import markov
 from hmmcore.streams import filter_pieces
+from hmmcore.transitions import markov
 from hmmfast._data.frames import checked_names
 from hmmfast._data.past import Past
 from hmmfast._data.sequences import Sequences

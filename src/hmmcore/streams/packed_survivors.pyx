@@ -4,7 +4,7 @@ It decides just as Survivors does. With up to 16 states, a *map* from states to 
 step's back-pointers. A survivor's score has room under the grid for a *tag* of three such digits, so the chain's plain
 step gives each next state the tag of its best predecessor, and of equal ones the first in lexicographic order.
 
-Time goes in *legs* of max_lag + 1 steps. Every state that falls due in a leg follows from the survivor's *ancestor*, its
+Time goes in *legs* of max_lag + 1 steps. Every state that falls due in a leg follows from a survivor's *ancestor*, its
 state at the leg's first step.
 """
 

@@ -5,9 +5,9 @@ falls short of B cannot change a maximum. For a sum, `lows` is scaled by 2^-54 /
 are below the rounding of any target. Each piece has its own few sources, so their rows are read with the states in
 the lanes.
 
-Where the data leaves too many sources, a maximum can still go by the matrix. A few *leading* sources are taken as above.
-Each target then tries its *shortlist*, best move first, until the next move could not beat what it has from any source
-that is left. Under a matrix of uneven entries, a step then costs about N^1.5.
+Where the data leaves too many sources, a maximum can still go by the matrix. A few *leading* sources are taken as
+above. Each target then tries its *shortlist*, best move first, until no source that is left could make the next move
+win. Under a matrix of uneven entries, that is after a few dozen.
 """
 
 import numpy as np
@@ -237,7 +237,7 @@ cdef inline int group_width(Layout layout) noexcept nogil:
 
 cdef inline bint from_shortlists(Layout layout, const int* sources, const double* scores, Py_ssize_t length,
                                  const vd* values, vd top, vd* best) noexcept nogil:
-    """Raise a group's `best` by its shortlists. False if a source beyond them, of at most `top`, might do better still."""
+    """Raise a group's `best` by its shortlists. False if a source beyond them, of at most `top`, might do better."""
     cdef Py_ssize_t _stage, _rank, k
     cdef unsigned is_open
     cdef vd value
