@@ -15,7 +15,6 @@ cdef class Viterbi(Recursion):
     cdef const unsigned char[:, ::1] reachable  # (T, N): the states that are not ruled out; or None for all
     cdef const int[::1] rough_path  # (T,): rules out whatever fits far better than it does; or None
 
-    cdef bint saves_densities(self, bint by_lane) noexcept nogil
     cdef void store_path(self, const Work* work) noexcept nogil
     cdef int keep_to(self, reachable) except -1
     cdef object decode(self, offsets, int workers, states)

@@ -52,7 +52,7 @@ cdef enum:
     # Up to this length, or from this many states, viterbi_forward gains little by splitting a sequence.
     SHORT_SEQUENCE = 4096
     MANY_STATES = 128
-    MOST_CACHED = 24  # states: with more, the saved rows leave the cache
+    CACHED_BYTES = 1 << 21  # of a group's saved scores
     STEPS_AHEAD = 8  # of the backtrack, for which a score is fetched
 
 cdef double CHEAP_DENSITY = 1.5  # in exponentials, of which a log-density takes one fewer
@@ -66,6 +66,8 @@ cdef struct ViterbiBlock:
     bint prefers_last
     bint is_unrounded
     bint is_mixing
+    bint leaves_cache  # with the rows that it saves
+    bint saves_densities  # for the backtrack: cheap ones are sooner computed again than fetched from memory
     double least_score
     vd* scores  # these three are the block's part of the saved rows
     vd* log_density
@@ -103,7 +105,7 @@ cdef inline void score_block(Layout layout, void* argument) noexcept nogil:
             level = splat(0) if job.is_unrounded else max_states(layout, vmax(top, other))
         if not layout.fixed:
             job.best_scores[t] = level
-        if layout.by_lane and layout.n_states > MOST_CACHED and job.work.saves_rows:
+        if layout.by_lane and job.leaves_cache:
             # The next block's row, so that fetching it overlaps the chain's step.
             for k in range(layout.n_vectors * LANES // 8):
                 prefetch(<double*>(row + job.increment * n_steps * layout.stride) + 8 * k)
@@ -314,8 +316,11 @@ cdef inline void describe_block(Viterbi recursion, Work* work, ViterbiBlock* job
     job.is_mixing = recursion.transition.is_mixing
     job.least_score = recursion.least_score
     job.scores = work.saved.scores + slot * work.block.layout.stride
+    job.leaves_cache = work.block.layout.by_lane and work.saves_rows and (
+        work.saved.length * work.block.layout.stride * sizeof(vd) > CACHED_BYTES)
+    job.saves_densities = not job.leaves_cache or recursion.emission.cost > CHEAP_DENSITY
     job.log_density = work.log_density
-    if recursion.saves_densities(work.block.layout.by_lane):
+    if job.saves_densities:
         job.log_density = work.saved.log_density + slot * work.block.layout.stride
     job.best_scores = work.saved.best_scores + slot
     job.path = work.path
@@ -346,14 +351,6 @@ cdef class Viterbi(Recursion):
         if not self.is_unrounded:
             self.emission.prepare_viterbi_weights()
         return 0
-
-    cdef bint saves_densities(self, bint by_lane) noexcept nogil:
-        """For the backtrack. Cheap ones are sooner computed again than fetched from memory."""
-        return not by_lane or self.n_states <= MOST_CACHED or self.emission.cost > CHEAP_DENSITY
-
-    cdef Py_ssize_t saved_bytes(self, bint by_lane) noexcept nogil:
-        cdef bint saves_both_rows = self.passes is not None or self.saves_densities(by_lane)
-        return Recursion.saved_bytes(self, by_lane) // (1 if saves_both_rows else 2)
 
     cdef Edge open_second_pass(self, Edge closing, double* vector) except *:
         cdef Buffer row = zeros(self.transition.width)
@@ -397,7 +394,7 @@ cdef class Viterbi(Recursion):
             self.store_path(work)
             return
         describe_block(self, work, &job)
-        if not self.saves_densities(work.block.layout.by_lane):
+        if not job.saves_densities:
             self.load(work)
             self.emission.log_density(work.block, job.log_density)
         self.transition.view_moves(&work.transitions, &job.moves)
