@@ -79,3 +79,15 @@ def test_bad_matrices_are_named_and_rounded_ones_normalised():
     steps[4, 2] = 1.5, -0.5, 0
     with pytest.raises(ValueError, match=r"transitions\[4\]\[2\]\[1\] is -0.5"):
         model.smooth(y, transitions=steps)
+
+
+@pytest.mark.parametrize("n", [3, 4, 11])
+@pytest.mark.parametrize("noise", [0, 1e-9, 1e-6, 1, 1e4])
+def test_ties_and_near_ties_go_as_under_one_matrix(noise, n):
+    rng = np.random.default_rng(n)
+    moves = rng.multinomial(40, np.full(n, 1 / n), n) / 40
+    model = hf.HMM(moves, hf.Precomputed(), np.full(n, 1 / n))
+    y = np.log(rng.integers(1, 4, (4000, n))) + noise * rng.normal(size=(4000, n))
+    lengths = np.full(40, 100)
+    found = model.viterbi(y, lengths, transitions=np.broadcast_to(moves, (len(y), n, n)))
+    np.testing.assert_array_equal(found.states, model.viterbi(y, lengths).states)

@@ -1,7 +1,18 @@
 """One step of the chain, as a sum of products or a maximum of sums, over a matrix packed in register-sized tiles."""
 
-from hmmcore.base.layout cimport layout_of, max_states, padded, sum_states
-from hmmcore.base.simd cimport firsts_of_pairs, if_equal, power_of_two, seconds_of_pairs, splat_pair, vmin
+from hmmcore.base.layout cimport largest, layout_of, max_states, padded, sum_states
+from hmmcore.base.simd cimport (
+    LN2,
+    all_less,
+    firsts_of_pairs,
+    if_equal,
+    if_less,
+    power_of_two,
+    seconds_of_pairs,
+    splat_pair,
+    vexp,
+    vmin,
+)
 from hmmcore.base.tables cimport write_path_scores
 from hmmcore.base.wide cimport normalise, split_number
 from hmmcore.transitions.base cimport Transition
@@ -11,6 +22,12 @@ from hmmcore.transitions.views cimport MOST_CLASSES, Classes
 
 cdef extern from * nogil:
     void unreachable "__builtin_unreachable"()
+
+cdef enum:
+    FEWEST_SCREENED = 3  # states
+
+cdef double CLEAR_LEAD = 1 + 2.0 ** -20  # far more than a score is rounded by
+cdef double LEAST_PRODUCT = 2.0 ** -900  # that is sure to have its digits
 
 
 cdef inline void paired_tile(int width, Operands x, vd* out) noexcept nogil:
@@ -242,7 +259,43 @@ cdef void max_plus(const Matrix* matrix, int t, const vd* values, vd* out) noexc
         packed_max_plus(matrix, matrix.weights, values, out)
 
 
+cdef inline bint screened_max_plus(Layout layout, vd* rows, const vd* values, vd* out) noexcept nogil:
+    """By lane, find each target's best source by products, so that only that move needs a logarithm.
+
+    False if some runner-up comes so close that the rounded scores might choose otherwise.
+    """
+    cdef Py_ssize_t source, target
+    cdef Py_ssize_t n = layout.n_states
+    cdef vd* shares = rows + n * n
+    cdef vd* chosen_moves = shares + n
+    cdef vd move, product, best, second, chosen_move, chosen_value
+    cdef vd top = largest(layout, values)
+    for source in range(n):
+        shares[source] = vexp((values[source] - top) * LN2)
+    for target in range(n):
+        best = second = splat(LEAST_PRODUCT)
+        chosen_move = chosen_value = splat(0)
+        for source in range(n):
+            move = rows[source * n + target]
+            product = shares[source] * move
+            chosen_move = if_less(best, product, move, chosen_move)
+            chosen_value = if_less(best, product, values[source], chosen_value)
+            second = vmax(vmin(product, best), second)
+            best = vmax(product, best)
+        if not all_less(second * CLEAR_LEAD, best):
+            return False
+        chosen_moves[target] = chosen_move
+        out[target] = chosen_value
+    write_path_scores(chosen_moves, n, chosen_moves, NULL)
+    for target in range(n):
+        out[target] += chosen_moves[target]
+    return True
+
+
 cdef inline void filled_max_plus(Layout layout, vd* rows, const vd* values, vd* out) noexcept nogil:
+    if layout.by_lane and layout.n_states >= FEWEST_SCREENED:
+        if screened_max_plus(layout_of(layout.n_states, True), rows, values, out):
+            return
     write_path_scores(rows, <Py_ssize_t>layout.n_states * layout.n_vectors, rows, NULL)
     own_tiles(layout, MAX_PLUS, rows, plain_operands(NULL, values), out)
 
