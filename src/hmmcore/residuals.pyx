@@ -91,14 +91,15 @@ cdef class Residuals(Tasks):
             for column in range(self.values.shape[1]):
                 for p in range(LANES):
                     observed[p] = self.values[times[p], column]
-                deviates = self.deviates_of((<vd*>observed)[0], weights, column)
+                self.find_deviates((<vd*>observed)[0], weights, column, &deviates)
                 for p in range(LANES):
                     self.out[times[p], column] = lane(deviates, p)
             first += LANES
         restore_float_mode(float_mode)
         release(&scratch)
 
-    cdef inline vd deviates_of(self, vd y, const vd* weights, Py_ssize_t column) noexcept nogil:
+    cdef inline void find_deviates(self, vd y, const vd* weights, Py_ssize_t column, vd* out) noexcept nogil:
+        """With bounds checks on, Cython cannot return a vector from a function that indexes a view."""
         cdef vd z, size, tail
         cdef vd below = splat(0)
         cdef vd above = splat(0)
@@ -111,7 +112,7 @@ cdef class Residuals(Tasks):
             above = vfma(weights[state], if_less(z, splat(0), 1.0 - tail, tail), above)
         tail = vmin(below, above)  # the accurate one
         z = deviate_beyond(tail)
-        return if_less(splat(LEAST_TAIL), tail, if_less(below, above, -z, z), splat(NAN))
+        out[0] = if_less(splat(LEAST_TAIL), tail, if_less(below, above, -z, z), splat(NAN))
 
 
 def normal_residuals(laws, values, means, inverse_deviations, out, int workers):
